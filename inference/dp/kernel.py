@@ -1,0 +1,284 @@
+"""The recursion of equation 22 and its adjoint, fused with the built-in geometries.
+
+Only messages are stored, at candidates² for each edge. The candidates³ terms are made one slice
+at a time: for an edge (b, c) and a candidate j of b, a row for each way of reaching j and a
+column for each candidate k of c.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmm.features.attributed import Array
+from pgmm.features.runtime import compiled
+from pgmm.inference.dp.geometry_kernel import (
+    BACKGROUND,
+    CONDITIONAL,
+    COS,
+    NO_GEOMETRY,
+    SIN,
+    SIZE,
+    UPRIGHT,
+    X,
+    Y,
+    edge_frames,
+    measure,
+)
+from pgmm.inference.dp.lattice import Graph
+
+SUM, MAX, SAMPLE = range(3)
+IMPOSSIBLE = -1e30
+DEAD = -1e20  # anything lower counts as impossible
+
+
+class Weights(NamedTuple):
+    """A lattice's log weights, or their gradients. A table that is absent has no images."""
+
+    prior: Array
+    unary: Array
+    weight: Array
+    closing: Array
+    form: Array
+    edge_table: Array
+    clique_table: Array
+
+
+class Problem(NamedTuple):
+    """What is fixed during a run. Terms below ``tolerance`` times their sum are dropped."""
+
+    graph: Graph
+    weights: Weights
+    identity: Array
+    kind: int
+    attributes: Array
+    guides: Array
+    semiring: int
+    uniform: Array
+    tolerance: float
+
+
+class Work(NamedTuple):
+    """One thread's scratch space. Messages and flows are ``(edges, c, b)``."""
+
+    messages: Array
+    flows: Array
+    frames: Array
+    terms: Array
+    origins: Array
+    y: Array
+
+
+@compiled
+def fill_terms(problem: Problem, work: Work, image: int, edge: int, j: int) -> int:
+    """Fill a slice of ``work.terms``, note each row's (clique, i), and return the row count."""
+    graph, weights, kind = problem.graph, problem.weights, problem.kind
+    terms, origins, messages, frames = work.terms, work.origins, work.messages, work.frames
+    identity, at, y, q = problem.identity[image], problem.attributes[image], work.y, weights.form
+    table, candidates = weights.clique_table, terms.shape[1]
+    b, c = graph.edges[edge, 0], graph.edges[edge, 1]
+    rows = 0
+    for t in range(graph.first_clique[edge], graph.first_clique[edge + 1]):
+        a, source = graph.cliques[t, 0], graph.source[t]
+        for i in range(candidates if a >= 0 else 1):
+            base = messages[source, j, i] if a >= 0 else weights.unary[image, b, j]
+            if base < DEAD:
+                continue
+            base += weights.weight[t]
+            if a >= 0 and kind in (UPRIGHT, CONDITIONAL):
+                # yᵀ Q y, written out for the entries of Q that these geometries use.
+                cos, sin = frames[source, j, i, 0], frames[source, j, i, 1]
+                real, imag = cos * frames[source, j, i, 2], sin * frames[source, j, i, 2]
+                log_length, x0, y0 = frames[source, j, i, 3], at[b, X, j], at[b, Y, j]
+                base += q[t, 0, 0] - 2 * log_length
+                qu, qv, qs = 2 * q[t, 0, 1], 2 * q[t, 0, 2], 2 * q[t, 0, 3]
+                quu, qvv, qss = q[t, 1, 1], q[t, 2, 2], q[t, 3, 3]
+                quv, qus, qvs = 2 * q[t, 1, 2], 2 * q[t, 1, 3], 2 * q[t, 2, 3]
+                of_cos = 2 * (q[t, 0, 6] * cos - q[t, 0, 7] * sin)
+                of_sin = 2 * (q[t, 0, 6] * sin + q[t, 0, 7] * cos)
+                for k in range(candidates):
+                    dx, dy = at[c, X, k] - x0, at[c, Y, k] - y0
+                    u, v = dx * real + dy * imag, dy * real - dx * imag
+                    s = at[c, SIZE, k] - log_length
+                    terms[rows, k] = (
+                        (base - at[c, BACKGROUND, k])
+                        + u * (qu + quu * u + quv * v + qus * s)
+                        + (v * (qv + qvv * v + qvs * s) + s * (qs + qss * s))
+                        + (of_cos * at[c, COS, k] + of_sin * at[c, SIN, k])
+                    )
+            else:
+                for k in range(candidates):
+                    total = base
+                    if kind != NO_GEOMETRY:
+                        measure(kind, at, problem.guides, t, (a, b, c), (i, j, k), y)
+                        for p in range(len(y)):
+                            partial = q[t, p, p] * y[p]
+                            for r in range(p):
+                                partial += 2 * q[t, p, r] * y[r]
+                            total += partial * y[p]
+                    terms[rows, k] = total
+            if len(table):
+                for k in range(candidates):
+                    terms[rows, k] += table[image, t, i, j, k]
+            if a >= 0:
+                for k in range(candidates):
+                    if identity[c, k] == identity[a, i]:
+                        terms[rows, k] = IMPOSSIBLE
+            origins[rows, 0], origins[rows, 1] = t, i
+            rows += 1
+    return rows
+
+
+@compiled
+def combine(terms: Array, rows: int, column: int, semiring: int, cut: float) -> float:
+    """A column's maximum, or its log sum without the terms more than ``cut`` below that."""
+    best = IMPOSSIBLE
+    for row in range(rows):
+        best = max(best, terms[row, column])
+    if semiring == MAX or best < DEAD:
+        return best
+    total = 0.0
+    for row in range(rows):
+        gap = terms[row, column] - best
+        if gap == 0:
+            total += 1
+        elif gap > -cut:
+            total += math.exp(gap)
+    return best if total == 1 else best + math.log(total)
+
+
+@compiled
+def share(terms: Array, rows: int, column: int, semiring: int, cut: float, uniform: float) -> None:
+    """Replace a column by the gradient of its combination: a softmax, or a single one."""
+    top = 0
+    for row in range(rows):
+        if terms[row, column] > terms[top, column]:
+            top = row
+    best, total = terms[top, column], 0.0
+    for row in range(rows):
+        gap = terms[row, column] - best
+        terms[row, column] = math.exp(gap) if gap > -cut else 0.0
+        total += terms[row, column]
+    if semiring == SAMPLE:
+        left = uniform * total
+        for row in range(rows):
+            left -= terms[row, column]
+            if left < 0:
+                top = row
+                break
+    for row in range(rows):
+        terms[row, column] = terms[row, column] / total if semiring == SUM else row == top
+
+
+@compiled
+def forward(problem: Problem, work: Work, image: int, edge: int) -> None:
+    """Compute one edge's messages from those before it."""
+    weights, identity, messages = problem.weights, problem.identity, work.messages
+    b, c = problem.graph.edges[edge, 0], problem.graph.edges[edge, 1]
+    cut = -math.log(problem.tolerance)
+    for j in range(messages.shape[1]):
+        rows = fill_terms(problem, work, image, edge, j)
+        for k in range(messages.shape[1]):
+            value = combine(work.terms, rows, k, problem.semiring, cut) + weights.unary[image, c, k]
+            if len(weights.edge_table):
+                value += weights.edge_table[image, edge, j, k]
+            clash = identity[image, b, j] == identity[image, c, k]
+            messages[edge, k, j] = IMPOSSIBLE if clash else value
+    if problem.kind in (UPRIGHT, CONDITIONAL):
+        edge_frames(problem.kind, problem.attributes[image], b, c, work.frames[edge])
+
+
+@compiled
+def backward(
+    problem: Problem, work: Work, image: int, edge: int, scale: float, gradient: Weights
+) -> None:
+    """Pass one edge's posterior mass back to the edges before it, and add up the gradients."""
+    graph, flows, terms, y, kind = problem.graph, work.flows, work.terms, work.y, problem.kind
+    b, c = graph.edges[edge, 0], graph.edges[edge, 1]
+    tolerance, at, moments = problem.tolerance, problem.attributes[image], gradient.form
+    for j in range(flows.shape[1]):
+        rows = -1
+        for k in range(flows.shape[1]):
+            flow = flows[edge, k, j]
+            if flow <= tolerance:
+                continue
+            if rows < 0:
+                rows = fill_terms(problem, work, image, edge, j)
+            cut = math.log(flow / tolerance)
+            share(terms, rows, k, problem.semiring, cut, problem.uniform[image, c])
+            gradient.unary[image, c, k] += scale * flow
+            if len(gradient.edge_table):
+                gradient.edge_table[image, edge, j, k] += scale * flow
+            for row in range(rows):
+                if terms[row, k] == 0:
+                    continue
+                t, i = work.origins[row, 0], work.origins[row, 1]
+                a, mass = graph.cliques[t, 0], scale * flow * terms[row, k]
+                gradient.weight[t] += mass
+                if a >= 0:
+                    flows[graph.source[t], j, i] += flow * terms[row, k]
+                else:
+                    gradient.unary[image, b, j] += mass
+                if len(gradient.clique_table):
+                    gradient.clique_table[image, t, i, j, k] += mass
+                if kind != NO_GEOMETRY:
+                    measure(kind, at, problem.guides, t, (a, b, c), (i, j, k), y)
+                    for p in range(len(y)):
+                        for r in range(len(y)):
+                            moments[t, p, r] += mass * y[p] * y[r]
+
+
+@compiled
+def run(
+    problem: Problem,
+    start: int,
+    stop: int,
+    totals: Array,
+    by_branch: Array,
+    upstream: Array,
+    gradient: Weights,
+) -> None:
+    """Solve some images. Unless ``upstream`` is empty, add each one's gradient, scaled by it."""
+    graph, weights, semiring = problem.graph, problem.weights, problem.semiring
+    edges, candidates, branches = len(graph.edges), weights.unary.shape[2], by_branch.shape[1]
+    widest = 1
+    for edge in range(edges):
+        widest = max(widest, graph.first_clique[edge + 1] - graph.first_clique[edge])
+    work = Work(
+        np.empty((edges, candidates, candidates)),
+        np.empty((edges, candidates, candidates)),
+        np.empty((edges, candidates, candidates, 4)),
+        np.empty((widest * candidates, candidates)),
+        np.empty((widest * candidates, 2), np.int64),
+        np.empty(weights.form.shape[1]),
+    )
+    area, cut = candidates**2, -math.log(problem.tolerance)
+    messages, ends = work.messages.reshape(-1, 1), work.flows.reshape(-1, 1)
+    choice = np.empty((branches, 1))
+    for image in range(start, stop):
+        for branch in range(branches):
+            first, last = graph.first_edge[branch], graph.first_edge[branch + 1]
+            value = weights.prior[image, branch]
+            if last > first and value > DEAD:
+                for edge in range(first, last):
+                    forward(problem, work, image, edge)
+                    for state in range(edge * area, (edge + 1) * area):
+                        ends[state, 0] = messages[state, 0] + weights.closing[edge]
+                value += combine(ends[first * area :], (last - first) * area, 0, semiring, cut)
+            by_branch[image, branch] = choice[branch, 0] = max(value, IMPOSSIBLE)
+        totals[image] = combine(choice, branches, 0, semiring, cut)
+        if not len(upstream) or totals[image] < DEAD:
+            continue
+        share(choice, branches, 0, semiring, cut, problem.uniform[image, -1])
+        for branch in range(branches):
+            first, last = graph.first_edge[branch], graph.first_edge[branch + 1]
+            gradient.prior[image, branch] = upstream[image] * choice[branch, 0]
+            if last == first or choice[branch, 0] == 0:
+                continue
+            draw = problem.uniform[image, -2]
+            share(ends[first * area :], (last - first) * area, 0, semiring, cut, draw)
+            for state in range(first * area, last * area):
+                ends[state, 0] *= choice[branch, 0]
+                gradient.closing[state // area] += upstream[image] * ends[state, 0]
+            for edge in range(last - 1, first - 1, -1):
+                backward(problem, work, image, edge, upstream[image], gradient)

@@ -1,0 +1,59 @@
+"""Factors that the kernel does not know, as tables over the candidates."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pgmm.inference.dp.lattice import Graph
+from pgmm.models.grammar.chains import START
+from pgmm.models.grammar.factors import Factor, OpeningFactor
+from pgmm.models.grammar.geometry import ShapePotential
+from pgmm.models.grammar.matches import Matches
+from pgmm.models.grammar.scenes import Parts
+
+
+@dataclass(frozen=True, eq=False)
+class FactorTables:
+    """Evaluates pair and triplet factors in torch, on the candidates of a few images."""
+
+    matches: Matches
+    graph: Graph
+    candidates: Tensor
+    factors: list[Factor]
+    potential: ShapePotential | None
+
+    def __call__(self, some: slice, form: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        cliques, edges = torch.from_numpy(self.graph.cliques), torch.from_numpy(self.graph.edges)
+        opens = cliques[:, 0] == START
+        images, _, width = self.candidates[some].shape
+        edge_table = clique_table = None
+        for factor in self.factors:
+            if self.potential and factor.function is self.potential:
+                factor = replace(factor, function=replace(self.potential, form=form))
+            if factor.arity == 2 and type(factor) is not OpeningFactor:
+                values = factor(*self._parts(some, edges)).expand(images, len(edges), width, width)
+                edge_table = values if edge_table is None else edge_table + values
+                continue
+            if clique_table is None:
+                clique_table = form.new_zeros(images, len(cliques), width, width, width)
+            if factor.arity == 2:
+                clique_table[:, opens, 0] += factor(*self._parts(some, cliques[opens, 1:]))
+            else:
+                values = factor(*self._parts(some, cliques[~opens]))
+                values = values.expand(images, int((~opens).sum()), width, width, width)
+                clique_table.index_add_(1, (~opens).nonzero()[:, 0], values)
+        return edge_table, clique_table
+
+    def _parts(self, some: slice, rows: Tensor) -> list[Parts]:
+        """A part for each column of ``rows``, with its candidates along an axis of its own."""
+        images, arity = torch.arange(len(self.candidates))[some], rows.shape[1]
+        parts = []
+        for axis, row in enumerate(rows.T):
+            shape = [-1 if other == axis else 1 for other in range(arity)]
+            feature = self.candidates[some][:, row].reshape(len(images), len(row), *shape)
+            ones = [1] * arity
+            parts.append(
+                self.matches.parts(images.view(-1, 1, *ones), row.view(-1, *ones), feature)
+            )
+        return parts

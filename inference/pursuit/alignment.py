@@ -1,0 +1,81 @@
+"""Features mapped into an object's own frame, and the templates that they suggest."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pgmm.models.grammar.scenes import Scenes
+from pgmm.models.grammar.template import Template
+
+PRIOR_PHOTOS = 2.0  # the weight of the previous template in a new one
+LEAST_POSITION_SPREAD = 0.1  # in radii of the node
+LEAST_SPREAD = 0.08  # of log size and angle
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """All the features of some parsed photos, ``(photos, features)``, in the template's frame.
+
+    Attributes:
+        images: the photos' places in the batch.
+        matched: their best parses, ``(photos, nodes)``.
+        log_scale: the log of each photo's units to one of the template's.
+    """
+
+    images: Tensor
+    matched: Tensor
+    log_scale: Tensor
+    position: Tensor
+    log_size: Tensor
+    angle: Tensor
+
+    @classmethod
+    def of(
+        cls, template: Template, scenes: Scenes, matched: Tensor, chosen: Tensor, rotate: bool
+    ) -> "Alignment":
+        """Undo the poses of the ``chosen`` photos."""
+        images = chosen.nonzero()[:, 0]
+        scenes, matched = scenes[images], matched[images, : len(template)]
+        centre, turn = (value[:, None] for value in template.poses(scenes, matched, rotate))
+        log_scale = turn.abs().log()
+        position = (scenes.position - centre) / turn
+        log_size, angle = scenes.log_size - log_scale, scenes.angle - turn.angle()
+        return cls(images, matched, log_scale, position, log_size, angle)
+
+
+def first_guess(position: Tensor, log_size: Tensor, angle: Tensor) -> Template:
+    """A template at the given places, with spreads that suit a single example."""
+    loose = torch.full_like(log_size, 0.3)
+    return Template(position, log_size, angle, 0.6 * log_size.exp(), loose, loose * 1.5)
+
+
+def estimate_template(
+    position: Tensor, log_size: Tensor, angle: Tensor, weight: Tensor, prior: Template
+) -> Template:
+    """Weighted means and spreads of ``(nodes, examples)`` values, shrunk towards ``prior``."""
+    total = weight.sum(1) + PRIOR_PHOTOS
+
+    def average(values: Tensor, usual: Tensor) -> Tensor:
+        return ((weight * values).sum(1) + PRIOR_PHOTOS * usual) / total
+
+    middle = average(position, prior.position)
+    size = average(log_size, prior.log_size)
+    direction = average(torch.exp(1j * angle), torch.exp(1j * prior.angle)).angle()
+    scatter = average((position - middle[:, None]).abs() ** 2 / 2, prior.position_spread**2)
+    of_size = average((log_size - size[:, None]) ** 2, prior.size_spread**2)
+    of_angle = average(2 - 2 * (angle - direction[:, None]).cos(), prior.angle_spread**2)
+    return Template(
+        position=middle,
+        log_size=size,
+        angle=direction,
+        position_spread=scatter.sqrt().maximum(LEAST_POSITION_SPREAD * size.exp()),
+        size_spread=of_size.sqrt().clamp(min=LEAST_SPREAD),
+        angle_spread=of_angle.sqrt().clamp(min=LEAST_SPREAD),
+    )
+
+
+def too_close(first: Template, second: Template, spacing: float) -> Tensor:
+    """Which pairs of nodes would count the same evidence twice, ``(first, second)``."""
+    distance = (first.position[:, None] - second.position).abs()
+    return distance < spacing * (first.log_size.exp()[:, None] + second.log_size.exp())

@@ -1,0 +1,124 @@
+"""New nodes for an aspect, the AND extension: places and words that recur in the object's frame."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, max_pool2d
+
+from pgmm.inference.pursuit.alignment import Alignment, estimate_template, first_guess, too_close
+from pgmm.inference.pursuit.structure import Fit, Nodes
+from pgmm.inference.pursuit.words import Words
+from pgmm.models.conjugate import moments
+from pgmm.models.grammar.appearance import AppearanceRatio
+from pgmm.models.grammar.scenes import Parts
+from pgmm.models.grammar.template import Template
+
+PROPOSALS = 48
+NEIGHBOURS = 8  # features of each photo that a proposal may be matched to
+STEPS = 4
+GRID = 48  # cells along a side of the voting grid, at most
+REACH = 8  # in radii: how far beyond its nodes an aspect may grow at once
+
+
+def propose_nodes(fit: Fit, aspect: int, words: Words, spacing: float) -> tuple[Nodes, Tensor]:
+    """Nodes that lie apart from the aspect's and from each other, with their likely gains."""
+    aligned, own = fit.alignments[aspect], fit.aspects[aspect]
+    scenes = fit.scenes[aligned.images]
+    free = scenes.real.clone()
+    photo, node = (aligned.matched >= 0).nonzero().T
+    free[photo, aligned.matched[photo, node]] = False
+    proposals = _vote(aligned, free, own.template, words.of_images(aligned.images), spacing)
+    if not len(proposals):
+        return proposals, proposals.observed
+    proposals, gains = _screen(fit, aspect, proposals, free)
+
+    blocked = too_close(proposals.template, own.template, spacing).any(1)
+    rivals = too_close(proposals.template, proposals.template, spacing)
+    kept = []
+    for index in gains.argsort(descending=True).tolist():
+        if not blocked[index]:
+            kept.append(index)
+            blocked |= rivals[index]
+    order = torch.tensor(kept, dtype=torch.long)
+    return proposals[order], gains[order]
+
+
+def _vote(aligned: Alignment, free: Tensor, own: Template, words: Words, spacing: float) -> Nodes:
+    """The peaks of a histogram over (word, place), in which distinctive features count more."""
+    radius = float(own.log_size.exp().mean())
+    extent = float(own.position.abs().max()) + REACH * radius
+    side = min(math.ceil(2 * extent / (0.6 * radius)), GRID)
+    place = ((torch.view_as_real(aligned.position) / extent + 1) * (side / 2)).floor().long()
+    free = free & ((place >= 0) & (place < side)).all(-1)
+    position, log_size, angle = (
+        c[free] for c in (aligned.position, aligned.log_size, aligned.angle)
+    )
+    word, (column, row) = words.word[free], place[free].T
+    weight = (words.evidence[free] + 3).clamp(0.2, 10)
+    weight = weight * ~too_close(first_guess(position, log_size, angle), own, spacing).any(1)
+
+    votes = torch.bincount((word * side + row) * side + column, weight, len(words.mean) * side**2)
+    votes = avg_pool2d(votes.double().view(-1, side, side), 3, 1, 1)
+    peaks = (votes * (votes == max_pool2d(votes, 3, 1, 1))).ravel()
+    top = peaks.topk(min(PROPOSALS, int((peaks > 0).sum()))).indices
+    best_word, best_row, best_column = (c[:, None] for c in torch.unravel_index(top, votes.shape))
+    near = ((row - best_row).abs() <= 1) & ((column - best_column).abs() <= 1)
+    share = weight * (near & (word == best_word))
+    share = share / share.sum(1, keepdim=True)
+
+    def average(values: Tensor) -> Tensor:
+        return share.to(values.dtype) @ values
+
+    guess = first_guess(average(position), average(log_size), average((1j * angle).exp()).angle())
+    chosen = best_word[:, 0]
+    return Nodes(
+        guess, words.mean[chosen], words.precision[chosen], weight.new_full(top.shape, 0.5)
+    )
+
+
+def _screen(fit: Fit, aspect: int, proposals: Nodes, free: Tensor) -> tuple[Nodes, Tensor]:
+    """EM for each proposal alone, with the poses held fixed, and the evidence that it gains."""
+    aligned, components, guess = fit.alignments[aspect], fit.grammar.components, proposals.template
+    distance = torch.cdist(
+        torch.view_as_real(guess.position)[None].float(),
+        torch.view_as_real(aligned.position).float(),
+    ).masked_fill(~free[:, None], torch.inf)
+    feature = distance.topk(min(NEIGHBOURS, free.shape[1]), largest=False).indices.transpose(0, 1)
+    photo, row = torch.arange(len(free))[:, None], torch.arange(len(guess))[:, None, None]
+    position, log_size, angle = (
+        c[photo, feature] for c in (aligned.position, aligned.log_size, aligned.angle)
+    )
+    node = torch.tensor(len(fit.grammar.templates[aspect]))
+    parts = Parts(fit.scenes, aligned.images[:, None], feature, torch.tensor(aspect), node, row)
+    count = fit.scenes.count[parts.image]
+    fixed = components.clutter.log_gain(fit.em.parameters["clutter_rate"], count) - count.log()
+    fixed = fixed - 2 * aligned.log_scale - parts.gather(fit.scenes.size_background)
+    fixed = fixed.masked_fill(~free[photo, feature], -torch.inf)
+    fixed = sum((f(parts) for f in components.factors.values() if f.arity == 1), fixed)
+    family = components.appearance.family(len(guess), components.part_covariance)
+
+    for _ in range(STEPS):
+        template, observed = proposals.template, proposals.observed[:, None]
+        ratio = fixed + AppearanceRatio(proposals.mean, proposals.precision)(parts)
+        ratio += _log_normal((position - template.position[row]).abs(), template.position_spread, 2)
+        ratio += _log_normal(log_size - template.log_size[row], template.size_spread, 1)
+        if components.geometry.rotation_invariant:
+            concentration = template.angle_spread[row] ** -2
+            ratio += concentration * ((angle - template.angle[row]).cos() - 1)
+            ratio -= torch.special.i0e(concentration).log()
+        total = torch.logaddexp(ratio.logsumexp(-1) + observed.log(), (1 - observed).log())
+        weight = (ratio + (observed.log() - total)[..., None]).exp().flatten(1)
+        statistics = moments(parts.appearance.flatten(1, 2), weight)
+        examples = (values.flatten(1) for values in (position, log_size, angle))
+        proposals = Nodes(
+            estimate_template(*examples, weight, guess),
+            *family.unpack(family.maximise(statistics)),
+            (weight.sum(1) + 1) / (len(free) + 2),
+        )
+    return proposals, total.sum(1) + family.log_occam_factors(statistics)
+
+
+def _log_normal(offset: Tensor, spread: Tensor, dimensions: int) -> Tensor:
+    variance = spread[:, None, None] ** 2
+    return -(offset**2 / variance + dimensions * (math.tau * variance).log()) / 2

@@ -1,0 +1,131 @@
+"""A structure under trial: its aspects, their EM fit, and the score that selects among them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from pgmm.inference.dp.handler import ChainDP
+from pgmm.inference.em import EMResult
+from pgmm.inference.grammar_em import EStep, fit_parameters
+from pgmm.inference.pursuit.alignment import Alignment, estimate_template
+from pgmm.models.conjugate import Gaussians, Parameters
+from pgmm.models.grammar.grammar import Components, Grammar
+from pgmm.models.grammar.scenes import Scenes
+from pgmm.models.grammar.template import Template
+
+NUMBERS_PER_NODE = 6  # of the template, which centres the priors but is fitted to the same data
+EM_TOLERANCE = 0.05  # per photo; far below the gain that an extension needs
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """Nodes in chain order, with what carries over from one structure to the next."""
+
+    template: Template
+    mean: Tensor
+    precision: Tensor
+    observed: Tensor
+
+    @classmethod
+    def join(cls, groups: Sequence["Nodes"]) -> "Nodes":
+        """The nodes of several groups, in turn."""
+        columns = zip(*((g.mean, g.precision, g.observed) for g in groups), strict=True)
+        return cls(Template.join([g.template for g in groups]), *map(torch.cat, columns))
+
+    def __len__(self) -> int:
+        return len(self.template)
+
+    def __getitem__(self, nodes: slice | Tensor) -> "Nodes":
+        columns = self.template, self.mean, self.precision, self.observed
+        return Nodes(*(column[nodes] for column in columns))  # type: ignore[arg-type]
+
+
+def assemble(components: Components, aspects: Sequence[Nodes]) -> tuple[Grammar, Parameters]:
+    """A grammar, with its geometry at the templates and its aspects equally likely."""
+    grammar = Grammar(components, tuple(aspect.template.normalised() for aspect in aspects))
+    nodes = Nodes.join(aspects)
+    return grammar, {
+        **grammar.maximise(),
+        **grammar.appearance.pack(nodes.mean, nodes.precision),
+        "observed_probability": torch.stack([nodes.observed, 1 - nodes.observed], 1),
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A structure after EM on some scenes."""
+
+    grammar: Grammar
+    scenes: Scenes
+    em: EMResult[EStep]
+
+    @classmethod
+    def of(
+        cls,
+        components: Components,
+        aspects: Sequence[Nodes],
+        scenes: Scenes,
+        dp: ChainDP,
+        steps: int,
+    ) -> "Fit":
+        """Run up to ``steps`` of EM from the given aspects."""
+        grammar, start = assemble(components, aspects)
+        em = fit_parameters(grammar, start, scenes, dp=dp, max_steps=steps, tolerance=EM_TOLERANCE)
+        return cls(grammar, scenes, em)
+
+    @property
+    def responsibility(self) -> Tensor:
+        """``(images, aspects + 1)`` posterior probabilities."""
+        return self.em.statistics.expected.aspect
+
+    @cached_property
+    def score(self) -> float:
+        """Equation 19 as a log evidence, over that of the background alone.
+
+        The maximised posterior would favour any extension, so the parameters are integrated out,
+        with the correspondences at their expected values (Cheeseman and Stutz).
+        """
+        step, grammar = self.em.statistics, self.grammar
+        gaussians = [group for group in grammar.families if isinstance(group, Gaussians)]
+        occam = sum(g.log_occam_factors(step.statistics[g.name]).sum() for g in gaussians)
+        charge = NUMBERS_PER_NODE * len(grammar.chains.node_of) * math.log(len(self.scenes)) / 2
+        return float(step.log_ratio.sum() + occam) - charge
+
+    @cached_property
+    def alignments(self) -> list[Alignment]:
+        """For each aspect, the photos that it explains best, in its own frame."""
+        weight, best = self.responsibility[:, :-1].max(1)
+        matched = self.em.statistics.posterior.parse(best)
+        usable = (weight > 0.5) & ((matched >= 0).sum(1) >= 3)
+        rotate = self.grammar.components.geometry.rotation_invariant
+        return [
+            Alignment.of(template, self.scenes, matched, usable & (best == aspect), rotate)
+            for aspect, template in enumerate(self.grammar.templates)
+        ]
+
+    @cached_property
+    def aspects(self) -> list[Nodes]:
+        """The fitted aspects, with their templates refitted to the best parses."""
+        grammar, parameters = self.grammar, self.em.parameters
+        templates = [*map(_refitted, grammar.templates, self.alignments)]
+        observed = parameters["observed_probability"][:, 0]
+        nodes = Nodes(Template.join(templates), *grammar.appearance.unpack(parameters), observed)
+        bounds = grammar.chains.first_row.tolist()
+        return [nodes[bounds[aspect] : bounds[aspect + 1]] for aspect in range(len(templates))]
+
+
+def _refitted(template: Template, aligned: Alignment) -> Template:
+    if not len(aligned.images):
+        return template
+    seen, feature = aligned.matched.T >= 0, aligned.matched.T.clamp(min=0)
+    images = torch.arange(len(aligned.images))
+    columns = aligned.position, aligned.log_size, aligned.angle
+    refitted = estimate_template(*(c[images, feature] for c in columns), seen.double(), template)
+    # Fitting a pose has taken up the scatter of about two nodes in each photo.
+    present = seen.sum(0).double().mean()
+    widening = (present / (present - 2)).sqrt()
+    return replace(refitted, position_spread=refitted.position_spread * widening)

@@ -1,0 +1,129 @@
+"""The background node B: what features look like when they belong to no object."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pgmm.features.attributed import Array, Features
+from pgmm.features.pca import Basis
+from pgmm.models.conjugate import gaussian_log_density
+from pgmm.models.grammar.scenes import Scenes, as_double
+
+FEATURES_PER_COMPONENT = 1000
+MOST_FEATURES = 60_000
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """A mixture of Gaussians. ``root`` holds the lower Cholesky factors of their precisions."""
+
+    weight: Tensor
+    mean: Tensor
+    root: Tensor
+
+    @classmethod
+    def fit(cls, values: Array, components: int, floor: float, seed: int) -> "Mixture":
+        """Fit as many components, up to ``components``, as the data can bear."""
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.mixture import GaussianMixture
+
+        values = np.random.default_rng(seed).permutation(values)[:MOST_FEATURES]
+        components = int(np.clip(len(values) // FEATURES_PER_COMPONENT, 1, components))
+        mixture = GaussianMixture(components, reg_covar=floor, max_iter=15, random_state=seed)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # later steps gain next to nothing
+            mixture.fit(values)
+        root = torch.linalg.cholesky(as_double(mixture.precisions_))
+        return cls(as_double(mixture.weights_), as_double(mixture.means_), root)
+
+    def log_prob(self, values: Tensor) -> Tensor:
+        """Log densities of ``(items, dimensions)`` values."""
+        chunks = [
+            gaussian_log_density(chunk[:, None], self.mean, self.root) + self.weight.log()
+            for chunk in values.split(512)
+        ]
+        return torch.cat(chunks).logsumexp(-1)
+
+    def distribution(self) -> dist.TorchDistribution:
+        """For drawing."""
+        parts = dist.MultivariateNormal(self.mean, precision_matrix=self.root @ self.root.mT)
+        return dist.MixtureSameFamily(dist.Categorical(self.weight), parts)
+
+
+@dataclass(frozen=True, eq=False)
+class UniformBox:
+    """The paper's uniform density, over the range of the training features.
+
+    It keeps its value outside that range, so that an unusual feature cannot score infinitely.
+    """
+
+    low: Tensor
+    high: Tensor
+
+    def log_prob(self, values: Tensor) -> Tensor:
+        """Log densities of ``(items, dimensions)`` values."""
+        return -(self.high - self.low).log().sum().expand(len(values))
+
+    def distribution(self) -> dist.TorchDistribution:
+        """For drawing."""
+        return dist.Uniform(self.low, self.high).to_event(1)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, eq=False)
+class Background:
+    """The appearance space, and the densities of clutter. Positions and angles are uniform."""
+
+    basis: Basis
+    appearance: Mixture | UniformBox
+    size: Mixture
+
+    @classmethod
+    def fit(
+        cls,
+        photos: Sequence[Features],
+        dimensions: int,
+        *,
+        uniform: bool = False,
+        components: int = 32,
+        seed: int = 0,
+    ) -> "Background":
+        """Fit the PCA basis and both densities to all the features of ``photos``."""
+        descriptors = np.concatenate([photo.descriptor for photo in photos])
+        basis = Basis.fit(descriptors, dimensions)
+        values = basis.project(descriptors)
+        appearance = (
+            UniformBox(as_double(values.min(0)), as_double(values.max(0)))
+            if uniform
+            else Mixture.fit(values, components, floor=0.02, seed=seed)
+        )
+        sizes = np.concatenate([np.log(photo.radius / photo.unit) for photo in photos])
+        return cls(basis, appearance, Mixture.fit(sizes[:, None], 4, floor=0.02, seed=seed))
+
+    def encode(self, photos: Sequence[Features]) -> Scenes:
+        """Put features into the model's units and appearance space, as one padded batch."""
+        count = torch.tensor([len(photo) for photo in photos])
+        real = torch.arange(max(int(count.max()), 1)) < count[:, None]
+
+        def joined(arrays: list[Array]) -> Tensor:
+            return as_double(np.concatenate(arrays))
+
+        def padded(values: Tensor) -> Tensor:
+            return values.new_zeros(*real.shape, *values.shape[1:]).index_put_((real,), values)
+
+        position = joined([(photo.position - photo.centre) / photo.unit for photo in photos])
+        log_size = joined([np.log(photo.radius / photo.unit) for photo in photos])
+        appearance = joined([self.basis.project(photo.descriptor) for photo in photos])
+        return Scenes(
+            count=count,
+            position=padded(torch.complex(*position.T)),
+            log_size=padded(log_size),
+            angle=padded(joined([photo.angle for photo in photos])),
+            appearance=padded(appearance),
+            appearance_background=padded(self.appearance.log_prob(appearance)),
+            size_background=padded(self.size.log_prob(log_size[:, None])),
+        )

@@ -1,0 +1,146 @@
+"""A grammar: the AND-OR structure with the components and priors that both programs share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pgmm.features.errors import InputError
+from pgmm.models.conjugate import Family, Gaussians, Parameters, Proportions, Rate, moments
+from pgmm.models.grammar.appearance import AppearanceRatio, GaussianAppearance
+from pgmm.models.grammar.background import Background
+from pgmm.models.grammar.chains import Chains
+from pgmm.models.grammar.clutter import Clutter, PoissonClutter
+from pgmm.models.grammar.conditional import ConditionalGeometry
+from pgmm.models.grammar.factors import Factor, NodeFactor, OpeningFactor, TripletFactor
+from pgmm.models.grammar.geometry import Geometry, Shape, ShapePotential
+from pgmm.models.grammar.scenes import Scenes, as_double
+from pgmm.models.grammar.template import Template
+
+BUILT_IN_FACTORS = ("looks", "claim", "opening", "shape")
+
+
+class Expectations(NamedTuple):
+    """What the posterior q(y, V) of equation 28 expects.
+
+    Attributes:
+        aspect: ``(images, aspects + 1)`` probabilities; the last is for no object.
+        candidates: ``(images, nodes, candidates)`` features.
+        correspondence: the probability that each node is matched to each of its candidates.
+        moves: how often each move of the chains is made.
+        cliques: each clique's Σ y yᵀ, for the geometry's measurement y.
+    """
+
+    aspect: Tensor
+    candidates: Tensor
+    correspondence: Tensor
+    moves: Tensor
+    cliques: Tensor
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Components:
+    """Everything about a grammar that stays fixed while its structure grows.
+
+    Attributes:
+        background: the appearance space and the densities of clutter.
+        part_covariance: the prior's idea of how one part's appearance varies.
+        feature_count: the prior's idea of how many features a photo has.
+        factors: the user's own factors, by the prefix of their sites' names.
+    """
+
+    background: Background
+    part_covariance: Tensor
+    feature_count: float
+    geometry: Geometry = field(default_factory=ConditionalGeometry)
+    appearance: GaussianAppearance = field(default_factory=GaussianAppearance)
+    clutter: Clutter = field(default_factory=PoissonClutter)
+    factors: Mapping[str, Factor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, factor in self.factors.items():
+            if name in (*BUILT_IN_FACTORS, "match"):
+                raise InputError(f"the name {name!r} is taken; give your factor another")
+            if not isinstance(factor, Factor):
+                raise InputError(
+                    f"wrap the factor {name!r} in NodeFactor, PairFactor or TripletFactor"
+                )
+
+
+@dataclass(frozen=True, eq=False)
+class Grammar:
+    """An OR over aspects, each an AND over the nodes of its template (section IV).
+
+    It holds no parameter values: those are the programs' latent sites.
+    """
+
+    components: Components
+    templates: tuple[Template, ...]
+
+    @cached_property
+    def chains(self) -> Chains:
+        """The moves between observed nodes."""
+        sizes = [len(template) for template in self.templates]
+        return Chains(sizes, self.components.geometry.observability)
+
+    @cached_property
+    def shape(self) -> Shape:
+        """The geometry's parameters ω^g."""
+        return Shape(self.components.geometry, self.chains, Template.join(self.templates))
+
+    @cached_property
+    def appearance(self) -> Gaussians:
+        """The appearance parameters ω^A."""
+        components = self.components
+        return components.appearance.family(len(self.chains.node_of), components.part_covariance)
+
+    @cached_property
+    def families(self) -> list[Family]:
+        """Every group of parameters, with its prior (section V-E)."""
+        components, nodes = self.components, len(self.chains.node_of)
+        one_photo = as_double([1.0, components.feature_count])
+        return [
+            Proportions("aspect_probability", as_double([1.0] * (len(self.templates) + 1))),
+            Proportions("observed_probability", as_double([2.0, 2.0]).expand(nodes, 2)),
+            Rate("clutter_rate", components.clutter.statistics(*one_photo)),
+            self.appearance,
+            *self.shape.families,
+        ]
+
+    def sample_parameters(self) -> Parameters:
+        """Declare every parameter in the running program."""
+        return {site: value for group in self.families for site, value in group.sample().items()}
+
+    def maximise(self, statistics: Mapping[str, Tensor] | None = None) -> Parameters:
+        """The M-step (equation 27). A group without statistics gets its prior's mode."""
+        modes = [group.maximise((statistics or {}).get(group.name)) for group in self.families]
+        return {site: value for mode in modes for site, value in mode.items()}
+
+    def factors(self, parameters: Parameters) -> dict[str, Factor]:
+        """The log ratios to the background that observed nodes pay, and the user's factors."""
+        clutter, rate = self.components.clutter, parameters["clutter_rate"]
+        potential = ShapePotential(self.shape, self.shape.form(parameters))
+        built_in = (
+            NodeFactor(AppearanceRatio(*self.appearance.unpack(parameters))),
+            NodeFactor(lambda part: clutter.log_gain(rate, part.scenes.count[part.image])),
+            OpeningFactor(potential),
+            TripletFactor(potential),
+        )
+        return {**dict(zip(BUILT_IN_FACTORS, built_in, strict=True)), **self.components.factors}
+
+    def statistics(self, scenes: Scenes, expected: Expectations) -> dict[str, Tensor]:
+        """Each group's expected sufficient statistics. They add up over batches of scenes."""
+        weights = expected.correspondence.transpose(0, 1).flatten(1)
+        images = torch.arange(len(scenes))[:, None]
+        looks = scenes.appearance[images, expected.candidates.transpose(0, 1)].flatten(1, 2)
+        unexplained = scenes.count.sum() - weights.sum()
+        return {
+            "aspect_probability": expected.aspect.sum(0),
+            "observed_probability": self.chains.choice_counts(expected.moves),
+            "clutter_rate": self.components.clutter.statistics(as_double(len(scenes)), unexplained),
+            "appearance": moments(looks, weights),
+            **self.shape.statistics(expected.cliques),
+        }

@@ -1,0 +1,123 @@
+"""Features as the model sees them: padded batches, in units of their frames."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from pgmm.features.attributed import Array
+
+
+def as_double(values: Array | Tensor | float | list[float]) -> Tensor:
+    """A tensor in the precision that the grammar works in."""
+    return torch.as_tensor(values, dtype=torch.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Scenes:
+    """The features of several photos. Tensors are ``(images, features)`` unless stated.
+
+    Each photo's frame has its middle at the origin and an area of one, so nothing in the model
+    depends on where a frame lies or how large it is.
+
+    Attributes:
+        count: the number of real features N_τ, ``(images,)``. The rest are padding.
+        position: x + iy, with y downwards.
+        log_size: log radius.
+        angle: orientation in radians.
+        appearance: ``(images, features, dimensions)``.
+        appearance_background: the background's log density of the appearance.
+        size_background: the background's log density of the log size.
+    """
+
+    count: Tensor
+    position: Tensor
+    log_size: Tensor
+    angle: Tensor
+    appearance: Tensor
+    appearance_background: Tensor
+    size_background: Tensor
+
+    @classmethod
+    def of_layouts(cls, position: Tensor, log_size: Tensor, angle: Tensor) -> "Scenes":
+        """Scenes that have geometry alone."""
+        zeros = torch.zeros_like(log_size)
+        count = torch.full((len(position),), position.shape[1])
+        return cls(count, position, log_size, angle, zeros[..., None], zeros, zeros)
+
+    def __len__(self) -> int:
+        return len(self.count)
+
+    def __getitem__(self, images: slice | Tensor) -> "Scenes":
+        return Scenes(*(getattr(self, field.name)[images] for field in fields(self)))
+
+    @property
+    def width(self) -> int:
+        """The padded number of features."""
+        return self.position.shape[1]
+
+    @property
+    def real(self) -> Tensor:
+        """Which features are not padding."""
+        return torch.arange(self.width) < self.count[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """Features matched to nodes: what a factor is given. All the tensors broadcast together.
+
+    Attributes:
+        scenes: the batch.
+        image: the photo's place in the batch.
+        feature: the feature's place in the photo.
+        aspect: the aspect that the node belongs to.
+        node: the node's number within its aspect.
+        row: the node's number among those of all aspects.
+    """
+
+    scenes: Scenes
+    image: Tensor
+    feature: Tensor
+    aspect: Tensor
+    node: Tensor
+    row: Tensor
+
+    @classmethod
+    def of_features(cls, scenes: Scenes, image: Tensor, feature: Tensor) -> "Parts":
+        """Features that belong to no particular node."""
+        return cls(scenes, image, feature, *[torch.tensor(0)] * 3)
+
+    def gather(self, values: Tensor) -> Tensor:
+        """These features' entries in an ``(images, features, ...)`` tensor."""
+        return values[self.image, self.feature]
+
+    @cached_property
+    def position(self) -> Tensor:
+        """x + iy."""
+        return self.gather(self.scenes.position)
+
+    @property
+    def x(self) -> Tensor:
+        """Rightwards from the frame's middle."""
+        return self.position.real
+
+    @property
+    def y(self) -> Tensor:
+        """Downwards from the frame's middle."""
+        return self.position.imag
+
+    @cached_property
+    def log_size(self) -> Tensor:
+        """Log radius."""
+        return self.gather(self.scenes.log_size)
+
+    @cached_property
+    def angle(self) -> Tensor:
+        """Orientation in radians."""
+        return self.gather(self.scenes.angle)
+
+    @cached_property
+    def appearance(self) -> Tensor:
+        """Appearance vectors, along a further last axis."""
+        return self.gather(self.scenes.appearance)
