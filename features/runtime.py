@@ -80,7 +80,14 @@ def compiled(function: Function) -> Function:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of ``path`` once the block has succeeded."""
+    """Yield a temporary path that takes the place of ``path`` once the block has succeeded.
+
+    A link is followed. A device or a pipe, such as ``/dev/stdout``, is written directly.
+    """
+    if path.exists() and not path.is_file():
+        yield path
+        return
+    path = Path(os.path.realpath(path))
     temporary = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         yield temporary

@@ -29,15 +29,17 @@ class KadirBradySift:
         max_radius: the largest disc.
         overlap: discs nearer than this many radii in place and size count as one.
         context: the width of the descriptor's window, in diameters of the disc.
+        gamma: the power of the grey levels that the detector sees. Below 1 it opens up shadows.
     """
 
     oriented: bool = False
-    count: int = 400
+    count: int = 600
     pixels: int = 60_000
     min_radius: float = 6.0
     max_radius: float = 28.0
-    overlap: float = 0.5
+    overlap: float = 0.6
     context: float = 2.0
+    gamma: float = 0.6
 
     def __post_init__(self) -> None:
         if not 2 <= self.min_radius <= self.max_radius <= LARGEST_RADIUS:
@@ -45,8 +47,8 @@ class KadirBradySift:
                 f"radii must satisfy 2 <= min_radius <= max_radius <= {LARGEST_RADIUS}, "
                 f"not {self.min_radius} and {self.max_radius}"
             )
-        if min(self.count, self.pixels, self.overlap, self.context) <= 0:
-            raise InputError(f"count, pixels, overlap and context must be positive in {self}")
+        if min(self.count, self.pixels, self.overlap, self.context, self.gamma) <= 0:
+            raise InputError(f"the settings must be positive in {self}")
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -56,8 +58,9 @@ class KadirBradySift:
     def __call__(self, photo: Array) -> Features:
         """Extract from 8-bit RGB pixels."""
         grey, frame = working_image(photo, self.pixels)
+        curve = np.rint(255 * np.linspace(0, 1, 256) ** self.gamma).astype(np.uint8)
         position, radius = salient_regions(
-            grey,
+            curve[grey],
             count=self.count,
             min_radius=self.min_radius,
             max_radius=self.max_radius,

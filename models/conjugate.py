@@ -10,6 +10,8 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from pgmm.models.wishart import Wishart
+
 Parameters = dict[str, Tensor]
 """Values by the name of their Pyro site."""
 
@@ -92,7 +94,7 @@ class Gaussians(QuadraticFamily):
         strength = self.covariance_strength
         scale = torch.linalg.cholesky(symmetric_inverse(self.covariance * strength))
         freedom = self.mean.new_full((len(self.mean),), strength + self.mean.shape[1])
-        return dist.Wishart(freedom, scale_tril=scale).to_event(1)
+        return Wishart(freedom, scale_tril=scale).to_event(1)
 
     def sample(self) -> Parameters:
         precision = pyro.sample(f"{self.name}.precision", self._precision_prior)

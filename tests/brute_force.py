@@ -114,6 +114,12 @@ def parses(grammar, parameters, scenes, image, extra=None):
     log_prior = log_prior - log_prior.logsumexp(0)
     memo = {}
 
+    def crowded(chosen):
+        return any(
+            abs(z - w) < geometry.clearance * (math.exp(r) + math.exp(s))
+            for (z, r, _), (w, s, _) in itertools.combinations([features[f] for f in chosen], 2)
+        )
+
     def step(rows, chosen):
         if (rows, chosen) not in memo:
             look = scenes.appearance[image, chosen[-1]].tolist()
@@ -135,7 +141,7 @@ def parses(grammar, parameters, scenes, image, extra=None):
             rows = tuple(first + node for node in nodes)
             for chosen in itertools.product(range(count), repeat=len(nodes)):
                 windows = [slice(max(end - 2, 0), end + 1) for end in range(len(nodes))]
-                if any(len(set(chosen[w])) < len(chosen[w]) for w in windows):
+                if any(crowded(chosen[w]) for w in windows):
                     continue
                 total = log_prior[aspect] + prior + sum(step(rows[w], chosen[w]) for w in windows)
                 if extra:

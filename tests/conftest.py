@@ -1,7 +1,11 @@
+from types import SimpleNamespace
+
 import pyro
 import pytest
 from hypothesis import settings
+from typer.testing import CliRunner
 
+from pgmm.cli.main import app
 from pgmm.features import cache
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
@@ -22,3 +26,11 @@ def private_feature_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cache, "cache_folder", lambda: folder)
         yield folder
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory, private_feature_cache):
+    """One run of ``pgmm demo``."""
+    folder = tmp_path_factory.mktemp("demo")
+    result = CliRunner().invoke(app, ["demo", "-o", str(folder)], catch_exceptions=False)
+    return SimpleNamespace(folder=folder, model=folder / "model.pgmm", stdout=result.stdout)

@@ -5,6 +5,7 @@ import torch
 
 from pgmm.features.attributed import Features
 from pgmm.features.pca import Basis
+from pgmm.grammar.sampling import as_features, draw_scenes
 from pgmm.models.grammar.background import Background, Mixture
 from pgmm.models.grammar.conditional import ConditionalGeometry
 from pgmm.models.grammar.grammar import Components, Grammar
@@ -45,14 +46,14 @@ def ring(rng, nodes, spread):
 
 
 def random_grammar(
-    sizes, geometry, *, seed=0, spread=0.4, dimensions=2, variance=0.7, clutter=5.0, **components
+    sizes, geometry, *, seed=0, spread=0.4, dimensions=2, variance=0.7, feature_count=5.0, **components
 ):
     """A grammar, and parameters away from its priors' modes."""
     rng = np.random.default_rng(seed)
     shared = Components(
         background=plain_background(dimensions),
         part_covariance=as_double(variance * np.eye(dimensions)),
-        feature_count=clutter,
+        feature_count=feature_count,
         geometry=geometry,
         **components,
     )
@@ -68,7 +69,7 @@ def random_grammar(
 def random_features(rng, count, dimensions=2):
     return Features(
         position=rng.uniform(0, 1, (count, 2)) * (200, 100),
-        radius=np.exp(rng.normal(3, 0.3, count)),
+        radius=np.exp(rng.normal(2.5, 0.3, count)),
         angle=rng.uniform(-3, 3, count),
         descriptor=rng.normal(size=(count, dimensions)),
         frame=(0, 0, 200, 100),
@@ -81,3 +82,14 @@ def random_scenes(grammar, counts, seed=0):
     background = grammar.components.background
     dimensions = len(background.basis.mean)
     return background.encode([random_features(rng, count, dimensions) for count in counts])
+
+
+def planted(sizes, geometry, seed=0):
+    """A grammar whose objects stand out from 20 features of clutter."""
+    return random_grammar(
+        sizes, geometry, seed=seed, spread=0.05, dimensions=8, variance=0.1, feature_count=20.0
+    )
+
+
+def sampled_features(grammar, parameters, count, seed=0):
+    return [as_features(grammar, scene) for scene in draw_scenes(grammar, parameters, count, seed)]

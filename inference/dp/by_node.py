@@ -89,18 +89,14 @@ class NodePosterior(ChainPosterior):
     """Its marginals are those of the switches, and ``"correspondence"``.
 
     That is ``(images, nodes, features)``: the probability that a node is matched to a feature,
-    with the nodes of all aspects numbered in turn.
+    with the nodes of all aspects numbered in turn. Give ``candidates`` to a later run to freeze them.
     """
 
     recording: Recording
     matches: Matches
     moves: MoveIndex
     switch_aspect: Tensor
-
-    @property
-    def candidates(self) -> Tensor:
-        """Each node's candidate features. Give them to a later run to freeze them."""
-        return self.lattice.identity
+    candidates: Tensor
 
     def aspect_log_weights(self) -> Tensor:
         """Each aspect's term of the likelihood, ``(images, aspects + 1)``."""
@@ -168,14 +164,14 @@ def by_node(recording: Recording, chain: Declared, solver: Solver, fused: bool) 
         graph=graph,
         prior=prior.scatter(1, switch_aspect, recording.prior()),
         unary=unary,
-        identity=candidates,
+        discs=torch.stack([parts.x, parts.y, matches.clearance * parts.log_size.exp()], 2),
         weight=log_probs[moves.clique].index_add(0, moves.openings, log_probs[moves.first]),
         closing=torch.where(moves.closable, log_probs[moves.stop], IMPOSSIBLE),
         form=potential.form if potential else no_form(len(moves.clique)),
         fused=kernel_geometry,
         tables=FactorTables(matches, graph, candidates, tabled, potential) if tabled else None,
     )
-    return NodePosterior(lattice, solver, recording, matches, moves, switch_aspect)
+    return NodePosterior(lattice, solver, recording, matches, moves, switch_aspect, candidates)
 
 
 def _geometry_of(factors: list[Factor]) -> ShapePotential | None:

@@ -1,6 +1,5 @@
 """Messages indexed by step: for any second-order chain program."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -82,7 +81,7 @@ def by_step(recording: Recording, solver: Solver) -> StepPosterior:
         graph=Graph.of(cliques, range(0, branches * steps + 1, steps)),
         prior=recording.prior(),
         unary=unary,
-        identity=torch.arange(math.prod(unary.shape[1:])).view(unary.shape[1:]).expand_as(unary),
+        discs=zero.expand(images, branches * steps, 3, width),
         weight=zero.expand(len(last)),
         closing=torch.from_numpy(np.where(last % steps == steps - 1, 0.0, IMPOSSIBLE)),
         form=no_form(len(last)),

@@ -22,7 +22,7 @@ from pgmm.inference.dp import kernel_backend, torch_backend
 from pgmm.inference.dp.by_node import by_node, declared
 from pgmm.inference.dp.by_step import by_step
 from pgmm.inference.dp.posterior import ChainPosterior, Solver
-from pgmm.inference.dp.recording import WINDOW, Recording, Term, UnsupportedProgramError, Variable
+from pgmm.inference.dp.recording import UNFOLLOWED, WINDOW, Recording, Term, UnsupportedProgramError, Variable
 from pgmm.models.grammar.matches import Lazy, NextMatch
 
 BACKENDS = {"kernel": kernel_backend.solve, "torch": torch_backend.solve}
@@ -182,6 +182,9 @@ class ChainMessenger(Messenger):
         else:
             computed = distribution.log_prob(value)
             sources, log_prob = get_provenance(computed), lambda: computed
+            plates = max((-(plate.dim or 0) for plate in msg["cond_indep_stack"]), default=1)
+            if not sources and computed.shape[: -max(plates, 1)].numel() > 1:
+                raise UnsupportedProgramError(f"the site {name!r} {UNFOLLOWED}")
         scope = tuple(v for v in self.recording.variables.values() if v.name in sources)
         if not scope:
             return

@@ -49,7 +49,7 @@ class Problem(NamedTuple):
 
     graph: Graph
     weights: Weights
-    identity: Array
+    discs: Array
     kind: int
     attributes: Array
     guides: Array
@@ -70,11 +70,17 @@ class Work(NamedTuple):
 
 
 @compiled
+def overlap(dx: float, dy: float, radii: float) -> bool:
+    """Whether two discs overlap, given their offset and the sum of their radii."""
+    return dx * dx + dy * dy < radii * radii
+
+
+@compiled
 def fill_terms(problem: Problem, work: Work, image: int, edge: int, j: int) -> int:
     """Fill a slice of ``work.terms``, note each row's (clique, i), and return the row count."""
     graph, weights, kind = problem.graph, problem.weights, problem.kind
     terms, origins, messages, frames = work.terms, work.origins, work.messages, work.frames
-    identity, at, y, q = problem.identity[image], problem.attributes[image], work.y, weights.form
+    discs, at, y, q = problem.discs[image], problem.attributes[image], work.y, weights.form
     table, candidates = weights.clique_table, terms.shape[1]
     b, c = graph.edges[edge, 0], graph.edges[edge, 1]
     rows = 0
@@ -121,8 +127,9 @@ def fill_terms(problem: Problem, work: Work, image: int, edge: int, j: int) -> i
                 for k in range(candidates):
                     terms[rows, k] += table[image, t, i, j, k]
             if a >= 0:
+                xa, ya, ra = discs[a, 0, i], discs[a, 1, i], discs[a, 2, i]
                 for k in range(candidates):
-                    if identity[c, k] == identity[a, i]:
+                    if overlap(discs[c, 0, k] - xa, discs[c, 1, k] - ya, discs[c, 2, k] + ra):
                         terms[rows, k] = IMPOSSIBLE
             origins[rows, 0], origins[rows, 1] = t, i
             rows += 1
@@ -173,7 +180,7 @@ def share(terms: Array, rows: int, column: int, semiring: int, cut: float, unifo
 @compiled
 def forward(problem: Problem, work: Work, image: int, edge: int) -> None:
     """Compute one edge's messages from those before it."""
-    weights, identity, messages = problem.weights, problem.identity, work.messages
+    weights, discs, messages = problem.weights, problem.discs[image], work.messages
     b, c = problem.graph.edges[edge, 0], problem.graph.edges[edge, 1]
     cut = -math.log(problem.tolerance)
     for j in range(messages.shape[1]):
@@ -182,7 +189,8 @@ def forward(problem: Problem, work: Work, image: int, edge: int) -> None:
             value = combine(work.terms, rows, k, problem.semiring, cut) + weights.unary[image, c, k]
             if len(weights.edge_table):
                 value += weights.edge_table[image, edge, j, k]
-            clash = identity[image, b, j] == identity[image, c, k]
+            dx, dy = discs[c, 0, k] - discs[b, 0, j], discs[c, 1, k] - discs[b, 1, j]
+            clash = overlap(dx, dy, discs[c, 2, k] + discs[b, 2, j])
             messages[edge, k, j] = IMPOSSIBLE if clash else value
     if problem.kind in (UPRIGHT, CONDITIONAL):
         edge_frames(problem.kind, problem.attributes[image], b, c, work.frames[edge])

@@ -58,7 +58,7 @@ def solve(
     problem = kernel.Problem(
         graph=lattice.graph,
         weights=kernel.Weights(*map(_array, weights)),
-        identity=lattice.identity.contiguous().numpy(),
+        discs=_array(lattice.discs),
         kind=fused.kind,
         attributes=_array(fused.attributes),
         guides=_array(fused.guides),
@@ -77,7 +77,7 @@ class _Recursion(torch.autograd.Function):
     def forward(
         ctx: Any, problem: kernel.Problem, wanted: list[bool], *weights: Tensor
     ) -> tuple[Tensor, Tensor]:
-        upstream = np.ones(len(problem.identity) if any(wanted) else 0)
+        upstream = np.ones(len(problem.discs) if any(wanted) else 0)
         total, by_branch, ctx.gradient = _run(problem, upstream, wanted)
         ctx.problem, ctx.wanted = problem, wanted
         outputs = torch.from_numpy(total), torch.from_numpy(by_branch)
@@ -97,7 +97,7 @@ class _Recursion(torch.autograd.Function):
 def _run(
     problem: kernel.Problem, upstream: Array, wanted: list[bool]
 ) -> tuple[Array, Array, kernel.Weights]:
-    weights, images = problem.weights, len(problem.identity)
+    weights, images = problem.weights, len(problem.discs)
     total, by_branch = np.empty(images), np.empty_like(weights.prior)
     gradient = kernel.Weights(
         *map(np.zeros_like, weights[:-2]),

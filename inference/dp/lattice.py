@@ -83,7 +83,7 @@ class Lattice:
     Attributes:
         prior: ``(images, branches)`` log weights.
         unary: ``(images, nodes, candidates)`` log weights.
-        identity: the same shape. Candidates within a clique must differ in it.
+        discs: ``(images, nodes, 3, candidates)`` x, y and radius. A clique's may not overlap.
         weight: each clique's log weight.
         closing: the log weight of ending at each edge.
         form: each clique's matrix Q, if there is a geometry.
@@ -93,7 +93,7 @@ class Lattice:
     graph: Graph
     prior: Tensor
     unary: Tensor
-    identity: Tensor
+    discs: Tensor
     weight: Tensor
     closing: Tensor
     form: Tensor
@@ -118,7 +118,7 @@ class Lattice:
             self,
             prior=self.prior[images],
             unary=self.unary[images],
-            identity=self.identity[images],
+            discs=self.discs[images],
             fused=fused,
             tables=None,
         )

@@ -12,6 +12,10 @@ from pgmm.models.grammar.factors import IMPOSSIBLE
 from pgmm.models.grammar.matches import Lazy
 
 WINDOW = 3  # chain sites take dimensions -2, -3 and -4 in turn; the others follow from -5
+UNFOLLOWED = (
+    "depends on an enumerated value in a way that cannot be followed; "
+    "compute its distribution from the values with torch operations only"
+)
 
 
 class UnsupportedProgramError(InputError):
@@ -92,10 +96,7 @@ class Recording:
         kept = [-1, *(variable.dim for variable in order)]
         values = values.movedim(kept, list(range(len(kept))))
         if math.prod(values.shape[len(kept) :]) != 1:
-            raise UnsupportedProgramError(
-                "a site depends on an enumerated value in a way that cannot be followed; "
-                "compute its distribution from the values with torch operations only"
-            )
+            raise UnsupportedProgramError(f"a site {UNFOLLOWED}")
         sizes = [variable.size for variable in order]
         values = values.reshape(values.shape[: len(kept)]).expand(self.images, *sizes)
         return values.reshape(self.images, self.branches, *sizes[len(self.switches) :])

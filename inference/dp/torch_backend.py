@@ -33,13 +33,15 @@ def solve(
 ) -> Totals:
     """Combine all paths. Nothing is dropped here, whatever the ``tolerance``."""
     graph, reduce = lattice.graph, REDUCTIONS[semiring]
-    unary, identity = lattice.unary.unbind(1), lattice.identity.unbind(1)
+    unary, discs = lattice.unary.unbind(1), lattice.discs.unbind(1)
     edge_tables = None if edge_table is None else edge_table.unbind(1)
     clique_tables = None if clique_table is None else clique_table.unbind(1)
 
     def distinct(first: int, second: int) -> Tensor:
-        same = identity[first][:, :, None] == identity[second][:, None, :]
-        return same.double() * IMPOSSIBLE
+        x, y, radius = discs[first][..., :, None].unbind(1)
+        other_x, other_y, other_radius = discs[second][..., None, :].unbind(1)
+        overlap = (x - other_x) ** 2 + (y - other_y) ** 2 < (radius + other_radius) ** 2
+        return overlap.double() * IMPOSSIBLE
 
     messages: list[Tensor] = []  # h of equation 22, (images, b, c)
     for edge, (second, third) in enumerate(graph.edges.tolist()):

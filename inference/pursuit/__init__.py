@@ -1,0 +1,1 @@
+"""Learning the structure of a grammar."""

@@ -75,7 +75,7 @@ def estimate_template(
     )
 
 
-def too_close(first: Template, second: Template, spacing: float) -> Tensor:
-    """Which pairs of nodes would count the same evidence twice, ``(first, second)``."""
+def separation(first: Template, second: Template) -> Tensor:
+    """The distances between nodes, in sums of their radii, ``(first, second)``."""
     distance = (first.position[:, None] - second.position).abs()
-    return distance < spacing * (first.log_size.exp()[:, None] + second.log_size.exp())
+    return distance / (first.log_size.exp()[:, None] + second.log_size.exp())

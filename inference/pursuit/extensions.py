@@ -6,19 +6,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
 
-from pgmm.inference.pursuit.alignment import Alignment, estimate_template, first_guess, too_close
-from pgmm.inference.pursuit.structure import Fit, Nodes
+from pgmm.inference.pursuit.alignment import Alignment, estimate_template, first_guess, separation
+from pgmm.inference.pursuit.structure import OCCAM_WEIGHT, Fit, Nodes
 from pgmm.inference.pursuit.words import Words
 from pgmm.models.conjugate import moments
 from pgmm.models.grammar.appearance import AppearanceRatio
 from pgmm.models.grammar.scenes import Parts
 from pgmm.models.grammar.template import Template
 
-PROPOSALS = 48
+PROPOSALS = 64
 NEIGHBOURS = 8  # features of each photo that a proposal may be matched to
 STEPS = 4
+CROWDING_RANGE = 1.5  # in sums of two nodes' radii
 GRID = 48  # cells along a side of the voting grid, at most
-REACH = 8  # in radii: how far beyond its nodes an aspect may grow at once
+REACH = 16  # in radii: how far beyond its nodes an aspect may grow at once
 
 
 def propose_nodes(fit: Fit, aspect: int, words: Words, spacing: float) -> tuple[Nodes, Tensor]:
@@ -33,15 +34,24 @@ def propose_nodes(fit: Fit, aspect: int, words: Words, spacing: float) -> tuple[
         return proposals, proposals.observed
     proposals, gains = _screen(fit, aspect, proposals, free)
 
-    blocked = too_close(proposals.template, own.template, spacing).any(1)
-    rivals = too_close(proposals.template, proposals.template, spacing)
-    kept = []
-    for index in gains.argsort(descending=True).tolist():
-        if not blocked[index]:
-            kept.append(index)
-            blocked |= rivals[index]
-    order = torch.tensor(kept, dtype=torch.long)
+    order = _spread_out(own.template, proposals.template, gains, spacing)
     return proposals[order], gains[order]
+
+
+def _spread_out(own: Template, new: Template, gains: Tensor, spacing: float) -> Tensor:
+    """Order proposals by gain, discounted by crowding, and drop any that is too close to another.
+
+    Nearby features share pixels, so their gains overstate what they add, and without the discount
+    nodes pile up on one wheel.
+    """
+    every = Template.join([own, new])
+    gaps = separation(new, every)
+    taken = list(range(len(own)))
+    while (free := (gaps[:, taken] >= spacing).all(1) & (gaps[:, taken] > 0).all(1)).any():
+        crowding = torch.exp(-((gaps[:, taken] / CROWDING_RANGE) ** 2) / 2).sum(1)
+        worth = (gains / (1 + crowding)).masked_fill(~free, -torch.inf)
+        taken.append(len(own) + int(worth.argmax()))
+    return torch.tensor(taken[len(own) :], dtype=torch.long) - len(own)
 
 
 def _vote(aligned: Alignment, free: Tensor, own: Template, words: Words, spacing: float) -> Nodes:
@@ -56,7 +66,7 @@ def _vote(aligned: Alignment, free: Tensor, own: Template, words: Words, spacing
     )
     word, (column, row) = words.word[free], place[free].T
     weight = (words.evidence[free] + 3).clamp(0.2, 10)
-    weight = weight * ~too_close(first_guess(position, log_size, angle), own, spacing).any(1)
+    weight = weight * (separation(first_guess(position, log_size, angle), own) >= spacing).all(1)
 
     votes = torch.bincount((word * side + row) * side + column, weight, len(words.mean) * side**2)
     votes = avg_pool2d(votes.double().view(-1, side, side), 3, 1, 1)
@@ -116,7 +126,7 @@ def _screen(fit: Fit, aspect: int, proposals: Nodes, free: Tensor) -> tuple[Node
             *family.unpack(family.maximise(statistics)),
             (weight.sum(1) + 1) / (len(free) + 2),
         )
-    return proposals, total.sum(1) + family.log_occam_factors(statistics)
+    return proposals, total.sum(1) + OCCAM_WEIGHT * family.log_occam_factors(statistics)
 
 
 def _log_normal(offset: Tensor, spread: Tensor, dimensions: int) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from pgmm.features.errors import InputError
 from pgmm.features.runtime import Progress, silent
 from pgmm.inference.grammar_em import grammar_posterior
-from pgmm.inference.pursuit.alignment import too_close
+from pgmm.inference.pursuit.alignment import separation
 from pgmm.inference.pursuit.extensions import propose_nodes
 from pgmm.inference.pursuit.ordering import chain_order
 from pgmm.inference.pursuit.settings import Pursuit
@@ -101,8 +101,9 @@ class Search:
             if room <= 0 or photos < 2:
                 break
             proposals, gains = propose_nodes(best, number, self.words, self.settings.spacing)
-            count = min(int((gains > self.settings.min_gain * photos).sum()), room)
-            for size in sorted({count, min(len(proposals), 1)} - {0}, reverse=True):
+            promising = gains > self.settings.min_gain * photos
+            proposals = proposals[promising][:room] if promising.any() else proposals[:1]
+            for size in sorted({len(proposals), min(len(proposals), 1)} - {0}, reverse=True):
                 grown = Nodes.join([self._pruned(own), proposals[:size]])
                 aspects = [*best.aspects]
                 aspects[number] = grown[chain_order(grown.template)]
@@ -124,7 +125,7 @@ class Search:
 
     def _pruned(self, nodes: Nodes) -> Nodes:
         """Without the nodes that are seldom seen, or have merged with one that is seen more."""
-        close = too_close(nodes.template, nodes.template, MERGED * self.settings.spacing)
+        close = separation(nodes.template, nodes.template) < MERGED * self.settings.spacing
         weaker = nodes.observed[:, None] < nodes.observed
         kept = (nodes.observed >= LEAST_OBSERVED) & ~(close & weaker).any(1)
         return nodes[kept] if kept.sum() >= 3 else nodes

@@ -15,7 +15,7 @@ class Pursuit:
         max_nodes: the most nodes in an aspect.
         words: the size of the appearance vocabulary.
         triplets: the size of the triplet vocabulary.
-        min_gain: the stopping rule: the log evidence that an extension must gain, per photo.
+        min_gain: the stopping rule: the score that an extension must gain, per photo.
         spacing: nodes are at least this many times the sum of their radii apart.
         dp: the handler's settings.
     """

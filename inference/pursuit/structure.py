@@ -18,6 +18,7 @@ from pgmm.models.grammar.scenes import Scenes
 from pgmm.models.grammar.template import Template
 
 NUMBERS_PER_NODE = 6  # of the template, which centres the priors but is fitted to the same data
+OCCAM_WEIGHT = 0.4  # the full factor stops growth on a few dozen photos, while nodes still help
 EM_TOLERANCE = 0.05  # per photo; far below the gain that an extension needs
 
 
@@ -84,16 +85,16 @@ class Fit:
 
     @cached_property
     def score(self) -> float:
-        """Equation 19 as a log evidence, over that of the background alone.
+        """Equation 19 as a penalised log likelihood, over that of the background alone.
 
-        The maximised posterior would favour any extension, so the parameters are integrated out,
-        with the correspondences at their expected values (Cheeseman and Stutz).
+        The maximised posterior would favour any extension. The penalty comes from integrating the
+        Gaussians' parameters out, with the correspondences at their expected values.
         """
         step, grammar = self.em.statistics, self.grammar
         gaussians = [group for group in grammar.families if isinstance(group, Gaussians)]
         occam = sum(g.log_occam_factors(step.statistics[g.name]).sum() for g in gaussians)
         charge = NUMBERS_PER_NODE * len(grammar.chains.node_of) * math.log(len(self.scenes)) / 2
-        return float(step.log_ratio.sum() + occam) - charge
+        return float(step.log_ratio.sum() + OCCAM_WEIGHT * occam) - charge
 
     @cached_property
     def alignments(self) -> list[Alignment]:

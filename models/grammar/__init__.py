@@ -1,0 +1,1 @@
+"""The Probabilistic Grammar-Markov Model."""

@@ -22,7 +22,7 @@ class GaussianAppearance:
 
     dimensions: int = 40
     mean_strength: float = 1.0
-    covariance_strength: float = 100.0
+    covariance_strength: float = 50.0
 
     def family(self, nodes: int, covariance: Tensor) -> Gaussians:
         """The parameters of ``nodes`` nodes, whose covariances shrink towards ``covariance``."""
@@ -43,4 +43,10 @@ class AppearanceRatio:
 
     def __call__(self, part: Parts) -> Tensor:
         density = gaussian_log_density(part.appearance, self.mean[part.row], self.root[part.row])
+        return density - part.gather(part.scenes.appearance_background)
+
+    def estimate(self, part: Parts) -> Tensor:
+        """The same in single precision, which is enough to choose candidates."""
+        values = part.appearance, self.mean[part.row], self.root[part.row]
+        density = gaussian_log_density(*(value.float() for value in values))
         return density - part.gather(part.scenes.appearance_background)

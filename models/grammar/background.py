@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyro.distributions as dist
@@ -15,7 +15,9 @@ from pgmm.models.conjugate import gaussian_log_density
 from pgmm.models.grammar.scenes import Scenes, as_double
 
 FEATURES_PER_COMPONENT = 1000
-MOST_FEATURES = 60_000
+FEATURES_PER_COMPONENT_AT_MOST = 2500
+VARIANCE_FLOOR = 0.02
+OWN_SHARE, OWN_COMPONENTS = 0.05, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +29,15 @@ class Mixture:
     root: Tensor
 
     @classmethod
-    def fit(cls, values: Array, components: int, floor: float, seed: int) -> "Mixture":
+    def fit(cls, values: Array, components: int, seed: int) -> "Mixture":
         """Fit as many components, up to ``components``, as the data can bear."""
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.mixture import GaussianMixture
 
-        values = np.random.default_rng(seed).permutation(values)[:MOST_FEATURES]
+        order = np.random.default_rng(seed).permutation(len(values))
+        values = values[order[: components * FEATURES_PER_COMPONENT_AT_MOST]]
         components = int(np.clip(len(values) // FEATURES_PER_COMPONENT, 1, components))
-        mixture = GaussianMixture(components, reg_covar=floor, max_iter=15, random_state=seed)
+        mixture = GaussianMixture(components, reg_covar=VARIANCE_FLOOR, max_iter=15, random_state=seed)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # later steps gain next to nothing
             mixture.fit(values)
@@ -99,10 +102,23 @@ class Background:
         appearance = (
             UniformBox(as_double(values.min(0)), as_double(values.max(0)))
             if uniform
-            else Mixture.fit(values, components, floor=0.02, seed=seed)
+            else Mixture.fit(values, components, seed)
         )
         sizes = np.concatenate([np.log(photo.radius / photo.unit) for photo in photos])
-        return cls(basis, appearance, Mixture.fit(sizes[:, None], 4, floor=0.02, seed=seed))
+        return cls(basis, appearance, Mixture.fit(sizes[:, None], 4, seed))
+
+    def blended(self, photos: Sequence[Features], seed: int) -> "Background":
+        """With a small share of its appearance density fitted to the training photos.
+
+        Without it, a texture that is merely commoner there than in the background, such as level
+        edges in photos of aircraft, outscores the object's real parts.
+        """
+        assert isinstance(self.appearance, Mixture)
+        values = np.concatenate([self.basis.project(photo.descriptor) for photo in photos])
+        base, own = self.appearance, Mixture.fit(values, OWN_COMPONENTS, seed)
+        weight = torch.cat([(1 - OWN_SHARE) * base.weight, OWN_SHARE * own.weight])
+        mean, root = torch.cat([base.mean, own.mean]), torch.cat([base.root, own.root])
+        return replace(self, appearance=Mixture(weight, mean, root))
 
     def encode(self, photos: Sequence[Features]) -> Scenes:
         """Put features into the model's units and appearance space, as one padded batch."""

@@ -38,9 +38,14 @@ class Factor:
         return values
 
 
+@dataclass(frozen=True, eq=False)
 class NodeFactor(Factor):
-    """``function(part)``, for every observed node. It also guides the choice of candidates."""
+    """``function(part)``, for every observed node.
 
+    It also guides the choice of candidates, for which ``estimate`` may be a cheaper stand-in.
+    """
+
+    estimate: Callable[[Parts], Tensor] | None = None
     arity = 1
 
 

@@ -52,13 +52,20 @@ class Geometry(ABC):
 
     Attributes:
         rotation_invariant: whether the object may be turned by any angle.
+        clearance: the features of a triplet are at least this many times the sum of their radii
+            apart. Overlapping features look alike, and would count the same evidence twice.
         prior_strength: how many observations the template is worth to each clique.
         variance_floor: added to the variances that the template implies.
     """
 
     rotation_invariant: bool = False
+    clearance: float = 0.6
     prior_strength: float = 20.0
     variance_floor: float = 1e-4
+
+    def __post_init__(self) -> None:
+        if min(self.clearance, self.prior_strength, self.variance_floor) <= 0:
+            raise InputError(f"clearance, prior_strength and variance_floor must be > 0 in {self}")
 
     @property
     def oriented(self) -> bool:

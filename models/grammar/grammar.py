@@ -123,8 +123,9 @@ class Grammar:
         """The log ratios to the background that observed nodes pay, and the user's factors."""
         clutter, rate = self.components.clutter, parameters["clutter_rate"]
         potential = ShapePotential(self.shape, self.shape.form(parameters))
+        looks = AppearanceRatio(*self.appearance.unpack(parameters))
         built_in = (
-            NodeFactor(AppearanceRatio(*self.appearance.unpack(parameters))),
+            NodeFactor(looks, looks.estimate),
             NodeFactor(lambda part: clutter.log_gain(rate, part.scenes.count[part.image])),
             OpeningFactor(potential),
             TripletFactor(potential),

@@ -13,10 +13,10 @@ from pyro.ops.provenance import detach_provenance, get_provenance, track_provena
 from torch import Tensor
 
 from pgmm.models.grammar.chains import START, STOP, Chains
-from pgmm.models.grammar.factors import IMPOSSIBLE, Factor
+from pgmm.models.grammar.factors import IMPOSSIBLE, Factor, NodeFactor
 from pgmm.models.grammar.scenes import Parts, Scenes
 
-RANKING_BUDGET = 20_000  # (node, feature) pairs scored at once, so that they stay in cache
+RANKING_BUDGET = 50_000  # (node, feature) pairs scored at once, so that they stay in cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,7 @@ class Matches:
     scenes: Scenes
     chains: Chains
     move_log_probs: Tensor
+    clearance: float
 
     @property
     def steps(self) -> int:
@@ -58,8 +59,8 @@ class Matches:
             parts = self.parts(images[:, None, None], rows[:, None], features)
             scores = padding[images, None].expand(-1, len(rows), -1)
             for factor in factors:
-                if factor.arity == 1:
-                    scores = scores + factor(parts)
+                if isinstance(factor, NodeFactor):
+                    scores = scores + (factor.estimate or factor)(parts)
             best.append(scores.topk(min(count, len(features))).indices)
         return torch.cat(best)
 
@@ -81,7 +82,7 @@ class Lazy(TorchDistribution):
         self, matches: Matches, aspect: Tensor, states: Sequence[Tensor], event_shape: Sequence[int]
     ) -> None:
         self.matches, self.aspect, self.states = matches, aspect, tuple(states)
-        shapes = [value.shape for value in (aspect, *states)]
+        shapes = [detach_provenance(value).shape for value in (aspect, *states)]
         batch_shape = torch.broadcast_shapes((len(matches.scenes),), *shapes)
         super().__init__(batch_shape, torch.Size(event_shape), validate_args=False)
 
@@ -104,7 +105,8 @@ class Lazy(TorchDistribution):
 class NextMatch(Lazy):
     """The next observed node, by equation 5, and a feature for it, chosen uniformly.
 
-    The features of a triplet must differ. The aspect after the last stands for no object.
+    The features of a triplet must be ``clearance`` times the sum of their radii apart. The aspect
+    after the last stands for no object.
     """
 
     has_enumerate_support = True
@@ -137,9 +139,12 @@ class NextMatch(Lazy):
         finished = (second == STOP) | (aspect == len(matches.chains.sizes))
         of_move = torch.where(finished & (node == STOP), 0.0, of_move)
 
-        free = feature < count
+        free, images = feature < count, torch.arange(len(count))
+        new = Parts.of_features(matches.scenes, images, feature)
         for _, taken in previous:
-            free = free & (feature != taken)
+            old = Parts.of_features(matches.scenes, images, taken)
+            room = matches.clearance * (old.log_size.exp() + new.log_size.exp())
+            free = free & ((old.position - new.position).abs() >= room)
         of_feature = torch.where(free, -count.clamp(min=1).double().log(), IMPOSSIBLE)
         return of_move + torch.where(node == STOP, 0.0, of_feature)
 

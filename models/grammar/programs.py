@@ -25,7 +25,7 @@ def score_scenes(grammar: Grammar, scenes: Scenes) -> None:
     parameters = grammar.sample_parameters()  # P(ω) P(Ω)
     factors = grammar.factors(parameters)
     moves = grammar.chains.move_log_probs(parameters["observed_probability"])
-    matches = Matches(scenes, grammar.chains, moves)
+    matches = Matches(scenes, grammar.chains, moves, grammar.components.geometry.clearance)
     clutter = grammar.components.clutter
     enumerated = {"enumerate": "parallel"}
     pruned = {"candidates": lambda count: matches.shortlist([*factors.values()], count)}

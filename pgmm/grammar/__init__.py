@@ -1,0 +1,1 @@
+"""The estimator for objects in photos, and what surrounds it."""

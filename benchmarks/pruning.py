@@ -1,0 +1,53 @@
+"""What keeping only each node's best candidates costs on real photos, in likelihood and accuracy.
+
+The models are those that `accuracy.py --save` wrote. The last row keeps the most candidates.
+"""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from caltech import CATEGORIES, argument_parser, split
+
+import pgmm
+from pgmm.grammar.detector import aspect_scores, photo_scores
+from pgmm.grammar.evaluation import separation
+from pgmm.inference.grammar_em import EM_DP, grammar_posterior
+from pgmm.models.grammar.scenes import Scenes
+
+
+def scores(model: pgmm.GrammarModel, scenes: Scenes, candidates: int | None) -> np.ndarray:
+    dp = replace(EM_DP, candidates=candidates)
+    posterior = grammar_posterior(model.grammar_, model.parameters_, scenes, dp)
+    return photo_scores(aspect_scores(posterior, model.parameters_))
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("models", type=Path)
+    parser.add_argument("--candidates", nargs="+", type=int, default=[4, 8, 16, 32])
+    parser.add_argument("--unpruned", type=int, default=2, help="photos scored with every feature")
+    options = parser.parse_args()
+    print("| Category | Candidates | Mean score of positives | Accuracy | ms a photo |")
+    print("|---|---|---|---|---|")
+    exact = []
+    for category in CATEGORIES:
+        model = pgmm.load(options.models / f"{category}.pgmm")
+        positives, negatives = map(model.scenes, split(options.data, category, False)[1:])
+        scores(model, positives[:2], 2)
+        for count in options.candidates:
+            start = time.perf_counter()
+            groups = scores(model, positives, count), scores(model, negatives, count)
+            each = 1000 * (time.perf_counter() - start) / (len(positives) + len(negatives))
+            figures = separation(*([pgmm.Detection("", score=s) for s in g] for g in groups))
+            accuracy = 100 * figures["equal_error_accuracy"]
+            print(f"| {category} | {count} | {groups[0].mean():.1f} | {accuracy:.1f} | {each:.1f} |")
+        exact.append((category, model, positives[: options.unpruned]))
+    for category, model, few in exact if options.unpruned else ():
+        pruned, whole = scores(model, few, EM_DP.candidates), scores(model, few, None)  # type: ignore[arg-type]
+        print(f"{category}, first positives: {pruned.round(1)} pruned, {whole.round(1)} unpruned")
+
+
+if __name__ == "__main__":
+    main()

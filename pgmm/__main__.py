@@ -1,0 +1,5 @@
+"""``python -m pgmm``."""
+
+from pgmm.cli.main import main
+
+main()

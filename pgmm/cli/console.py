@@ -1,0 +1,101 @@
+"""Progress, warnings and errors on standard error, and results on standard output."""
+
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from pgmm.features.runtime import Progress
+
+LABELS = {
+    "positives": "Photos with the object",
+    "negatives": "Photos without it",
+    "equal_error_accuracy": "Equal-error accuracy",
+    "auc": "Area under the ROC curve",
+    "objects_found": "Objects found at probability 0.5",
+    "backgrounds_flagged": "Backgrounds flagged at probability 0.5",
+    "boxes": "Photos with a true box",
+    "localisation": "Localisation (parts inside the box)",
+    "corloc": "CorLoc (boxes with IoU of 0.5 or more)",
+}
+
+
+def printable(text: object) -> str:
+    """Text with its control characters escaped, so that a file's name cannot drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def note(text: object) -> None:
+    """Print a line on standard error."""
+    print(printable(text), file=sys.stderr)
+
+
+@contextmanager
+def reporting() -> Iterator["Progress"]:
+    """Show progress bars and warnings, and end a user's mistake with its message and status 2."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    from pgmm.features.errors import InputError, PgmmWarning
+
+    console = Console(stderr=True)
+    display = bars.Progress(
+        bars.TextColumn("{task.description}"),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not console.is_terminal,
+    )
+    current = ""
+
+    def progress(stage: str, done: int, total: int | None) -> None:
+        nonlocal current
+        if stage != current:
+            current = stage
+            for task in display.task_ids:
+                display.remove_task(task)
+            display.add_task(stage, total=total)
+        display.update(display.task_ids[0], completed=done, total=total)
+
+    def show(message: Any, *details: Any, **more: Any) -> None:
+        note(f"warning: {message}")
+
+    try:
+        with display, warnings.catch_warnings():
+            warnings.simplefilter("always", PgmmWarning)
+            warnings.showwarning = show
+            yield progress
+    except InputError as error:
+        note(f"error: {error}")
+        raise typer.Exit(2) from None
+
+
+def print_figures(figures: Mapping[str, float]) -> None:
+    """Print counts as they are, and shares as percentages."""
+    for name, value in figures.items():
+        print(f"{LABELS[name]:<40}{value if isinstance(value, int) else f'{value:.1%}':>7}")
+
+
+def print_summary(summary: Mapping[str, Any]) -> None:
+    """Print what ``GrammarModel.summary`` returns."""
+    lines = [
+        f"Grammar model, learnt from {summary['photos']} photos with seed {summary['seed']}",
+        f"Features:   {summary['features']}, {summary['dimensions']} appearance dimensions",
+        f"Geometry:   {summary['geometry']}, pose {summary['pose']}",
+        f"Background: {summary['background']}",
+        f"Threshold:  probability 0.5 at a score of {summary['threshold']:.1f}",
+    ]
+    for number, aspect in enumerate(summary["aspects"]):
+        lines.append(
+            f"Aspect {number}:   {aspect['share']:.0%} of the photos; {aspect['nodes']} nodes, "
+            f"{sum(aspect['observed_probability']):.1f} of them usually seen"
+        )
+    lines.append(f"No object:  {summary['no_object_share']:.0%} of the photos")
+    print("\n".join(map(printable, lines)))

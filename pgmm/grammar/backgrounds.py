@@ -1,0 +1,79 @@
+"""The choice of background: a density for clutter, and object-free photos for calibration."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmm.features.attributed import Features
+from pgmm.features.errors import InputError, PgmmWarning
+from pgmm.features.extraction import usable_features
+from pgmm.features.runtime import Progress
+from pgmm.features.sift import DIMENSIONS, KadirBradySift
+from pgmm.grammar.generic import generic_background
+from pgmm.grammar.recipe import Recipe
+from pgmm.models.grammar.background import Background
+
+FEWEST_PHOTOS = 3
+ENOUGH_TO_SPLIT = 60  # of the user's background photos: half for the density, half to calibrate
+MOST_NULL_PHOTOS = 200
+
+
+class ChosenBackground(NamedTuple):
+    """The background's name for people, its density, and photos without the object."""
+
+    name: str
+    density: Background
+    null: Sequence[Features]
+
+
+def choose_background(
+    recipe: Recipe, training: Sequence[Features], seed: int, progress: Progress
+) -> ChosenBackground:
+    """Carry out ``background=``: "generic", "self", "uniform", or the user's own photos."""
+    choice, extractor, rng = recipe.background, recipe.extractor, np.random.default_rng(seed)
+    name = choice if isinstance(choice, str) and choice in ("generic", "self", "uniform") else None
+    generic = None
+    if isinstance(extractor, KadirBradySift) and training[0].descriptor.shape[1] == DIMENSIONS:
+        generic = generic_background(extractor.oriented)
+
+    def fit(photos: Sequence[Features]) -> Background:
+        dimensions = recipe.appearance.dimensions
+        density = Background.fit(photos, dimensions, uniform=name == "uniform", seed=seed)
+        return density if photos is training else density.blended(training, seed)
+
+    photos = training
+    if name is None:
+        photos = usable_features(choice, extractor, progress)
+        name = os.fsdecode(choice) if isinstance(choice, str | os.PathLike) else "given photos"
+        if len(photos) < FEWEST_PHOTOS:
+            raise InputError(
+                f"{name}: {len(photos)} usable background photos; give {FEWEST_PHOTOS} or more"
+            )
+        if len(photos) >= ENOUGH_TO_SPLIT:
+            photos = [photos[index] for index in rng.permutation(len(photos))]
+            held_out = min(len(photos) // 2, MOST_NULL_PHOTOS)
+            return ChosenBackground(name, fit(photos[held_out:]), photos[:held_out])
+
+    if generic is None:
+        _warn("there is no built-in background for these features, so probabilities are rough")
+        name = "self" if name == "generic" else name
+        return ChosenBackground(name, fit(photos), _scrambled(photos, rng))
+    if extractor != KadirBradySift(oriented=extractor.oriented):
+        _warn("the built-in background has other extractor settings, so probabilities are rough")
+    density = generic.density.blended(training, seed) if name == "generic" else fit(photos)
+    return ChosenBackground(name, density, generic.photos)
+
+
+def _scrambled(photos: Sequence[Features], rng: np.random.Generator) -> list[Features]:
+    """Photos whose features have swapped places, which breaks up any object."""
+    chosen = [photos[index] for index in rng.integers(len(photos), size=MOST_NULL_PHOTOS)]
+    return [replace(photo, position=rng.permutation(photo.position)) for photo in chosen]
+
+
+def _warn(problem: str) -> None:
+    remedy = f"give {ENOUGH_TO_SPLIT} or more photos without the object as the background"
+    warnings.warn(f"{problem}; {remedy}", PgmmWarning, stacklevel=5)

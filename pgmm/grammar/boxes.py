@@ -1,0 +1,80 @@
+"""True boxes, read from a CSV file."""
+
+import csv
+import io
+import math
+import os
+from pathlib import Path, PurePath
+
+from pgmm.features.attributed import Box
+from pgmm.features.errors import InputError
+from pgmm.features.photos import PathName
+
+COLUMNS = ("image", "x0", "y0", "x1", "y1")
+
+
+class Boxes:
+    """A table with the columns image, x0, y0, x1, y1, and perhaps category (the photo's folder)."""
+
+    def __init__(self, path: PathName) -> None:
+        self.path = os.fspath(path)
+        self._boxes: dict[tuple[str, ...], Box] = {}
+        self._by_name: dict[str, list[tuple[str, ...]]] = {}
+        for line, row in self._rows():
+            image = PurePath(row["image"].replace("\\", "/"))
+            key = (image if image.parent.name else row.get("category", "") / image).parts
+            box = self._box(line, row)
+            if self._boxes.setdefault(key, box) != box:
+                raise InputError(f"{self.path}, line {line}: a second box for {image}; keep one")
+            self._by_name.setdefault(image.name, []).append(key)
+
+    def find(self, image: str) -> Box | None:
+        """The box whose path is the longest ending of the image's."""
+        path = Path(os.path.abspath(image))
+        keys = self._by_name.get(path.name, [])
+        endings = [key for key in keys if path.parts[-len(key) :] == key]
+        return self._boxes[max(endings, key=len)] if endings else None
+
+    def _rows(self) -> list[tuple[int, dict[str, str]]]:
+        try:
+            content = Path(self.path).read_bytes()
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot be opened ({error.strerror})") from error
+        encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        text = content.decode(encoding, "surrogateescape" if encoding != "utf-16" else "replace")
+        for delimiter in ",;\t":
+            reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+            try:
+                lines = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+            except csv.Error:
+                continue
+            for number, (_, cells) in enumerate(lines):
+                header = [cell.lower() for cell in cells]
+                if set(COLUMNS) <= set(header):
+                    return [
+                        (line, self._named(line, header, row))
+                        for line, row in lines[number + 1 :]
+                        if any(row)
+                    ]
+        raise InputError(f"{self.path}: no header found; name the columns {', '.join(COLUMNS)}")
+
+    def _named(self, line: int, header: list[str], row: list[str]) -> dict[str, str]:
+        if any(row[len(header) :]):
+            raise InputError(
+                f"{self.path}, line {line}: more cells than the header has; write decimals with a "
+                "point, and quote names that hold the separator"
+            )
+        return dict(zip(header, row + [""] * len(header), strict=False))
+
+    def _box(self, line: int, row: dict[str, str]) -> Box:
+        cells = [row[name] for name in COLUMNS[1:]]
+        try:
+            x0, y0, x1, y1 = map(float, cells)
+        except ValueError:
+            x0 = y0 = x1 = y1 = math.nan
+        if not (x0 <= x1 and y0 <= y1 and math.isfinite(x0 + y0 + x1 + y1)):
+            raise InputError(
+                f"{self.path}, line {line}: {cells} is not a box; give plain numbers such as 12.5, "
+                "with x0 <= x1 and y0 <= y1"
+            )
+        return x0, y0, x1, y1

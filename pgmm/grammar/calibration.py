@@ -1,0 +1,65 @@
+"""From a score to the probability that the object is there, learnt without labels.
+
+Raw likelihood ratios are overconfident: they treat overlapping features as independent.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+
+from pgmm.features.attributed import Array
+
+FALSE_ALARMS = 0.04  # of the null photos; with about 130 of them, this keeps others under a tenth
+ROUNDS = 10
+LEAST_SLOPE = 0.5
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A logistic curve on a compressed score. It gives one half at ``threshold``."""
+
+    centre: float
+    spread: float
+    slope: float
+    threshold: float
+
+    def __call__(self, scores: Array) -> Array:
+        """Probabilities, for even prior odds."""
+        shift = self._compress(scores) - self._compress(np.asarray(self.threshold))
+        return np.asarray(expit(self.slope * shift))
+
+    def _compress(self, scores: Array) -> Array:
+        """Near linear among null scores, and logarithmic in the objects' long tail."""
+        return np.asarray(np.arcsinh((scores - self.centre) / self.spread))
+
+    @classmethod
+    def fit(cls, training: Array, null: Array) -> "Calibration":
+        """Tell held-out training scores from those of photos without the object.
+
+        Some training photos may hold no object, so each counts by its probability of holding one.
+        The threshold is raised if need be, until few enough null photos reach it.
+        """
+        low, centre, high = np.quantile(null, [0.25, 0.5, 0.75])
+        scale = cls(float(centre), max(float(high - low), 1.0), 1.0, 0.0)
+        values = scale._compress(np.concatenate([training, null]))
+        present = np.ones(len(training))
+        for _ in range(ROUNDS):
+            slope, middle = _balanced_logistic(values, present)
+            share = (present.sum() + 1) / (len(present) + 2)
+            present = expit(slope * (values[: len(training)] - middle) + np.log(share / (1 - share)))
+        allowed = max(int(FALSE_ALARMS * (len(null) + 1)), 1)
+        least = np.sort(null)[-allowed] + 1e-6
+        fitted = scale.centre + scale.spread * np.sinh(np.clip(middle, values.min(), values.max()))
+        return cls(scale.centre, scale.spread, slope, float(max(fitted, least)))
+
+
+def _balanced_logistic(values: Array, present: Array) -> tuple[float, float]:
+    """Slope and midpoint, with equal total weight on the objects and on the nulls after them."""
+    nulls = len(values) - len(present)
+    weights = np.concatenate([present / present.sum(), np.full(nulls, 1 / nulls)])
+    labels = np.arange(len(values)) < len(present)
+    model = LogisticRegression(C=10).fit(values[:, None], labels, weights * min(len(present), nulls))
+    slope = max(float(model.coef_[0, 0]), LEAST_SLOPE)
+    return slope, -float(model.intercept_[0]) / slope

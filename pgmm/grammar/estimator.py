@@ -1,0 +1,228 @@
+"""The estimator that learns an object from unlabelled photos and finds it in new ones."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from pgmm.features.attributed import Array, Extractor, Features
+from pgmm.features.errors import InputError, PgmmWarning
+from pgmm.features.extraction import Extracted, Images, extract, usable_features
+from pgmm.features.photos import PathName
+from pgmm.features.runtime import Progress, silent
+from pgmm.grammar.backgrounds import choose_background
+from pgmm.grammar.detection import Detection
+from pgmm.grammar.detector import LOWEST_SCORE
+from pgmm.grammar.files import Learnt
+from pgmm.grammar.learning import learn
+from pgmm.grammar.recipe import Recipe
+from pgmm.grammar.sampling import as_features, draw_scenes
+from pgmm.inference.pursuit.settings import Pursuit
+from pgmm.models.conjugate import Parameters
+from pgmm.models.grammar.appearance import GaussianAppearance
+from pgmm.models.grammar.factors import Factor
+from pgmm.models.grammar.geometry import Geometry
+from pgmm.models.grammar.grammar import Grammar
+from pgmm.models.grammar.scenes import Scenes
+
+FEWEST_PHOTOS = 5
+BATCH = 64
+
+
+class GrammarModel(BaseEstimator):  # type: ignore[misc]
+    """A Probabilistic Grammar-Markov Model (Zhu, Chen and Yuille).
+
+    Images are any mix of paths of files or folders, RGB or grey arrays, and ``Features``.
+
+    Args:
+        features: ``"sift"``, or an extractor.
+        pose: ``"upright"`` (any position and scale; the default) or ``"any"`` (also rotation).
+        background: ``"generic"`` (built in; the default), ``"self"`` (the training photos),
+            ``"uniform"``, or images without the object.
+        max_aspects: the most aspects that are learnt.
+        preset: ``"paper"`` makes the paper's choices the defaults of the other arguments.
+        geometry, appearance, pursuit: objects that replace the defaults.
+        factors: the user's own factors, by name. They change what is learnt and detected.
+        seed: makes learning repeatable.
+    """
+
+    def __init__(
+        self,
+        *,
+        features: str | Extractor = "sift",
+        pose: str | None = None,
+        background: Images | None = None,
+        max_aspects: int = 4,
+        preset: str | None = None,
+        geometry: Geometry | None = None,
+        appearance: GaussianAppearance | None = None,
+        pursuit: Pursuit | None = None,
+        factors: Mapping[str, Factor] | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.features = features
+        self.pose = pose
+        self.background = background
+        self.max_aspects = max_aspects
+        self.preset = preset
+        self.geometry = geometry
+        self.appearance = appearance
+        self.pursuit = pursuit
+        self.factors = factors
+        self.seed = seed
+
+    def fit(self, images: Images, y: object = None, *, progress: Progress = silent) -> Self:
+        """Learn structure and parameters. Unreadable and blank photos are skipped with a warning."""
+        recipe, seed = Recipe.of(self.get_params(deep=False)), int(self.seed)
+        photos = usable_features(images, recipe.extractor, progress)
+        if len(photos) < FEWEST_PHOTOS:
+            raise InputError(
+                f"only {len(photos)} usable photos; give at least {FEWEST_PHOTOS} that can be read "
+                "and are not blank (20 or more learn better)"
+            )
+        if len(lengths := {photo.descriptor.shape[1] for photo in photos}) > 1:
+            raise InputError(f"descriptors have the lengths {sorted(lengths)}; use one extractor")
+        background = choose_background(recipe, photos, seed, progress)
+        detector, history = learn(
+            photos, recipe, background, dict(self.factors or {}), self.max_aspects, seed, progress
+        )
+        if max(step.score for step in history) <= 0:
+            message = "nothing recurs in these photos more than by chance; give more of one object"
+            warnings.warn(message, PgmmWarning, stacklevel=2)
+        training = {
+            "photos": len(photos),
+            "background": background.name,
+            "preset": self.preset,
+            "max_aspects": int(self.max_aspects),
+            "seed": seed,
+            "history": [{**step._asdict(), "nodes": [*step.nodes]} for step in history],
+        }
+        self._learnt = Learnt(recipe.extractor, detector, training)
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_learnt")
+
+    @property
+    def _fitted(self) -> Learnt:
+        check_is_fitted(self)
+        return self._learnt
+
+    @property
+    def grammar_(self) -> Grammar:
+        """The learnt structure: the first argument of the Pyro programs."""
+        return self._fitted.detector.grammar
+
+    @property
+    def parameters_(self) -> Parameters:
+        """The learnt values of the programs' continuous sites, for ``poutine.condition``."""
+        return self._fitted.detector.parameters
+
+    def detect(
+        self, images: Images, *, min_probability: float = 0.5, progress: Progress = silent
+    ) -> list[Detection]:
+        """A record for each image, in order, holding the objects that reach ``min_probability``."""
+        return [*self.iter_detect(images, min_probability=min_probability, progress=progress)]
+
+    def iter_detect(
+        self, images: Images, *, min_probability: float = 0.5, progress: Progress = silent
+    ) -> Iterator[Detection]:
+        """The records of :meth:`detect`, as they become ready."""
+        if not 0 <= min_probability <= 1:
+            raise InputError(f"min_probability must be from 0 to 1, not {min_probability}")
+        for batch in self._batches(images, progress):
+            names = [item.name for item in batch if item.features is not None]
+            records = iter(self._fitted.detector.detect(names, _readable(batch)))
+            for name, _, error in batch:
+                record = Detection(name, score=LOWEST_SCORE, error=error) if error else next(records)
+                yield record.above(min_probability)
+
+    def predict(self, images: Images) -> Array:
+        """The category of each image, or -1 for none. All aspects belong to category 0."""
+        return np.where(self.predict_proba(images)[:, 0] >= 0.5, 0, -1)
+
+    def predict_proba(self, images: Images) -> Array:
+        """``(images, categories + 1)`` probabilities for even prior odds; the last is for none."""
+        present = np.array([record.probability for record in self.iter_detect(images)])
+        return np.column_stack([present, 1 - present])
+
+    def score(self, images: Images, y: object = None) -> float:
+        """The readable images' mean log ratio of the whole model to the background."""
+        batches = filter(None, map(_readable, self._batches(images)))
+        ratios = [self._fitted.detector.posterior(photos).log_likelihood() for photos in batches]
+        if not ratios:
+            raise InputError("no readable photos to score; give at least one")
+        return float(np.concatenate(ratios).mean())
+
+    def sample(self, count: int = 1, *, seed: int = 0) -> list[Features]:
+        """Draw scenes of features from the model."""
+        scenes = draw_scenes(self.grammar_, self.parameters_, count, seed)
+        return [as_features(self.grammar_, scene) for scene in scenes]
+
+    def scenes(self, images: Images) -> Scenes:
+        """The readable images as the second argument of ``score_scenes``."""
+        photos = _readable([*extract(images, self._fitted.extractor)])
+        if not photos:
+            raise InputError("no readable photos to encode; give at least one")
+        return self.grammar_.components.background.encode(photos)
+
+    def summary(self) -> dict[str, Any]:
+        """What was learnt and how, as JSON values."""
+        learnt, components = self._fitted, self.grammar_.components
+        *shares, absent = self.parameters_["aspect_probability"].tolist()
+        observed = self.parameters_["observed_probability"][:, 0].split(self.grammar_.chains.sizes)
+        return {
+            "kind": "grammar",
+            "features": type(learnt.extractor).__name__,
+            "geometry": type(components.geometry).__name__,
+            "pose": "any" if components.geometry.rotation_invariant else "upright",
+            "dimensions": len(components.part_covariance),
+            "factors": sorted(components.factors),
+            "threshold": learnt.detector.calibration.threshold,
+            "no_object_share": absent,
+            "aspects": [
+                {"nodes": len(seen), "share": share, "observed_probability": seen.tolist()}
+                for share, seen in zip(shares, observed, strict=True)
+            ],
+            **learnt.training,
+        }
+
+    def save(self, path: PathName) -> None:
+        """Write one safetensors file that holds all that detection needs."""
+        self._fitted.save(path)
+
+    def _batches(self, images: Images, progress: Progress = silent) -> Iterator[list[Extracted]]:
+        results = extract(images, self._fitted.extractor, progress)
+        while batch := [*islice(results, BATCH)]:
+            yield batch
+
+
+def load(
+    path: PathName,
+    *,
+    features: Extractor | None = None,
+    geometry: Geometry | None = None,
+    appearance: GaussianAppearance | None = None,
+    factors: Mapping[str, Factor] | None = None,
+) -> GrammarModel:
+    """Read a model file. It holds no code, so give again any component that you wrote yourself."""
+    own = {"features": features, "geometry": geometry, "appearance": appearance, "factors": factors}
+    learnt = Learnt.load(path, own)
+    components = learnt.detector.grammar.components
+    model = GrammarModel(
+        features=learnt.extractor,
+        geometry=components.geometry,
+        appearance=components.appearance,
+        factors=factors,
+        **{name: learnt.training[name] for name in ("background", "max_aspects", "preset", "seed")},
+    )
+    model._learnt = learnt
+    return model
+
+
+def _readable(batch: list[Extracted]) -> list[Features]:
+    return [item.features for item in batch if item.features is not None]

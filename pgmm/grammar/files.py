@@ -1,0 +1,133 @@
+"""What a grammar's model file holds. The layout is described in docs/architecture.md."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from pgmm.features.attributed import Array, Extractor
+from pgmm.features.errors import InputError
+from pgmm.features.photos import PathName
+from pgmm.features.sift import KadirBradySift
+from pgmm.grammar.arrays import background_from, flatten, unflatten
+from pgmm.grammar.calibration import Calibration
+from pgmm.grammar.detector import Detector
+from pgmm.inference.dp.handler import ChainDP
+from pgmm.models.grammar.appearance import GaussianAppearance
+from pgmm.models.grammar.clutter import ExponentialClutter, PoissonClutter
+from pgmm.models.grammar.conditional import ConditionalGeometry
+from pgmm.models.grammar.grammar import Components, Grammar
+from pgmm.models.grammar.template import Template
+from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
+from pgmm.storage import read_file, write_file
+
+TRAINING = ("photos", "background", "preset", "max_aspects", "seed", "history")
+BUILT_IN: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (
+        KadirBradySift,
+        ConditionalGeometry,
+        TripletVectorGeometry,
+        GaussianAppearance,
+        PoissonClutter,
+        ExponentialClutter,
+    )
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Learnt:
+    """A fitted model. ``training`` is a JSON record of how it was learnt."""
+
+    extractor: Extractor
+    detector: Detector
+    training: dict[str, Any]
+
+    def save(self, path: PathName) -> None:
+        """Write it. Of the user's own code, only the names are kept."""
+        detector, components = self.detector, self.detector.grammar.components
+        header = {
+            "features": _describe(self.extractor),
+            "geometry": _describe(components.geometry),
+            "appearance": _describe(components.appearance),
+            "clutter": _describe(components.clutter),
+            "factors": sorted(components.factors),
+            "feature_count": components.feature_count,
+            "nodes": detector.grammar.chains.sizes,
+            "dp": asdict(detector.dp),
+            "calibration": asdict(detector.calibration),
+            "training": self.training,
+        }
+        arrays = {
+            **flatten("background", components.background),
+            **flatten("part_covariance", components.part_covariance),
+            **flatten("template", Template.join(detector.grammar.templates)),
+            **{f"parameters.{site}": value.numpy() for site, value in detector.parameters.items()},
+        }
+        write_file(path, "grammar", header, arrays)
+
+    @classmethod
+    def load(cls, path: PathName, own: Mapping[str, Any]) -> "Learnt":
+        """Read it, taking the user's own components from ``own``."""
+        header, arrays = read_file(path, "grammar")
+        try:
+            training = {name: header["training"][name] for name in TRAINING}
+            return cls(_restore("features", header, own), _detector(header, arrays, own), training)
+        except InputError as error:
+            raise InputError(f"{os.fspath(path)}: {error}") from error
+        except (LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"{os.fspath(path)}: damaged ({error}); learn it again") from error
+
+
+def _detector(
+    header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str, Any]
+) -> Detector:
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise ValueError("it holds numbers that are not finite")
+    factors = own.get("factors") or {}
+    if sorted(factors) != header["factors"]:
+        raise InputError(
+            f"learnt with the factors {header['factors']}, and a model file holds no code; "
+            "give the same ones in Python, by pgmm.load(path, factors={...})"
+        )
+    components = Components(
+        background=background_from(arrays),
+        part_covariance=torch.tensor(arrays["part_covariance"]),
+        feature_count=header["feature_count"],
+        factors=factors,
+        **{role: _restore(role, header, own) for role in ("geometry", "appearance", "clutter")},
+    )
+    nodes = unflatten("template", Template, arrays)
+    nodes = replace(nodes, position=torch.view_as_complex(nodes.position))
+    rows = torch.arange(len(nodes)).split(header["nodes"])
+    grammar = Grammar(components, tuple(nodes[aspect] for aspect in rows))
+    parameters: dict[str, torch.Tensor] = unflatten("parameters", dict, arrays)
+    expected = {site: value.shape for site, value in grammar.maximise().items()}
+    if {site: value.shape for site, value in parameters.items()} != expected:
+        raise ValueError("its parameters do not fit its structure")
+    calibration = Calibration(**header["calibration"])
+    return Detector(grammar, parameters, calibration, ChainDP(**header["dp"]))
+
+
+def _describe(component: Any) -> dict[str, Any]:
+    kind = type(component)
+    if kind in BUILT_IN.values():
+        return {"class": kind.__name__, "settings": asdict(component)}
+    return {"own": f"{kind.__module__}.{kind.__qualname__}"}
+
+
+def _restore(role: str, header: dict[str, Any], own: Mapping[str, Any]) -> Any:
+    description = header[role]
+    if "own" not in description:
+        if own.get(role) is not None:
+            raise InputError(f"it holds its {role} already; leave out {role}=")
+        return BUILT_IN[description["class"]](**description["settings"])
+    if own.get(role) is None:
+        raise InputError(
+            f"learnt with {description['own']}, and a model file holds no code; "
+            f"give the same object in Python, by pgmm.load(path, {role}=...)"
+        )
+    return own[role]

@@ -1,0 +1,33 @@
+"""Drawn scenes as features, which can be detected in or learnt from."""
+
+import pyro
+import torch
+
+from pgmm.features.attributed import Features
+from pgmm.models.conjugate import Parameters
+from pgmm.models.grammar.grammar import Grammar
+from pgmm.models.grammar.programs import DrawnScene, draw_scene
+
+SIDE = 256  # of the square frame, in pixels
+
+
+def draw_scenes(
+    grammar: Grammar, parameters: Parameters, count: int, seed: int
+) -> list[DrawnScene]:
+    """Run the drawing program, leaving torch's random state as it was."""
+    program = pyro.poutine.condition(draw_scene, parameters)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return [program(grammar) for _ in range(count)]
+
+
+def as_features(grammar: Grammar, scene: DrawnScene) -> Features:
+    """Put a drawn scene into pixels and descriptors."""
+    return Features(
+        position=SIDE * (torch.view_as_real(scene.position).numpy() + 0.5),
+        radius=SIDE * scene.log_size.exp().numpy(),
+        angle=scene.angle.numpy(),
+        descriptor=grammar.components.background.basis.restore(scene.appearance.numpy()),
+        frame=(0, 0, SIDE, SIDE),
+        size=(SIDE, SIDE),
+    )
