@@ -73,7 +73,11 @@ def main() -> None:
         shares = [
             found["equal_error_accuracy"],
             control["equal_error_accuracy"],
-            *(figures.get(name) for name in ("localisation", "corloc") for figures in (found, guess)),
+            *(
+                figures.get(name)
+                for name in ("localisation", "corloc")
+                for figures in (found, guess)
+            ),
             found["objects_found"],
             found["backgrounds_flagged"],
         ]

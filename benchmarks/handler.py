@@ -29,10 +29,16 @@ Program = Callable[[], Any]
 
 def photos_of_a_hexagon(rng: np.random.Generator) -> tuple[list[Features], Tensor, Tensor]:
     """Photos of six noisy parts among clutter, with the parts' places and looks."""
-    shape, looks = np.exp(2j * np.pi * np.arange(NODES) / NODES), rng.normal(size=(NODES, DIMENSIONS))
+    shape, looks = (
+        np.exp(2j * np.pi * np.arange(NODES) / NODES),
+        rng.normal(size=(NODES, DIMENSIONS)),
+    )
     photos = []
     for _ in range(IMAGES):
-        position, descriptor = rng.uniform(0, 1, (FEATURES, 2)), rng.normal(size=(FEATURES, DIMENSIONS))
+        position, descriptor = (
+            rng.uniform(0, 1, (FEATURES, 2)),
+            rng.normal(size=(FEATURES, DIMENSIONS)),
+        )
         corners = 0.5 + 0.25 * np.column_stack([shape.real, shape.imag])
         position[:NODES] = corners + rng.normal(0, 0.02, (NODES, 2))
         descriptor[:NODES] = looks + 0.8 * descriptor[:NODES]
@@ -53,7 +59,9 @@ def grammar_program(photos: list[Features], shape: Tensor, looks: Tensor) -> tup
     grammar = Grammar(components, (template,))
     parameters = grammar.maximise()
     parameters["appearance.mean"] = torch.tensor(background.basis.project(looks.numpy()))
-    program = partial(poutine.condition(score_scenes, parameters), grammar, background.encode(photos))
+    program = partial(
+        poutine.condition(score_scenes, parameters), grammar, background.encode(photos)
+    )
     return program, [value.requires_grad_() for value in parameters.values()]
 
 

@@ -42,7 +42,9 @@ def main() -> None:
             each = 1000 * (time.perf_counter() - start) / (len(positives) + len(negatives))
             figures = separation(*([pgmm.Detection("", score=s) for s in g] for g in groups))
             accuracy = 100 * figures["equal_error_accuracy"]
-            print(f"| {category} | {count} | {groups[0].mean():.1f} | {accuracy:.1f} | {each:.1f} |")
+            print(
+                f"| {category} | {count} | {groups[0].mean():.1f} | {accuracy:.1f} | {each:.1f} |"
+            )
         exact.append((category, model, positives[: options.unpruned]))
     for category, model, few in exact if options.unpruned else ():
         pruned, whole = scores(model, few, EM_DP.candidates), scores(model, few, None)  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ from pathlib import Path
 from torch import Tensor
 
 import pgmm
-from pgmm.models import Parts, PairFactor
+from pgmm.models import PairFactor, Parts
 
 
 def similar_sizes(first: Parts, second: Parts) -> Tensor:

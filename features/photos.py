@@ -24,7 +24,7 @@ class UnreadablePhotoError(InputError):
 def find_photos(paths: Iterable[PathName]) -> list[str]:
     """Keep files as given, and replace each folder by the photos under it, in name order."""
     found = []
-    for path in map(os.fspath, paths):
+    for path in (os.fspath(given) for given in paths):
         if os.path.isdir(path):
             inside = sorted(_photos_under(path))
             if not inside:

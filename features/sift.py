@@ -85,6 +85,10 @@ def describe(grey: Array, position: Array, reach: Array, angle: Array) -> Array:
     """8-bit root-SIFT descriptors of windows that extend ``reach`` pixels from their centres."""
     if not len(reach):
         return np.zeros((0, DIMENSIONS), np.uint8)
+    # A window cut off by the border looks distinctive, and the border would be learnt as a part.
+    room = np.minimum(position, grey.shape[::-1] - position).min(axis=1)
+    margin = 8 * int(np.ceil(max((reach - room).max(), 0) / 8))  # whole pixels at every octave
+    grey, position = np.pad(grey, margin, mode="edge"), position + margin
     size = reach / 3  # OpenCV's window is six sizes wide
     # OpenCV does not derive the pyramid level from the size, and octave -1 would change them all.
     level = np.rint(LAYERS * np.log2(size / (2 * BASE_SIGMA))).astype(int)

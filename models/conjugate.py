@@ -94,7 +94,7 @@ class Gaussians(QuadraticFamily):
         strength = self.covariance_strength
         scale = torch.linalg.cholesky(symmetric_inverse(self.covariance * strength))
         freedom = self.mean.new_full((len(self.mean),), strength + self.mean.shape[1])
-        return Wishart(freedom, scale_tril=scale).to_event(1)
+        return Wishart(freedom, scale_tril=scale).to_event(1)  # type: ignore[no-any-return]
 
     def sample(self) -> Parameters:
         precision = pyro.sample(f"{self.name}.precision", self._precision_prior)
@@ -205,7 +205,7 @@ class VonMises(QuadraticFamily):
 
     def distribution(self, parameters: Parameters, row: int) -> dist.TorchDistribution:
         natural = parameters[self.name][row]
-        return dist.VonMises(torch.atan2(natural[1], natural[0]), natural.norm().clamp(min=1e-6))
+        return dist.VonMises(torch.atan2(natural[1], natural[0]), natural.norm().clamp(min=1e-6))  # type: ignore[no-any-return]
 
 
 def outer(vectors: Tensor) -> Tensor:

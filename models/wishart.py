@@ -52,7 +52,7 @@ for _registry in (biject_to, transform_to):
     _registry.register(_PositiveDefinite, lambda _: _FromCholeskyEntries())
 
 
-class Wishart(dist.Wishart):
+class Wishart(dist.Wishart):  # type: ignore[misc]
     """The prior of a precision matrix."""
 
     support = _FromCholeskyEntries.codomain

@@ -59,14 +59,13 @@ class Composer:
         """Blend in the patch's inscribed disc, at a random rotation and brightness."""
         half = len(patch) / 2
         move = cv2.getRotationMatrix2D((half, half), self.rng.uniform(0, 360), radius / half)
-        move[:, 2] += centre - half
         low = np.maximum(centre - radius, 0).astype(int)
         window = canvas[low[1] : int(centre[1] + radius), low[0] : int(centre[0] + radius)]
-        move[:, 2] -= low
+        move[:, 2] = move[:, 2] + centre - half - low
         turned = cv2.warpAffine(patch, move, window.shape[1::-1], borderMode=cv2.BORDER_REFLECT)
         y, x = np.indices(window.shape[:2]) + (low - centre)[::-1, None, None]
         opacity = ((radius - np.hypot(x, y)) / 8).clip(0, 1)[..., None]
-        window += opacity * (turned * self.rng.uniform(0.75, 1.15) - window)
+        window[:] = window + opacity * (turned * self.rng.uniform(0.75, 1.15) - window)
 
 
 def run_demo(folder: Path, seed: int = 0, progress: Progress = silent) -> dict[str, float]:
@@ -77,7 +76,10 @@ def run_demo(folder: Path, seed: int = 0, progress: Progress = silent) -> dict[s
         make_folder(folder / name)
         boxes = {}
         for number in range(1, count + 1):
-            scene, path = composer.scene(number % empty_every > 0), folder / name / f"{number:03}.jpg"
+            scene, path = (
+                composer.scene(number % empty_every > 0),
+                folder / name / f"{number:03}.jpg",
+            )
             write_picture(path, scene.pixels)
             boxes[str(path)] = scene.box
             progress(f"Composing {name} scenes", number, count)

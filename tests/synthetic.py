@@ -46,7 +46,15 @@ def ring(rng, nodes, spread):
 
 
 def random_grammar(
-    sizes, geometry, *, seed=0, spread=0.4, dimensions=2, variance=0.7, feature_count=5.0, **components
+    sizes,
+    geometry,
+    *,
+    seed=0,
+    spread=0.4,
+    dimensions=2,
+    variance=0.7,
+    feature_count=5.0,
+    **components,
 ):
     """A grammar, and parameters away from its priors' modes."""
     rng = np.random.default_rng(seed)

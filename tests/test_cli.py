@@ -31,7 +31,11 @@ def test_the_demo_finds_its_object_and_draws_the_parses(demo):
 
 
 def test_detect_writes_a_record_for_each_input_in_order(demo, tmp_path):
-    blank, broken, photo = tmp_path / "blank.png", tmp_path / "broken.jpg", demo.folder / "test/001.jpg"
+    blank, broken, photo = (
+        tmp_path / "blank.png",
+        tmp_path / "broken.jpg",
+        demo.folder / "test/001.jpg",
+    )
     cv2.imwrite(str(blank), np.full((90, 120), 200, np.uint8))
     broken.write_bytes(photo.read_bytes()[:900])
     result = pgmm("detect", demo.model, photo, broken, blank, "--min-probability", 0)
@@ -53,7 +57,9 @@ def test_results_are_in_the_original_photos_pixels(demo, tmp_path):
     small, big = lines(pgmm("detect", demo.model, photo, tmp_path / "large.png").stdout)
     before, after = small["objects"][0]["pose"], big["objects"][0]["pose"]
     assert (big["width"], big["height"]) == (2170, 1500)
-    assert (after["x"], after["y"]) == pytest.approx((5 * before["x"] + 500, 5 * before["y"] + 300), abs=20)
+    assert (after["x"], after["y"]) == pytest.approx(
+        (5 * before["x"] + 500, 5 * before["y"] + 300), abs=20
+    )
     assert after["scale"] == pytest.approx(5 * before["scale"], rel=0.08)
 
 

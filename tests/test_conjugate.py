@@ -48,5 +48,7 @@ def test_the_wishart_has_a_bijection_with_the_right_jacobian():
     transform = torch.distributions.biject_to(Wishart.support)
     x = torch.randn(6, dtype=torch.float64)
     jacobian = torch.func.jacrev(lambda x: transform(x)[*torch.tril_indices(3, 3)])(x)
-    torch.testing.assert_close(transform.log_abs_det_jacobian(x, transform(x)), jacobian.slogdet()[1])
+    torch.testing.assert_close(
+        transform.log_abs_det_jacobian(x, transform(x)), jacobian.slogdet()[1]
+    )
     torch.testing.assert_close(transform.inv(transform(x).clone()), x)

@@ -36,7 +36,9 @@ VARIANTS = {
 def test_the_objective_never_falls(variant, seed):
     grammar, start = random_grammar([5, 3], seed=seed, **VARIANTS[variant])
     scenes, dp = random_scenes(grammar, [12, 9, 2, 14] * 4, seed), ChainDP(candidates=5)
-    objectives = fit_parameters(grammar, start, scenes, dp=dp, max_steps=12, tolerance=-1).objectives
+    objectives = fit_parameters(
+        grammar, start, scenes, dp=dp, max_steps=12, tolerance=-1
+    ).objectives
     assert len(objectives) == 13 and objectives[-1] > objectives[0] + 1
     assert np.diff(objectives).min() > -1e-8
 
@@ -48,7 +50,9 @@ def test_the_m_step_is_exact_for_the_programs_own_objective(variant):
     scenes = truth.components.background.encode(sampled_features(truth, parameters, 12))
     grammar = Grammar(replace(truth.components, **VARIANTS[variant]), truth.templates)
     start = grammar.maximise() | {"appearance.mean": parameters["appearance.mean"]}
-    fit = fit_parameters(grammar, start, scenes, dp=ChainDP(candidates=4), max_steps=200, tolerance=1e-12)
+    fit = fit_parameters(
+        grammar, start, scenes, dp=ChainDP(candidates=4), max_steps=200, tolerance=1e-12
+    )
     dp = ChainDP(candidates=fit.statistics.posterior.candidates)
 
     values = {site: value.clone().requires_grad_() for site, value in fit.parameters.items()}
@@ -102,7 +106,11 @@ def test_the_moves_after_any_two_nodes_are_a_distribution(rule):
 @pytest.fixture
 def small():
     grammar, truth = planted([3], GEOMETRIES["any"])
-    return grammar, truth, grammar.components.background.encode(sampled_features(grammar, truth, 10))
+    return (
+        grammar,
+        truth,
+        grammar.components.background.encode(sampled_features(grammar, truth, 10)),
+    )
 
 
 def test_svi_moves_towards_the_optimum_of_em(small):
@@ -120,8 +128,11 @@ def test_svi_moves_towards_the_optimum_of_em(small):
 def test_nuts_runs_on_the_program_with_its_discrete_sites_summed_out(small):
     grammar, truth, scenes = small
     kernel = NUTS(
-        ChainDP()(score_scenes), max_tree_depth=2, init_strategy=init_to_value(values=truth),
-        step_size=0.01, adapt_step_size=False,
+        ChainDP()(score_scenes),
+        max_tree_depth=2,
+        init_strategy=init_to_value(values=truth),
+        step_size=0.01,
+        adapt_step_size=False,
     )
     mcmc = MCMC(kernel, num_samples=5, warmup_steps=0, disable_progbar=True)
     mcmc.run(grammar, scenes)

@@ -25,15 +25,25 @@ from pgmm.features import Features, KadirBradySift, runtime
 from pgmm.grammar.calibration import Calibration
 from pgmm.inference import Pursuit
 from pgmm.models import ConditionalGeometry, PairFactor, TripletFactor, TripletVectorGeometry
+from pgmm.models.grammar.background import UniformBox
+from pgmm.models.grammar.scenes import as_double
 
 DATA = Path(__file__).parent / "data"
 
 
 @cache
-def photos(pose, count, present, seed):
-    grammar, truth = planted([6], GEOMETRIES[pose])
+def photos(source, count, present, seed):
+    """``source`` is a pose, perhaps followed by " on uniform" for the clutter's appearance."""
+    grammar, truth = planted([6], GEOMETRIES[source.removesuffix(" on uniform")])
+    if source.endswith("uniform"):
+        box = UniformBox(as_double([-3.0] * 8), as_double([3.0] * 8))
+        background = replace(grammar.components.background, appearance=box)
+        grammar = replace(grammar, components=replace(grammar.components, background=background))
     truth["aspect_probability"] = torch.tensor([present, 1 - present], dtype=torch.float64)
-    return sampled_features(grammar, truth, count, seed)
+    drawn, rng = sampled_features(grammar, truth, count, seed), np.random.default_rng(seed)
+    if source.startswith("upright"):
+        return [replace(photo, angle=rng.uniform(-3.14, 3.14, len(photo))) for photo in drawn]
+    return drawn
 
 
 def fit(source="upright", **arguments):
@@ -83,7 +93,9 @@ def test_scores_are_invariant_and_poses_follow(pose, shift, zoom, angle):
     old, new = before.objects[0].pose, after.objects[0].pose
     assert complex(new.x, new.y) == pytest.approx(complex(old.x, old.y) * turn + shift)
     assert new.scale == pytest.approx(old.scale * zoom)
-    assert math.remainder(new.angle - old.angle - math.degrees(angle), 360) == pytest.approx(0, abs=1e-4)
+    assert math.remainder(new.angle - old.angle - math.degrees(angle), 360) == pytest.approx(
+        0, abs=1e-4
+    )
 
 
 def test_an_upright_model_is_not_invariant_to_rotation():
@@ -123,18 +135,20 @@ def test_learning_is_repeatable_on_any_number_of_cores_and_leaves_global_state_a
 
 @pytest.mark.parametrize("background", [None, "self", "uniform"])
 def test_features_without_a_built_in_background_are_calibrated_roughly(background):
+    source = "upright on uniform" if background == "uniform" else "upright"
     with pytest.warns(PgmmWarning, match="no built-in background"):
-        model = fit(background=background)
+        model = fit(source, background=background)
     assert model.summary()["background"] == (background or "self")
-    figures = pgmm.evaluate(model, photos("upright", 100, 1, 3), photos("upright", 200, 0, 4))
+    figures = pgmm.evaluate(model, photos(source, 100, 1, 3), photos(source, 200, 0, 4))
     assert figures["equal_error_accuracy"] > 0.9 and figures["backgrounds_flagged"] <= 0.1
 
 
 @pytest.mark.parametrize(("pose", "length"), [(None, 15), ("upright", 9)])
 def test_the_papers_preset(pose, length, tmp_path):
+    source = f"{pose or 'any'} on uniform"
     with pytest.warns(PgmmWarning):
-        model = fit("upright" if pose else "any", preset="paper", background=None, pose=pose)
-    objects, empty = (photos(pose or "any", 100, present, 3) for present in (1, 0))
+        model = fit(source, preset="paper", background=None, pose=pose)
+    objects, empty = (photos(source, 100, present, 3) for present in (1, 0))
     assert pgmm.evaluate(model, objects, empty)["equal_error_accuracy"] > 0.9
     assert model.parameters_["triplet.mean"].shape[1] == length
     assert model.summary()["background"] == "uniform"
@@ -229,6 +243,13 @@ def test_calibration_flags_few_new_nulls_and_tracks_the_true_odds(gap, contamina
         assert low < 0.1 and 0.25 < middle < 0.75 and high > 0.85
 
 
+@pytest.mark.parametrize("shift", [0, 0.5, 1])
+def test_empty_training_photos_unlike_the_null_do_not_drag_the_threshold_down(shift):
+    rng = np.random.default_rng(0)
+    training = np.concatenate([rng.normal(20, 1, 45), rng.normal(shift, 1, 15)])
+    assert Calibration.fit(40 * training, rng.normal(0, 40, 129)).threshold > 40 * (shift + 2.5)
+
+
 def test_a_saved_or_pickled_model_detects_the_same(tmp_path):
     model, images = fitted("any"), photos("any", 10, 1, 3)
     model.save(tmp_path / "new" / "model.pgmm")
@@ -280,7 +301,10 @@ def test_a_newer_foreign_or_altered_file_is_refused(tmp_path, header, arrays, ca
 
 @given(share=st.floats(0, 0.999))
 def test_a_truncated_file_is_refused(tmp_path_factory, share):
-    content, path = (DATA / "grammar-format-1.pgmm").read_bytes(), tmp_path_factory.mktemp("cut") / "m"
+    content, path = (
+        (DATA / "grammar-format-1.pgmm").read_bytes(),
+        tmp_path_factory.mktemp("cut") / "m",
+    )
     path.write_bytes(content[: int(share * len(content))])
     with pytest.raises(InputError, match="damaged"):
         pgmm.load(path)

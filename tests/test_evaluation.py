@@ -11,7 +11,12 @@ CLEAN = "category,image,x0,y0,x1,y1\ncats,a.jpg,1,2,30,40\ndogs,a.jpg,5,6,70.5,6
 
 @pytest.mark.parametrize(
     ("positives", "negatives", "accuracy"),
-    [([5, 6], [1, 2], 1), ([1, 2], [5, 6], 0), ([3, 3], [3], 0.5), ([0, 5, 6, 7], [1, 2, 3, 9], 0.75)],
+    [
+        ([5, 6], [1, 2], 1),
+        ([1, 2], [5, 6], 0),
+        ([3, 3], [3], 0.5),
+        ([0, 5, 6, 7], [1, 2, 3, 9], 0.75),
+    ],
 )
 def test_equal_error_accuracy(positives, negatives, accuracy):
     groups = ([Detection("", score=score) for score in group] for group in (positives, negatives))
@@ -20,7 +25,9 @@ def test_equal_error_accuracy(positives, negatives, accuracy):
 
 def test_localisation_and_corloc():
     parts = [Part(0, 5, 5, 1), Part(1, 9, 1, 1), Part(2, 5, 11, 1), Part(3, 1, 1, 1)]
-    found = Detection("", objects=[DetectedObject(0, 0, 1, 1, (0, 0, 10, 12), Pose(0, 0, 1, 0), parts)])
+    found = Detection(
+        "", objects=[DetectedObject(0, 0, 1, 1, (0, 0, 10, 12), Pose(0, 0, 1, 0), parts)]
+    )
     pairs = [(found, (0, 0, 10, 10)), (found, (0, 0, 4, 12)), (Detection(""), (0, 0, 10, 10))]
     expected = {"boxes": 3, "localisation": (0.75 + 0.25) / 3, "corloc": 1 / 3}
     assert placement(pairs) == pytest.approx(expected)

@@ -146,8 +146,11 @@ def test_the_cache_is_keyed_by_content_and_settings_and_survives_damage(tmp_path
     assert len(next(extract(second, extractor)).features) == 20
 
 
-@pytest.mark.parametrize("content", [b"", b"text", encoded(PHOTO, ".jpg")[:3000], encoded(PHOTO)[:3000]],
-    ids=["empty", "text", "half a JPEG", "half a PNG"])
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"text", encoded(PHOTO, ".jpg")[:3000], encoded(PHOTO)[:3000]],
+    ids=["empty", "text", "half a JPEG", "half a PNG"],
+)
 def test_an_unreadable_photo_is_named_and_the_rest_are_read(tmp_path, content):
     (tmp_path / "a.jpg").write_bytes(content)
     (tmp_path / "b.PNG").write_bytes(encoded(PHOTO))
@@ -175,8 +178,13 @@ def test_arrays_of_any_depth_give_the_same_features():
 
 
 @pytest.mark.parametrize(
-    "fault", [{"radius": np.zeros(2)}, {"angle": np.full(2, np.nan)}, {"radius": np.ones(3)},
-              {"frame": (0, 0, 0, 1)}]
+    "fault",
+    [
+        {"radius": np.zeros(2)},
+        {"angle": np.full(2, np.nan)},
+        {"radius": np.ones(3)},
+        {"frame": (0, 0, 0, 1)},
+    ],
 )
 def test_impossible_features_are_refused(fault):
     sound = Features(np.ones((2, 2)), np.ones(2), np.ones(2), np.ones((2, 4)), (0, 0, 1, 1), (1, 1))

@@ -122,7 +122,8 @@ def test_scale_mask_subsample_and_condition_are_honoured():
 def test_the_wrapped_program_can_be_sent_to_a_worker():
     tables = make_tables([2, 2])
     assert_close(
-        log_joint(pickle.loads(pickle.dumps(ChainDP()(two_coins)))), torch.tensor(0.75).log().double()
+        log_joint(pickle.loads(pickle.dumps(ChainDP()(two_coins)))),
+        torch.tensor(0.75).log().double(),
     )
     assert "x0" not in poutine.trace(ChainDP()(chain)).get_trace(*tables).nodes
 

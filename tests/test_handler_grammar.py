@@ -226,11 +226,12 @@ def test_an_outer_condition_is_honoured(site):
 def test_a_subclassed_geometry_is_not_mistaken_for_the_kernels():
     @dataclass(frozen=True, kw_only=True)
     class Stretched(ConditionalGeometry):
-        def measure_triplet(self, *parts, **guide):
-            y = super().measure_triplet(*parts, **guide)
+        def measure_triplet(self, *arguments):
+            y = super().measure_triplet(*arguments)
             return torch.cat([y[..., :1], y[..., 1:2].tanh(), y[..., 2:]], -1)
 
     grammar, parameters = random_grammar([4], Stretched())
+    parameters["triplet.mean"].requires_grad_()
     program = partial(
         poutine.condition(score_scenes, parameters), grammar, random_scenes(grammar, [5])
     )

@@ -20,13 +20,17 @@ def pursue(components, photos, max_aspects=4):
     return Search(components, scenes, words, Pursuit(), generator).run(max_aspects)
 
 
-@pytest.mark.parametrize(("pose", "sizes"), [("upright", [7, 5]), ("any", [6, 4]), ("upright", [8])])
+@pytest.mark.parametrize(
+    ("pose", "sizes"), [("upright", [7, 5]), ("any", [6, 4]), ("upright", [8])]
+)
 def test_the_planted_aspects_nodes_and_shapes_are_recovered(pose, sizes):
     grammar, truth = planted(sizes, GEOMETRIES[pose])
     fit = pursue(grammar.components, sampled_features(grammar, truth, 200))
     assert sorted(fit.grammar.chains.sizes) == sorted(sizes)
 
-    distance, row = torch.cdist(fit.em.parameters["appearance.mean"], truth["appearance.mean"]).min(1)
+    distance, row = torch.cdist(fit.em.parameters["appearance.mean"], truth["appearance.mean"]).min(
+        1
+    )
     assert distance.max() < 0.4 and sorted(row.tolist()) == [*range(sum(sizes))]
     shares = fit.em.parameters["aspect_probability"]
     for number, rows in enumerate(row.split(fit.grammar.chains.sizes)):

@@ -89,7 +89,7 @@ class NodePosterior(ChainPosterior):
     """Its marginals are those of the switches, and ``"correspondence"``.
 
     That is ``(images, nodes, features)``: the probability that a node is matched to a feature,
-    with the nodes of all aspects numbered in turn. Give ``candidates`` to a later run to freeze them.
+    with the nodes of all aspects numbered in turn. A later run given ``candidates`` keeps them.
     """
 
     recording: Recording

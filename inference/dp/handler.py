@@ -22,7 +22,14 @@ from pgmm.inference.dp import kernel_backend, torch_backend
 from pgmm.inference.dp.by_node import by_node, declared
 from pgmm.inference.dp.by_step import by_step
 from pgmm.inference.dp.posterior import ChainPosterior, Solver
-from pgmm.inference.dp.recording import UNFOLLOWED, WINDOW, Recording, Term, UnsupportedProgramError, Variable
+from pgmm.inference.dp.recording import (
+    UNFOLLOWED,
+    WINDOW,
+    Recording,
+    Term,
+    UnsupportedProgramError,
+    Variable,
+)
 from pgmm.models.grammar.matches import Lazy, NextMatch
 
 BACKENDS = {"kernel": kernel_backend.solve, "torch": torch_backend.solve}
@@ -140,7 +147,7 @@ class ChainMessenger(Messenger):
         dim = -2 - (WINDOW + len(recording.switches) if step is None else step % WINDOW)
 
         def support() -> Tensor:
-            return detach_provenance(distribution.enumerate_support(expand=False)).flatten()
+            return detach_provenance(distribution.enumerate_support(expand=False)).flatten()  # type: ignore[no-any-return]
 
         candidates = msg["infer"].get("candidates")
         if isinstance(distribution, NextMatch):
@@ -178,7 +185,7 @@ class ChainMessenger(Messenger):
         name, distribution, value = msg["name"], msg["fn"], msg["value"]
         if isinstance(distribution, Lazy):
             sources = get_provenance((distribution.aspect, distribution.states, value))
-            log_prob = partial(distribution.log_prob, value)
+            log_prob: Callable[[], Tensor] = partial(distribution.log_prob, value)
         else:
             computed = distribution.log_prob(value)
             sources, log_prob = get_provenance(computed), lambda: computed

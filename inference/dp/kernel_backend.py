@@ -67,7 +67,7 @@ def solve(
         tolerance=tolerance,
     )
     wanted = [torch.is_grad_enabled() and weight.requires_grad for weight in weights]
-    return Totals(*_Recursion.apply(problem, wanted, *weights))
+    return Totals(*_Recursion.apply(problem, wanted, *weights))  # type: ignore[no-untyped-call]
 
 
 class _Recursion(torch.autograd.Function):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -38,7 +39,7 @@ class Solver:
     @torch.enable_grad()
     def flows(self, lattice: Lattice, semiring: Semiring) -> tuple[Totals, Lattice]:
         """The totals, and a lattice whose log weights are replaced by the total's gradients."""
-        leaves = {
+        leaves: dict[str, Any] = {
             name: getattr(lattice, name).detach().requires_grad_()
             for name in Lattice.DIFFERENTIABLE
         }
@@ -47,7 +48,7 @@ class Solver:
             total, by_branch = self._batch(lattice, images, semiring)
             total.sum().backward(inputs=[*leaves.values()], retain_graph=True)
             parts.append((total.detach(), by_branch))
-        gradients = {
+        gradients: dict[str, Any] = {
             name: torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
             for name, leaf in leaves.items()
         }

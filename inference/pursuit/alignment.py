@@ -1,5 +1,6 @@
 """Features mapped into an object's own frame, and the templates that they suggest."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -50,10 +51,9 @@ def first_guess(position: Tensor, log_size: Tensor, angle: Tensor) -> Template:
     return Template(position, log_size, angle, 0.6 * log_size.exp(), loose, loose * 1.5)
 
 
-def estimate_template(
-    position: Tensor, log_size: Tensor, angle: Tensor, weight: Tensor, prior: Template
-) -> Template:
-    """Weighted means and spreads of ``(nodes, examples)`` values, shrunk towards ``prior``."""
+def estimate_template(examples: Iterable[Tensor], weight: Tensor, prior: Template) -> Template:
+    """Weighted means and spreads of positions, log sizes and angles, shrunk towards ``prior``."""
+    position, log_size, angle = examples  # each (nodes, examples)
     total = weight.sum(1) + PRIOR_PHOTOS
 
     def average(values: Tensor, usual: Tensor) -> Tensor:

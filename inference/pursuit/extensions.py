@@ -17,7 +17,7 @@ from pgmm.models.grammar.template import Template
 PROPOSALS = 64
 NEIGHBOURS = 8  # features of each photo that a proposal may be matched to
 STEPS = 4
-CROWDING_RANGE = 1.5  # in sums of two nodes' radii
+CROWDING_RANGE = 1.25  # in sums of two nodes' radii
 GRID = 48  # cells along a side of the voting grid, at most
 REACH = 16  # in radii: how far beyond its nodes an aspect may grow at once
 
@@ -78,7 +78,7 @@ def _vote(aligned: Alignment, free: Tensor, own: Template, words: Words, spacing
     share = share / share.sum(1, keepdim=True)
 
     def average(values: Tensor) -> Tensor:
-        return share.to(values.dtype) @ values
+        return share.to(values.dtype) @ values  # type: ignore[no-any-return]
 
     guess = first_guess(average(position), average(log_size), average((1j * angle).exp()).angle())
     chosen = best_word[:, 0]
@@ -122,7 +122,7 @@ def _screen(fit: Fit, aspect: int, proposals: Nodes, free: Tensor) -> tuple[Node
         statistics = moments(parts.appearance.flatten(1, 2), weight)
         examples = (values.flatten(1) for values in (position, log_size, angle))
         proposals = Nodes(
-            estimate_template(*examples, weight, guess),
+            estimate_template(examples, weight, guess),
             *family.unpack(family.maximise(statistics)),
             (weight.sum(1) + 1) / (len(free) + 2),
         )

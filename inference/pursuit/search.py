@@ -63,7 +63,7 @@ class Search:
             if aspect is None:
                 break
             trial = self._settle([*best.aspects, aspect])
-            if not self._pays(trial, best):
+            if not self._pays(trial, best, len(self.scenes)):
                 break
             best = self._accept("OR", trial)
         for number in range(len(best.aspects)):
@@ -104,11 +104,11 @@ class Search:
             promising = gains > self.settings.min_gain * photos
             proposals = proposals[promising][:room] if promising.any() else proposals[:1]
             for size in sorted({len(proposals), min(len(proposals), 1)} - {0}, reverse=True):
-                grown = Nodes.join([self._pruned(own), proposals[:size]])
+                grown = Nodes.join([own, proposals[:size]])
                 aspects = [*best.aspects]
                 aspects[number] = grown[chain_order(grown.template)]
-                trial = self._fit(aspects)
-                if trial.score - best.score > self.settings.min_gain * photos:
+                trial = self._prune(self._fit(aspects))
+                if self._pays(trial, best, photos):
                     best = self._accept("AND", trial)
                     break
             else:
@@ -117,13 +117,18 @@ class Search:
 
     def _settle(self, aspects: Sequence[Nodes]) -> Fit:
         """Fit aspects together on all the photos, and drop those that explain too few."""
-        fit = self._fit([self._pruned(aspect) for aspect in aspects])
+        fit = self._fit(aspects)
         support = fit.responsibility[:, :-1].sum(0)
         needed = min(max(FEWEST_PHOTOS, LEAST_SHARE * len(self.scenes)), float(support.max()))
         kept = [aspect for aspect, n in zip(fit.aspects, support, strict=True) if n >= needed]
-        return self._fit(kept)
+        return self._prune(self._fit(kept))
 
-    def _pruned(self, nodes: Nodes) -> Nodes:
+    def _prune(self, fit: Fit) -> Fit:
+        """Fit again if any node has become useless."""
+        aspects = [self._useful(aspect) for aspect in fit.aspects]
+        return fit if tuple(map(len, aspects)) == fit.grammar.chains.sizes else self._fit(aspects)
+
+    def _useful(self, nodes: Nodes) -> Nodes:
         """Without the nodes that are seldom seen, or have merged with one that is seen more."""
         close = separation(nodes.template, nodes.template) < MERGED * self.settings.spacing
         weaker = nodes.observed[:, None] < nodes.observed
@@ -135,8 +140,8 @@ class Search:
         count = max(unexplained, round(WORST_SHARE * len(self.scenes)))
         return fit.em.statistics.log_ratio.argsort()[:count]
 
-    def _pays(self, trial: Fit, best: Fit) -> bool:
-        return trial.score - best.score > self.settings.min_gain * len(self.scenes)
+    def _pays(self, trial: Fit, best: Fit, photos: int) -> bool:
+        return trial.score - best.score > self.settings.min_gain * photos
 
     def _fit(self, aspects: Sequence[Nodes], steps: int = TRIAL_STEPS) -> Fit:
         return Fit.of(self.components, aspects, self.scenes, self.settings.dp, steps)

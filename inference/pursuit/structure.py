@@ -125,7 +125,7 @@ def _refitted(template: Template, aligned: Alignment) -> Template:
     seen, feature = aligned.matched.T >= 0, aligned.matched.T.clamp(min=0)
     images = torch.arange(len(aligned.images))
     columns = aligned.position, aligned.log_size, aligned.angle
-    refitted = estimate_template(*(c[images, feature] for c in columns), seen.double(), template)
+    refitted = estimate_template([c[images, feature] for c in columns], seen.double(), template)
     # Fitting a pose has taken up the scatter of about two nodes in each photo.
     present = seen.sum(0).double().mean()
     widening = (present / (present - 2)).sqrt()

@@ -46,7 +46,7 @@ def propose_aspects(
             (scenes.angle[at] - turn).T,
         )
         guess = first_guess(*(values[:, 0] for values in examples))
-        template = estimate_template(*examples, torch.ones_like(examples[1]), guess)
+        template = estimate_template(examples, torch.ones_like(examples[1]), guess)
         observed = torch.full((3,), 0.7, dtype=torch.float64)
         proposals.append(Nodes(template, words.mean[own], words.precision[own], observed))
         if len(proposals) == count:

@@ -17,7 +17,7 @@ from pgmm.models.grammar.scenes import Scenes, as_double
 FEATURES_PER_COMPONENT = 1000
 FEATURES_PER_COMPONENT_AT_MOST = 2500
 VARIANCE_FLOOR = 0.02
-OWN_SHARE, OWN_COMPONENTS = 0.05, 6
+OWN_SHARE, OWN_COMPONENTS = 0.1, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,9 @@ class Mixture:
         order = np.random.default_rng(seed).permutation(len(values))
         values = values[order[: components * FEATURES_PER_COMPONENT_AT_MOST]]
         components = int(np.clip(len(values) // FEATURES_PER_COMPONENT, 1, components))
-        mixture = GaussianMixture(components, reg_covar=VARIANCE_FLOOR, max_iter=15, random_state=seed)
+        mixture = GaussianMixture(
+            components, reg_covar=VARIANCE_FLOOR, max_iter=15, random_state=seed
+        )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # later steps gain next to nothing
             mixture.fit(values)
@@ -55,7 +57,7 @@ class Mixture:
     def distribution(self) -> dist.TorchDistribution:
         """For drawing."""
         parts = dist.MultivariateNormal(self.mean, precision_matrix=self.root @ self.root.mT)
-        return dist.MixtureSameFamily(dist.Categorical(self.weight), parts)
+        return dist.MixtureSameFamily(dist.Categorical(self.weight), parts)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, eq=False)

@@ -122,8 +122,8 @@ class Chains:
 
     def move_log_probs(self, observed: Tensor) -> Tensor:
         """Each move's log probability (equation 5), from ``(nodes, 2)`` values of (λ, 1 - λ)."""
-        return self._choices @ observed.log().ravel()
+        return self._choices @ observed.log().ravel()  # type: ignore[no-any-return]
 
     def choice_counts(self, move_counts: Tensor) -> Tensor:
         """How often each node was freely observed and missing, ``(nodes, 2)``."""
-        return (move_counts @ self._choices).reshape(-1, 2)
+        return (move_counts @ self._choices).reshape(-1, 2)  # type: ignore[no-any-return]

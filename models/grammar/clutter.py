@@ -33,7 +33,7 @@ class PoissonClutter(Clutter):
     """Background features form a Poisson process."""
 
     def log_prob(self, rate: Tensor, count: Tensor) -> Tensor:
-        return self.distribution(rate).log_prob(count.double())  # type: ignore[no-any-return]
+        return self.distribution(rate).log_prob(count.double())
 
     def log_gain(self, rate: Tensor, count: Tensor) -> Tensor:
         return (count.clamp(min=1) / rate).log()
@@ -59,4 +59,4 @@ class ExponentialClutter(Clutter):
         return torch.stack([photos, features])
 
     def distribution(self, rate: Tensor) -> dist.TorchDistribution:
-        return dist.Exponential(rate)
+        return dist.Exponential(rate)  # type: ignore[no-any-return]

@@ -170,7 +170,8 @@ class ShapePotential:
         if len(parts) == 2:
             measured = shape.geometry.measure_opening(*parts)
         else:
-            measured = shape.geometry.measure_triplet(*parts, guide=shape.guides[clique])
+            first, second, third = parts
+            measured = shape.geometry.measure_triplet(first, second, third, shape.guides[clique])
         return (torch.einsum("...p,...pq->...q", measured, self.form[clique]) * measured).sum(-1)
 
 

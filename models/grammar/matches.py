@@ -76,7 +76,7 @@ class Matches:
 class Lazy(TorchDistribution):
     """A distribution that keeps the aspect and the latest states, and computes nothing yet."""
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {}
 
     def __init__(
         self, matches: Matches, aspect: Tensor, states: Sequence[Tensor], event_shape: Sequence[int]
@@ -128,7 +128,7 @@ class NextMatch(Lazy):
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         logits = detach_provenance(self.log_prob(self.enumerate_support(expand=False)))
-        return Categorical(logits=logits.movedim(0, -1)).sample(sample_shape)
+        return Categorical(logits=logits.movedim(0, -1)).sample(sample_shape)  # type: ignore[no-any-return]
 
     def evaluate(self, aspect: Tensor, *states: Tensor) -> Tensor:
         matches, count = self.matches, self.matches.scenes.count
@@ -164,7 +164,7 @@ class Potential(Lazy):
         super().__init__(matches, aspect, states[-factor.arity :], (0,))
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
-        return torch.empty(self.shape(sample_shape))
+        return torch.empty(*sample_shape, *self.batch_shape, 0)
 
     def evaluate(self, aspect: Tensor, *states: Tensor) -> Tensor:
         matches, chains = self.matches, self.matches.chains

@@ -1,7 +1,8 @@
 """The grammar as two Pyro programs: one scores given features, and one draws them."""
 
 import math
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import pyro
 import pyro.distributions as dist
@@ -27,17 +28,17 @@ def score_scenes(grammar: Grammar, scenes: Scenes) -> None:
     moves = grammar.chains.move_log_probs(parameters["observed_probability"])
     matches = Matches(scenes, grammar.chains, moves, grammar.components.geometry.clearance)
     clutter = grammar.components.clutter
-    enumerated = {"enumerate": "parallel"}
-    pruned = {"candidates": lambda count: matches.shortlist([*factors.values()], count)}
+    shortlist = partial(matches.shortlist, [*factors.values()])
 
     with pyro.plate("images", len(scenes)):
         pyro.factor("clutter", clutter.log_prob(parameters["clutter_rate"], scenes.count))
         prior = dist.Categorical(logits=parameters["aspect_probability"].log())
-        aspect = pyro.sample("aspect", prior, infer={**enumerated})  # P(y | Ω)
+        aspect = pyro.sample("aspect", prior, infer={"enumerate": "parallel"})  # P(y | Ω)
         states: list[Tensor] = []
         for step in pyro.markov(range(matches.steps), history=2):
             match = NextMatch(matches, aspect, states[-2:])  # P(V | y)
-            states.append(pyro.sample(f"match_{step}", match, infer={**enumerated, **pruned}))
+            infer: Any = {"enumerate": "parallel", "candidates": shortlist}
+            states.append(pyro.sample(f"match_{step}", match, infer=infer))
             for name, factor in factors.items():  # P(A | y, V) P(z, θ | y, V)
                 if factor.applies(step):
                     potential = Potential(factor, matches, aspect, states)
@@ -100,7 +101,7 @@ def _draw_nodes(grammar: Grammar, parameters: Parameters, aspect: Tensor) -> lis
     options = torch.tensor([*range(chains.sizes[aspect]), STOP])
     path = [START, START]
     while path[-1] != STOP:
-        moves = chains.move(aspect, *torch.tensor(path[-2:]), third=options)
+        moves = chains.move(aspect, torch.tensor(path[-2]), torch.tensor(path[-1]), options)
         logits = torch.where(moves >= 0, log_probs[moves], -math.inf)
         choice = pyro.sample(f"node_{len(path) - 2}", dist.Categorical(logits=logits))
         path.append(int(options[choice]))

@@ -3,16 +3,18 @@
 Raw likelihood ratios are overconfident: they treat overlapping features as independent.
 """
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.mixture import GaussianMixture
 
 from pgmm.features.attributed import Array
 
-FALSE_ALARMS = 0.04  # of the null photos; with about 130 of them, this keeps others under a tenth
-ROUNDS = 10
+FALSE_ALARMS = 0.02  # of the null photos, so that other kinds of background stay under a tenth
 LEAST_SLOPE = 0.5
 
 
@@ -38,21 +40,27 @@ class Calibration:
     def fit(cls, training: Array, null: Array) -> "Calibration":
         """Tell held-out training scores from those of photos without the object.
 
-        Some training photos may hold no object, so each counts by its probability of holding one.
         The threshold is raised if need be, until few enough null photos reach it.
         """
         low, centre, high = np.quantile(null, [0.25, 0.5, 0.75])
         scale = cls(float(centre), max(float(high - low), 1.0), 1.0, 0.0)
+        least = np.sort(null)[-max(int(FALSE_ALARMS * (len(null) + 1)), 1)] + 1e-6
+        present = _presence(scale._compress(training), float(scale._compress(least)))
         values = scale._compress(np.concatenate([training, null]))
-        present = np.ones(len(training))
-        for _ in range(ROUNDS):
-            slope, middle = _balanced_logistic(values, present)
-            share = (present.sum() + 1) / (len(present) + 2)
-            present = expit(slope * (values[: len(training)] - middle) + np.log(share / (1 - share)))
-        allowed = max(int(FALSE_ALARMS * (len(null) + 1)), 1)
-        least = np.sort(null)[-allowed] + 1e-6
+        slope, middle = _balanced_logistic(values, present)
         fitted = scale.centre + scale.spread * np.sinh(np.clip(middle, values.min(), values.max()))
         return cls(scale.centre, scale.spread, slope, float(max(fitted, least)))
+
+
+def _presence(values: Array, null_limit: float) -> Array:
+    """Each training photo's weight: near 0 if it is in a second cluster that scores like nulls."""
+    column = values[:, None]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # identical photos score the same
+        one, two = (GaussianMixture(n, reg_covar=0.05, random_state=0).fit(column) for n in (1, 2))
+    if one.bic(column) <= two.bic(column) or two.means_.min() > null_limit:
+        return np.ones(len(values))
+    return np.asarray(two.predict_proba(column)[:, two.means_.argmax()])
 
 
 def _balanced_logistic(values: Array, present: Array) -> tuple[float, float]:
@@ -60,6 +68,8 @@ def _balanced_logistic(values: Array, present: Array) -> tuple[float, float]:
     nulls = len(values) - len(present)
     weights = np.concatenate([present / present.sum(), np.full(nulls, 1 / nulls)])
     labels = np.arange(len(values)) < len(present)
-    model = LogisticRegression(C=10).fit(values[:, None], labels, weights * min(len(present), nulls))
+    model = LogisticRegression(C=10).fit(
+        values[:, None], labels, weights * min(len(present), nulls)
+    )
     slope = max(float(model.coef_[0, 0]), LEAST_SLOPE)
     return slope, -float(model.intercept_[0]) / slope

@@ -63,7 +63,9 @@ class Detector:
             if parsed[index]:
                 aspect, scene = int(aspects[index]), posterior.matches.scenes[index : index + 1]
                 place = self._locate(photo, scene, aspect, matched[index])
-                objects = [DetectedObject(0, aspect, float(best_scores[index]), probability, *place)]
+                objects = [
+                    DetectedObject(0, aspect, float(best_scores[index]), probability, *place)
+                ]
             records.append(Detection(name, *photo.size, float(scores[index]), probability, objects))
         return records
 
@@ -82,7 +84,8 @@ class Detector:
         position = torch.view_as_real(centre + turn * template.position).numpy()
         radius = abs(turn) * template.log_size.exp().numpy()
         position[nodes], radius[nodes] = photo.position[features], photo.radius[features]
-        parts = [Part(int(n), *position[n].tolist(), float(radius[n])) for n in nodes]
+        discs = np.column_stack([position, radius]).tolist()
+        parts = [Part(node, *discs[node]) for node in nodes.tolist()]
         corners = (position - radius[:, None]).min(0), (position + radius[:, None]).max(0)
         x0, y0, x1, y1 = np.clip(corners, 0, photo.size).ravel().tolist()
         return (x0, y0, x1, y1), pose, parts

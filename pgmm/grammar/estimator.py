@@ -76,7 +76,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         self.seed = seed
 
     def fit(self, images: Images, y: object = None, *, progress: Progress = silent) -> Self:
-        """Learn structure and parameters. Unreadable and blank photos are skipped with a warning."""
+        """Learn structure and parameters. Unreadable and blank photos are named and skipped."""
         recipe, seed = Recipe.of(self.get_params(deep=False)), int(self.seed)
         photos = usable_features(images, recipe.extractor, progress)
         if len(photos) < FEWEST_PHOTOS:
@@ -138,7 +138,9 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             names = [item.name for item in batch if item.features is not None]
             records = iter(self._fitted.detector.detect(names, _readable(batch)))
             for name, _, error in batch:
-                record = Detection(name, score=LOWEST_SCORE, error=error) if error else next(records)
+                record = (
+                    Detection(name, score=LOWEST_SCORE, error=error) if error else next(records)
+                )
                 yield record.above(min_probability)
 
     def predict(self, images: Images) -> Array:

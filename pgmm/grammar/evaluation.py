@@ -27,7 +27,10 @@ def evaluate(
     """Figures on labelled photos, as counts and as shares from 0 to 1. See docs/usage.md."""
     table = None if boxes is None else Boxes(boxes)
     groups = []
-    for name, images in (("positives", list_images(positives)), ("negatives", list_images(negatives))):
+    for name, images in (
+        ("positives", list_images(positives)),
+        ("negatives", list_images(negatives)),
+    ):
         records = model.detect(images, min_probability=0, progress=progress)
         groups.append([record for record in records if record.error is None])
         if not groups[-1]:
@@ -41,7 +44,9 @@ def evaluate(
                 "file names, and any category column their folder's name"
             )
         if missing := len(groups[0]) - len(pairs):
-            warnings.warn(f"{table.path}: {missing} positives have no box", PgmmWarning, stacklevel=2)
+            warnings.warn(
+                f"{table.path}: {missing} positives have no box", PgmmWarning, stacklevel=2
+            )
         figures |= placement(pairs)
     return figures
 

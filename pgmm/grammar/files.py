@@ -82,9 +82,7 @@ class Learnt:
             raise InputError(f"{os.fspath(path)}: damaged ({error}); learn it again") from error
 
 
-def _detector(
-    header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str, Any]
-) -> Detector:
+def _detector(header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str, Any]) -> Detector:
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise ValueError("it holds numbers that are not finite")
     factors = own.get("factors") or {}
