@@ -11,10 +11,11 @@ from pgmm.features.attributed import Array
 from pgmm.features.photos import decode, read_bytes
 from pgmm.grammar.boxes import Boxes
 from pgmm.grammar.evaluation import placement
+from pgmm.inference.grammar_em import EM_DP, grammar_posterior
 
 COLUMNS = (
     "Category | Nodes | Accuracy | Shape control | Localisation | Centre pixel | CorLoc "
-    "| Constant box | Found | Flagged | Learning"
+    "| Constant box | Found | Flagged | Repeats | Learning"
 )
 
 
@@ -45,6 +46,14 @@ def constant_guess(boxes: Boxes, training: list[Path], positives: list[Path]) ->
         if box := boxes.find(str(photo)):
             pairs.append((pgmm.Detection(str(photo), objects=[guess]), box))
     return placement(pairs)
+
+
+def repeated_share(model: pgmm.GrammarModel, photos: list[Path]) -> float:
+    """The share of matches whose feature an earlier node of the same best parse has taken."""
+    posterior = grammar_posterior(model.grammar_, model.parameters_, model.scenes(photos), EM_DP)
+    matched = posterior.parse(posterior.aspect_log_weights()[:, :-1].argmax(1))
+    distinct = sum(len(parse[parse >= 0].unique()) for parse in matched)
+    return 1 - distinct / int((matched >= 0).sum())
 
 
 def main() -> None:
@@ -80,6 +89,7 @@ def main() -> None:
             ),
             found["objects_found"],
             found["backgrounds_flagged"],
+            repeated_share(model, positives),
         ]
         nodes = " + ".join(str(aspect["nodes"]) for aspect in model.summary()["aspects"])
         cells = ["" if share is None else f"{100 * share:.1f}" for share in shares]

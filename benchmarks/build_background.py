@@ -1,13 +1,18 @@
 """Rebuild pgmm/data from photos 1 to 6 of 43 Caltech-101 categories that no benchmark uses.
 
 The odd-numbered ones fit the density. The even-numbered ones, which it has not seen, are kept as
-quantised features to calibrate each new model.
+quantised features to calibrate each new model. Both halves also get pictures of random panels and
+text, because those photos have few of the straight edges that signs and screens are full of.
 """
 
+import string
+
+import cv2
 import numpy as np
 from caltech import argument_parser, numbered
 
 from pgmm.features import KadirBradySift
+from pgmm.features.attributed import Array
 from pgmm.features.extraction import usable_features
 from pgmm.features.pca import Basis
 from pgmm.grammar.generic import GenericBackground, generic_path
@@ -21,14 +26,41 @@ CATEGORIES = """
     pyramid rhino saxophone sea_horse snoopy soccer_ball stegosaurus strawberry tick
 """
 STORED_DIMENSIONS = 48
+GRAPHICS = 20  # in each half
+
+
+def graphic(rng: np.random.Generator) -> Array:
+    """Panels, frames and lines of text."""
+    width, height = rng.integers(240, 480, 2).tolist()
+    picture = np.full((height, width), rng.integers(256), np.uint8)
+    for _ in range(rng.integers(4, 25)):
+        x, y = (
+            np.sort(rng.integers(0, width, 2)).tolist(),
+            np.sort(rng.integers(0, height, 2)).tolist(),
+        )
+        grey, kind = int(rng.integers(256)), rng.integers(3)
+        if kind < 2:
+            cv2.rectangle(
+                picture, (x[0], y[0]), (x[1], y[1]), grey, int(rng.integers(1, 6)) if kind else -1
+            )
+            continue
+        size = float(rng.uniform(0.3, 1.2))
+        for line in range(y[0], y[1], round(32 * size))[:5]:
+            text = "".join(rng.choice([*string.ascii_letters, *" " * 9], rng.integers(4, 30)))
+            cv2.putText(
+                picture, text, (x[0], line), cv2.FONT_HERSHEY_SIMPLEX, size, grey, 1, cv2.LINE_AA
+            )
+    return cv2.GaussianBlur(picture, (0, 0), 0.7)
 
 
 def main() -> None:
     data = argument_parser(__doc__).parse_args().data
     paths = [path for category in CATEGORIES.split() for path in numbered(data, category)[:6]]
+    rng = np.random.default_rng(0)
+    images = [*paths, *(graphic(rng) for _ in range(2 * GRAPHICS))]
     for oriented in (False, True):
         extractor = KadirBradySift(oriented=oriented)
-        fitted, held_out = (usable_features(paths[start::2], extractor) for start in (0, 1))
+        fitted, held_out = (usable_features(images[start::2], extractor) for start in (0, 1))
         density = Background.fit(fitted, GaussianAppearance.dimensions)
         basis = Basis.fit(np.concatenate([photo.descriptor for photo in fitted]), STORED_DIMENSIONS)
         GenericBackground(density, held_out).save(generic_path(oriented), extractor.settings, basis)

@@ -215,8 +215,8 @@ def outer(vectors: Tensor) -> Tensor:
 
 def moments(values: Tensor, weights: Tensor) -> Tensor:
     """Σ w y yᵀ for y = (1, x), from ``(rows, items, d)`` values and ``(rows, items)`` weights."""
-    extended = torch.nn.functional.pad(values, (1, 0), value=1.0)
-    return (extended * weights[..., None]).mT @ extended
+    weighted = values * weights[..., None]
+    return _bordered(weights.sum(-1).to(values), 2 * weighted.sum(-2), weighted.mT @ values)
 
 
 def symmetric_inverse(matrices: Tensor) -> Tensor:

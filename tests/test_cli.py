@@ -78,10 +78,14 @@ def test_drawn_files_overwrite_neither_inputs_nor_each_other(demo, tmp_path):
     [
         ([], {"pose": "upright", "background": "generic", "dimensions": 40}),
         (["--background", "self", "--seed", 3], {"background": "self", "seed": 3}),
+        (["--background", "test"], {"background": "test"}),
         (["--preset", "paper"], {"pose": "any", "background": "uniform", "dimensions": 15}),
     ],
 )
-def test_learn_skips_bad_photos_and_info_describes_the_model(demo, tmp_path, options, expected):
+def test_learn_skips_bad_photos_and_info_describes_the_model(
+    demo, tmp_path, monkeypatch, options, expected
+):
+    monkeypatch.chdir(demo.folder)
     (tmp_path / "bad\x1b.jpg").write_text("not a photo")
     photos = [*sorted(demo.folder.glob("train/*"))[:6], tmp_path]
     result = pgmm("learn", *photos, "-o", tmp_path / "m", "--max-aspects", 1, *options)

@@ -21,6 +21,7 @@ from pgmm.features.orientation import dominant_orientations
 from pgmm.features.pca import Basis
 from pgmm.features.photos import find_photos
 from pgmm.features.saliency import STRIDE, disc_statistics, salient_regions
+from pgmm.features.sift import describe
 
 PHOTO = np.ascontiguousarray(data.astronaut()[:300, 60:360])
 
@@ -92,6 +93,16 @@ def test_any_size_of_photo_gives_features_inside_it(shape, oriented):
     noise = np.random.default_rng(0).integers(0, 255, (*shape, 3), dtype=np.uint8)
     position = KadirBradySift(oriented=oriented)(noise).position
     assert ((position >= 0) & (position <= shape[::-1])).all()
+
+
+def test_the_border_is_neither_detected_nor_described():
+    features = KadirBradySift()(PHOTO)
+    room = np.minimum(features.position, 300 - features.position).min(1)
+    assert (room > 0.9 * features.radius).all()
+    stripes = np.repeat(np.random.default_rng(0).integers(0, 255, 20), 8)[:, None].repeat(200, 1)
+    places = np.array([[10.0, 80], [100, 80], [190, 80]])
+    looks = describe(stripes.astype(np.uint8), places, np.full(3, 24.0), np.zeros(3)).astype(int)
+    assert cdist(looks, looks).max() < 0.08 * np.linalg.norm(looks[1])
 
 
 @pytest.mark.parametrize("level", [0, 3, 127, 252])

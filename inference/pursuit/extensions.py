@@ -22,9 +22,9 @@ GRID = 48  # cells along a side of the voting grid, at most
 REACH = 16  # in radii: how far beyond its nodes an aspect may grow at once
 
 
-def propose_nodes(fit: Fit, aspect: int, words: Words, spacing: float) -> tuple[Nodes, Tensor]:
-    """Nodes that lie apart from the aspect's and from each other, with their likely gains."""
-    aligned, own = fit.alignments[aspect], fit.aspects[aspect]
+def propose_nodes(fit: Fit, words: Words, spacing: float) -> tuple[Nodes, Tensor]:
+    """Nodes that lie apart from a lone aspect's and from each other, with their likely gains."""
+    aligned, own = fit.alignments[0], fit.aspects[0]
     scenes = fit.scenes[aligned.images]
     free = scenes.real.clone()
     photo, node = (aligned.matched >= 0).nonzero().T
@@ -32,7 +32,7 @@ def propose_nodes(fit: Fit, aspect: int, words: Words, spacing: float) -> tuple[
     proposals = _vote(aligned, free, own.template, words.of_images(aligned.images), spacing)
     if not len(proposals):
         return proposals, proposals.observed
-    proposals, gains = _screen(fit, aspect, proposals, free)
+    proposals, gains = _screen(fit, proposals, free)
 
     order = _spread_out(own.template, proposals.template, gains, spacing)
     return proposals[order], gains[order]
@@ -87,9 +87,9 @@ def _vote(aligned: Alignment, free: Tensor, own: Template, words: Words, spacing
     )
 
 
-def _screen(fit: Fit, aspect: int, proposals: Nodes, free: Tensor) -> tuple[Nodes, Tensor]:
+def _screen(fit: Fit, proposals: Nodes, free: Tensor) -> tuple[Nodes, Tensor]:
     """EM for each proposal alone, with the poses held fixed, and the evidence that it gains."""
-    aligned, components, guess = fit.alignments[aspect], fit.grammar.components, proposals.template
+    aligned, components, guess = fit.alignments[0], fit.grammar.components, proposals.template
     distance = torch.cdist(
         torch.view_as_real(guess.position)[None].float(),
         torch.view_as_real(aligned.position).float(),
@@ -99,8 +99,8 @@ def _screen(fit: Fit, aspect: int, proposals: Nodes, free: Tensor) -> tuple[Node
     position, log_size, angle = (
         c[photo, feature] for c in (aligned.position, aligned.log_size, aligned.angle)
     )
-    node = torch.tensor(len(fit.grammar.templates[aspect]))
-    parts = Parts(fit.scenes, aligned.images[:, None], feature, torch.tensor(aspect), node, row)
+    node = torch.tensor(len(fit.grammar.templates[0]))
+    parts = Parts(fit.scenes, aligned.images[:, None], feature, torch.tensor(0), node, row)
     count = fit.scenes.count[parts.image]
     fixed = components.clutter.log_gain(fit.em.parameters["clutter_rate"], count) - count.log()
     fixed = fixed - 2 * aligned.log_scale - parts.gather(fit.scenes.size_background)

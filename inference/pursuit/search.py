@@ -10,7 +10,7 @@ from torch import Tensor
 from pgmm.features.errors import InputError
 from pgmm.features.runtime import Progress, silent
 from pgmm.inference.grammar_em import grammar_posterior
-from pgmm.inference.pursuit.alignment import separation
+from pgmm.inference.pursuit.alignment import Alignment, separation
 from pgmm.inference.pursuit.extensions import propose_nodes
 from pgmm.inference.pursuit.ordering import chain_order
 from pgmm.inference.pursuit.settings import Pursuit
@@ -27,6 +27,7 @@ WORST_SHARE = 0.4  # of the photos, in which a further aspect is sought
 FEWEST_PHOTOS, LEAST_SHARE = 5, 0.05  # that an aspect must explain
 LEAST_OBSERVED = 0.15
 MERGED = 0.6  # of the spacing: nodes that EM draws closer than this are one node
+MOST_SHARED = 0.08  # of the photos, in which two nodes may take the same feature
 TRIAL_STEPS, FINAL_STEPS = 2, 6
 
 
@@ -66,18 +67,34 @@ class Search:
             if not self._pays(trial, best, len(self.scenes)):
                 break
             best = self._accept("OR", trial)
-        for number in range(len(best.aspects)):
-            best = self._grow(best, number)
+        if len(best.aspects) > 1 or len(self.scenes) > GROWTH_PHOTOS:
+            best = self._regrow(best)
         return self._fit(best.aspects, FINAL_STEPS)
+
+    def _regrow(self, best: Fit) -> Fit:
+        """Extend each aspect again, on the photos that it has come to explain."""
+        aspects = [*best.aspects]
+        for number, aligned in enumerate(best.alignments):
+            if len(aspects[number]) < self.settings.max_nodes and len(aligned.images) > 1:
+                part = self._on(aligned.images)
+                aspects[number] = part._grow(part._fit([aspects[number]], 1)).aspects[0]
+        if tuple(map(len, aspects)) == best.grammar.chains.sizes:
+            return best
+        trial = self._prune(self._fit(aspects))
+        return self._accept("AND", trial) if trial.score > best.score else best
+
+    def _on(self, images: Tensor) -> "Search":
+        """The same search, on a random sample of ``images``."""
+        images = images[torch.randperm(len(images), generator=self.generator)[:GROWTH_PHOTOS]]
+        return replace(self, scenes=self.scenes[images], words=self.words.of_images(images))
 
     def _new_aspect(self, images: Tensor) -> Nodes | None:
         """The OR extension: the best triplet of some photos, grown on those photos alone."""
         if len(images) < min(FEWEST_PHOTOS, len(self.scenes)):
             return None
-        images = images[torch.randperm(len(images), generator=self.generator)[:GROWTH_PHOTOS]]
-        part = replace(self, scenes=self.scenes[images], words=self.words.of_images(images))
+        part = self._on(images)
         seed = part._seed()
-        return None if seed is None else part._grow(part._accept("seed", seed), 0).aspects[0]
+        return None if seed is None else part._grow(part._accept("seed", seed)).aspects[0]
 
     def _seed(self) -> Fit | None:
         rotate = self.components.geometry.rotation_invariant
@@ -93,21 +110,19 @@ class Search:
         fits = [self._fit([proposals[index]]) for index in survivors]
         return self._fit(max(fits, key=lambda fit: fit.score).aspects)
 
-    def _grow(self, best: Fit, number: int) -> Fit:
-        """The AND extension: add several nodes at once, or failing that the best one alone."""
+    def _grow(self, best: Fit) -> Fit:
+        """The AND extension of a lone aspect: several nodes at once, or else the best one."""
         for _ in range(self.settings.max_nodes):
-            own, photos = best.aspects[number], len(best.alignments[number].images)
+            own, photos = best.aspects[0], len(best.alignments[0].images)
             room = min(self.settings.max_nodes - len(own), max(len(own) // 2, 2))
             if room <= 0 or photos < 2:
                 break
-            proposals, gains = propose_nodes(best, number, self.words, self.settings.spacing)
+            proposals, gains = propose_nodes(best, self.words, self.settings.spacing)
             promising = gains > self.settings.min_gain * photos
             proposals = proposals[promising][:room] if promising.any() else proposals[:1]
             for size in sorted({len(proposals), min(len(proposals), 1)} - {0}, reverse=True):
                 grown = Nodes.join([own, proposals[:size]])
-                aspects = [*best.aspects]
-                aspects[number] = grown[chain_order(grown.template)]
-                trial = self._prune(self._fit(aspects))
+                trial = self._prune(self._fit([grown[chain_order(grown.template)]]))
                 if self._pays(trial, best, photos):
                     best = self._accept("AND", trial)
                     break
@@ -121,16 +136,19 @@ class Search:
         support = fit.responsibility[:, :-1].sum(0)
         needed = min(max(FEWEST_PHOTOS, LEAST_SHARE * len(self.scenes)), float(support.max()))
         kept = [aspect for aspect, n in zip(fit.aspects, support, strict=True) if n >= needed]
-        return self._prune(self._fit(kept))
+        return self._prune(fit if len(kept) == len(aspects) else self._fit(kept))
 
     def _prune(self, fit: Fit) -> Fit:
         """Fit again if any node has become useless."""
-        aspects = [self._useful(aspect) for aspect in fit.aspects]
+        aspects = [*map(self._useful, fit.aspects, fit.alignments)]
         return fit if tuple(map(len, aspects)) == fit.grammar.chains.sizes else self._fit(aspects)
 
-    def _useful(self, nodes: Nodes) -> Nodes:
+    def _useful(self, nodes: Nodes, aligned: Alignment) -> Nodes:
         """Without the nodes that are seldom seen, or have merged with one that is seen more."""
         close = separation(nodes.template, nodes.template) < MERGED * self.settings.spacing
+        matched = aligned.matched[:, :, None]
+        shared = ((matched == matched.mT) & (matched >= 0)).sum(0)
+        close |= shared > max(MOST_SHARED * len(matched), 1)
         weaker = nodes.observed[:, None] < nodes.observed
         kept = (nodes.observed >= LEAST_OBSERVED) & ~(close & weaker).any(1)
         return nodes[kept] if kept.sum() >= 3 else nodes

@@ -136,7 +136,8 @@ class Grammar:
         """Each group's expected sufficient statistics. They add up over batches of scenes."""
         weights = expected.correspondence.transpose(0, 1).flatten(1)
         images = torch.arange(len(scenes))[:, None]
-        looks = scenes.appearance[images, expected.candidates.transpose(0, 1)].flatten(1, 2)
+        slots = images * scenes.width + expected.candidates.transpose(0, 1).contiguous()
+        looks = scenes.appearance.flatten(0, 1)[slots.flatten(1)]
         unexplained = scenes.count.sum() - weights.sum()
         return {
             "aspect_probability": expected.aspect.sum(0),

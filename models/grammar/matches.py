@@ -82,8 +82,8 @@ class Lazy(TorchDistribution):
         self, matches: Matches, aspect: Tensor, states: Sequence[Tensor], event_shape: Sequence[int]
     ) -> None:
         self.matches, self.aspect, self.states = matches, aspect, tuple(states)
-        shapes = [detach_provenance(value).shape for value in (aspect, *states)]
-        batch_shape = torch.broadcast_shapes((len(matches.scenes),), *shapes)
+        values = map(detach_provenance, (matches.scenes.count, aspect, *states))
+        batch_shape = torch.broadcast_tensors(*values)[0].shape
         super().__init__(batch_shape, torch.Size(event_shape), validate_args=False)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> Any:

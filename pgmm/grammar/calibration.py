@@ -14,7 +14,7 @@ from sklearn.mixture import GaussianMixture
 
 from pgmm.features.attributed import Array
 
-FALSE_ALARMS = 0.02  # of the null photos, so that other kinds of background stay under a tenth
+FALSE_ALARMS = 0.015  # of the null photos, so that other kinds of background stay under a tenth
 LEAST_SLOPE = 0.5
 
 

@@ -79,7 +79,9 @@ class Detector:
         turn = photo.unit * complex(stretch)
         pose = Pose(centre.real, centre.imag, abs(turn), math.degrees(cmath.phase(turn)))
 
-        nodes = (matched >= 0).nonzero()[:, 0].numpy()
+        # Only the features of a triplet must differ. One that is taken twice is reported once.
+        taken, firsts = np.unique(matched.numpy(), return_index=True)
+        nodes = np.sort(firsts[taken >= 0])
         features = matched.numpy()[nodes]
         position = torch.view_as_real(centre + turn * template.position).numpy()
         radius = abs(turn) * template.log_size.exp().numpy()
