@@ -17,7 +17,7 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from synthetic import GEOMETRIES, planted, sampled_features
+from synthetic import GEOMETRIES, planted, random_features, sampled_features
 
 import pgmm
 from pgmm import GrammarModel, InputError, PgmmWarning, storage
@@ -308,3 +308,24 @@ def test_a_truncated_file_is_refused(tmp_path_factory, share):
     path.write_bytes(content[: int(share * len(content))])
     with pytest.raises(InputError, match="damaged"):
         pgmm.load(path)
+
+
+@pytest.mark.filterwarnings("ignore::pgmm.PgmmWarning")
+@given(
+    features=st.integers(3, 9),
+    copies=st.booleans(),
+    stacked=st.booleans(),
+    preset=st.sampled_from([None, "paper"]),
+    seed=st.integers(0, 99),
+)
+def test_degenerate_folders_give_a_model_or_a_clear_error(features, copies, stacked, preset, seed):
+    rng = np.random.default_rng(seed)
+    images = [random_features(rng, features, 4) for _ in range(5)]
+    if stacked:
+        images = [replace(image, position=image.position.round(-2)) for image in images]
+    try:
+        model = GrammarModel(preset=preset).fit(images[:1] * 5 if copies else images)
+    except InputError as error:
+        assert "no three features recur" in str(error)
+    else:
+        json.dumps(records(model, images), allow_nan=False)
