@@ -1,6 +1,6 @@
 """What keeping only each node's best candidates costs on real photos, in likelihood and accuracy.
 
-The models are those that `accuracy.py --save` wrote. The last row keeps the most candidates.
+The models are those that `accuracy.py --save` wrote.
 """
 
 import time
@@ -13,6 +13,7 @@ from caltech import CATEGORIES, argument_parser, split
 import pgmm
 from pgmm.grammar.detector import aspect_scores, photo_scores
 from pgmm.grammar.evaluation import separation
+from pgmm.inference.dp.handler import CANDIDATES
 from pgmm.inference.grammar_em import EM_DP, grammar_posterior
 from pgmm.models.grammar.scenes import Scenes
 
@@ -27,11 +28,13 @@ def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("models", type=Path)
     parser.add_argument("--candidates", nargs="+", type=int, default=[4, 8, 16, 32])
-    parser.add_argument("--unpruned", type=int, default=2, help="photos scored with every feature")
+    parser.add_argument(
+        "--unpruned", type=int, default=0, help="faces to score unpruned; minutes each"
+    )
     options = parser.parse_args()
     print("| Category | Candidates | Mean score of positives | Accuracy | ms a photo |")
     print("|---|---|---|---|---|")
-    exact = []
+    footnote = ""
     for category in CATEGORIES:
         model = pgmm.load(options.models / f"{category}.pgmm")
         positives, negatives = map(model.scenes, split(options.data, category, False)[1:])
@@ -45,10 +48,11 @@ def main() -> None:
             print(
                 f"| {category} | {count} | {groups[0].mean():.1f} | {accuracy:.1f} | {each:.1f} |"
             )
-        exact.append((category, model, positives[: options.unpruned]))
-    for category, model, few in exact if options.unpruned else ():
-        pruned, whole = scores(model, few, EM_DP.candidates), scores(model, few, None)  # type: ignore[arg-type]
-        print(f"{category}, first positives: {pruned.round(1)} pruned, {whole.round(1)} unpruned")
+        if category == "Faces" and options.unpruned:
+            few = positives[: options.unpruned]
+            pruned, whole = scores(model, few, CANDIDATES), scores(model, few, None)
+            footnote = f"First faces: {pruned.round(1)} pruned, {whole.round(1)} unpruned"
+    print(footnote)
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ def main() -> None:
     model.detect(training)  # caches the features
     even = TripletFactor(lambda a, b, c: -0.5 * (a.log_size - 2 * b.log_size + c.log_size) ** 2)
     for task, factors in (("`fit`", None), ("`fit` with a user's triplet factor", {"even": even})):
-        taken = seconds(lambda own=factors: pgmm.GrammarModel(factors=own).fit(training))  # type: ignore[misc]
+        taken = seconds(lambda own=factors: pgmm.GrammarModel(factors=own).fit(training))
         report(f"{task}, features cached", taken, len(training))
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
     print(f"\nPeak memory of `pgmm learn`: {peak:.2f} GB")

@@ -52,6 +52,12 @@ def test_boxes_are_matched_by_folder_and_name_however_the_table_was_saved(tmp_pa
     assert boxes.find("birds/a.jpg") is None
 
 
+@pytest.mark.parametrize("forms", [("caf\u00e9", "cafe\u0301"), ("cafe\u0301", "caf\u00e9")])
+def test_accents_match_however_they_are_composed(tmp_path, forms):
+    (tmp_path / "boxes.csv").write_bytes(CLEAN.replace("cats", forms[0]).encode())
+    assert Boxes(tmp_path / "boxes.csv").find(f"{forms[1]}/a.jpg") == (1, 2, 30, 40)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

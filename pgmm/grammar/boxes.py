@@ -5,6 +5,7 @@ import io
 import math
 import os
 from pathlib import Path, PurePath
+from unicodedata import normalize
 
 from pgmm.features.attributed import Box
 from pgmm.features.errors import InputError
@@ -30,7 +31,7 @@ class Boxes:
 
     def find(self, image: str) -> Box | None:
         """The box whose path is the longest ending of the image's."""
-        path = Path(os.path.abspath(image))
+        path = Path(normalize("NFC", os.path.abspath(image)))
         keys = self._by_name.get(path.name, [])
         endings = [key for key in keys if path.parts[-len(key) :] == key]
         return self._boxes[max(endings, key=len)] if endings else None
@@ -43,7 +44,9 @@ class Boxes:
         encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
         text = content.decode(encoding, "surrogateescape" if encoding != "utf-16" else "replace")
         for delimiter in ",;\t":
-            reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+            reader = csv.reader(
+                io.StringIO(normalize("NFC", text), newline=""), delimiter=delimiter
+            )
             try:
                 lines = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
             except csv.Error:
