@@ -89,7 +89,7 @@ def learn(
         Option(
             metavar="DIR|self|uniform",
             help="What clutter looks like: photos without the object, the training photos, or "
-            "anything alike. The default is built in.",
+            "anything alike. The default, generic, is built in.",
         ),
     ] = None,
     max_aspects: Annotated[int, Option(min=1, help="The most views of the object.")] = 4,
