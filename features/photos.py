@@ -26,7 +26,9 @@ def find_photos(paths: Iterable[PathName]) -> list[str]:
     found = []
     for path in (os.fspath(given) for given in paths):
         if os.path.isdir(path):
-            inside = sorted(_photos_under(path))
+            inside = sorted(
+                p for p in files_under(path) if Path(p).suffix.lower() in PHOTO_SUFFIXES
+            )
             if not inside:
                 suffixes = " ".join(sorted(PHOTO_SUFFIXES))
                 raise InputError(f"{path}: no photos in this folder; give one with {suffixes}")
@@ -38,7 +40,8 @@ def find_photos(paths: Iterable[PathName]) -> list[str]:
     return found
 
 
-def _photos_under(folder: str) -> Iterable[str]:
+def files_under(folder: str) -> Iterable[str]:
+    """Every file that is not hidden, following links but not their loops."""
     visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(parent))
@@ -48,7 +51,7 @@ def _photos_under(folder: str) -> Iterable[str]:
             if not name.startswith(".") and os.path.realpath(Path(parent, name)) not in visited
         )
         for name in names:
-            if not name.startswith(".") and Path(name).suffix.lower() in PHOTO_SUFFIXES:
+            if not name.startswith("."):
                 yield os.path.join(parent, name)
 
 

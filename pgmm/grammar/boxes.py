@@ -10,6 +10,7 @@ from unicodedata import normalize
 from pgmm.features.attributed import Box
 from pgmm.features.errors import InputError
 from pgmm.features.photos import PathName
+from pgmm.features.text import decode_text, read_content
 
 COLUMNS = ("image", "x0", "y0", "x1", "y1")
 
@@ -37,12 +38,8 @@ class Boxes:
         return self._boxes[max(endings, key=len)] if endings else None
 
     def _rows(self) -> list[tuple[int, dict[str, str]]]:
-        try:
-            content = Path(self.path).read_bytes()
-        except OSError as error:
-            raise InputError(f"{self.path}: cannot be opened ({error.strerror})") from error
-        encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        text = content.decode(encoding, "surrogateescape" if encoding != "utf-16" else "replace")
+        # Bytes that are not UTF-8 stay as they are in the names of files.
+        text = decode_text(read_content(self.path), fallback="utf-8")
         for delimiter in ",;\t":
             reader = csv.reader(
                 io.StringIO(normalize("NFC", text), newline=""), delimiter=delimiter

@@ -1,0 +1,177 @@
+"""Pairs from delimited text, with or without a header and counts."""
+
+import csv
+import io
+import math
+import re
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from pgmm.features.columns import Columns, has_role, role
+from pgmm.features.errors import InputError, PgmmWarning
+from pgmm.features.table import LARGEST_COUNT, Pairs
+from pgmm.features.text import NUMBER, unguard
+
+SEPARATORS = "\t;,| "  # in order of preference
+SAMPLE = 2000  # lines from which the layout is judged
+DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+")  # 1,234 could be either
+
+Record = tuple[int, list[str]]
+"""A line's number and its cells."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How to read a file, where it should not be worked out.
+
+    Attributes:
+        header: whether the first line names the columns.
+        raw: keep the apostrophes that guard labels against spreadsheets.
+        kept_words: stop words that documents keep, or ``None`` for all of them.
+    """
+
+    columns: Columns = field(default_factory=Columns)
+    header: bool | None = None
+    raw: bool = False
+    kept_words: frozenset[str] | None = frozenset()
+
+
+def read_delimited(text: str, source: str, layout: Layout) -> Pairs:
+    """A pair for each line, in order."""
+    separator = max(SEPARATORS, key=lambda each: _regularity(text, each))
+    sample = [*islice(_records(text, separator, source), SAMPLE)]
+    if not sample:
+        raise InputError(f"{source}: is empty; give a line for each pair")
+    titles = _titles(sample, source)
+    rows = [cells for _, cells in sample[titles:]]
+    header = _has_header(rows, source, layout) if layout.header is None else layout.header
+    width = len(rows[0]) if header else Counter(map(len, rows)).most_common(1)[0][0]
+    names = [*(rows[0] if header else map(str, range(1, width + 1)))]
+    if header and not names[0] and not has_role(names, "x") and layout.columns.x is None:
+        raise InputError(
+            f"{source}: looks like a matrix, with a column for each y; give a line for each pair, "
+            "or name the columns that hold them with --x and --y"
+        )
+    places = layout.columns.resolve(names, source)
+    (at_x, at_y, at_count), x, y, counts = places, [], [], []
+    for line, cells in islice(_records(text, separator, source), titles + header, None):
+        if len(cells) > width:
+            raise InputError(
+                f"{source}, line {line}: {len(cells)} cells where the table has {width}; "
+                f"put quotes around a label that holds {separator!r}"
+            )
+        cells += [""] * (width - len(cells))
+        if not (cells[at_x] and cells[at_y]):
+            side = "y" if cells[at_x] else "x"
+            raise InputError(f"{source}, line {line}: has no {side}; fill it in, or drop the line")
+        x.append(sys.intern(cells[at_x] if layout.raw else unguard(cells[at_x])))
+        y.append(sys.intern(cells[at_y] if layout.raw else unguard(cells[at_y])))
+        counts.append(1.0 if at_count is None else parse_count(cells[at_count], source, line))
+    if not x:
+        raise InputError(f"{source}: has a header and no pairs; give a line for each pair")
+    used = tuple(names[place] for place in places if header and place is not None)
+    return Pairs(np.array(x, object), np.array(y, object), np.array(counts), used)
+
+
+def parse_count(cell: str, source: str, line: int) -> float:
+    """A count, or an error that names its line."""
+    count = float(cell) if NUMBER.fullmatch(cell) else math.nan
+    if math.isnan(count) and DECIMAL_COMMA.fullmatch(cell):
+        count = float(cell.replace(",", "."))
+    if 0 <= count <= LARGEST_COUNT:
+        return count
+    fault = "negative" if count < 0 else "too large" if count > 0 else "not a plain number"
+    raise InputError(
+        f"{source}, line {line}: the count {cell!r} is {fault}; give numbers from 0 up, such as "
+        "1234.5, or choose another column with --count (--count none counts lines)"
+    )
+
+
+def _records(text: str, separator: str, source: str) -> Iterator[Record]:
+    """The lines that hold anything, without their trailing empty cells."""
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=False
+    )
+    line = 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if reader.line_num - line > 20 or (reader.line_num > line and _unclosed(text, row)):
+                raise csv.Error("a quote is opened and not closed")
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f'{source}, line {line}: {error}; put quotes around the label, with "" for its own'
+        ) from error
+
+
+def _unclosed(text: str, row: list[str]) -> bool:
+    return text.endswith(row[-1]) and "\n" in row[-1]
+
+
+def _regularity(text: str, separator: str) -> float:
+    """About the share of the first lines that this splits, and more if it shows a header."""
+    quoteless = re.sub(r'"([^"]*)"', lambda m: re.sub(r"\W", "_", m[1]), text[: 100 * SAMPLE])
+    lines = [line.strip(" ").split(separator) for line in quoteless.splitlines()[:SAMPLE]]
+    split = [len(cells) > 1 for cells in lines if "".join(cells).strip(SEPARATORS)] or [False]
+    known = any(has_role(cells, "x") and has_role(cells, "y") for cells in lines[:10])
+    score = sum(split) / len(split) + 0.03 * split[0] + 0.3 * known
+    return score * (0.5 if separator == " " else 1) - 0.02 * SEPARATORS.index(separator)
+
+
+def _titles(sample: list[Record], source: str) -> int:
+    """How many lines stand above the table: those with one cell, or all above a known header."""
+    for count, (_, cells) in enumerate(sample[:10]):
+        if has_role(cells, "x") and has_role(cells, "y") and _above_any_data(sample[:count], cells):
+            break
+    else:
+        filled = (n for n, (_, cells) in enumerate(sample) if sum(map(bool, cells)) > 1)
+        count = next(filled, 0)
+    if count:
+        message = f"{source}: the table starts at line {sample[count][0]}; what is above is skipped"
+        warnings.warn(message, PgmmWarning, stacklevel=2)
+    return count
+
+
+def _above_any_data(above: list[Record], header: list[str]) -> bool:
+    return all(len(cells) < len(header) for _, cells in above)
+
+
+def _has_header(rows: list[list[str]], source: str, layout: Layout) -> bool:
+    first, body = rows[0], rows[1:]
+    choices = layout.columns.x, layout.columns.y, layout.columns.count
+    named = [c for c in choices if isinstance(c, str) and not c.isdecimal() and c != "none"]
+    usual = layout.columns.usual
+    if named or sum(role(cell) is not None for cell in first) > 1 or not first[0]:
+        return True
+    if usual and set(usual[:2]) <= set(first):
+        return True
+    if any(NUMBER.fullmatch(cell) for cell in first):
+        return False
+    below = [[row[place] for row in body if place < len(row)] for place in range(len(first))]
+    if any(cell in column for cell, column in zip(first, below, strict=True)):
+        return any(role(cell) == "count" for cell in first[2:])
+    if any(column and 2 * sum(map(_is_number, column)) > len(column) for column in below):
+        return True
+    # Only words: the first line stands out if those below it repeat, and its own do not.
+    header = any(len(column) > 3 * len(set(column)) for column in below)
+    taken, other = ("the header", "--no-header") if header else ("a pair", "--header")
+    message = (
+        f"{source}: its first line, {', '.join(first)}, was taken for {taken}; else give {other}"
+    )
+    warnings.warn(message, PgmmWarning, stacklevel=2)
+    return header
+
+
+def _is_number(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell.replace(",", ".")))
