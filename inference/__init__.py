@@ -1,7 +1,8 @@
-"""How it is computed: the DP handler, EM and structure pursuit."""
+"""How it is computed: the handlers that sum out discrete sites, EM, and structure pursuit."""
 
 from pgmm.inference.dp.handler import ChainDP
-from pgmm.inference.dp.recording import UnsupportedProgramError
+from pgmm.inference.dyadic.handler import Collapse
+from pgmm.inference.hiding import UnsupportedProgramError
 from pgmm.inference.pursuit.settings import Pursuit
 
-__all__ = ["ChainDP", "Pursuit", "UnsupportedProgramError"]
+__all__ = ["ChainDP", "Collapse", "Pursuit", "UnsupportedProgramError"]

@@ -14,6 +14,7 @@ class EMResult(NamedTuple, Generic[Statistics]):
     parameters: Parameters
     statistics: Statistics
     objectives: list[float]
+    converged: bool
 
 
 def run_em(
@@ -32,4 +33,4 @@ def run_em(
         objective, statistics = expect(parameters)
         converged = objective - objectives[-1] < tolerance
         objectives.append(objective)
-    return EMResult(parameters, statistics, objectives)
+    return EMResult(parameters, statistics, objectives, converged)

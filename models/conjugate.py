@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import pyro
 import pyro.distributions as dist
@@ -14,6 +14,9 @@ from pgmm.models.wishart import Wishart
 
 Parameters = dict[str, Tensor]
 """Values by the name of their Pyro site."""
+
+LEAST_PSEUDO_COUNT = 1e-10
+"""What a smoothing of zero becomes, so that empty rows and columns stay finite."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,38 @@ class Proportions(Family):
         return {self.name: counts / counts.sum(-1, keepdim=True)}
 
 
+class EvenDirichlet(dist.Dirichlet):
+    """A Dirichlet whose concentrations are all equal, so its normaliser is one number."""
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        size, each = value.shape[-1], float(self.concentration[(0,) * self.concentration.dim()])
+        constant = math.lgamma(size * each) - size * math.lgamma(each)
+        logs = value.log2().sum(-1) if each != 1 else value.new_zeros(value.shape[:-1])
+        return logs.double() * ((each - 1) * math.log(2)) + constant
+
+
+@lru_cache(maxsize=64)
+def _even_prior(shape: tuple[int, ...], pseudo_count: float) -> dist.TorchDistribution:
+    each = torch.tensor(1 + pseudo_count, dtype=torch.float64)
+    return EvenDirichlet(each.expand(shape), validate_args=False).to_event()  # type: ignore[no-any-return, no-untyped-call]
+
+
+@dataclass(frozen=True, eq=False)
+class EvenProportions(Family):
+    """Like ``Proportions``, for a large table with one pseudo-count for all its entries."""
+
+    shape: tuple[int, ...]
+    pseudo_count: float
+
+    def sample(self) -> Parameters:
+        return {self.name: pyro.sample(self.name, _even_prior(self.shape, self.pseudo_count))}
+
+    def maximise(self, statistics: Tensor | None = None) -> Parameters:
+        counts = torch.zeros(self.shape, dtype=torch.float64) if statistics is None else statistics
+        counts = counts + max(self.pseudo_count, LEAST_PSEUDO_COUNT)
+        return {self.name: counts.div_(counts.sum(-1, keepdim=True))}
+
+
 @dataclass(frozen=True, eq=False)
 class Rate(Family):
     """A rate with a Gamma prior. The statistics are (events, exposure)."""
@@ -54,7 +89,7 @@ class Rate(Family):
 
     def sample(self) -> Parameters:
         events, exposure = self.pseudo_counts
-        return {self.name: pyro.sample(self.name, dist.Gamma(events + 1, exposure))}
+        return {self.name: pyro.sample(self.name, dist.Gamma(events + 1, exposure).to_event())}
 
     def maximise(self, statistics: Tensor | None = None) -> Parameters:
         events, exposure = self.pseudo_counts + (0 if statistics is None else statistics)

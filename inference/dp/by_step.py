@@ -8,7 +8,8 @@ from torch import Tensor
 
 from pgmm.inference.dp.lattice import Graph, Lattice, no_form
 from pgmm.inference.dp.posterior import ChainPosterior, Solver
-from pgmm.inference.dp.recording import Recording, UnsupportedProgramError
+from pgmm.inference.dp.recording import Recording
+from pgmm.inference.hiding import UnsupportedProgramError
 from pgmm.models.grammar.factors import IMPOSSIBLE
 
 MOST_ENTRIES = 2**28  # of the triplet tables: 2 GB

@@ -9,11 +9,7 @@ import pyro
 import torch
 from pyro.distributions.util import scale_and_mask
 from pyro.ops.provenance import detach_provenance, get_provenance, track_provenance
-from pyro.poutine.condition_messenger import ConditionMessenger
-from pyro.poutine.do_messenger import DoMessenger
 from pyro.poutine.messenger import Messenger
-from pyro.poutine.replay_messenger import ReplayMessenger
-from pyro.poutine.runtime import _PYRO_STACK
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
@@ -27,9 +23,9 @@ from pgmm.inference.dp.recording import (
     WINDOW,
     Recording,
     Term,
-    UnsupportedProgramError,
     Variable,
 )
+from pgmm.inference.hiding import UnsupportedProgramError, Within, apply_outer_values
 from pgmm.models.grammar.matches import Lazy, NextMatch
 
 BACKENDS = {"kernel": kernel_backend.solve, "torch": torch_backend.solve}
@@ -84,7 +80,7 @@ class Marginalised:
         with ChainMessenger(self.settings) as messenger:
             self.program(*args, **kwargs)
         if messenger.context is not None:
-            with _Within(*messenger.context):
+            with Within(*messenger.context):
                 pyro.factor("chain", messenger.posterior().log_likelihood())
 
 
@@ -112,7 +108,7 @@ class ChainMessenger(Messenger):
             return
         enumerated = bool(msg["infer"].get("enumerate"))
         if enumerated or self.recording.variables:
-            self._apply_outer_values(msg)
+            apply_outer_values(self, msg)
         if msg["value"] is None and enumerated:
             self._enumerate(msg)
         elif not self.recording.variables:
@@ -125,16 +121,6 @@ class ChainMessenger(Messenger):
                 )
             return
         self._record(msg)
-
-    def _apply_outer_values(self, msg: Any) -> None:
-        """A hidden site never reaches outer handlers, so ask those that can fix its value."""
-        for handler in _PYRO_STACK[: _PYRO_STACK.index(self)][::-1]:
-            if isinstance(handler, ConditionMessenger | ReplayMessenger) and msg["value"] is None:
-                handler._process_message(msg)
-            elif isinstance(handler, DoMessenger) and msg["name"] in handler.data:
-                raise UnsupportedProgramError(
-                    f"put poutine.do on {msg['name']!r} inside the handler, not around it"
-                )
 
     def _enumerate(self, msg: Any) -> None:
         name, distribution, recording = msg["name"], msg["fn"], self.recording
@@ -230,14 +216,3 @@ class ChainMessenger(Messenger):
                 f"the site {msg['name']!r} is scaled unlike the other sites of the chain; "
                 "scale them all alike, or multiply the factor's value instead"
             )
-
-
-class _Within(Messenger):
-    """Puts a site back into the plate and scale that the hidden sites had."""
-
-    def __init__(self, plates: tuple[Any, ...], scale: Any) -> None:
-        super().__init__()
-        self.plates, self.scale = plates, scale
-
-    def _pyro_sample(self, msg: Any) -> None:
-        msg["cond_indep_stack"], msg["scale"] = self.plates, self.scale

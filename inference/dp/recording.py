@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pgmm.features.errors import InputError
+from pgmm.inference.hiding import UnsupportedProgramError
 from pgmm.models.grammar.factors import IMPOSSIBLE
 from pgmm.models.grammar.matches import Lazy
 
@@ -16,10 +17,6 @@ UNFOLLOWED = (
     "depends on an enumerated value in a way that cannot be followed; "
     "compute its distribution from the values with torch operations only"
 )
-
-
-class UnsupportedProgramError(InputError):
-    """A program that the handler cannot sum exactly."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,98 @@
+"""Tempered EM for any dyadic program. The E-step runs it under ``Collapse``."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import pyro
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from pgmm.features.errors import InputError
+from pgmm.inference.dyadic.handler import ClassPosterior, Collapse
+from pgmm.inference.em import run_em
+from pgmm.models.conjugate import Family, Parameters
+from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.dyadic.program import DyadicProgram
+
+NEARLY_ALIKE = 1e-3  # of ``information``: such classes have not formed
+
+
+class Fit(NamedTuple):
+    """A program's parameters, the posterior under them, and the objective at each step."""
+
+    program: DyadicProgram
+    parameters: Parameters
+    logits: dict[str, Tensor]
+    memberships: dict[str, Tensor]
+    objectives: list[float]
+    converged: bool
+
+
+class _EStep(NamedTuple):
+    posterior: ClassPosterior
+    statistics: dict[str, Tensor]
+
+
+def fit_parameters(
+    program: DyadicProgram,
+    parameters: Parameters,
+    dyads: Dyads,
+    handler: Collapse,
+    *,
+    max_steps: int,
+    tolerance: float,
+    free: list[Family] | None = None,
+) -> Fit:
+    """Raise the tempered log joint until a step gains under ``tolerance`` an observation.
+
+    A probability times the log likelihood's gradient is how often it was used, so the expected
+    counts take in whatever else the program declares. Only the ``free`` families move.
+    """
+    families = program.families(dyads.shape) if free is None else free
+
+    def expect(parameters: Parameters) -> tuple[float, _EStep]:
+        nonlocal handler
+        moving = {family.name: parameters[family.name].detach() for family in families}
+        conditioned = poutine.condition(program, parameters | moving)
+        with poutine.block(), poutine.trace() as visible, torch.enable_grad():
+            values = [value.requires_grad_() for value in moving.values()]
+            posterior = handler.posterior(conditioned, dyads)
+            total = posterior.log_likelihood
+            if not math.isfinite(total.item()):
+                raise InputError(
+                    f"the log likelihood is {total.item()}; a factor must leave every x and y a "
+                    "class, and give no NaN or +inf"
+                )
+            slopes = torch.autograd.grad(total, values) if values else ()
+        counts = {name: slope * moving[name] for name, slope in zip(moving, slopes, strict=True)}
+        if "y_cluster" in posterior.memberships:
+            handler = replace(handler, columns=posterior.memberships["y_cluster"])
+        statistics = program.statistics(dyads, counts, posterior.memberships)
+        return float(visible.trace.log_prob_sum() + total), _EStep(posterior, statistics)
+
+    def maximise(step: _EStep) -> Parameters:
+        return parameters | maximise_all(families, step.statistics)
+
+    with pyro.validation_enabled(False), torch.no_grad():
+        last, (posterior, _), objectives, converged = run_em(
+            expect, maximise, parameters, max_steps=max_steps, tolerance=tolerance * dyads.total
+        )
+    return Fit(program, last, posterior.logits, posterior.memberships, objectives, converged)
+
+
+def maximise_all(families: list[Family], statistics: dict[str, Tensor]) -> Parameters:
+    """The exact M-step of each family."""
+    return {
+        name: value.to(statistics[family.name].dtype)
+        for family in families
+        for name, value in family.maximise(statistics[family.name]).items()
+    }
+
+
+def information(fit: Fit, dyads: Dyads) -> float:
+    """What the classes tell about y, in nats. It is 0 when they have collapsed into one."""
+    weights, items = fit.program.mixture(fit.parameters, fit.memberships)
+    shares, items = dyads.row_totals.double() @ weights.double() / dyads.total, items.double()
+    return float(shares @ (items * (items / (shares @ items)).log()).sum(1))

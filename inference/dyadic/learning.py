@@ -1,0 +1,101 @@
+"""From a table to fitted programs: the sizes, then the settings, and then the final runs."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmm.features.runtime import Progress
+from pgmm.inference.dyadic.em import Fit
+from pgmm.inference.dyadic.recipe import RESTART_STEPS, Recipe, Settings, Sizes, for_prediction
+from pgmm.inference.dyadic.sizes import choose_sizes
+from pgmm.inference.dyadic.tuning import Trial, Tuner
+from pgmm.models.dyadic.dyads import Dyads
+
+TUNING, ROUNDS = "Choosing temperature and smoothing", 4
+TUNED_MEMBERS = 4  # an ensemble wants less tempering than one fit, and this many show it
+RESTART_BUDGET, MOST_RESTARTS = 8e6, 6  # the first in non-zeros × classes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What the user asked for. A size or ``restarts`` of ``None`` is chosen here."""
+
+    sizes: tuple[int | None, ...]
+    given: Settings
+    max_classes: int
+    ensemble: int
+    restarts: int | None
+    max_steps: int
+    tolerance: float
+    seed: int
+
+    def restarts_for(self, dyads: Dyads, sizes: Sizes, share: float = 1) -> int:
+        """A share of the restarts that were asked for, or that the table's size affords."""
+        affordable = RESTART_BUDGET // (len(dyads.count) * max(*sizes, 16))
+        wanted = self.restarts or min(max(affordable, 1), MOST_RESTARTS)
+        return math.ceil(share * wanted) if max(sizes) > 1 else 1
+
+
+class Learnt(NamedTuple):
+    """The fits, the likeliest first, and how they were chosen.
+
+    Attributes:
+        curve: the held-out perplexity of each size that was tried.
+    """
+
+    fits: list[Fit]
+    sizes: Sizes
+    settings: Settings
+    curve: dict[Sizes, float]
+    held_out_perplexity: float | None
+
+
+def learn(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -> Learnt:
+    """Choose what the plan leaves open on held-out observations, and fit all of them."""
+    random = np.random.default_rng(plan.seed)
+    sizes, perplexity = tuple(size or 1 for size in plan.sizes), None
+    curve: dict[Sizes, float] = {}
+    settings = recipe.defaults(dyads, sizes) | plan.given
+    left_open = None in plan.sizes or settings.keys() - plan.given.keys()
+    if tuner := Tuner.of(recipe, dyads, plan.given, random) if left_open else None:
+        trial = None
+        if None in plan.sizes:
+            trial, curve = _choose_sizes(tuner, plan, progress)
+            sizes = trial.sizes
+        if trial is None or plan.ensemble > 1 or recipe.while_sizing(dyads):
+            progress(TUNING, 0, ROUNDS)
+            members = min(plan.ensemble, TUNED_MEMBERS)
+            trial = tuner.start(sizes, plan.restarts_for(dyads, sizes, 1 / 3), members)
+        for done, better in enumerate(tuner.search(trial, ROUNDS), 1):
+            progress(TUNING, done, ROUNDS)
+            trial = better
+        settings, perplexity = tuner.for_whole(trial, dyads), math.exp(-trial.score)
+
+    fits, first_steps = [], min(RESTART_STEPS, plan.max_steps - 1)
+    for member in range(plan.ensemble):
+        progress("Fitting", member, plan.ensemble)
+        restarts = plan.restarts_for(dyads, sizes)
+        start = recipe.best_start(dyads, sizes, settings, restarts, random, first_steps)
+        earlier = start.objectives[:-1]
+        fit = recipe.advance(start, dyads, settings, plan.max_steps - len(earlier), plan.tolerance)
+        fit = fit._replace(objectives=earlier + fit.objectives)
+        fits.append(for_prediction(fit, dyads, settings, dyads))
+    fits.sort(key=lambda fit: -fit.objectives[-1])
+    return Learnt(fits, sizes, settings, curve, perplexity)
+
+
+def _choose_sizes(tuner: Tuner, plan: Plan, progress: Progress) -> tuple[Trial, dict[Sizes, float]]:
+    tuner = replace(tuner, given=tuner.recipe.while_sizing(tuner.kept) | tuner.given)
+    tried = count()
+
+    def attempt(sizes: Sizes) -> Trial:
+        progress("Choosing the number of classes", next(tried), None)
+        start = tuner.start(sizes, plan.restarts_for(tuner.kept, sizes, 1 / 3))
+        return [start, *tuner.search(start, 1)][-1]
+
+    largest = tuple(min(most, plan.max_classes) for most in tuner.recipe.largest(tuner.kept))
+    chosen, trials = choose_sizes(attempt, tuner.held, plan.sizes, largest)
+    return chosen, {trial.sizes: math.exp(-trial.score) for trial in trials}

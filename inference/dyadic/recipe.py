@@ -1,0 +1,139 @@
+"""What fitting needs to know of a model beyond its program: settings, and where to start."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgmm.inference.dyadic.em import Fit, fit_parameters, maximise_all
+from pgmm.inference.dyadic.handler import Collapse
+from pgmm.inference.dyadic.mean_field import tempered_softmax
+from pgmm.inference.dyadic.temperatures import filled_rows, row_betas
+from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.dyadic.factors import DyadicFactor
+from pgmm.models.dyadic.program import DyadicProgram
+
+Settings = dict[str, float]
+"""Temperatures and pseudo-counts. Their names end in ``beta`` and in ``smoothing``."""
+
+Sizes = tuple[int, ...]
+"""The number of classes, and for the two-sided model also that of the y."""
+
+ROUGH = 1e-4  # nats an observation: enough to compare runs
+RESTART_STEPS, FOLDING_STEPS = 25, 40
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe(ABC):
+    """How one of the models is fitted."""
+
+    factors: Mapping[str, DyadicFactor] = field(default_factory=dict)
+
+    program_type: ClassVar[type[DyadicProgram]]
+    search_steps: ClassVar[Mapping[str, float]]
+    """The first step of the search for each setting, in the log of its heat or pseudo-count."""
+
+    @abstractmethod
+    def defaults(self, dyads: Dyads, sizes: Sizes) -> Settings:
+        """Every setting, at a value guessed from the table's size."""
+
+    @abstractmethod
+    def begin(
+        self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
+    ) -> Fit:
+        """A random start for EM."""
+
+    def while_sizing(self, dyads: Dyads) -> Settings:
+        """Settings that are held while the number of classes is chosen."""
+        return {}
+
+    def largest(self, dyads: Dyads) -> Sizes:
+        """The most classes that the table can fill."""
+        return (filled_rows(dyads),)
+
+    def handler(self, dyads: Dyads, settings: Settings, training: Dyads) -> Collapse:
+        """The E-step for ``dyads``, at the temperatures that ``settings`` give to ``training``."""
+        return Collapse({"cluster": row_betas(settings["beta"], dyads, training)})
+
+    def advance(
+        self, fit: Fit, dyads: Dyads, settings: Settings, steps: int, tolerance: float = ROUGH
+    ) -> Fit:
+        """Go on with EM, under these settings."""
+        priors = {name: value for name, value in settings.items() if name.endswith("smoothing")}
+        columns = fit.memberships.get("y_cluster")
+        handler = replace(self.handler(dyads, settings, dyads), columns=columns, sweeps=1)
+        program = replace(fit.program, **priors)  # type: ignore[arg-type]
+        return fit_parameters(
+            program, fit.parameters, dyads, handler, max_steps=steps, tolerance=tolerance
+        )
+
+    def best_start(
+        self,
+        dyads: Dyads,
+        sizes: Sizes,
+        settings: Settings,
+        restarts: int,
+        random: np.random.Generator,
+        steps: int = RESTART_STEPS,
+    ) -> Fit:
+        """Take a few steps from each of several starts, and keep the likeliest."""
+        starts = (self.begin(dyads, sizes, settings, random) for _ in range(restarts))
+        fits = (self.advance(start, dyads, settings, steps) for start in starts)
+        return max(fits, key=lambda fit: fit.objectives[-1])
+
+    def fold_in(self, fit: Fit, dyads: Dyads, settings: Settings, training: Dyads) -> Fit:
+        """Infer new rows, with everything that they share held fixed."""
+        free = fit.program.row_families(dyads.shape)
+        start = {name: value for family in free for name, value in family.maximise().items()}
+        parameters = fit.parameters | {name: value.to(dyads.count) for name, value in start.items()}
+        if not (dyads.total or fit.memberships):  # Pyro has no empty plate
+            return fit._replace(parameters=parameters)
+        columns = fit.memberships.get("y_cluster")
+        handler = replace(self.handler(dyads, settings, training), columns=columns, sweeps=0)
+        # A fixed number of steps, so that a row's result does not depend on the other rows.
+        return fit_parameters(
+            fit.program,
+            parameters,
+            dyads,
+            handler,
+            max_steps=FOLDING_STEPS if free else 0,
+            tolerance=-np.inf,
+            free=free,
+        )
+
+
+def for_prediction(fit: Fit, dyads: Dyads, settings: Settings, training: Dyads) -> Fit:
+    """The same with the rows' memberships at ``prediction_beta``, which is usually far lower."""
+    if "cluster" not in fit.logits:
+        return fit
+    beta = row_betas(settings["prediction_beta"], dyads, training)[:, None]
+    rows = tempered_softmax(fit.logits["cluster"], beta)
+    return fit._replace(memberships=fit.memberships | {"cluster": rows})
+
+
+def start_from(
+    program: DyadicProgram,
+    dyads: Dyads,
+    counts: dict[str, Tensor],
+    memberships: dict[str, Tensor],
+) -> Fit:
+    """The parameters that an M-step gives from guessed counts and memberships."""
+    statistics = program.statistics(dyads, counts, memberships)
+    parameters = maximise_all(program.families(dyads.shape), statistics)
+    return Fit(program, parameters, {}, memberships, [], False)
+
+
+def noise(
+    random: np.random.Generator, shape: tuple[int, ...], spread: float, like: Tensor
+) -> Tensor:
+    """Log-normal multipliers."""
+    return torch.from_numpy(random.standard_normal(shape)).to(like).mul_(spread).exp_()
+
+
+def item_smoothing(dyads: Dyads, classes: int, share: float) -> float:
+    """The pseudo-count on P(y|class) that adds this share to the observations."""
+    return min(share * dyads.total / (classes * dyads.shape[1]), 0.5)

@@ -1,0 +1,211 @@
+"""The recipes of the four models."""
+
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgmm.inference.dyadic.em import NEARLY_ALIKE, Fit, information
+from pgmm.inference.dyadic.handler import Collapse
+from pgmm.inference.dyadic.merging import merge_clusters, roots
+from pgmm.inference.dyadic.recipe import Recipe, Settings, Sizes, item_smoothing, noise, start_from
+from pgmm.inference.dyadic.temperatures import (
+    STAGE_RATIO,
+    filled_rows,
+    noise_edge,
+    row_betas,
+    schedule,
+)
+from pgmm.models.dyadic.aspect import Aspects
+from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.dyadic.factors import XFactor, YFactor
+from pgmm.models.dyadic.hierarchy import Hierarchy
+from pgmm.models.dyadic.one_sided import OneSided
+from pgmm.models.dyadic.two_sided import TwoSided
+
+STAGE_STEPS = 6
+SPARE_CLUSTERS = 8  # at least this many more than are wanted are found, and then merged
+
+
+@dataclass(frozen=True, eq=False)
+class AspectRecipe(Recipe):
+    """Starts near a clustering of the rows, and anneals from where noise forms aspects."""
+
+    program_type = Aspects
+    search_steps = MappingProxyType({"beta": -0.16, "smoothing": 0.6, "x_smoothing": 1.5})
+
+    def defaults(self, dyads: Dyads, sizes: Sizes) -> Settings:
+        correlation = min(noise_edge(dyads) / dyads.total**0.5, 1)
+        return {
+            "beta": 1 / (1 + 0.85 * correlation),
+            "smoothing": item_smoothing(dyads, sizes[0], 0.04),
+            "x_smoothing": 0.2 / sizes[0],
+        }
+
+    def largest(self, dyads: Dyads) -> Sizes:
+        return (len(dyads.count),)
+
+    def handler(self, dyads: Dyads, settings: Settings, training: Dyads) -> Collapse:
+        return Collapse(settings["beta"])
+
+    def begin(
+        self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
+    ) -> Fit:
+        [classes] = sizes
+        clusters = OneSidedRecipe().clusters(dyads, min(classes, filled_rows(dyads)), random)
+        clusters = torch.nn.functional.pad(clusters, (0, classes - clusters.shape[1]))
+        if self.factors:  # they name aspects, and the clusters' numbers are arbitrary
+            clusters = torch.full_like(clusters, 1 / classes)
+        guesses = clusters * dyads.row_totals[:, None], dyads.transposed.times(clusters)
+        rows, columns = (
+            guess.lerp(guess.mean(1, keepdim=True) * noise(random, guess.shape, 0.7, guess), 0.25)
+            for guess in guesses
+        )
+        program = Aspects(
+            classes, settings["smoothing"], settings["x_smoothing"], factors=self.factors
+        )
+        fit = start_from(program, dyads, {"aspect_given_x": rows, "y_given_aspect": columns.T}, {})
+        for beta in schedule(self.defaults(dyads, sizes)["beta"] + 0.03, settings["beta"]):
+            fit = self.advance(fit, dyads, settings | {"beta": beta}, 4 * STAGE_STEPS, -np.inf)
+        return fit
+
+
+@dataclass(frozen=True, eq=False)
+class OneSidedRecipe(Recipe):
+    """Anneals too many clusters and merges them, which escapes most local optima."""
+
+    program_type = OneSided
+    search_steps = MappingProxyType({"beta": -0.5, "smoothing": 0.6})
+
+    def defaults(self, dyads: Dyads, sizes: Sizes) -> Settings:
+        beta = 0.7 * filled_rows(dyads) / noise_edge(dyads) ** 2
+        smoothing = item_smoothing(dyads, sizes[0], 0.06)
+        return {"beta": beta, "smoothing": smoothing, "prediction_beta": beta / 2}
+
+    def begin(
+        self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
+    ) -> Fit:
+        rows = self.clusters(dyads, sizes[0], random, beta=settings["beta"])
+        fit = self._start(dyads, rows, settings["smoothing"])
+        for beta in schedule(self.defaults(dyads, sizes)["beta"], settings["beta"]):
+            fit = self.advance(fit, dyads, settings | {"beta": beta}, STAGE_STEPS)
+        return fit
+
+    def clusters(
+        self, dyads: Dyads, classes: int, random: np.random.Generator, beta: float = 1
+    ) -> Tensor:
+        """Memberships to start from. A user's factors name clusters, so then none are merged."""
+        if classes == 1:
+            return dyads.count.new_ones(dyads.shape[0], 1)
+        found = classes if self.factors else classes + max(classes, SPARE_CLUSTERS)
+        settings = self.defaults(dyads, (classes,))
+        end = min(settings["beta"], max(beta, settings["beta"] / 2))
+        rows = noise(random, (dyads.shape[0], found), 1, dyads.count)
+        # Under rows / N, no correlation is strong enough to form clusters.
+        stages = [*schedule(min(end / 2, 4 * filled_rows(dyads) / dyads.total), end), end, end]
+        while stages:
+            stage, rows = stages.pop(0), rows * noise(random, rows.shape, 0.05, rows)
+            fit = self._start(dyads, rows / rows.sum(1, keepdim=True), settings["smoothing"])
+            fit = self.advance(fit, dyads, settings | {"beta": stage}, STAGE_STEPS, -np.inf)
+            rows = fit.memberships["cluster"]
+            if not stages and stage < 1 and information(fit, dyads) < NEARLY_ALIKE:
+                stages = [min(STAGE_RATIO * stage, 1)] * 2
+        if found == classes:
+            return rows
+        merged = roots(merge_clusters(dyads.transposed.times(rows).T, classes), found)
+        return rows.new_zeros(len(rows), classes).index_add(1, merged, rows)
+
+    def _start(self, dyads: Dyads, rows: Tensor, smoothing: float) -> Fit:
+        program = OneSided(rows.shape[1], smoothing, factors=self.factors)
+        items = dyads.transposed.times(rows).T
+        return start_from(
+            program, dyads, {"cluster_probability": rows.sum(0), "y_given_cluster": items}, {}
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class TwoSidedRecipe(Recipe):
+    """Starts from one-sided fits, because a random start collapses to φ = 1."""
+
+    program_type = TwoSided
+    search_steps = MappingProxyType({"beta": -0.8, "y_beta": -1.0, "smoothing": 1.2})
+
+    def defaults(self, dyads: Dyads, sizes: Sizes) -> Settings:
+        beta = OneSidedRecipe().defaults(dyads, sizes)["beta"]
+        beta = 4 * beta / (1 + 3 * beta)
+        return {"beta": beta, "y_beta": 0.7, "smoothing": 1.0, "prediction_beta": beta / 2}
+
+    def largest(self, dyads: Dyads) -> Sizes:
+        return filled_rows(dyads), filled_rows(dyads.transposed)
+
+    def handler(self, dyads: Dyads, settings: Settings, training: Dyads) -> Collapse:
+        columns = training.transposed
+        return Collapse(
+            {
+                "cluster": row_betas(settings["beta"], dyads, training),
+                "y_cluster": row_betas(settings["y_beta"], columns, columns),
+            }
+        )
+
+    def begin(
+        self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
+    ) -> Fit:
+        on_x, on_y = (
+            {name: XFactor(f.function) for name, f in self.factors.items() if isinstance(f, kind)}
+            for kind in (XFactor, YFactor)
+        )
+        rows = OneSidedRecipe(on_x).clusters(dyads, sizes[0], random)
+        # Soft rows would hide the columns' differences. Noise parts the rows that are tied.
+        likeliest = (rows * noise(random, rows.shape, 0.01, rows)).argmax(1)
+        rows = torch.eye(sizes[0], dtype=rows.dtype)[likeliest]
+        by_cluster = Dyads.of(dyads.transposed.times(rows).numpy(), dyads.count.dtype)
+        by_cluster = replace(by_cluster, x_labels=dyads.y_labels)
+        columns = OneSidedRecipe(on_y).clusters(by_cluster, sizes[1], random)
+        share = dyads.transposed.row_totals.double() + 0.3 * min(float(dyads.count.mean()), 1)
+        program = TwoSided(
+            sizes[0], sizes[1], share / share.sum(), settings["smoothing"], factors=self.factors
+        )
+        return start_from(program, dyads, {}, {"cluster": rows, "y_cluster": columns})
+
+
+@dataclass(frozen=True, eq=False)
+class HierarchyRecipe(Recipe):
+    """Takes its leaves from a one-sided fit, and its tree from merging them."""
+
+    program_type = Hierarchy
+    search_steps = MappingProxyType(
+        {"beta": -0.6, "level_beta": 0.35, "smoothing": 0.6, "x_smoothing": 1.5}
+    )
+
+    def defaults(self, dyads: Dyads, sizes: Sizes) -> Settings:
+        flat = OneSidedRecipe().defaults(dyads, sizes)
+        level_beta = AspectRecipe().defaults(dyads, sizes)["beta"]
+        smoothing = item_smoothing(dyads, sizes[0], 0.04)
+        return flat | {"smoothing": smoothing, "level_beta": level_beta, "x_smoothing": 0.5}
+
+    def while_sizing(self, dyads: Dyads) -> Settings:
+        """Rows that choose their levels freely can use an inner node in place of a missing leaf."""
+        return {"x_smoothing": 0.1 * dyads.total / filled_rows(dyads)}
+
+    def handler(self, dyads: Dyads, settings: Settings, training: Dyads) -> Collapse:
+        rows = row_betas(settings["beta"], dyads, training)
+        return Collapse({"cluster": rows, "items": settings["level_beta"]})
+
+    def begin(
+        self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
+    ) -> Fit:
+        rows = OneSidedRecipe(self.factors).clusters(dyads, sizes[0], random, settings["beta"])
+        by_leaf = dyads.transposed.times(rows)
+        tree = merge_clusters(by_leaf.T, 1)
+        program = Hierarchy(
+            tree, settings["smoothing"], settings["x_smoothing"], factors=self.factors
+        )
+        along = by_leaf.new_zeros(sizes[0], len(tree))
+        for leaf, path in enumerate(program.paths):
+            along[leaf, path] = 1 / len(path)
+        counts = {"cluster_probability": rows.sum(0), "y_given_node": (by_leaf @ along).T}
+        for family in program.row_families(dyads.shape):
+            counts[family.name] = torch.ones_like(family.maximise()[family.name]).to(rows)
+        return start_from(program, dyads, counts, {})

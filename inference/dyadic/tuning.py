@@ -1,0 +1,166 @@
+"""Choosing temperatures and smoothing by how well they predict held-out observations."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgmm.inference.dyadic.em import NEARLY_ALIKE, Fit, information
+from pgmm.inference.dyadic.recipe import Recipe, Settings, Sizes, for_prediction
+from pgmm.inference.dyadic.sums import mixture_at
+from pgmm.inference.dyadic.temperatures import heat
+from pgmm.models.dyadic.dyads import Dyads
+
+TRIAL_STEPS = 10
+LEAST_GAIN = 3e-4  # nats a held-out observation
+FEWEST_HELD = 10
+PREDICTION_STEP = 0.3
+HEATS, PSEUDO_COUNTS = (1e-3, 1e6), (1e-5, 1e3)
+
+
+def split(dyads: Dyads, share: float, random: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """The counts that are kept and held out, when each observation is held with this chance."""
+    count = dyads.count.double().numpy()
+    fraction, whole = np.modf(count)
+    held = random.binomial(whole.astype(np.int64), share)
+    held = held + fraction * (random.random(len(count)) < share)
+    return torch.from_numpy(count - held).to(dyads.count), torch.from_numpy(held).to(dyads.count)
+
+
+class Trial(NamedTuple):
+    """Fits under some settings, and their averaged log P(y|x) for the held-out pairs."""
+
+    sizes: Sizes
+    settings: Settings
+    fits: list[Fit]
+    log_probs: Tensor
+    score: float
+
+
+@dataclass(frozen=True, eq=False)
+class Tuner:
+    """Searches the settings that the user has not ``given``.
+
+    Each trial takes a few EM steps from the best fit so far, which is enough to show a setting's
+    effect and far cheaper than a new fit.
+    """
+
+    recipe: Recipe
+    kept: Dyads
+    held: Dyads
+    given: Settings
+    random: np.random.Generator
+
+    @classmethod
+    def of(
+        cls, recipe: Recipe, dyads: Dyads, given: Settings, random: np.random.Generator
+    ) -> "Tuner | None":
+        """Hold out a tenth of the observations, or a fifth of a small table, if that is enough."""
+        kept, held = split(dyads, 0.1 if dyads.total > 20_000 else 0.2, random)
+        training = dyads.with_counts(kept)
+        if dyads.transposed.row_totals.all():  # then a y that training lacks is never scored
+            held = held * (training.transposed.row_totals > 0)[dyads.y]
+        if held.ceil().sum() < FEWEST_HELD:
+            return None
+        return cls(recipe, training, dyads.with_counts(held), given, random)
+
+    def start(self, sizes: Sizes, restarts: int, members: int = 1) -> Trial:
+        """Fit from random starts at the default settings, and less tempered if that collapses."""
+
+        def cold(settings: Settings) -> Trial:
+            fits = [
+                self.recipe.best_start(self.kept, sizes, settings, restarts, self.random)
+                for _ in range(members)
+            ]
+            return self._try(Trial(sizes, settings, fits, torch.empty(0), 0), settings, 20)
+
+        settings = self.recipe.defaults(self.kept, sizes) | self.given
+        first = cold(settings)
+        if min(sizes) == 1 or information(first.fits[0], self.kept) > NEARLY_ALIKE:
+            return first
+        for name in self._open_temperatures(settings):
+            settings = _moved(settings, name, -2)
+        second = first if settings == first.settings else cold(settings)
+        return second if second.score > first.score + LEAST_GAIN else first
+
+    def search(self, best: Trial, rounds: int) -> Iterator[Trial]:
+        """A pattern search on the logarithms of heats and pseudo-counts. Yields each round."""
+        steps = {k: v for k, v in self.recipe.search_steps.items() if k not in self.given}
+        for _ in range(rounds if steps else 0):
+            before, best = best, self._try(best, best.settings)
+            margin = LEAST_GAIN + max(best.score - before.score, 0)  # what more steps alone gain
+            for name, step in [*steps.items()]:
+                # Less smoothing of the rows gains nothing, and makes them slow to change.
+                for signed in [step] if name == "x_smoothing" else [step, -step]:
+                    if (moved := self._along(best, name, signed, margin)) is not best:
+                        best, steps[name] = moved, signed
+                        break
+                else:
+                    steps[name] = step / 2
+                    if abs(step) < self.recipe.search_steps[name] or name != "beta":
+                        del steps[name]
+            yield best
+            if not steps:
+                return
+
+    def for_whole(self, trial: Trial, dyads: Dyads) -> Settings:
+        """The trial's settings for all the observations, where there is less noise to temper."""
+        whole, part = (self.recipe.defaults(table, trial.sizes) for table in (dyads, self.kept))
+        settings = trial.settings
+        for name in self._open_temperatures(settings):
+            settings = _moved(settings, name, math.log(heat(whole[name]) / heat(part[name])))
+        return settings
+
+    def _open_temperatures(self, settings: Settings) -> list[str]:
+        return [name for name in settings if name.endswith("beta") and name not in self.given]
+
+    def _along(self, best: Trial, name: str, step: float, margin: float) -> Trial:
+        """Move one setting, with growing steps, for as long as that gains."""
+        while (settings := _moved(best.settings, name, step)) != best.settings:
+            trial = self._try(best, settings)
+            if trial.score < best.score + margin:
+                break
+            best, step = trial, step * 1.5
+        return best
+
+    def _try(self, trial: Trial, settings: Settings, steps: int = TRIAL_STEPS) -> Trial:
+        fits = [self.recipe.advance(fit, self.kept, settings, steps, 1e-5) for fit in trial.fits]
+        best = self._scored(trial.sizes, settings, fits)
+        if "prediction_beta" in settings and "prediction_beta" not in self.given:
+            for step in PREDICTION_STEP, -PREDICTION_STEP:
+                while True:
+                    other = _moved(best.settings, "prediction_beta", step)
+                    if (
+                        scored := self._scored(trial.sizes, other, fits)
+                    ).score <= best.score + 1e-6:
+                        break
+                    best = scored
+                if best.settings != settings:
+                    break
+        return best
+
+    def _scored(self, sizes: Sizes, settings: Settings, fits: list[Fit]) -> Trial:
+        held, total = self.held, torch.zeros_like(self.held.count)
+        for fit in fits:
+            fit = for_prediction(fit, self.kept, settings, self.kept)
+            total += mixture_at(
+                fit.program.mixture(fit.parameters, fit.memberships), held.x, held.y
+            )
+        log_probs = (total / len(fits)).double().log()
+        return Trial(
+            sizes, settings, fits, log_probs, float(log_probs @ held.count.double()) / held.total
+        )
+
+
+def _position(name: str, settings: Settings) -> float:
+    return heat(settings[name]) if name.endswith("beta") else settings[name]
+
+
+def _moved(settings: Settings, name: str, step: float) -> Settings:
+    low, high = HEATS if name.endswith("beta") else PSEUDO_COUNTS
+    value = min(max(_position(name, settings) * math.exp(step), low), high)
+    return settings | {name: 1 / (1 + value) if name.endswith("beta") else value}

@@ -1,0 +1,1 @@
+"""Hofmann and Puzicha's models of co-occurrences."""

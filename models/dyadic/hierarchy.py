@@ -1,0 +1,108 @@
+"""Hierarchical clustering: a leaf for each x, and a node on its path for each observation."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyro
+import torch
+from torch import Tensor
+
+from pgmm.features.errors import InputError
+from pgmm.models.conjugate import EvenProportions, Family, Parameters
+from pgmm.models.dyadic.distributions import Mixture, Paths
+from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.dyadic.program import DyadicProgram, Memberships, Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Hierarchy(DyadicProgram):
+    """Hierarchical clustering, P(S_x) = Σ_c P(c) Π_y [Σ_a P(a|x,c) P(y|a)]^n(x,y).
+
+    The site ``level_probability.N`` holds P(a|x,c), root first, for the paths of N nodes.
+
+    Attributes:
+        parents: each node's parent, or -1 for a root. The leaves come first, and every parent
+            after its children.
+        smoothing, x_smoothing: the pseudo-counts on each P(y|a) and on each P(a|x,c).
+    """
+
+    parents: tuple[int, ...]
+    smoothing: float = 0.1
+    x_smoothing: float = 0.1
+
+    def __call__(self, dyads: Dyads) -> None:
+        parameters = self.sample_parameters(dyads.shape)
+        levels, items = self.levels(parameters), parameters["y_given_node"]
+        with self.clusters("cluster", parameters, dyads.x_labels) as (x, leaf):
+            observations = Paths(levels, items, self.nodes, dyads, x, leaf)
+            pyro.sample("items", observations, obs=torch.empty(0))
+
+    def families(self, shape: Shape) -> list[Family]:
+        return [
+            EvenProportions("cluster_probability", (self.classes,), 1.0),
+            EvenProportions("y_given_node", (len(self.parents), shape[1]), self.smoothing),
+            *self.row_families(shape),
+        ]
+
+    def row_families(self, shape: Shape) -> list[Family]:
+        return [
+            EvenProportions(f"level_probability.{n}", (shape[0], len(leaves), n), self.x_smoothing)
+            for n, leaves in self._leaves_by_length.items()
+        ]
+
+    def mixture(self, parameters: Parameters, memberships: Memberships) -> Mixture:
+        shares = (self.levels(parameters) * memberships["cluster"][:, None]).flatten(1)
+        weights = shares.new_zeros(len(shares), len(self.parents))
+        return Mixture(
+            weights.index_add(1, self.nodes.flatten(), shares), parameters["y_given_node"]
+        )
+
+    def levels(self, parameters: Parameters) -> Tensor:
+        """P(a|x,c) as ``(rows, depth, leaves)``, with zeros beyond the end of each path."""
+        groups = [
+            torch.nn.functional.pad(
+                parameters[f"level_probability.{n}"].mT, (0, 0, 0, len(self.nodes) - n)
+            )
+            for n in self._leaves_by_length
+        ]
+        order = torch.tensor([leaf for group in self._leaves_by_length.values() for leaf in group])
+        joined = torch.cat(groups, 2)
+        return joined.gather(2, order.argsort().expand(joined.shape))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        size = len(self.parents)
+        ordered = all(up == -1 or node < up < size for node, up in enumerate(self.parents))
+        if not (size and ordered and all(up == -1 or up >= self.classes for up in self.parents)):
+            raise InputError(
+                f"{self.parents} is not a tree; list the leaves first, and each parent after its "
+                "children, with -1 as the parent of a root"
+            )
+
+    @cached_property
+    def classes(self) -> int:
+        """The number of leaves."""
+        return len(self.parents) - len(set(self.parents) - {-1})
+
+    @cached_property
+    def paths(self) -> list[list[int]]:
+        """The nodes from the root to each leaf."""
+        paths = [[leaf] for leaf in range(self.classes)]
+        for path in paths:
+            while self.parents[path[0]] != -1:
+                path.insert(0, self.parents[path[0]])
+        return paths
+
+    @cached_property
+    def nodes(self) -> Tensor:
+        """The paths as ``(depth, leaves)``. Short ones repeat their leaf."""
+        depth = max(map(len, self.paths))
+        padded = [path + path[-1:] * (depth - len(path)) for path in self.paths]
+        return torch.tensor(padded).T.contiguous()
+
+    @cached_property
+    def _leaves_by_length(self) -> dict[int, list[int]]:
+        groups: dict[int, list[int]] = {}
+        for leaf, path in enumerate(self.paths):
+            groups.setdefault(len(path), []).append(leaf)
+        return groups

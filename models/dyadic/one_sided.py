@@ -1,0 +1,38 @@
+"""One-sided clustering: a cluster for each x."""
+
+from dataclasses import dataclass
+
+import pyro
+
+from pgmm.models.conjugate import EvenProportions, Family, Parameters
+from pgmm.models.dyadic.distributions import Mixture, pick
+from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.dyadic.program import DyadicProgram, Memberships, Shape
+
+
+@dataclass(frozen=True, eq=False)
+class OneSided(DyadicProgram):
+    """One-sided clustering, P(S_x) = Σ_c P(c) Π_y P(y|c)^n(x,y), given the x of each observation.
+
+    Attributes:
+        classes: the number of clusters.
+        smoothing: the pseudo-count on each P(y|c).
+    """
+
+    classes: int
+    smoothing: float = 0.1
+
+    def __call__(self, dyads: Dyads) -> None:
+        parameters = self.sample_parameters(dyads.shape)
+        log_likelihood = dyads.times(parameters["y_given_cluster"].log().T)
+        with self.clusters("cluster", parameters, dyads.x_labels) as (x, cluster):
+            pyro.factor("items", pick(log_likelihood, x, cluster))
+
+    def families(self, shape: Shape) -> list[Family]:
+        return [
+            EvenProportions("cluster_probability", (self.classes,), 1.0),
+            EvenProportions("y_given_cluster", (self.classes, shape[1]), self.smoothing),
+        ]
+
+    def mixture(self, parameters: Parameters, memberships: Memberships) -> Mixture:
+        return Mixture(memberships["cluster"], parameters["y_given_cluster"])

@@ -1,0 +1,107 @@
+"""What the four models share: parameters with priors, clusters in plates, and drawing."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import pandas as pd
+import pyro
+import torch
+from torch import Tensor
+
+from pgmm.features.errors import InputError
+from pgmm.models.conjugate import Family, Parameters
+from pgmm.models.dyadic.distributions import Bags, Lookup, Mixture, pick
+from pgmm.models.dyadic.dyads import COLUMNS, ROWS, Dyads
+from pgmm.models.dyadic.factors import DyadicFactor, XFactor, YFactor, tabulate
+
+Shape = tuple[int, int]
+Memberships = Mapping[str, Tensor]
+"""For each cluster site, a distribution over its values for every x or y."""
+
+SIDES: dict[str, tuple[str, type[XFactor | YFactor]]] = {
+    "cluster": (ROWS, XFactor),
+    "y_cluster": (COLUMNS, YFactor),
+}
+
+
+def enumerated() -> Any:
+    """The ``infer`` argument of a discrete latent site."""
+    return {"enumerate": "parallel"}
+
+
+@dataclass(frozen=True, eq=False)
+class DyadicProgram(ABC):
+    """A Pyro program, called with ``Dyads``.
+
+    Every smoothing is a pseudo-count η under the prior Dirichlet(1 + η), whose mode adds η.
+    """
+
+    factors: Mapping[str, DyadicFactor] = field(default_factory=dict, kw_only=True)
+
+    accepts: ClassVar[tuple[type, ...]] = (XFactor,)
+    cluster_sites: ClassVar[tuple[str, ...]] = ("cluster",)
+
+    def __post_init__(self) -> None:
+        for name, factor in self.factors.items():
+            if not isinstance(factor, self.accepts):
+                kinds = " or ".join(kind.__name__ for kind in self.accepts)
+                raise InputError(
+                    f"the factor {name!r} is a {type(factor).__name__}; "
+                    f"{type(self).__name__} takes {kinds}"
+                )
+
+    @abstractmethod
+    def __call__(self, dyads: Dyads) -> None:
+        """Score a table."""
+
+    @abstractmethod
+    def families(self, shape: Shape) -> list[Family]:
+        """The groups of parameters for a table of this shape."""
+
+    @abstractmethod
+    def mixture(self, parameters: Parameters, memberships: Memberships) -> Mixture:
+        """P(y|x, S), the slides' "Putting it all together"."""
+
+    def row_families(self, shape: Shape) -> list[Family]:
+        """The groups that belong to single rows, and so are fitted anew for new ones."""
+        return []
+
+    def statistics(
+        self, dyads: Dyads, counts: Parameters, memberships: Memberships
+    ) -> dict[str, Tensor]:
+        """Each family's sufficient statistics, given how often each probability was used."""
+        return counts
+
+    def sample_parameters(self, shape: Shape) -> Parameters:
+        """Declare the continuous sites."""
+        return {k: v for family in self.families(shape) for k, v in family.sample().items()}
+
+    def draw(self, totals: Tensor, columns: int) -> Dyads:
+        """A program that draws a table whose rows have these totals. Factors play no part."""
+        shape = len(totals), columns
+        parameters, memberships = self.sample_parameters(shape), {}
+        for site, size in zip(self.cluster_sites, shape, strict=False):
+            prior = parameters[f"{site}_probability"]
+            with pyro.plate(SIDES[site][0], size):
+                cluster = pyro.sample(site, Lookup(prior))
+            memberships[site] = torch.eye(len(prior), dtype=prior.dtype)[cluster]
+        x, y, count = pyro.sample("table", Bags(self.mixture(parameters, memberships), totals))
+        return Dyads(x, y, count.double(), pd.RangeIndex(shape[0]), pd.RangeIndex(columns))
+
+    @contextmanager
+    def clusters(
+        self, site: str, parameters: Parameters, labels: pd.Index
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """A plate over one side, with a cluster for each member and the user's factors on it."""
+        (plate, kind), prior = SIDES[site], parameters[f"{site}_probability"]
+        with pyro.plate(plate, len(labels)) as index:
+            assert index is not None
+            cluster = pyro.sample(site, Lookup(prior), infer=enumerated())
+            for name, factor in self.factors.items():
+                if isinstance(factor, kind):
+                    table = tabulate(factor, labels, len(prior)).to(prior)
+                    pyro.factor(f"factor.{name}", pick(table, index, cluster))
+            yield index, cluster

@@ -1,0 +1,1 @@
+"""The dyadic estimators, their files, and segmentation."""

@@ -1,0 +1,1 @@
+"""Segmenting a picture by one-sided clustering of its textures and colours."""
