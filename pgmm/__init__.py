@@ -4,26 +4,48 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pgmm.dyads.estimators import (
+        AspectModel,
+        HierarchicalClustering,
+        OneSidedClustering,
+        TwoSidedClustering,
+    )
     from pgmm.features.errors import InputError, PgmmWarning
     from pgmm.grammar.detection import DetectedObject, Detection, Part, Pose
-    from pgmm.grammar.estimator import GrammarModel, load
+    from pgmm.grammar.estimator import GrammarModel
     from pgmm.grammar.evaluation import evaluate
+    from pgmm.loading import load
+    from pgmm.segmentation.segment import Segmentation, segment
 
 __version__ = "0.1.0"
 __all__ = [
+    "AspectModel",
     "DetectedObject",
     "Detection",
     "GrammarModel",
+    "HierarchicalClustering",
     "InputError",
+    "OneSidedClustering",
     "Part",
     "PgmmWarning",
     "Pose",
+    "Segmentation",
+    "TwoSidedClustering",
     "evaluate",
     "load",
+    "segment",
 ]
 
 # Imported on first use, because torch takes seconds and `pgmm --help` should not.
-_HOMES = ("features.errors", "grammar.detection", "grammar.estimator", "grammar.evaluation")
+_HOMES = (
+    "features.errors",
+    "loading",
+    "dyads.estimators",
+    "grammar.detection",
+    "grammar.estimator",
+    "grammar.evaluation",
+    "segmentation.segment",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -10,9 +10,10 @@ from skimage import data
 from pgmm.features.attributed import Array, Box
 from pgmm.features.photos import as_rgb
 from pgmm.features.runtime import Progress, silent
-from pgmm.grammar.drawing import Gallery, write_picture
+from pgmm.grammar.drawing import Gallery
 from pgmm.grammar.estimator import GrammarModel
 from pgmm.grammar.evaluation import placement, separation
+from pgmm.pictures import write_picture
 from pgmm.storage import make_folder
 
 WIDTH, HEIGHT = 320, 240

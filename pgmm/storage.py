@@ -59,8 +59,8 @@ def write_file(
         os.fsync(file.fileno())
 
 
-def read_file(path: PathName, kind: str) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The header and arrays of a file of the given kind."""
+def read_file(path: PathName, *kinds: str) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The header and arrays of a file of one of these kinds."""
     name = os.fspath(path)
     try:
         content = Path(path).read_bytes()
@@ -72,13 +72,14 @@ def read_file(path: PathName, kind: str) -> tuple[dict[str, Any], dict[str, Arra
         raise InputError(f"{name}: cannot be opened ({error.strerror}); check the path") from error
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(
-            f"{name}: damaged, or not a pgmm model; give a file that `pgmm learn` wrote"
+            f"{name}: damaged, or not a pgmm model; "
+            "give a file that `pgmm learn` or `pgmm dyads fit` wrote"
         ) from error
     if newer:
         raise InputError(
             f"{name}: has format {header['format']}, and this pgmm reads up to {FORMAT}; "
             "upgrade pgmm"
         )
-    if found != kind:
-        raise InputError(f"{name}: holds a {found} file; give a {kind} file")
+    if found not in kinds:
+        raise InputError(f"{name}: holds a {found} file; give a {' or '.join(kinds)} file")
     return header, arrays

@@ -283,7 +283,8 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):
     ("header", "arrays", "cause"),
     [
         ({"format": 99}, {}, "upgrade pgmm"),
-        ({"kind": "dyads"}, {}, "holds a dyads file"),
+        ({"kind": "background"}, {}, "holds a background file"),
+        ({"kind": "dyads"}, {}, "damaged"),
         ({"nodes": [3, 3, 3]}, {}, "damaged"),
         ({"training": {}}, {}, "damaged"),
         ({"geometry": {"class": "os.system", "settings": {}}}, {}, "damaged"),

@@ -1,29 +1,29 @@
 """The ``pgmm`` command. Heavy libraries are imported only once a command runs."""
 
 import json
-import os
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
 import pgmm
+from pgmm.cli import dyads
+from pgmm.cli.common import Json, NoSeed, Seed, check_output, class_count, open_lines
 from pgmm.cli.console import note, print_figures, print_summary, reporting
+from pgmm.cli.dyadic_console import print_dyadic_summary, print_segments
 
 app = typer.Typer(
-    help="Learn a model of an object from unlabelled photos, and find it in new ones.",
+    help="Find structure in unlabelled data: objects in photos, and classes in pairs.",
     epilog="Example: pgmm demo",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(dyads.app, name="dyads")
 
 
 class FeatureName(StrEnum):
@@ -41,9 +41,6 @@ class PresetName(StrEnum):
 
 Images = Annotated[list[str], Argument(help="Photos, or folders that are searched recursively.")]
 Model = Annotated[Path, Argument(help="A file written by `pgmm learn`.")]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Makes the run repeatable.")]
-NoSeed = Annotated[int, Option("--seed", help="Has no effect: this command is not random.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -101,7 +98,7 @@ def learn(
         from pgmm.features.photos import find_photos
 
         photos = find_photos(images)
-        _check_output(output, photos)
+        check_output(output, photos)
         model = pgmm.GrammarModel(
             features=features.value,
             pose=pose and pose.value,
@@ -131,11 +128,12 @@ def detect(
     with reporting() as progress:
         from pgmm.features.photos import find_photos
         from pgmm.grammar.drawing import Gallery
+        from pgmm.grammar.estimator import load_grammar
 
         photos = find_photos(images)
-        loaded = pgmm.load(model)
+        loaded = load_grammar(model)
         gallery = None if draw is None else Gallery(draw, photos)
-        with _lines(output, [model, *photos]) as lines:
+        with open_lines(output, [model, *photos]) as lines:
             for record in loaded.iter_detect(
                 photos, min_probability=min_probability, progress=progress
             ):
@@ -170,44 +168,56 @@ def evaluate(
 ) -> None:
     """Measure accuracy, and with boxes localisation, on labelled photos."""
     with reporting() as progress:
-        figures = pgmm.evaluate(pgmm.load(model), positives, negatives, boxes, progress=progress)
+        from pgmm.grammar.estimator import load_grammar
+
+        figures = pgmm.evaluate(load_grammar(model), positives, negatives, boxes, progress=progress)
     if as_json:
         print(json.dumps(figures))
     else:
         print_figures(figures)
 
 
+@app.command(epilog="Example: pgmm segment photo.jpg -o labels.png --draw segments.jpg")
+def segment(
+    image: Annotated[Path, Argument(help="A photo.")],
+    output: Annotated[
+        Path, Option("-o", "--output", help="A PNG file, with each pixel's class from 0.")
+    ],
+    classes: Annotated[str, Option("-k", metavar="N|auto", help="The number of classes.")] = "auto",
+    draw: Annotated[Path | None, Option(help="A file for a picture of the segments.")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Divide a photo into classes of texture and colour."""
+    with reporting() as progress:
+        from pgmm.pictures import check_picture_name, write_picture
+
+        check_picture_name(output, (".png",))
+        check_output(output, [image])
+        if draw is not None:
+            check_picture_name(draw)
+            check_output(draw, [image, output])
+        found = pgmm.segment(image, class_count("-k", classes), seed=seed, progress=progress)
+        write_picture(output, found.labels)
+        if draw is not None:
+            write_picture(draw, found.draw())
+    print_segments(found.shares, found.curve)
+
+
 @app.command(epilog="Example: pgmm info faces.pgmm")
-def info(model: Model, as_json: Json = False, seed: NoSeed = 0) -> None:
+def info(
+    model: Annotated[Path, Argument(help="A model file of either kind.")],
+    as_json: Json = False,
+    seed: NoSeed = 0,
+) -> None:
     """Say what a model holds and how it was learnt."""
     with reporting():
         summary = pgmm.load(model).summary()
     if as_json:
         print(json.dumps(summary))
+    elif summary["kind"] == "dyads":
+        print_dyadic_summary(summary)
     else:
         print_summary(summary)
-
-
-def _check_output(output: Path, inputs: Sequence[str | Path]) -> None:
-    from pgmm.storage import check_writable
-
-    if os.path.realpath(output) in map(os.path.realpath, inputs):
-        raise pgmm.InputError(f"{output}: is also an input; choose another output file")
-    check_writable(output)
-
-
-@contextmanager
-def _lines(output: Path | None, inputs: Sequence[str | Path]) -> Iterator[TextIO]:
-    """Standard output, or a file that replaces ``output`` once it is whole."""
-    from pgmm.features.runtime import replacing
-    from pgmm.storage import writing
-
-    if output is None:
-        yield sys.stdout
-        return
-    _check_output(output, inputs)
-    with writing(output), replacing(output) as temporary, temporary.open("w") as file:
-        yield file
 
 
 def main() -> None:

@@ -12,7 +12,8 @@ import numpy as np
 from pgmm.features.attributed import Array
 from pgmm.features.photos import PathName, decode, read_bytes
 from pgmm.grammar.detection import Detection
-from pgmm.storage import make_folder, writing
+from pgmm.pictures import write_picture
+from pgmm.storage import make_folder
 
 LONGEST_SIDE = 640
 WHITE, BLACK = (255, 255, 255), (0, 0, 0)
@@ -41,12 +42,6 @@ def draw_parse(photo: Array, record: Detection) -> Array:
     text = f"{what}   probability {record.probability:.2f}   score {record.score:.1f}"
     cv2.putText(caption, text, (6, 18), cv2.FONT_HERSHEY_SIMPLEX, 0.5, WHITE, 1, cv2.LINE_AA)
     return np.vstack([picture, caption])
-
-
-def write_picture(path: Path, pixels: Array) -> None:
-    """Write RGB pixels in the format that the suffix names."""
-    with writing(path):
-        path.write_bytes(cv2.imencode(path.suffix, pixels[..., ::-1])[1].tobytes())
 
 
 class Gallery:

@@ -203,7 +203,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             yield batch
 
 
-def load(
+def load_grammar(
     path: PathName,
     *,
     features: Extractor | None = None,
@@ -211,7 +211,7 @@ def load(
     appearance: GaussianAppearance | None = None,
     factors: Mapping[str, Factor] | None = None,
 ) -> GrammarModel:
-    """Read a model file. It holds no code, so give again any component that you wrote yourself."""
+    """Read a file that must hold a grammar, with the components that the user wrote."""
     own = {"features": features, "geometry": geometry, "appearance": appearance, "factors": factors}
     learnt = Learnt.load(path, own)
     components = learnt.detector.grammar.components

@@ -1,0 +1,61 @@
+"""Options and output files that several commands share."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal, TextIO
+
+from typer import Option
+
+import pgmm
+
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Makes the run repeatable.")]
+NoSeed = Annotated[int, Option("--seed", help="Has no effect: this command is not random.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def class_count(option: str, text: str) -> int | Literal["auto"]:
+    """The value of an option such as ``-k``."""
+    if text == "auto":
+        return "auto"
+    if not (text.isascii() and text.isdecimal() and len(text) < 10 and int(text) > 0):
+        raise pgmm.InputError(f"{option} is {text!r}; give a whole number from 1 up, or auto")
+    return int(text)
+
+
+@contextmanager
+def about(path: Path) -> Iterator[None]:
+    """Name the file in an error that arises from its content."""
+    try:
+        yield
+    except pgmm.InputError as error:
+        raise pgmm.InputError(f"{path}: {error}") from error
+
+
+def check_output(output: Path, inputs: Sequence[str | Path]) -> None:
+    """Refuse, before the work, an output that is an input or cannot be written."""
+    from pgmm.storage import check_writable
+
+    if os.path.realpath(output) in map(os.path.realpath, inputs):
+        raise pgmm.InputError(f"{output}: is also an input; choose another output file")
+    check_writable(output)
+
+
+@contextmanager
+def open_lines(output: Path | None, inputs: Sequence[str | Path]) -> Iterator[TextIO]:
+    """Standard output, or a file that replaces ``output`` once it is whole."""
+    from pgmm.features.runtime import replacing
+    from pgmm.storage import writing
+
+    if output is None:
+        yield sys.stdout
+        return
+    check_output(output, inputs)
+    with (
+        writing(output),
+        replacing(output) as temporary,
+        temporary.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+    ):
+        yield file

@@ -1,0 +1,92 @@
+"""Dyadic models and segmentations, printed for people and as CSV."""
+
+import csv
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TextIO
+
+from pgmm.cli.console import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+BAR = 30  # characters
+
+
+def print_dyadic_summary(summary: Mapping[str, Any]) -> None:
+    """Print what a dyadic estimator's ``summary`` returns."""
+    ending = "converged" if summary["converged"] else "did not converge"
+    settings = ", ".join(f"{name} {value:.3g}" for name, value in summary["settings"].items())
+    lines = [
+        f"{summary['model'].capitalize()} model, fitted with seed {summary['seed']}",
+        f"Table:      {summary['x']} x, {summary['y']} y, {summary['pairs']} distinct pairs, "
+        f"{summary['observations']:.10g} observations",
+        f"Classes:    {_sizes(summary['sizes'])}"
+        + (f", in each of {summary['ensemble']} averaged fits" if summary["ensemble"] > 1 else ""),
+        f"Settings:   {settings}",
+        f"EM:         {ending} in {summary['steps']} steps",
+    ]
+    if summary["held_out_perplexity"] is not None:
+        lines.append(f"Perplexity: {summary['held_out_perplexity']:.1f} on what tuning held out")
+    if summary["curve"]:
+        points = {_sizes(point["sizes"]): point["perplexity"] for point in summary["curve"]}
+        lines += _curve("Held-out perplexity", points, _sizes(summary["sizes"]), ".2f")
+    print("\n".join(lines))
+
+
+def print_segments(shares: Sequence[float], curve: Mapping[int, float]) -> None:
+    """Print the classes' areas, and the curve that their number was chosen from."""
+    print(f"Classes: {len(shares)}, covering {', '.join(f'{share:.0%}' for share in shares)}")
+    if curve:
+        points = {str(size): value for size, value in curve.items()}
+        print("\n".join(_curve("Cost of a site", points, str(len(shares)), ".3f")))
+
+
+def print_top(top: "pd.DataFrame") -> None:
+    """Print each class with its share and items. A hierarchy is a tree."""
+    classes = dict(iter(top.groupby("cluster")))
+    parents = {k: rows["parent"].iloc[0] if "parent" in top else -1 for k, rows in classes.items()}
+
+    def branch(node: Any, own: str, below: str) -> Iterator[str]:
+        rows, children = classes[node], [k for k in classes if parents[k] == node]
+        kind = "node" if children else "leaf" if "parent" in top else "class"
+        items = ", ".join(map(printable, rows["y"]))
+        yield f"{own}{kind} {node} ({rows['share'].iloc[0]:.1%}): {items}"
+        for child in children:
+            joint, rail = ("`- ", "   ") if child == children[-1] else ("|- ", "|  ")
+            yield from branch(child, below + joint, below + rail)
+
+    print("\n".join(line for k in classes if parents[k] == -1 for line in branch(k, "", "")))
+
+
+def write_csv(frame: "pd.DataFrame", file: TextIO, raw: bool) -> None:
+    """Write the frame. Unless ``raw``, its labels cannot become formulas or drive a terminal."""
+    from pgmm.features.table import label_text
+    from pgmm.features.text import guard
+
+    def cell(label: Any) -> str:
+        text = label if isinstance(label, str) else label_text(label)
+        return text if raw else printable(guard(text)) if file.isatty() else guard(text)
+
+    columns = [map(cell, frame[name]) if name in ("x", "y") else frame[name] for name in frame]
+    plain, quoting = (
+        csv.writer(file, lineterminator="\n", quoting=each)
+        for each in (csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC)
+    )
+    plain.writerow(frame.columns)
+    for row in zip(*columns, strict=True):
+        # A spreadsheet may split at any of these, and start a formula after it.
+        risky = any(isinstance(value, str) and set(value) & set("\r\t;") for value in row)
+        (quoting if risky else plain).writerow(row)
+
+
+def _sizes(sizes: Sequence[int]) -> str:
+    return " by ".join(map(str, sizes))
+
+
+def _curve(title: str, points: Mapping[str, float], chosen: str, style: str) -> list[str]:
+    least, most = min(points.values()), max(points.values())
+    lines = [f"{title} for each number of classes (lower is better):"]
+    for size, value in points.items():
+        bar = "#" * (1 + round(BAR * (value - least) / (most - least or 1)))
+        lines.append(f"{size:>10} {value:>10{style}} {bar}{'  <- chosen' * (size == chosen)}")
+    return lines

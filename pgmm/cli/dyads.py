@@ -1,0 +1,219 @@
+"""The ``pgmm dyads`` commands."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import pgmm
+from pgmm.cli.common import Json, NoSeed, Seed, about, check_output, class_count, open_lines
+from pgmm.cli.console import note, reporting
+from pgmm.cli.dyadic_console import print_dyadic_summary, print_top, write_csv
+
+if TYPE_CHECKING:
+    from pgmm.dyads.base import DyadicModel
+
+app = typer.Typer(
+    help="Find classes in a table of pairs, and predict new pairs.",
+    epilog="Example: pgmm dyads fit pairs.csv -o topics.pgmm",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+
+class ModelName(StrEnum):
+    ASPECT = "aspect"
+    ONE_SIDED = "one-sided"
+    TWO_SIDED = "two-sided"
+    HIERARCHICAL = "hierarchical"
+
+
+class Side(StrEnum):
+    X = "x"
+    Y = "y"
+
+
+TABLE = Argument(help="Delimited pairs, a Matrix Market file, or a folder of text documents.")
+Table = Annotated[Path, TABLE]
+Model = Annotated[Path, Argument(help="A file written by `pgmm dyads fit`.")]
+Output = Annotated[Path | None, Option("-o", "--output", help="A CSV file, not standard output.")]
+X = Annotated[str | None, Option("--x", metavar="COL", help="The name or position (from 1) of x.")]
+Y = Annotated[str | None, Option("--y", metavar="COL", help="The same for y.")]
+Count = Annotated[str | None, Option(metavar="COL|none", help="The same for the counts.")]
+Header = Annotated[
+    bool | None, Option("--header/--no-header", help="Whether the first line names the columns.")
+]
+Raw = Annotated[bool, Option("--raw", help="Neither add nor remove apostrophes before formulas.")]
+Many = Annotated[int, Option("-n", min=1, help="How many to list.")]
+
+
+@app.command(epilog="Example: pgmm dyads fit pairs.csv -o topics.pgmm -k 20")
+def fit(
+    table: Table,
+    output: Annotated[Path, Option("-o", "--output", help="The model file to write.")],
+    model: Annotated[ModelName, Option(help="Which of the four models.")] = ModelName.ASPECT,
+    classes: Annotated[
+        str, Option("-k", metavar="N|auto", help="The number of classes, or of a tree's leaves.")
+    ] = "auto",
+    y_classes: Annotated[
+        str | None,
+        Option("--ky", metavar="N|auto", help="The two-sided model's clusters of y, if not as -k."),
+    ] = None,
+    max_k: Annotated[int, Option(min=1, help="The most classes that auto tries.")] = 128,
+    ensemble: Annotated[int, Option(min=1, help="Average the predictions of this many fits.")] = 1,
+    beta: Annotated[float | None, Option(help="The inverse temperature; 1 is plain EM.")] = None,
+    smoothing: Annotated[float | None, Option(help="The pseudo-count.")] = None,
+    restarts: Annotated[int | None, Option(min=1, help="The starts to choose from.")] = None,
+    max_steps: Annotated[int, Option(min=1, help="The most steps of EM.")] = 1000,
+    x: X = None,
+    y: Y = None,
+    count: Count = None,
+    header: Header = None,
+    keep_stop_words: Annotated[
+        bool, Option("--keep-stop-words", help="Keep the commonest English words of documents.")
+    ] = False,
+    raw: Raw = False,
+    seed: Seed = 0,
+) -> None:
+    """Fit a model. Temperature, smoothing and restarts are chosen unless given."""
+    with reporting() as progress:
+        if y_classes is not None and model != ModelName.TWO_SIDED:
+            raise pgmm.InputError("--ky counts clusters of y; give it with --model two-sided")
+        sizes = {"n_components": class_count("-k", classes)}
+        if y_classes is not None:
+            sizes["y_components"] = class_count("--ky", y_classes)
+        check_output(output, [table])
+        data = _read(table, None, x, y, count, header, raw, keep_stop_words)
+        from pgmm.dyads.estimators import ESTIMATORS
+
+        chosen = {"beta": beta, "smoothing": smoothing, "restarts": restarts}
+        estimator = ESTIMATORS[model](
+            **sizes,
+            **{name: value for name, value in chosen.items() if value is not None},
+            max_components=max_k,
+            ensemble=ensemble,
+            max_steps=max_steps,
+            seed=seed,
+        )
+        with about(table):
+            estimator.fit(data, progress=progress)
+        estimator.save(output)
+    print_dyadic_summary(estimator.summary())
+
+
+@app.command(epilog="Example: pgmm dyads score topics.pgmm test.csv")
+def score(
+    model: Model,
+    table: Table,
+    as_json: Json = False,
+    x: X = None,
+    y: Y = None,
+    count: Count = None,
+    header: Header = None,
+    raw: Raw = False,
+    seed: NoSeed = 0,
+) -> None:
+    """Measure the perplexity of a table's observations."""
+    with reporting():
+        loaded = _load(model)
+        data = _read(table, loaded, x, y, count, header, raw)
+        with about(table):
+            figures = loaded.evaluate(data)
+    if as_json:
+        print(json.dumps(figures))
+    else:
+        print(f"Perplexity:   {figures['perplexity']:.2f}")
+        print(f"Observations: {figures['observations']:.10g} scored")
+        print(f"Unseen x:     {figures['unseen_x']:.10g}, each predicted from half of its row")
+        print(f"Unseen y:     {figures['unseen_y']:.10g}, left out")
+
+
+@app.command(epilog="Example: pgmm dyads predict topics.pgmm pairs.csv -o predicted.csv")
+def predict(
+    model: Model,
+    table: Table,
+    output: Output = None,
+    x: X = None,
+    y: Y = None,
+    header: Header = None,
+    raw: Raw = False,
+    seed: NoSeed = 0,
+) -> None:
+    """Write P(y|x) for each pair. An unseen x gets P(y), and an unseen y gets 0."""
+    with reporting(), open_lines(output, [model, table]) as lines:
+        loaded = _load(model)
+        data = _read(table, loaded, x, y, "none", header, raw)
+        with about(table):
+            write_csv(loaded.predict_pairs(data), lines, raw)
+
+
+@app.command(epilog="Example: pgmm dyads assign clusters.pgmm new.csv -o classes.csv")
+def assign(
+    model: Model,
+    table: Annotated[Path | None, TABLE] = None,
+    side: Annotated[Side, Option(help="Whose classes. Labels go under `x` for both.")] = Side.X,
+    output: Output = None,
+    x: X = None,
+    y: Y = None,
+    count: Count = None,
+    header: Header = None,
+    raw: Raw = False,
+    seed: NoSeed = 0,
+) -> None:
+    """Write the likeliest class of each training label, or of those in a table."""
+    with reporting(), open_lines(output, [model, table or model]) as lines:
+        loaded = _load(model)
+        data = table and _read(table, loaded, x, y, count, header, raw)
+        with about(table or model):
+            write_csv(loaded.assign(data, side=side.value), lines, raw)
+
+
+@app.command(epilog="Example: pgmm dyads top topics.pgmm -n 8")
+def top(model: Model, n: Many = 10, seed: NoSeed = 0) -> None:
+    """List the items that characterise each class, or each node of a tree."""
+    with reporting():
+        items = _load(model).top(n)
+    print_top(items)
+
+
+@app.command(epilog="Example: pgmm dyads recommend tastes.pgmm -n 20 -o suggestions.csv")
+def recommend(
+    model: Model, n: Many = 10, output: Output = None, raw: Raw = False, seed: NoSeed = 0
+) -> None:
+    """Write, for each x, the likeliest y that it did not have in training."""
+    with reporting(), open_lines(output, [model]) as lines:
+        write_csv(_load(model).recommend(n), lines, raw)
+
+
+def _load(path: Path) -> "DyadicModel":
+    from pgmm.loading import load_dyadic
+
+    return load_dyadic(path)
+
+
+def _read(
+    path: Path,
+    model: "DyadicModel | None",
+    x: str | None,
+    y: str | None,
+    count: str | None,
+    header: bool | None,
+    raw: bool,
+    keep_stop_words: bool = False,
+) -> Any:
+    """Read a table as the options say, and otherwise as the model's own was read."""
+    from pgmm.features.columns import Columns
+    from pgmm.features.delimited import Layout
+    from pgmm.features.table import Pairs
+    from pgmm.features.table_files import read_dyads
+
+    usual = () if model is None else tuple(model.summary()["columns"])
+    words = None if keep_stop_words else frozenset(() if model is None else model.y_labels_)
+    data = read_dyads(path, Layout(Columns(x, y, count, usual), header, raw, words))
+    if isinstance(data, Pairs) and data.columns:
+        used = zip(("x", "y", "counts"), data.columns, strict=False)
+        note(f"{path}: {', '.join(f'{role} from {name!r}' for role, name in used)}")
+    return data

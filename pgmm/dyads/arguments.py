@@ -1,0 +1,73 @@
+"""Checking an estimator's arguments, and turning them into a plan."""
+
+import math
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any
+
+from pgmm.features.errors import InputError
+from pgmm.inference.dyadic.learning import Plan
+from pgmm.inference.dyadic.recipe import Settings, Sizes
+
+MOST_CLASSES = 4096
+
+
+def make_plan(arguments: Mapping[str, Any], largest: Sizes) -> Plan:
+    """``largest`` is the most classes that the table can fill, on each side that has any."""
+    sizes = []
+    for name, most in zip(("n_components", "y_components"), largest, strict=False):
+        value = arguments["n_components"] if arguments[name] is None else arguments[name]
+        size = None if _is_auto(value) else whole_number(name, value, 1, MOST_CLASSES)
+        if size and size > most:
+            side = "y classes" if name == "y_components" else "classes"
+            raise InputError(
+                f"{size} {side} are more than this table can fill; give at most {most}"
+            )
+        sizes.append(size)
+    tolerance, restarts = arguments["tolerance"], arguments["restarts"]
+    if not (isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf):
+        raise InputError(f"tolerance must be a number from 0 up, not {tolerance!r}")
+    return Plan(
+        sizes=tuple(sizes),
+        given=_given(arguments),
+        max_classes=whole_number("max_components", arguments["max_components"], 1, MOST_CLASSES),
+        ensemble=whole_number("ensemble", arguments["ensemble"], 1),
+        restarts=None if _is_auto(restarts) else whole_number("restarts", restarts, 1),
+        max_steps=whole_number("max_steps", arguments["max_steps"], 1),
+        tolerance=float(tolerance),
+        seed=whole_number("seed", arguments["seed"], 0),
+    )
+
+
+def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
+    """The value, if it is a whole number in this range."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        upper = "up" if most == math.inf else f"to {most}"
+        raise InputError(f"{name} must be a whole number from {least} {upper}, not {value!r}")
+    return int(value)
+
+
+def _given(arguments: Mapping[str, Any]) -> Settings:
+    """A further temperature or pseudo-count that is ``None`` follows ``beta`` or ``smoothing``."""
+    given = {}
+    for name, own in arguments.items():
+        kind = name.rpartition("_")[2]
+        if kind not in ("beta", "smoothing"):
+            continue
+        value = arguments[kind] if own is None else own
+        if _is_auto(value):
+            continue
+        number = float(value) if isinstance(value, Real) else math.nan
+        if not (1e-6 <= number <= 1 if kind == "beta" else 0 <= number <= 1e12):
+            span = "above 0 and at most 1" if kind == "beta" else "from 0 up"
+            raise InputError(f'{name} must be "auto" or a number {span}, not {value!r}')
+        given[name] = number
+    return given
+
+
+def _is_auto(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value == "auto")

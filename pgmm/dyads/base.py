@@ -1,0 +1,324 @@
+"""What the four dyadic estimators share."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from pgmm.dyads import listings
+from pgmm.dyads.arguments import whole_number
+from pgmm.dyads.files import save_fitted
+from pgmm.dyads.fitted import Fitted, normalised
+from pgmm.dyads.scoring import evaluate_table, plain_number
+from pgmm.dyads.training import train
+from pgmm.features.attributed import Array
+from pgmm.features.columns import Columns
+from pgmm.features.errors import InputError, PgmmWarning
+from pgmm.features.photos import PathName
+from pgmm.features.runtime import Progress, silent
+from pgmm.features.table import Pairs, Table, find_labels
+from pgmm.features.table_input import as_table, recognise
+from pgmm.inference.dyadic.handler import Collapse
+from pgmm.inference.dyadic.recipe import Recipe
+from pgmm.models.conjugate import Parameters
+from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.dyadic.factors import DyadicFactor
+from pgmm.models.dyadic.program import DyadicProgram
+
+MOST_CELLS = 2**28  # of a dense table of probabilities
+
+
+class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """The methods of the dyadic estimators.
+
+    ``X`` is a sparse matrix, an array, a DataFrame, a list of pairs, a ``Table`` or a path.
+    """
+
+    name: ClassVar[str]
+    recipe_type: ClassVar[type[Recipe]]
+    factors: Mapping[str, DyadicFactor] | None
+
+    def fit(self, X: Any, y: object = None, *, progress: Progress = silent) -> Self:
+        """Choose the settings that were left open, and learn the parameters."""
+        recipe = self.recipe_type(dict(self.factors or {}))
+        self._model = train(recipe, recognise(X), self.get_params(deep=False), progress)
+        self._arguments = {k: v for k, v in self.get_params(deep=False).items() if k != "factors"}
+        return self
+
+    def predict_proba(self, X: Any = None) -> Array:
+        """``(rows, classes)``, inferred from the rows' own counts; without ``X``, from training.
+
+        The rows of a list of pairs are its sorted distinct x, which ``assign`` shows.
+        """
+        rows = self._fitted.rows if X is None else self._fitted.fold_in(self._align(X))
+        return rows.memberships.numpy().copy()
+
+    def transform(self, X: Any) -> Array:
+        """The same as ``predict_proba``."""
+        return self.predict_proba(X)
+
+    def predict(self, X: Any = None) -> Array:
+        """The likeliest class of each row."""
+        return self.predict_proba(X).argmax(1)  # type: ignore[no-any-return]
+
+    def fit_predict(self, X: Any, y: object = None) -> Array:
+        """Fit, and give the likeliest class of each row."""
+        return self.fit(X).predict()
+
+    def assign(self, X: Any = None, *, side: Literal["x", "y"] = "x") -> pd.DataFrame:
+        """The label, likeliest class and its probability for each x, or for each y."""
+        if side not in ("x", "y"):
+            raise InputError(f'side must be "x" or "y", not {side!r}')
+        fitted, table = self._fitted, None if X is None else as_table(self._recognise(X))
+        if side == "x":
+            labels = self.x_labels_ if table is None else table.x_labels
+            return listings.assignments(labels, torch.from_numpy(self.predict_proba(table)))
+        memberships, shares = listings.y_memberships(fitted)
+        if table is None:
+            return listings.assignments(self.y_labels_, memberships)
+        columns = fitted.find_columns(table)
+        _count_unseen((columns < 0).sum(), "y are unseen, and get the largest class")
+        labels = table.y_labels if table.named[1] else self.y_labels_
+        return listings.assignments(labels, torch.vstack([memberships, shares])[columns])
+
+    def conditional(self, X: Any = None, y: Any = None) -> Any:
+        """P(y|x). An unseen x gets P(y), and an unseen y gets 0.
+
+        Pairs, or labels as ``(x, y)``, give a value for each. A table gives a DataFrame for its
+        rows, folded in; so does no argument, for the training rows.
+        """
+        found = self._query(X, y)
+        if isinstance(found, Pairs):
+            return self._at(
+                found, joint=False, single=y is not None and np.ndim(X) + np.ndim(y) == 0
+            )
+        fitted, labels = self._fitted, self.x_labels_ if found is None else found.x_labels
+        if len(labels) * self.n_features_in_ > MOST_CELLS:
+            raise InputError(f"the table would have over {MOST_CELLS} cells; ask for pairs instead")
+        rows = fitted.rows if found is None else fitted.fold_in(self._align(found))
+        return pd.DataFrame(rows.dense(torch.arange(len(labels))).numpy(), labels, self.y_labels_)
+
+    def joint(self, X: Any = None, y: Any = None) -> Any:
+        """P(x, y), for pairs or for the whole training table. Unseen labels get 0."""
+        found = self._query(X, y)
+        if isinstance(found, Pairs):
+            return self._at(
+                found, joint=True, single=y is not None and np.ndim(X) + np.ndim(y) == 0
+            )
+        if found is not None:
+            raise InputError("P(x) is known only for the training rows; give pairs, or no argument")
+        return self.conditional().mul(self._fitted.x_share.numpy(), axis=0)
+
+    def predict_pairs(self, X: Any) -> pd.DataFrame:
+        """x, y and P(y|x) for each pair in order, or for each non-zero of a table."""
+        found = self._recognise(X)
+        if isinstance(found, Pairs):
+            pairs, values = found, self._at(found, joint=False, single=False)
+        else:
+            pairs, (x, y) = found.pairs(), found.counts.nonzero()
+            rows, columns = self._fitted.find_rows(found), self._fitted.find_columns(found)
+            values = self._at_positions(rows[x], columns[y], joint=False)
+        return pd.DataFrame(
+            {"x": pairs.x, "y": pairs.y, "probability": values}, dtype=object
+        ).infer_objects()
+
+    def evaluate(self, X: Any) -> dict[str, float]:
+        """The perplexity, and how many observations were scored and were unseen.
+
+        An unseen y is left out. Each half of an unseen x is predicted from its other half.
+        """
+        return evaluate_table(self._fitted, as_table(self._recognise(X)))
+
+    def perplexity(self, X: Any) -> float:
+        """exp(-score)."""
+        figures = self.evaluate(X)
+        _count_unseen(figures["unseen_y"], "observations have an unseen y, and are left out")
+        return figures["perplexity"]
+
+    def score(self, X: Any, y: object = None) -> float:
+        """The mean log P(y|x) of the observations."""
+        return -float(np.log(self.perplexity(X)))
+
+    def top(self, n: int = 10) -> pd.DataFrame:
+        """The ``n`` items that characterise each class, or each node of a hierarchy."""
+        return listings.top_items(self._fitted, whole_number("n", n, 1))
+
+    def recommend(self, n: int = 10, x: Any = None) -> pd.DataFrame:
+        """For each training x, or those given, the ``n`` likeliest y that it has not had."""
+        labels = self.x_labels_ if x is None else np.atleast_1d(np.array(x, object))
+        rows = find_labels(labels, self.x_labels_)
+        if (rows < 0).any():
+            raise InputError(
+                f"{labels[int(rows.argmin())]!r} is not a training x; use conditional for new rows"
+            )
+        return listings.recommendations(self._fitted, whole_number("n", n, 1), torch.tensor(rows))
+
+    def sample(self, count: int | None = None, *, seed: int = 0) -> pd.DataFrame:
+        """Draw this many observations, by default as many as in training, as x, y and count."""
+        count = round(self.dyads_.total) if count is None else whole_number("count", count, 0)
+        return listings.drawn_pairs(self._fitted, count, seed)
+
+    def summary(self) -> dict[str, Any]:
+        """What was learnt and how, as JSON values."""
+        fitted, fits = self._fitted, self._fitted.rows.fits
+        return {
+            "kind": "dyads",
+            "model": self.name,
+            "x": len(self.x_labels_),
+            "y": len(self.y_labels_),
+            "pairs": len(self.dyads_.count),
+            "observations": plain_number(self.dyads_.total),
+            "shares": (fitted.x_share @ fitted.rows.memberships).tolist(),
+            "ensemble": len(fits),
+            "settings": self.settings_,
+            "steps": self.n_iter_,
+            "converged": self.converged_,
+            "factors": sorted(fitted.recipe.factors),
+            "seed": int(self._arguments["seed"]),
+            **fitted.record,
+        }
+
+    def save(self, path: PathName) -> None:
+        """Write one safetensors file, which holds the training pairs too."""
+        fitted = self._fitted
+        plain = {
+            k: v.item() if isinstance(v, np.generic) else v for k, v in self._arguments.items()
+        }
+        save_fitted(path, fitted, self.name, plain)
+
+    @property
+    def x_labels_(self) -> pd.Index:
+        """The training rows' labels."""
+        return self.dyads_.x_labels
+
+    @property
+    def y_labels_(self) -> pd.Index:
+        """The training columns' labels."""
+        return self.dyads_.y_labels
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of y."""
+        return len(self.y_labels_)
+
+    @property
+    def n_components_(self) -> int:
+        """The number of classes."""
+        return int(self._fitted.record["sizes"][0])
+
+    @property
+    def components_(self) -> Array:
+        """P(y|class), with a row for each class, or for each node of a hierarchy."""
+        return self._fitted.rows.mixtures[0].items.numpy().copy()
+
+    @property
+    def labels_(self) -> Array:
+        """The likeliest class of each training row."""
+        return self.predict()
+
+    @property
+    def settings_(self) -> dict[str, float]:
+        """The temperatures and pseudo-counts, given or chosen."""
+        return dict(self._fitted.settings)
+
+    @property
+    def curve_(self) -> pd.DataFrame:
+        """The held-out perplexity of each number of classes that was tried."""
+        names = ["classes", "y_classes"][: len(self._fitted.record["sizes"])]
+        points = [[*point["sizes"], point["perplexity"]] for point in self._fitted.record["curve"]]
+        return pd.DataFrame(points, columns=[*names, "perplexity"])
+
+    @property
+    def trace_(self) -> Array:
+        """The objective at each step of the final run."""
+        return np.array(self._fitted.rows.fits[0].objectives)
+
+    @property
+    def n_iter_(self) -> int:
+        """The number of steps of the final run."""
+        return len(self.trace_) - 1
+
+    @property
+    def converged_(self) -> bool:
+        """Whether every final run met the tolerance."""
+        return all(fit.converged for fit in self._fitted.rows.fits)
+
+    @property
+    def program_(self) -> DyadicProgram:
+        """The Pyro program, to be called with ``dyads_``."""
+        return self._fitted.rows.fits[0].program
+
+    @property
+    def dyads_(self) -> Dyads:
+        """The training pairs."""
+        return self._fitted.training
+
+    @property
+    def parameters_(self) -> Parameters:
+        """The learnt values of the program's continuous sites, for ``poutine.condition``."""
+        values = self._fitted.rows.fits[0].parameters
+        return {k: v.double() if k == "association" else normalised(v) for k, v in values.items()}
+
+    @property
+    def handler_(self) -> Collapse:
+        """The handler at the temperatures of the fit."""
+        fitted = self._fitted
+        handler = fitted.recipe.handler(self.dyads_, fitted.settings, self.dyads_)
+        return replace(handler, columns=fitted.rows.fits[0].memberships.get("y_cluster"))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.positive_only = True
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    @property
+    def _fitted(self) -> Fitted:
+        check_is_fitted(self)
+        return self._model
+
+    def _recognise(self, X: Any) -> Pairs | Table:
+        return recognise(X, Columns(usual=tuple(self._fitted.record["columns"])))
+
+    def _align(self, X: Any) -> Dyads:
+        table = as_table(self._recognise(X))
+        dyads = self._fitted.align(table)
+        unseen = table.counts.sum(0)[self._fitted.find_columns(table) < 0].sum()
+        _count_unseen(unseen, "observations have an unseen y, and are left out")
+        return dyads
+
+    def _query(self, X: Any, y: Any) -> Pairs | Table | None:
+        if y is None:
+            return None if X is None else self._recognise(X)
+        x, y = np.broadcast_arrays(*(np.atleast_1d(np.array(side, object)) for side in (X, y)))
+        return Pairs(x, y, np.ones(len(x)))
+
+    def _at(self, pairs: Pairs, *, joint: bool, single: bool) -> Any:
+        x, y = find_labels(pairs.x, self.x_labels_), find_labels(pairs.y, self.y_labels_)
+        values = self._at_positions(x, y, joint=joint)
+        return float(values[0]) if single else values
+
+    def _at_positions(self, x: Array, y: Array, *, joint: bool) -> Array:
+        _count_unseen((x < 0).sum(), f"pairs have an unseen x, and get {0 if joint else 'P(y)'}")
+        _count_unseen((y < 0).sum(), "pairs have an unseen y, and get 0")
+        values = self._fitted.conditional(x, y)
+        if joint:
+            values = values * np.where(x < 0, 0, self._fitted.x_share.numpy()[x])
+        return values
+
+
+def _count_unseen(count: float, consequence: str) -> None:
+    if count:
+        warnings.warn(f"{plain_number(count)} {consequence}", PgmmWarning, stacklevel=4)

@@ -1,0 +1,115 @@
+"""The four dyadic estimators (Hofmann and Puzicha)."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar, Literal
+
+from pgmm.dyads.base import DyadicModel
+from pgmm.inference.dyadic.recipe import Recipe
+from pgmm.inference.dyadic.recipes import (
+    AspectRecipe,
+    HierarchyRecipe,
+    OneSidedRecipe,
+    TwoSidedRecipe,
+)
+from pgmm.models.dyadic.factors import DyadicFactor
+
+Auto = Literal["auto"]
+
+
+@dataclass(eq=False, repr=False)
+class _Arguments(DyadicModel):
+    n_components: int | Auto = "auto"
+    _: KW_ONLY
+    beta: float | Auto = "auto"
+    smoothing: float | Auto = "auto"
+    ensemble: int = 1
+    restarts: int | Auto = "auto"
+    max_components: int = 128
+    max_steps: int = 1000
+    tolerance: float = 1e-5
+    factors: Mapping[str, DyadicFactor] | None = None
+    seed: int = 0
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AspectModel(_Arguments):
+    """Topics: each observation has a class, so each x is a blend of them.
+
+    What is ``"auto"`` is chosen on held-out observations. A further temperature or pseudo-count
+    that is ``None`` follows ``beta`` or ``smoothing``.
+
+    Args:
+        n_components: the number of classes.
+        beta: the inverse temperature of the E-step; 1 is plain EM.
+        smoothing: the pseudo-count on each P(y|class).
+        ensemble: how many fits are averaged in P(y|x). The classes are those of the likeliest.
+        restarts: how many starts each fit chooses from.
+        max_components: the most classes that ``"auto"`` tries.
+        max_steps, tolerance: EM stops once a step gains less than this for each observation.
+        factors: the user's own factors, by name.
+        seed: makes the fit repeatable.
+        x_smoothing: the pseudo-count on each P(a|x).
+    """
+
+    x_smoothing: float | Auto | None = None
+
+    name: ClassVar[str] = "aspect"
+    recipe_type: ClassVar[type[Recipe]] = AspectRecipe
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class OneSidedClustering(_Arguments):
+    """Clusters of x. It takes the arguments of ``AspectModel``, except ``x_smoothing``.
+
+    Args:
+        beta: the inverse temperature for a row of the mean length.
+        prediction_beta: the same for the memberships that are reported and predicted with.
+    """
+
+    prediction_beta: float | Auto | None = None
+
+    name: ClassVar[str] = "one-sided"
+    recipe_type: ClassVar[type[Recipe]] = OneSidedRecipe
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TwoSidedClustering(_Arguments):
+    """Clusters of x and of y. It takes the arguments of ``OneSidedClustering``.
+
+    Args:
+        smoothing: how many observations at φ = 1 the prior on each association is worth.
+        y_components: the number of clusters of y; by default as ``n_components``.
+        y_beta: the inverse temperature for a column of the mean length.
+    """
+
+    y_components: int | Auto | None = None
+    y_beta: float | Auto | None = None
+    prediction_beta: float | Auto | None = None
+
+    name: ClassVar[str] = "two-sided"
+    recipe_type: ClassVar[type[Recipe]] = TwoSidedRecipe
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class HierarchicalClustering(_Arguments):
+    """Clusters of x as the leaves of a tree. It takes the arguments of ``OneSidedClustering``.
+
+    Args:
+        n_components: the number of leaves.
+        level_beta: the inverse temperature for the level of each observation.
+        x_smoothing: the pseudo-count on each P(a|x,c).
+    """
+
+    level_beta: float | Auto | None = None
+    x_smoothing: float | Auto | None = None
+    prediction_beta: float | Auto | None = None
+
+    name: ClassVar[str] = "hierarchical"
+    recipe_type: ClassVar[type[Recipe]] = HierarchyRecipe
+
+
+ESTIMATORS: dict[str, type[DyadicModel]] = {
+    kind.name: kind
+    for kind in (AspectModel, OneSidedClustering, TwoSidedClustering, HierarchicalClustering)
+}

@@ -1,0 +1,113 @@
+"""A fitted dyadic model as a file."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from pgmm.dyads.fitted import Fitted, Rows
+from pgmm.features.attributed import Array
+from pgmm.features.errors import InputError
+from pgmm.features.photos import PathName
+from pgmm.features.table import Table, label_text
+from pgmm.inference.dyadic.em import Fit
+from pgmm.inference.dyadic.recipe import Recipe
+from pgmm.models.dyadic.dyads import Dyads
+from pgmm.storage import write_file
+
+KIND = "dyads"
+RECORD = ("sizes", "curve", "held_out_perplexity", "columns")
+
+
+def save_fitted(path: PathName, fitted: Fitted, model: str, arguments: Mapping[str, Any]) -> None:
+    """Write it. Of the user's factors, only the names are kept."""
+    training, members = fitted.training, []
+    arrays = {"pairs.x": training.x, "pairs.y": training.y, "pairs.count": training.count}
+    for number, fit in enumerate(fitted.rows.fits):
+        program = {field.name: getattr(fit.program, field.name) for field in fields(fit.program)}
+        del program["factors"]
+        groups = {
+            "program": {k: program.pop(k) for k in [*program] if isinstance(program[k], Tensor)},
+            "parameters": fit.parameters,
+            "memberships": fit.memberships,
+        }
+        for group, values in groups.items():
+            arrays |= {f"{number}.{group}.{name}": value for name, value in values.items()}
+        members.append({"program": program, "trace": fit.objectives, "converged": fit.converged})
+    header = {
+        "model": model,
+        "arguments": arguments,
+        "factors": sorted(fitted.recipe.factors),
+        "settings": fitted.settings,
+        "record": fitted.record,
+        "members": members,
+        "x_labels": _plain(training.x_labels),
+        "y_labels": _plain(training.y_labels),
+    }
+    write_file(path, KIND, header, {name: value.numpy() for name, value in arrays.items()})
+
+
+def restore_fitted(
+    path: PathName, header: Mapping[str, Any], arrays: Mapping[str, Array], recipe: Recipe
+) -> Fitted:
+    """Rebuild it. Damage raises ``KeyError``, ``TypeError`` or ``ValueError``."""
+    if missing := set(header["factors"]) ^ set(recipe.factors):
+        raise InputError(
+            f"{os.fspath(path)}: was fitted with the factors {header['factors']}, and "
+            f"{sorted(missing)} do not match; give them as pgmm.load(path, factors=...)"
+        )
+    try:
+        return _restore(header, arrays, recipe)
+    except InputError as error:
+        raise ValueError(error) from error
+
+
+def _restore(header: Mapping[str, Any], arrays: Mapping[str, Array], recipe: Recipe) -> Fitted:
+    labels = header["x_labels"], header["y_labels"]
+    values = arrays["pairs.count"], (arrays["pairs.x"], arrays["pairs.y"])
+    training = Dyads.of(Table(sparse.coo_array(values, tuple(map(len, labels))), *labels))
+
+    def group(number: int, name: str) -> dict[str, Tensor]:
+        start = f"{number}.{name}."
+        chosen = {k.removeprefix(start): v for k, v in arrays.items() if k.startswith(start)}
+        if not all(
+            v.dtype.kind == "f" and np.isfinite(v).all() and v.min() >= 0 for v in chosen.values()
+        ):
+            raise ValueError("an array is not of probabilities")
+        return {key: torch.tensor(value) for key, value in chosen.items()}
+
+    fits = []
+    for number, member in enumerate(header["members"]):
+        plain = {k: tuple(v) if isinstance(v, list) else v for k, v in member["program"].items()}
+        program = recipe.program_type(**plain, **group(number, "program"), factors=recipe.factors)
+        parameters, memberships = group(number, "parameters"), group(number, "memberships")
+        expected = {
+            name: value.shape
+            for family in program.families(training.shape)
+            for name, value in family.maximise().items()
+        }
+        for site, size in zip(program.cluster_sites, training.shape, strict=False):
+            expected[site] = torch.Size([size, *expected[f"{site}_probability"]])
+        if {name: value.shape for name, value in (parameters | memberships).items()} != expected:
+            raise ValueError("the arrays do not fit the program")
+        trace, converged = [*map(float, member["trace"])], bool(member["converged"])
+        fits.append(Fit(program, parameters, {}, memberships, trace, converged))
+    record = {name: header["record"][name] for name in RECORD}
+    names = recipe.defaults(training, tuple(record["sizes"]))
+    settings = {name: float(header["settings"][name]) for name in names}
+    fitted = Fitted(recipe, training, settings, Rows(fits), record)
+    if not math.isclose(fitted.y_share.sum(), 1, rel_tol=1e-6):
+        raise ValueError("the probabilities do not sum to one")
+    return fitted
+
+
+def _plain(labels: pd.Index) -> list[str | int]:
+    """Whole numbers stay numbers, and any other label becomes the text that it is matched by."""
+    return [label if type(label) in (str, int) else label_text(label) for label in labels.tolist()]

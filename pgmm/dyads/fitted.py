@@ -1,0 +1,123 @@
+"""A fitted dyadic model: its probabilities, and inference for new rows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from pgmm.features.attributed import Array
+from pgmm.features.errors import InputError
+from pgmm.features.table import Table, find_labels
+from pgmm.inference.dyadic.em import Fit
+from pgmm.inference.dyadic.recipe import Recipe, Settings, for_prediction
+from pgmm.inference.dyadic.sums import mixture_at
+from pgmm.models.dyadic.distributions import Mixture
+from pgmm.models.dyadic.dyads import Dyads
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Some rows under every member of an ensemble. Classes are those of the first."""
+
+    fits: list[Fit]
+
+    @cached_property
+    def mixtures(self) -> list[Mixture]:
+        """Each member's P(y|x)."""
+        mixtures = (fit.program.mixture(fit.parameters, fit.memberships) for fit in self.fits)
+        return [Mixture(*map(normalised, mixture)) for mixture in mixtures]
+
+    @cached_property
+    def memberships(self) -> Tensor:
+        """P(a|x) for aspects, and the posterior over clusters otherwise."""
+        clusters = self.fits[0].memberships.get("cluster")
+        return self.mixtures[0].weights if clusters is None else normalised(clusters)
+
+    def at(self, x: Tensor, y: Tensor) -> Tensor:
+        """P(y|x) for these pairs."""
+        return torch.stack([mixture_at(mixture, x, y) for mixture in self.mixtures]).mean(0)
+
+    def dense(self, x: Tensor) -> Tensor:
+        """P(y|x) for these rows and every y."""
+        total = sum(weights[x] @ items for weights, items in self.mixtures)
+        return torch.as_tensor(total) / len(self.fits)
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """The fits with their training pairs. ``record`` is JSON about how they were learnt."""
+
+    recipe: Recipe
+    training: Dyads
+    settings: Settings
+    rows: Rows
+    record: dict[str, Any]
+
+    @cached_property
+    def x_share(self) -> Tensor:
+        """P(x)."""
+        return self.training.row_totals / self.training.total
+
+    @cached_property
+    def y_share(self) -> Tensor:
+        """P(y) under the model."""
+        shares = [self.x_share @ weights @ items for weights, items in self.rows.mixtures]
+        return torch.stack(shares).mean(0)
+
+    def fold_in(self, dyads: Dyads) -> Rows:
+        """Infer rows from their own observations."""
+        fits = []
+        for fit in self.rows.fits:
+            kind = next(iter(fit.parameters.values())).dtype
+            rows = replace(dyads, count=dyads.count.to(kind))
+            folded = self.recipe.fold_in(fit, rows, self.settings, self.training)
+            fits.append(for_prediction(folded, rows, self.settings, self.training))
+        return Rows(fits)
+
+    def conditional(self, x: Array, y: Array) -> Array:
+        """P(y|x) by position. An unseen x, -1, gets P(y), and an unseen y gets 0."""
+        rows, columns = (torch.from_numpy(np.maximum(each, 0)) for each in (x, y))
+        known, marginal = self.rows.at(rows, columns), self.y_share[columns]
+        return np.where(y < 0, 0, np.where(x < 0, marginal.numpy(), known.numpy()))
+
+    def find_rows(self, table: Table) -> Array:
+        """Each row's position in training, or -1.
+
+        Rows without labels are the training rows if there are as many, and else all new.
+        """
+        size = table.shape[0]
+        if table.named[0]:
+            return find_labels(table.x_labels, self.training.x_labels)
+        return np.arange(size) if size == self.training.shape[0] else np.full(size, -1)
+
+    def find_columns(self, table: Table) -> Array:
+        """Each column's position in training, or -1."""
+        size, expected = table.shape[1], self.training.shape[1]
+        if table.named[1]:
+            return find_labels(table.y_labels, self.training.y_labels)
+        if size != expected:
+            raise InputError(
+                f"X has {size} features, but the model is expecting {expected} features as input; "
+                "give the training columns, or label them"
+            )
+        return np.arange(size)
+
+    def align(self, table: Table) -> Dyads:
+        """The table under the training columns. Observations of an unseen y are dropped."""
+        entries = table.counts.tocoo()
+        columns = self.find_columns(table)[entries.col]
+        kept, shape = columns >= 0, (table.shape[0], self.training.shape[1])
+        counts = sparse.coo_array((entries.data[kept], (entries.row[kept], columns[kept])), shape)
+        labels: tuple[pd.Index, pd.Index] = table.x_labels, self.training.y_labels
+        return replace(Dyads.of(counts), x_labels=labels[0], y_labels=labels[1])
+
+
+def normalised(table: Tensor) -> Tensor:
+    """In float64, with rows that sum to one at that precision."""
+    table = table.double()
+    return table / table.sum(-1, keepdim=True)

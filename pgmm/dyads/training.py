@@ -1,0 +1,67 @@
+"""From the user's data and arguments to a fitted model, with warnings about what went wrong."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from sklearn.exceptions import ConvergenceWarning
+
+from pgmm.dyads.arguments import make_plan
+from pgmm.dyads.fitted import Fitted, Rows
+from pgmm.features.errors import InputError, PgmmWarning
+from pgmm.features.runtime import Progress
+from pgmm.features.table import Pairs, Table
+from pgmm.inference.dyadic.em import information
+from pgmm.inference.dyadic.learning import Plan, learn
+from pgmm.inference.dyadic.recipe import Recipe
+from pgmm.models.dyadic.dyads import Dyads
+
+COLLAPSED = 1e-5  # nats that the classes tell about y
+
+
+class NotConvergedWarning(PgmmWarning, ConvergenceWarning):  # type: ignore[misc]
+    """EM ran out of steps."""
+
+
+def train(
+    recipe: Recipe, data: Pairs | Table, arguments: Mapping[str, Any], progress: Progress
+) -> Fitted:
+    """Check, learn and report."""
+    dyads = Dyads.of(data)
+    if not dyads.total:
+        raise InputError(f"the table, of shape {dyads.shape}, has no count above 0; give some")
+    plan = make_plan(arguments, recipe.largest(dyads))
+    working = replace(dyads, count=dyads.count.to(_precision(dyads, plan)))
+    learnt = learn(recipe, working, plan, progress)
+    record = {
+        "sizes": [*learnt.sizes],
+        "curve": [{"sizes": [*k], "perplexity": value} for k, value in learnt.curve.items()],
+        "held_out_perplexity": learnt.held_out_perplexity,
+        "columns": [*data.columns] if isinstance(data, Pairs) else [],
+    }
+    fitted = Fitted(recipe, dyads, learnt.settings, Rows(learnt.fits), record)
+    _warn(fitted, plan)
+    return fitted
+
+
+def _precision(dyads: Dyads, plan: Plan) -> torch.dtype:
+    """float32 is twice as quick on a large table, where its rounding is under the tolerance."""
+    moderate = dyads.row_totals.max() < 1e6 and dyads.count.mean() > 1e-3
+    large = len(dyads.count) >= 10_000
+    return torch.float32 if large and moderate and plan.tolerance >= 3e-6 else torch.float64
+
+
+def _warn(fitted: Fitted, plan: Plan) -> None:
+    sizes, warn = fitted.record["sizes"], partial(warnings.warn, category=PgmmWarning, stacklevel=4)
+    if not all(fit.converged for fit in fitted.rows.fits):
+        message = f"EM did not converge in {plan.max_steps} steps; raise max_steps (--max-steps)"
+        warn(message, category=NotConvergedWarning)
+    if min(sizes) > 1 and information(fitted.rows.fits[0], fitted.training) < COLLAPSED:
+        warn("the classes came out alike: x tells nothing about y here, or beta is too low")
+    if None in plan.sizes and not fitted.record["curve"]:
+        warn("too few observations to choose the number of classes, so it is 1; give it (-k)")
+    if (None, plan.max_classes) in zip(plan.sizes, sizes, strict=True):
+        warn(f"over {plan.max_classes} classes may predict better; raise max_components (--max-k)")

@@ -1,0 +1,64 @@
+"""Opening a model file of either family."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from pgmm.features.errors import InputError
+from pgmm.features.photos import PathName
+from pgmm.storage import read_file
+
+if TYPE_CHECKING:
+    from pgmm.dyads.base import DyadicModel
+    from pgmm.features.attributed import Extractor
+    from pgmm.models.grammar.appearance import GaussianAppearance
+    from pgmm.models.grammar.geometry import Geometry
+
+
+def load(
+    path: PathName,
+    *,
+    features: "Extractor | None" = None,
+    geometry: "Geometry | None" = None,
+    appearance: "GaussianAppearance | None" = None,
+    factors: Mapping[str, Any] | None = None,
+) -> Any:
+    """Read a model file, as the estimator that saved it.
+
+    It holds no code, so give again any component that you wrote yourself.
+    """
+    if read_file(path, "grammar", "dyads")[0]["kind"] == "grammar":
+        from pgmm.grammar.estimator import load_grammar
+
+        return load_grammar(
+            path, features=features, geometry=geometry, appearance=appearance, factors=factors
+        )
+    if any(component is not None for component in (features, geometry, appearance)):
+        raise InputError(f"{os.fspath(path)}: holds a dyads file, which takes only factors=")
+    return load_dyadic(path, factors)
+
+
+def load_dyadic(path: PathName, factors: Mapping[str, Any] | None = None) -> "DyadicModel":
+    """Read a file that must hold a dyadic model."""
+    from pgmm.dyads.estimators import ESTIMATORS
+    from pgmm.dyads.files import KIND, restore_fitted
+
+    header, arrays = read_file(path, KIND)
+    try:
+        model = ESTIMATORS[header["model"]](**header["arguments"], factors=factors)
+        recipe = model.recipe_type(dict(factors or {}))
+        model._model = restore_fitted(path, header, arrays, recipe)
+        model._arguments = header["arguments"]
+        model.summary()
+    except InputError:
+        raise
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise InputError(f"{os.fspath(path)}: damaged ({error!r}); fit the model again") from error
+    return model

@@ -1,0 +1,30 @@
+"""Writing pictures."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+
+from pgmm.features.attributed import Array
+from pgmm.features.errors import InputError
+from pgmm.features.runtime import replacing
+from pgmm.storage import writing
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
+
+
+def check_picture_name(path: Path, suffixes: Sequence[str] = SUFFIXES) -> None:
+    """Refuse a name whose suffix is not one of these formats."""
+    if path.suffix.lower() not in suffixes:
+        raise InputError(
+            f"{path}: cannot be written in that format; end it in {' or '.join(suffixes)}"
+        )
+
+
+def write_picture(path: Path, pixels: Array) -> None:
+    """Write RGB or one-channel pixels in the format that the suffix names."""
+    done, content = cv2.imencode(path.suffix, pixels[..., ::-1] if pixels.ndim == 3 else pixels)
+    if not done:
+        raise InputError(f"{path}: that format cannot hold this picture; end the name in .png")
+    with writing(path), replacing(path) as temporary:
+        temporary.write_bytes(content.tobytes())

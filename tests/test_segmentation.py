@@ -1,0 +1,60 @@
+"""Segmentation, on pictures with known regions."""
+
+import cv2
+import numpy as np
+import pytest
+from skimage import data
+from sklearn.metrics import adjusted_rand_score
+from typer.testing import CliRunner
+
+import pgmm
+from pgmm.cli.main import app
+
+
+def agreement(truth, labels):
+    return adjusted_rand_score(truth.ravel(), labels.ravel())
+
+
+def test_textures_of_one_mean_and_variance_are_told_apart_and_counted():
+    row, column = np.indices((240, 300))
+    truth = np.where(row + column < 200, 0, np.where(column > 190, 1, 2))
+    sources = [each[:240, :300] / 1 for each in (data.brick(), data.grass(), data.gravel())]
+    picture = np.choose(truth, [128 + 30 * (s - s.mean()) / s.std() for s in sources])
+    found = pgmm.segment(picture.clip(0, 255).astype(np.uint8))
+    assert agreement(truth, found.labels) > 0.85 and min(found.curve, key=found.curve.get) == 3
+    assert found.shares == sorted(found.shares, reverse=True)
+
+
+def test_stripes_are_told_apart_by_direction_alone():
+    row, column = np.indices((120, 160))
+    picture = 0.5 + 0.4 * np.sin(np.where(column < 70, row, column))
+    assert agreement(column < 70, pgmm.segment(picture, 2).labels) > 0.85
+
+
+def test_the_command_writes_one_channel_at_the_photos_size(tmp_path):
+    row, column = np.indices((260, 1300))
+    truth = np.hypot(row - 120, column - 900) < 100
+    noise = np.random.default_rng(0).normal(0, 6, (*truth.shape, 3))
+    photo = np.where(truth[..., None], (60, 130, 60), (70, 80, 190)) + noise
+    cv2.imwrite(str(tmp_path / "photo.png"), photo.astype(np.uint8))
+    paths = [str(tmp_path / name) for name in ("photo.png", "labels.png", "drawn.jpg")]
+    result = CliRunner().invoke(app, ["segment", paths[0], "-o", paths[1], "--draw", paths[2]])
+    labels = cv2.imread(paths[1], cv2.IMREAD_UNCHANGED)
+    assert labels.shape == truth.shape and agreement(truth, labels) > 0.85
+    assert cv2.imread(paths[2]).shape == photo.shape and "<- chosen" in result.stdout
+    for arguments, cause in [
+        ([paths[0], "-o", paths[0]], "also an input"),
+        ([paths[0], "-o", paths[2]], "end it in .png"),
+        ([paths[0], "-o", paths[1], "--draw", paths[1]], "also an input"),
+        ([paths[0], "-o", paths[1], "-k", "500"], "from 1 to 64"),
+        ([__file__, "-o", paths[1]], "test_segmentation.py: damaged"),
+    ]:
+        result = CliRunner().invoke(app, ["segment", *arguments], catch_exceptions=False)
+        assert result.exit_code == 2 and cause in result.stderr
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 50), (3, 2), (40, 40)])
+def test_a_blank_or_tiny_picture_is_one_class(shape):
+    with pytest.warns(pgmm.PgmmWarning, match="only 1 of the 2"):
+        labels = pgmm.segment(np.full(shape, 90, np.uint8), 2).labels
+    assert labels.shape == shape and not labels.any()
