@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pgmm.features.errors import InputError, PgmmWarning
@@ -39,8 +39,13 @@ class Columns:
     count: str | int | None = None
     usual: tuple[str, ...] = ()
 
-    def resolve(self, names: Sequence[str], source: str) -> tuple[int, int, int | None]:
-        """Positions from 0: those chosen, then those that the names give, then the first left."""
+    def resolve(
+        self, names: Sequence[str], source: str, numeric: Callable[[int], bool]
+    ) -> tuple[int, int, int | None]:
+        """Positions from 0: those chosen, then those that the names give, then the first left.
+
+        The third of three columns is the count, unless it is not ``numeric`` or holds times.
+        """
         if len(names) < 2:
             raise InputError(f"{source}: has only one column; give one for x and one for y")
         uncounted = self.count == "none" and "none" not in names
@@ -72,9 +77,8 @@ class Columns:
                     )
                 found[kind] = sorted(free(), key=lambda p: role(names[p]) is None)[0]
         if "count" not in found and not uncounted and (others := free()):
-            if len(names) == 3 and not re.search(
-                "time(?!s$)|date|unnamed", names[others[0]].casefold()
-            ):
+            uncountable = re.search("time(?!s$)|date|unnamed", names[others[0]].casefold())
+            if len(names) == 3 and not uncountable and numeric(others[0]):
                 found["count"] = others[0]
             else:
                 warnings.warn(

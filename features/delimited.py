@@ -21,6 +21,7 @@ from pgmm.features.text import NUMBER, unguard
 SEPARATORS = "\t;,| "  # in order of preference
 SAMPLE = 2000  # lines from which the layout is judged
 DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+")  # 1,234 could be either
+GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 Record = tuple[int, list[str]]
 """A line's number and its cells."""
@@ -58,8 +59,11 @@ def read_delimited(text: str, source: str, layout: Layout) -> Pairs:
             f"{source}: looks like a matrix, with a column for each y; give a line for each pair, "
             "or name the columns that hold them with --x and --y"
         )
-    places = layout.columns.resolve(names, source)
+    places = layout.columns.resolve(
+        names, source, lambda place: not header or _holds_numbers(rows[1:], place)
+    )
     (at_x, at_y, at_count), x, y, counts = places, [], [], []
+    thousands = at_count is not None and _may_group_by_points(rows, at_count, separator)
     for line, cells in islice(_records(text, separator, source), titles + header, None):
         if len(cells) > width:
             raise InputError(
@@ -72,6 +76,11 @@ def read_delimited(text: str, source: str, layout: Layout) -> Pairs:
             raise InputError(f"{source}, line {line}: has no {side}; fill it in, or drop the line")
         x.append(sys.intern(cells[at_x] if layout.raw else unguard(cells[at_x])))
         y.append(sys.intern(cells[at_y] if layout.raw else unguard(cells[at_y])))
+        if thousands and at_count is not None and GROUPED.fullmatch(cell := cells[at_count]):
+            raise InputError(
+                f"{source}, line {line}: the count {cell!r} could be thousands or a decimal; write "
+                f"it as {cell.replace('.', '')} or as {cell.replace('.', ',')}0"
+            )
         counts.append(1.0 if at_count is None else parse_count(cells[at_count], source, line))
     if not x:
         raise InputError(f"{source}: has a header and no pairs; give a line for each pair")
@@ -91,6 +100,14 @@ def parse_count(cell: str, source: str, line: int) -> float:
         f"{source}, line {line}: the count {cell!r} is {fault}; give numbers from 0 up, such as "
         "1234.5, or choose another column with --count (--count none counts lines)"
     )
+
+
+def _may_group_by_points(rows: list[list[str]], place: int, separator: str) -> bool:
+    """Whether the file is in the style that has decimal commas, and shows no decimal point."""
+    cells = [row[place] for row in rows if place < len(row)]
+    if any("." in cell and _is_number(cell) and not GROUPED.fullmatch(cell) for cell in cells):
+        return False
+    return separator == ";" or any(map(DECIMAL_COMMA.fullmatch, cells))
 
 
 def _records(text: str, separator: str, source: str) -> Iterator[Record]:
@@ -171,6 +188,10 @@ def _has_header(rows: list[list[str]], source: str, layout: Layout) -> bool:
     )
     warnings.warn(message, PgmmWarning, stacklevel=2)
     return header
+
+
+def _holds_numbers(rows: list[list[str]], place: int) -> bool:
+    return any(_is_number(row[place]) for row in rows if place < len(row))
 
 
 def _is_number(cell: str) -> bool:

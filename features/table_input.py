@@ -66,7 +66,11 @@ def _of_frame(frame: pd.DataFrame, columns: Columns) -> Pairs | Table:
     named_rows = not pd.api.types.is_integer_dtype(frame.index) or frame.index.name is not None
     as_listed = len(names) <= 6 and has_role(names, "x") and has_role(names, "y")
     if not numeric or (as_listed and not named_rows):
-        x, y, count = columns.resolve(names, "the DataFrame")
+        x, y, count = columns.resolve(
+            names,
+            "the DataFrame",
+            lambda place: pd.to_numeric(frame.iloc[:, place], errors="coerce").notna().any(),
+        )
         counts = np.ones(len(frame)) if count is None else check_counts(frame.iloc[:, count])
         used = tuple(names[place] for place in (x, y, count) if place is not None)
         return Pairs(frame.iloc[:, x].to_numpy(), frame.iloc[:, y].to_numpy(), counts, used)

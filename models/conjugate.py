@@ -53,10 +53,15 @@ class EvenDirichlet(dist.Dirichlet):
     """A Dirichlet whose concentrations are all equal, so its normaliser is one number."""
 
     def log_prob(self, value: Tensor) -> Tensor:
-        size, each = value.shape[-1], float(self.concentration[(0,) * self.concentration.dim()])
-        constant = math.lgamma(size * each) - size * math.lgamma(each)
-        logs = value.log2().sum(-1) if each != 1 else value.new_zeros(value.shape[:-1])
-        return logs.double() * ((each - 1) * math.log(2)) + constant
+        slope, constant = self.coefficients
+        logs = value.log().sum(-1) if slope else value.new_zeros(value.shape[:-1])
+        return logs.double() * slope + constant
+
+    @cached_property
+    def coefficients(self) -> tuple[float, float]:
+        """The log density is the first times Σ log value, plus the second."""
+        size, each = self.event_shape[0], float(self.concentration[(0,) * self.concentration.dim()])
+        return each - 1, math.lgamma(size * each) - size * math.lgamma(each)
 
 
 @lru_cache(maxsize=64)

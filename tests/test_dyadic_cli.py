@@ -124,6 +124,15 @@ def test_labels_stay_text(tmp_path):
     assert dyads("predict", tmp_path / "m", tmp_path / "again.csv") == written
 
 
+def test_labels_survive_a_terminal_that_lacks_their_letters(tmp_path):
+    dyads("fit", write(tmp_path / "t.csv", [("Zoë", "茶", 1)]), "-o", tmp_path / "m", "-k", 1)
+    top, assign = (
+        CliRunner(charset="ascii").invoke(app, ["dyads", command, str(tmp_path / "m")])
+        for command in ("top", "assign")
+    )
+    assert b"\\u8336" in top.stdout_bytes and "Zoë".encode() in assign.stdout_bytes
+
+
 def test_mistakes_exit_2_with_one_message_and_lose_nothing(tmp_path):
     table, model = write(tmp_path / "t.csv", [("a", "b", 1), ("c", "d", 2)]), tmp_path / "m"
     bad, other = (

@@ -70,6 +70,9 @@ def test_columns_can_be_chosen_and_what_is_skipped_is_reported(tmp_path):
         assert read(tmp_path, ratings) == {("1", "5"): 2}
     assert read(tmp_path, ratings, x="MOVIEID", y="1", count="rating") == {("5", "1"): 6}
     assert read(tmp_path, "a,b,word\na,b,other", header=False, count="none") == {("a", "b"): 2}
+    with pytest.warns(PgmmWarning, match="note went unused"):
+        assert read(tmp_path, "x,y,note\na,b,checked") == {("a", "b"): 1}
+    assert read(tmp_path, "x;y;n\na;b;1.125\na;b;0.5") == {("a", "b"): 1.625}
     with pytest.warns(PgmmWarning, match="starts at line 3"):
         assert read(tmp_path, f"Export,,\nby me, today\nx,y,count\n{BODY}") == CLEAN
 
@@ -99,6 +102,8 @@ MARKET = "%%MatrixMarket matrix coordinate integer general\n% note\n2 2 2\n1 1 1
             (f"x;y;count\na;b;{cell}", "line 2: the count")
             for cell in ("nan", "inf", "1e99", "1,234", "")
         ),
+        ("x;y;count\na;b;2\na;c;1.200\n", "line 3: the count '1.200' could be thousands"),
+        ("x\ty\tn\na\tb\t1.200\na\tc\t0,5\n", "line 2: the count '1.200' could be thousands"),
         ("x,y,count\na,,1\n", "line 2: has no y"),
         ("x,y,count\na,b,c,1\n", "line 2: 4 cells"),
         ('x,y\na,"b\nc,d\n', "line 2: a quote"),

@@ -2,17 +2,20 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyro
 import torch
-from pyro import poutine
+from pyro.distributions.util import scale_and_mask
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from pgmm.features.errors import InputError
 from pgmm.inference.dyadic.handler import ClassPosterior, Collapse
+from pgmm.inference.dyadic.sums import sum_of_logs
 from pgmm.inference.em import run_em
-from pgmm.models.conjugate import Family, Parameters
+from pgmm.models.conjugate import EvenDirichlet, Family, Parameters
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.program import DyadicProgram
 
@@ -35,6 +38,29 @@ class _EStep(NamedTuple):
     statistics: dict[str, Tensor]
 
 
+class _Given(Messenger):
+    """``condition``, the sum of a ``trace`` and ``block`` in one: they took a fifth of a step."""
+
+    def __init__(self, parameters: Parameters) -> None:
+        super().__init__()
+        self.parameters, self.log_prob = parameters, 0.0
+
+    def _pyro_sample(self, msg: Any) -> None:
+        msg["stop"] = True
+        if site_is_subsample(msg):
+            return
+        if msg["value"] is None:
+            msg["value"], msg["is_observed"] = self.parameters[msg["name"]], True
+        distribution, value = msg["fn"], msg["value"]
+        if isinstance(prior := getattr(distribution, "base_dist", None), EvenDirichlet):
+            slope, constant = prior.coefficients
+            rows = prior.batch_shape.numel()
+            self.log_prob += rows * constant + (slope and slope * sum_of_logs(value))
+        else:
+            log_prob = distribution.log_prob(value).detach()
+            self.log_prob += float(scale_and_mask(log_prob, msg["scale"], msg["mask"]).sum())
+
+
 def fit_parameters(
     program: DyadicProgram,
     parameters: Parameters,
@@ -55,10 +81,9 @@ def fit_parameters(
     def expect(parameters: Parameters) -> tuple[float, _EStep]:
         nonlocal handler
         moving = {family.name: parameters[family.name].detach() for family in families}
-        conditioned = poutine.condition(program, parameters | moving)
-        with poutine.block(), poutine.trace() as visible, torch.enable_grad():
+        with _Given(parameters | moving) as visible, torch.enable_grad():
             values = [value.requires_grad_() for value in moving.values()]
-            posterior = handler.posterior(conditioned, dyads)
+            posterior = handler.posterior(program, dyads)
             total = posterior.log_likelihood
             if not math.isfinite(total.item()):
                 raise InputError(
@@ -70,7 +95,7 @@ def fit_parameters(
         if "y_cluster" in posterior.memberships:
             handler = replace(handler, columns=posterior.memberships["y_cluster"])
         statistics = program.statistics(dyads, counts, posterior.memberships)
-        return float(visible.trace.log_prob_sum() + total), _EStep(posterior, statistics)
+        return visible.log_prob + total.item(), _EStep(posterior, statistics)
 
     def maximise(step: _EStep) -> Parameters:
         return parameters | maximise_all(families, step.statistics)

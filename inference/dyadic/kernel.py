@@ -22,35 +22,6 @@ from pgmm.inference.dyadic.vector_kernel import (
 PRODUCTS_FOR_A_LOG = 8  # float64 holds a product of about this many probabilities
 LONGEST_RUN = 256  # of pairs that are taken together, so that their rows stay in the cache
 
-# Series for log2((1 + t) / (1 - t)) / t in t², and for 2^f in f, the highest power first.
-LOG_SERIES = tuple(np.float32(2 / np.log(2) / n) for n in (9, 7, 5, 3, 1))
-EXP_SERIES = tuple(np.float32(np.log(2) ** n / np.prod(range(1, n + 1))) for n in range(6, -1, -1))
-ROOT_HALF = np.float32(np.sqrt(0.5)).view(np.int32)
-
-
-@compiled
-def _series(coefficients: Any, value: Any) -> Any:
-    total = coefficients[0]
-    for index in range(1, len(coefficients)):
-        total = total * value + coefficients[index]
-    return total
-
-
-@compiled
-def single_powers(values: Array, beta: Any, out: Array) -> None:
-    """out = values^β in float32, for 0 < β ≤ 1. The library's power does not vectorise."""
-    bits, one = values.view(np.int32), np.float32(1)
-    for i in range(len(values)):
-        exponent = np.int32(bits[i] - ROOT_HALF) >> 23
-        mantissa = np.int32(bits[i] - (exponent << 23)).view(np.float32)
-        t = (mantissa - one) / (mantissa + one)
-        whole = np.rint(beta * np.float32(np.int32(exponent)))
-        rest = beta * np.float32(np.int32(exponent)) - whole + beta * t * _series(LOG_SERIES, t * t)
-        carry = np.rint(rest)
-        scale = np.int32(np.int32(whole + carry + np.float32(127)) << 23).view(np.float32)
-        usual = values[i] > np.float32(1e-37) and values[i] < np.float32(1e37)
-        out[i] = scale * _series(EXP_SERIES, rest - carry) if usual else values[i]
-
 
 @compiled
 def scale_by_ratio(gradient: Array, powers: Array, values: Array) -> None:
@@ -60,9 +31,16 @@ def scale_by_ratio(gradient: Array, powers: Array, values: Array) -> None:
 
 
 @compiled
+def _checked(index: int, size: int) -> int:
+    if np.uintp(index) >= np.uintp(size):
+        raise IndexError("a pair lies outside the tables")
+    return index
+
+
+@compiled
 def _run_end(x: Array, start: int) -> int:
-    end = start + 1
-    while end < min(len(x), start + LONGEST_RUN) and x[np.uintp(end)] == x[start]:
+    end, limit, row = start + 1, min(len(x), start + LONGEST_RUN), x[start]
+    while end < limit and x[np.uintp(end)] == row:
         end += 1
     return end
 
@@ -70,15 +48,13 @@ def _run_end(x: Array, start: int) -> int:
 @compiled
 def pair_products(left: Array, right: Array, x: Array, y: Array, out: Array) -> None:
     """out[i] += left[x[i]] · right[y[i]]. It is quickest with x sorted."""
-    if len(x) and (x.min() < 0 or y.min() < 0 or x.max() >= len(left) or y.max() >= len(right)):
-        raise IndexError("a pair lies outside the tables")
     start = 0
     while start < len(x):
         end = _run_end(x, start)
         for k in range(0, left.shape[1], LANES):
-            own = load(left, x[start], k)
+            own = load(left, _checked(x[start], len(left)), k)
             for i in range(np.uintp(start), np.uintp(end)):
-                out[i] += dot(own, load(right, y[i], k))
+                out[i] += dot(own, load(right, _checked(y[i], len(right)), k))
         start = end
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pgmm.features.attributed import Array
-from pgmm.inference.dyadic import kernel
+from pgmm.inference.dyadic import kernel, single_kernel
 from pgmm.inference.dyadic.vector_kernel import LANES
 from pgmm.inference.hiding import UnsupportedProgramError
 from pgmm.models.dyadic.distributions import Mixture, Paths
@@ -44,6 +44,15 @@ def tempered_paths(paths: Paths, beta: float) -> Tensor:
     return _TemperedPaths.apply(levels, items, paths.nodes, paths.dyads, beta)  # type: ignore[no-any-return, no-untyped-call]
 
 
+def sum_of_logs(values: Tensor) -> float:
+    """Σ log values, without a gradient."""
+    if values.dtype == torch.float32:
+        total = single_kernel.sum_of_logs(values.detach().numpy().ravel("K"))
+        if math.isfinite(total):
+            return total * math.log(2)
+    return float(values.detach().log().sum())
+
+
 def _padded(table: Tensor, value: float = 0) -> Tensor:
     missing = -table.shape[-1] % LANES
     padded = torch.nn.functional.pad(table, (0, missing), value=value) if missing else table
@@ -51,7 +60,7 @@ def _padded(table: Tensor, value: float = 0) -> Tensor:
 
 
 def _arrays(*tensors: Tensor) -> list[Array]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+    return [np.ascontiguousarray(tensor.numpy(force=True)) for tensor in tensors]
 
 
 def _flat(*tensors: Tensor) -> list[Array]:
@@ -61,9 +70,16 @@ def _flat(*tensors: Tensor) -> list[Array]:
 def _power(values: Tensor, beta: float) -> Tensor:
     if values.dtype != torch.float32 or beta >= 1:
         return values**beta
-    out = torch.empty_like(values, memory_format=torch.contiguous_format)
-    source, target = _flat(values, out)
-    kernel.single_powers(source, np.float32(beta), target)
+    out = values.new_empty(values.shape)
+    single_kernel.powers(values.detach().numpy().ravel(), np.float32(beta), out.numpy().ravel())
+    return out
+
+
+def _scaled_log(values: Tensor, factor: float) -> Tensor:
+    if values.dtype != torch.float32:
+        return values.log().mul_(factor)
+    out = torch.empty_like(values)
+    single_kernel.logs(values.numpy(), np.float32(factor * math.log(2)), out.numpy())
     return out
 
 
@@ -76,7 +92,7 @@ class _TemperedPairs(torch.autograd.Function):
             left.new_zeros(len(x)),
         )
         kernel.pair_products(*_arrays(*ctx.inputs, ctx.sums))
-        return ctx.sums.log2().mul_(math.log(2) / beta)  # type: ignore[no-any-return]
+        return _scaled_log(ctx.sums, 1 / beta)
 
     @staticmethod
     @once_differentiable
@@ -94,7 +110,7 @@ class _TemperedPaths(torch.autograd.Function):
         ctx: Any, levels: Tensor, items: Tensor, nodes: Tensor, dyads: Dyads, beta: float
     ) -> Tensor:
         def in_blocks(table: Tensor) -> Tensor:
-            return table.unflatten(-1, (-1, LANES)).transpose(-2, -3).flatten(-3)
+            return torch.unflatten(table, -1, (-1, LANES)).transpose(-2, -3).flatten(-3)
 
         # The leaves that fill the last block lie at node 0, with no weight in the result.
         levels, ctx.nodes = in_blocks(_padded(levels, 1)), in_blocks(_padded(nodes))

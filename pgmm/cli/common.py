@@ -1,5 +1,6 @@
 """Options and output files that several commands share."""
 
+import io
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -50,6 +51,8 @@ def open_lines(output: Path | None, inputs: Sequence[str | Path]) -> Iterator[Te
     from pgmm.storage import writing
 
     if output is None:
+        if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
         yield sys.stdout
         return
     check_output(output, inputs)

@@ -25,8 +25,10 @@ LABELS = {
 
 
 def printable(text: object) -> str:
-    """Text with its control characters escaped, so that a file's name cannot drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    """Text that cannot drive the terminal: control characters are escaped, as is what it lacks."""
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return shown.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def note(text: object) -> None:
