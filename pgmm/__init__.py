@@ -37,21 +37,26 @@ __all__ = [
 ]
 
 # Imported on first use, because torch takes seconds and `pgmm --help` should not.
-_HOMES = (
-    "features.errors",
-    "loading",
-    "dyads.estimators",
-    "grammar.detection",
-    "grammar.estimator",
-    "grammar.evaluation",
-    "segmentation.segment",
-)
+_HOMES = {
+    "dyads.estimators": (
+        "AspectModel",
+        "HierarchicalClustering",
+        "OneSidedClustering",
+        "TwoSidedClustering",
+    ),
+    "features.errors": ("InputError", "PgmmWarning"),
+    "grammar.detection": ("DetectedObject", "Detection", "Part", "Pose"),
+    "grammar.estimator": ("GrammarModel",),
+    "grammar.evaluation": ("evaluate",),
+    "loading": ("load",),
+    "segmentation.segment": ("Segmentation", "segment"),
+}
 
 
 def __getattr__(name: str) -> Any:
     if name in ("features", "models", "inference"):
         return import_module(f"pgmm.{name}")
-    for home in _HOMES if name in __all__ else ():
-        if hasattr(module := import_module(f"pgmm.{home}"), name):
-            return getattr(module, name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"pgmm.{home}"), name)
     raise AttributeError(f"module 'pgmm' has no attribute {name!r}")

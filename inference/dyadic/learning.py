@@ -58,6 +58,7 @@ def learn(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -> Learn
     random = np.random.default_rng(plan.seed)
     sizes, perplexity = tuple(size or 1 for size in plan.sizes), None
     curve: dict[Sizes, float] = {}
+    tuned: list[Fit] = []
     settings = recipe.defaults(dyads, sizes) | plan.given
     left_open = None in plan.sizes or settings.keys() - plan.given.keys()
     if tuner := Tuner.of(recipe, dyads, plan.given, random) if left_open else None:
@@ -73,12 +74,15 @@ def learn(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -> Learn
             progress(TUNING, done, ROUNDS)
             trial = better
         settings, perplexity = tuner.for_whole(trial, dyads), math.exp(-trial.score)
+        tuned = trial.fits
 
     fits, first_steps = [], min(RESTART_STEPS, plan.max_steps - 1)
     for member in range(plan.ensemble):
         progress("Fitting", member, plan.ensemble)
         restarts = plan.restarts_for(dyads, sizes)
-        start = recipe.best_start(dyads, sizes, settings, restarts, random, first_steps)
+        start = recipe.best_start(
+            dyads, sizes, settings, restarts, random, first_steps, tuned[member : member + 1]
+        )
         earlier = start.objectives[:-1]
         fit = recipe.advance(start, dyads, settings, plan.max_steps - len(earlier), plan.tolerance)
         fit = fit._replace(objectives=earlier + fit.objectives)

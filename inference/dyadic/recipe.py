@@ -1,9 +1,10 @@
 """What fitting needs to know of a model beyond its program: settings, and where to start."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from itertools import chain
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -59,14 +60,17 @@ class Recipe(ABC):
         """The E-step for ``dyads``, at the temperatures that ``settings`` give to ``training``."""
         return Collapse({"cluster": row_betas(settings["beta"], dyads, training)})
 
+    def constants(self, dyads: Dyads, settings: Settings) -> dict[str, Any]:
+        """The program's arguments that follow from the table and the settings."""
+        return {name: value for name, value in settings.items() if name.endswith("smoothing")}
+
     def advance(
         self, fit: Fit, dyads: Dyads, settings: Settings, steps: int, tolerance: float = ROUGH
     ) -> Fit:
         """Go on with EM, under these settings."""
-        priors = {name: value for name, value in settings.items() if name.endswith("smoothing")}
         columns = fit.memberships.get("y_cluster")
         handler = replace(self.handler(dyads, settings, dyads), columns=columns, sweeps=1)
-        program = replace(fit.program, **priors)  # type: ignore[arg-type]
+        program = replace(fit.program, **self.constants(dyads, settings))
         return fit_parameters(
             program, fit.parameters, dyads, handler, max_steps=steps, tolerance=tolerance
         )
@@ -79,9 +83,11 @@ class Recipe(ABC):
         restarts: int,
         random: np.random.Generator,
         steps: int = RESTART_STEPS,
+        known: Sequence[Fit] = (),
     ) -> Fit:
-        """Take a few steps from each of several starts, and keep the likeliest."""
-        starts = (self.begin(dyads, sizes, settings, random) for _ in range(restarts))
+        """Take a few steps from each start, ``known`` or random, and keep the likeliest."""
+        fresh = (self.begin(dyads, sizes, settings, random) for _ in range(restarts - len(known)))
+        starts = chain(known, fresh)
         fits = (self.advance(start, dyads, settings, steps) for start in starts)
         return max(fits, key=lambda fit: fit.objectives[-1])
 

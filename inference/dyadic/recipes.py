@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import torch
@@ -140,6 +141,10 @@ class TwoSidedRecipe(Recipe):
     def largest(self, dyads: Dyads) -> Sizes:
         return filled_rows(dyads), filled_rows(dyads.transposed)
 
+    def constants(self, dyads: Dyads, settings: Settings) -> dict[str, Any]:
+        share = dyads.transposed.row_totals.double() + 0.3 * min(float(dyads.count.mean()), 1)
+        return super().constants(dyads, settings) | {"y_share": share / share.sum()}
+
     def handler(self, dyads: Dyads, settings: Settings, training: Dyads) -> Collapse:
         columns = training.transposed
         return Collapse(
@@ -163,10 +168,8 @@ class TwoSidedRecipe(Recipe):
         by_cluster = Dyads.of(dyads.transposed.times(rows).numpy(), dyads.count.dtype)
         by_cluster = replace(by_cluster, x_labels=dyads.y_labels)
         columns = OneSidedRecipe(on_y).clusters(by_cluster, sizes[1], random)
-        share = dyads.transposed.row_totals.double() + 0.3 * min(float(dyads.count.mean()), 1)
-        program = TwoSided(
-            sizes[0], sizes[1], share / share.sum(), settings["smoothing"], factors=self.factors
-        )
+        constants = self.constants(dyads, settings)
+        program = TwoSided(sizes[0], sizes[1], **constants, factors=self.factors)
         return start_from(program, dyads, {}, {"cluster": rows, "y_cluster": columns})
 
 
