@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pgmm.features.errors import InputError, PgmmWarning
 
 NAMES = {
-    "x": "x row source user customer doc document author",
-    "y": "y col column target item product movie word term token tag",
+    "x": "x row source user uid customer doc document author",
+    "y": "y col column target item iid product movie word term token tag",
     "count": "count counts n freq frequency weight value quantity plays",
 }
 
@@ -63,19 +63,19 @@ class Columns:
         def free() -> list[int]:
             return [place for place in range(len(names)) if place not in found.values()]
 
-        by_role = {kind: [p for p in free() if role(names[p]) == kind] for kind in choices}
-        for kind, places in by_role.items():
-            exact = [place for place in places if names[place].casefold() == kind]
-            # `author,doc` is two names for x, and `word,tag` two for y: their order decides.
-            if kind not in found and len(exact or places) == 1:
-                found[kind] = (exact or places)[0]
-        for kind in ("x", "y"):
-            if kind not in found:
-                if not free():
-                    raise InputError(
-                        f"{source}: no column is left for {kind}; name it with --{kind}"
-                    )
-                found[kind] = sorted(free(), key=lambda p: role(names[p]) is None)[0]
+        for kind in choices:
+            named = [p for p in free() if names[p].casefold() == kind]
+            if kind == "count":
+                named = named or [p for p in free() if role(names[p]) == kind]
+            if named and kind not in found:
+                found[kind] = named[0]
+        # Familiar names say which columns hold the pair, and only their order which is x.
+        missing = [kind for kind in ("x", "y") if kind not in found]
+        familiar = [p for p in free() if role(names[p]) in ("x", "y")]
+        ranked = familiar if len(familiar) >= len(missing) else free()
+        if len(ranked) < len(missing):
+            raise InputError(f"{source}: no column is left for {missing[-1]}; give one for x and y")
+        found |= zip(missing, ranked, strict=False)
         if "count" not in found and not uncounted and (others := free()):
             uncountable = re.search("time(?!s$)|date|unnamed", names[others[0]].casefold())
             if len(names) == 3 and not uncountable and numeric(others[0]):

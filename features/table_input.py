@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pgmm.features.columns import Columns, has_role
+from pgmm.features.columns import Columns, has_role, role
 from pgmm.features.delimited import Layout
 from pgmm.features.errors import InputError
 from pgmm.features.table import Pairs, Table, check_counts
@@ -69,12 +69,12 @@ def _of_frame(frame: pd.DataFrame, columns: Columns) -> Pairs | Table:
         x, y, count = columns.resolve(
             names,
             "the DataFrame",
-            lambda place: pd.to_numeric(frame.iloc[:, place], errors="coerce").notna().any(),
+            lambda place: pd.to_numeric(frame.iloc[:, place], errors="coerce").count() > 0,
         )
         counts = np.ones(len(frame)) if count is None else check_counts(frame.iloc[:, count])
         used = tuple(names[place] for place in (x, y, count) if place is not None)
         return Pairs(frame.iloc[:, x].to_numpy(), frame.iloc[:, y].to_numpy(), counts, used)
-    if len(names) in (2, 3) and not named_rows and len(frame) > 1 and _could_be_ids(frame):
+    if not named_rows and len(frame) > 1 and _could_be_pairs(frame, names):
         raise InputError(
             f"the DataFrame with the columns {names} could be pairs or a matrix; name its columns "
             "x, y and count for pairs, or give its .to_numpy() for a matrix"
@@ -89,5 +89,7 @@ def _of_frame(frame: pd.DataFrame, columns: Columns) -> Pairs | Table:
     return Table(counts, x_labels, y_labels)
 
 
-def _could_be_ids(frame: pd.DataFrame) -> bool:
-    return all(map(pd.api.types.is_integer_dtype, frame.dtypes.iloc[:2]))
+def _could_be_pairs(frame: pd.DataFrame, names: list[str]) -> bool:
+    telling = any(role(name) or name.casefold().endswith("id") for name in names[:2])
+    narrow = 2 <= len(names) <= (6 if telling else 3)
+    return narrow and all(map(pd.api.types.is_integer_dtype, frame.dtypes.iloc[:2]))

@@ -290,6 +290,7 @@ def test_running_out_of_steps_and_collapse_are_reported():
         ({}, ["some text", "more text"], "expected a sparse matrix"),
         ({}, np.ones(3), "2D"),
         ({}, pd.DataFrame({"p": [1, 2], "q": [3, 4]}), "could be pairs or a matrix"),
+        ({}, pd.DataFrame(1, range(3), ["shop_id", "sku", "p", "q"]), "could be pairs or a matrix"),
         ({"n_components": 3}, np.eye(2), "at most 2"),
         ({"n_components": 2.5}, np.eye(9), "whole number"),
         ({"beta": 1.5}, np.eye(2), "beta must"),

@@ -39,7 +39,7 @@ class _EStep(NamedTuple):
 
 
 class _Given(Messenger):
-    """``condition``, the sum of a ``trace`` and ``block`` in one: they took a fifth of a step."""
+    """``condition``, the sum of a ``trace`` and ``block`` in one, which is much quicker."""
 
     def __init__(self, parameters: Parameters) -> None:
         super().__init__()

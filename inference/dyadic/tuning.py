@@ -76,7 +76,8 @@ class Tuner:
                 self.recipe.best_start(self.kept, sizes, settings, restarts, self.random)
                 for _ in range(members)
             ]
-            return self._try(Trial(sizes, settings, fits, torch.empty(0), 0), settings, 20)
+            unscored = Trial(sizes, settings, fits, torch.empty(0), -math.inf)
+            return self._try(unscored, settings, 2 * TRIAL_STEPS)
 
         settings = self.recipe.defaults(self.kept, sizes) | self.given
         first = cold(settings)
@@ -130,17 +131,17 @@ class Tuner:
     def _try(self, trial: Trial, settings: Settings, steps: int = TRIAL_STEPS) -> Trial:
         fits = [self.recipe.advance(fit, self.kept, settings, steps, 1e-5) for fit in trial.fits]
         best = self._scored(trial.sizes, settings, fits)
-        if "prediction_beta" in settings and "prediction_beta" not in self.given:
-            for step in PREDICTION_STEP, -PREDICTION_STEP:
-                while True:
-                    other = _moved(best.settings, "prediction_beta", step)
-                    if (
-                        scored := self._scored(trial.sizes, other, fits)
-                    ).score <= best.score + 1e-6:
-                        break
-                    best = scored
-                if best.settings != settings:
+        if "prediction_beta" not in self._open_temperatures(settings):
+            return best
+        for step in PREDICTION_STEP, -PREDICTION_STEP:  # this one needs no new fit
+            while True:
+                other = _moved(best.settings, "prediction_beta", step)
+                scored = self._scored(trial.sizes, other, fits)
+                if scored.score <= best.score + 1e-6:
                     break
+                best = scored
+            if best.settings != settings:
+                break
         return best
 
     def _scored(self, sizes: Sizes, settings: Settings, fits: list[Fit]) -> Trial:
@@ -151,9 +152,8 @@ class Tuner:
                 fit.program.mixture(fit.parameters, fit.memberships), held.x, held.y
             )
         log_probs = (total / len(fits)).double().log()
-        return Trial(
-            sizes, settings, fits, log_probs, float(log_probs @ held.count.double()) / held.total
-        )
+        score = float(log_probs @ held.count.double()) / held.total
+        return Trial(sizes, settings, fits, log_probs, score)
 
 
 def _position(name: str, settings: Settings) -> float:

@@ -2,19 +2,17 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from pgmm.dyads import listings
 from pgmm.dyads.arguments import whole_number
+from pgmm.dyads.attributes import FittedAttributes
 from pgmm.dyads.files import save_fitted
-from pgmm.dyads.fitted import Fitted, normalised
 from pgmm.dyads.scoring import evaluate_table, plain_number
 from pgmm.dyads.training import train
 from pgmm.features.attributed import Array
@@ -24,17 +22,14 @@ from pgmm.features.photos import PathName
 from pgmm.features.runtime import Progress, silent
 from pgmm.features.table import Pairs, Table, find_labels
 from pgmm.features.table_input import as_table, recognise
-from pgmm.inference.dyadic.handler import Collapse
 from pgmm.inference.dyadic.recipe import Recipe
-from pgmm.models.conjugate import Parameters
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadicFactor
-from pgmm.models.dyadic.program import DyadicProgram
 
 MOST_CELLS = 2**28  # of a dense table of probabilities
 
 
-class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttributes):  # type: ignore[misc]
     """The methods of the dyadic estimators.
 
     ``X`` is a sparse matrix, an array, a DataFrame, a list of pairs, a ``Table`` or a path.
@@ -192,89 +187,6 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         }
         save_fitted(path, fitted, self.name, plain)
 
-    @property
-    def x_labels_(self) -> pd.Index:
-        """The training rows' labels."""
-        return self.dyads_.x_labels
-
-    @property
-    def y_labels_(self) -> pd.Index:
-        """The training columns' labels."""
-        return self.dyads_.y_labels
-
-    @property
-    def n_features_in_(self) -> int:
-        """The number of y."""
-        return len(self.y_labels_)
-
-    @property
-    def n_components_(self) -> int:
-        """The number of classes."""
-        return int(self._fitted.record["sizes"][0])
-
-    @property
-    def components_(self) -> Array:
-        """P(y|class), with a row for each class, or for each node of a hierarchy."""
-        return self._fitted.rows.mixtures[0].items.numpy().copy()
-
-    @property
-    def labels_(self) -> Array:
-        """The likeliest class of each training row."""
-        return self.predict()
-
-    @property
-    def settings_(self) -> dict[str, float]:
-        """The temperatures and pseudo-counts, given or chosen."""
-        return dict(self._fitted.settings)
-
-    @property
-    def curve_(self) -> pd.DataFrame:
-        """The held-out perplexity of each number of classes that was tried."""
-        names = ["classes", "y_classes"][: len(self._fitted.record["sizes"])]
-        points = [[*point["sizes"], point["perplexity"]] for point in self._fitted.record["curve"]]
-        return pd.DataFrame(points, columns=[*names, "perplexity"])
-
-    @property
-    def trace_(self) -> Array:
-        """The objective at each step of the final run."""
-        return np.array(self._fitted.rows.fits[0].objectives)
-
-    @property
-    def n_iter_(self) -> int:
-        """The number of steps of the final run."""
-        return len(self.trace_) - 1
-
-    @property
-    def converged_(self) -> bool:
-        """Whether every final run met the tolerance."""
-        return all(fit.converged for fit in self._fitted.rows.fits)
-
-    @property
-    def program_(self) -> DyadicProgram:
-        """The Pyro program, to be called with ``dyads_``."""
-        return self._fitted.rows.fits[0].program
-
-    @property
-    def dyads_(self) -> Dyads:
-        """The training pairs."""
-        return self._fitted.training
-
-    @property
-    def parameters_(self) -> Parameters:
-        """The learnt values of the program's continuous sites, for ``poutine.condition``."""
-        values = self._fitted.rows.fits[0].parameters
-        return {k: v.double() if k == "association" else normalised(v) for k, v in values.items()}
-
-    @property
-    def handler_(self) -> Collapse:
-        """The handler at the temperatures of the fit."""
-        fitted = self._fitted
-        handler = fitted.recipe.handler(self.dyads_, fitted.settings, self.dyads_)
-        return replace(handler, columns=fitted.rows.fits[0].memberships.get("y_cluster"))
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.positive_only = True
@@ -283,11 +195,6 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     @property
     def _n_features_out(self) -> int:
         return self.n_components_
-
-    @property
-    def _fitted(self) -> Fitted:
-        check_is_fitted(self)
-        return self._model
 
     def _recognise(self, X: Any) -> Pairs | Table:
         return recognise(X, Columns(usual=tuple(self._fitted.record["columns"])))

@@ -1,0 +1,109 @@
+"""What a fitted dyadic estimator shows of itself."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from pgmm.dyads.fitted import Fitted, normalised
+from pgmm.features.attributed import Array
+from pgmm.inference.dyadic.handler import Collapse
+from pgmm.models.conjugate import Parameters
+from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.dyadic.program import DyadicProgram
+
+
+class FittedAttributes(BaseEstimator):  # type: ignore[misc]
+    """Those of an ensemble are its likeliest member's."""
+
+    _model: Fitted
+
+    @property
+    def x_labels_(self) -> pd.Index:
+        """The training rows' labels."""
+        return self.dyads_.x_labels
+
+    @property
+    def y_labels_(self) -> pd.Index:
+        """The training columns' labels."""
+        return self.dyads_.y_labels
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of y."""
+        return len(self.y_labels_)
+
+    @property
+    def n_components_(self) -> int:
+        """The number of classes."""
+        return int(self._fitted.record["sizes"][0])
+
+    @property
+    def components_(self) -> Array:
+        """P(y|class), with a row for each class, or for each node of a hierarchy."""
+        return self._fitted.rows.mixtures[0].items.numpy().copy()
+
+    @property
+    def labels_(self) -> Array:
+        """The likeliest class of each training row."""
+        return self._fitted.rows.memberships.argmax(1).numpy()
+
+    @property
+    def settings_(self) -> dict[str, float]:
+        """The temperatures and pseudo-counts, given or chosen."""
+        return dict(self._fitted.settings)
+
+    @property
+    def curve_(self) -> pd.DataFrame:
+        """The held-out perplexity of each number of classes that was tried."""
+        names = ["classes", "y_classes"][: len(self._fitted.record["sizes"])]
+        points = [[*point["sizes"], point["perplexity"]] for point in self._fitted.record["curve"]]
+        return pd.DataFrame(points, columns=[*names, "perplexity"])
+
+    @property
+    def trace_(self) -> Array:
+        """The objective at each step of the final run."""
+        return np.array(self._fitted.rows.fits[0].objectives)
+
+    @property
+    def n_iter_(self) -> int:
+        """The number of steps of the final run."""
+        return len(self.trace_) - 1
+
+    @property
+    def converged_(self) -> bool:
+        """Whether every final run met the tolerance."""
+        return all(fit.converged for fit in self._fitted.rows.fits)
+
+    @property
+    def program_(self) -> DyadicProgram:
+        """The Pyro program, to be called with ``dyads_``."""
+        return self._fitted.rows.fits[0].program
+
+    @property
+    def dyads_(self) -> Dyads:
+        """The training pairs."""
+        return self._fitted.training
+
+    @property
+    def parameters_(self) -> Parameters:
+        """The learnt values of the program's continuous sites, for ``poutine.condition``."""
+        values = self._fitted.rows.fits[0].parameters
+        return {k: v.double() if k == "association" else normalised(v) for k, v in values.items()}
+
+    @property
+    def handler_(self) -> Collapse:
+        """The handler at the temperatures of the fit."""
+        fitted = self._fitted
+        handler = fitted.recipe.handler(self.dyads_, fitted.settings, self.dyads_)
+        return replace(handler, columns=fitted.rows.fits[0].memberships.get("y_cluster"))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    @property
+    def _fitted(self) -> Fitted:
+        check_is_fitted(self)
+        return self._model
