@@ -43,13 +43,15 @@ def main():
     table, test = train_and_test(parser.parse_args().folder)
     train = table.counts.toarray()
 
-    def aspects(classes, ensemble):
-        return pgmm.AspectModel(classes, ensemble=ensemble).fit(table).conditional().to_numpy()
+    def aspects(classes, **options):
+        return pgmm.AspectModel(classes, **options).fit(table).conditional().to_numpy()
 
     methods = {
-        "Aspect, K = 128": lambda: aspects(128, 1),
-        "Aspect, K = 128, ensemble of 8": lambda: aspects(128, 8),
-        "Aspect, K chosen": lambda: aspects("auto", 1),
+        "Aspect, K = 128": lambda: aspects(128),
+        "Aspect, K = 128, seed 1": lambda: aspects(128, seed=1),
+        "Aspect, K = 128, seed 2": lambda: aspects(128, seed=2),
+        "Aspect, K = 128, ensemble of 8": lambda: aspects(128, ensemble=8),
+        "Aspect, K chosen": lambda: aspects("auto"),
         "EASE": lambda: tuned(ease, train, (50, 100, 200, 400)),
         "PureSVD": lambda: tuned(pure_svd, train, (10, 20, 30, 50)),
         "Popularity": lambda: np.broadcast_to(train.sum(0), train.shape),

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pgmm.features.errors import InputError, PgmmWarning
 
@@ -12,6 +13,7 @@ NAMES = {
     "y": "y col column target item iid product movie word term token tag",
     "count": "count counts n freq frequency weight value quantity plays",
 }
+NO_COUNT = re.compile(r"time(?!s$)|date|year|unnamed|_at$|^ts$|id$", re.IGNORECASE)
 
 
 def role(name: str) -> str | None:
@@ -31,54 +33,45 @@ class Columns:
     """The user's choices: names, or positions from 1. A count of ``"none"`` counts lines.
 
     Attributes:
-        usual: the names that a model was fitted with, which serve where the header has them.
+        usual: the choices that a model was fitted with, which serve where they fit the table.
     """
 
     x: str | int | None = None
     y: str | int | None = None
     count: str | int | None = None
-    usual: tuple[str, ...] = ()
+    usual: tuple[str | int, ...] = ()
 
     def resolve(
-        self, names: Sequence[str], source: str, numeric: Callable[[int], bool]
-    ) -> tuple[int, int, int | None]:
-        """Positions from 0: those chosen, then those that the names give, then the first left.
+        self, names: Sequence[str] | int, source: str, numeric: Callable[[int], bool]
+    ) -> "Resolved":
+        """Those chosen, then those that the names give, then the first left.
 
-        The third of three columns is the count, unless it is not ``numeric`` or holds times.
+        Args:
+            names: the header, or without one the number of columns.
+            numeric: whether a column holds numbers.
         """
+        keys: list[str | int] = [*range(1, names + 1)] if isinstance(names, int) else [*names]
+        names, choices = [*map(str, keys)], {"x": self.x, "y": self.y, "count": self.count}
         if len(names) < 2:
             raise InputError(f"{source}: has only one column; give one for x and one for y")
-        uncounted = self.count == "none" and "none" not in names
-        choices = {"x": self.x, "y": self.y} | ({} if uncounted else {"count": self.count})
-        if self.usual and self.x is None and self.y is None and set(self.usual[:2]) <= set(names):
-            uncounted |= (
-                len(self.usual) == 2 and self.count is None and not has_role(names, "count")
-            )
-            for kind, name in zip([*choices], self.usual, strict=False):
-                choices[kind] = choices[kind] or (name if name in names else None)
+        if self.x is None and self.y is None and set(self.usual[:2]) <= set(keys):
+            for kind, key in zip([*choices], self.usual, strict=False):
+                choices[kind] = choices[kind] or (key if key in (*keys, "none") else None)
+        uncounted = choices["count"] == "none" and "none" not in names
+        if uncounted:
+            del choices["count"]
         found = {k: _position(str(v), names, source) for k, v in choices.items() if v is not None}
         if len(set(found.values())) < len(found):
             raise InputError(f"{source}: x, y and the count must be different columns")
-
-        def free() -> list[int]:
-            return [place for place in range(len(names)) if place not in found.values()]
-
-        for kind in choices:
-            named = [p for p in free() if names[p].casefold() == kind]
-            if kind == "count":
-                named = named or [p for p in free() if role(names[p]) == kind]
-            if named and kind not in found:
-                found[kind] = named[0]
-        # Familiar names say which columns hold the pair, and only their order which is x.
-        missing = [kind for kind in ("x", "y") if kind not in found]
-        familiar = [p for p in free() if role(names[p]) in ("x", "y")]
-        ranked = familiar if len(familiar) >= len(missing) else free()
-        if len(ranked) < len(missing):
-            raise InputError(f"{source}: no column is left for {missing[-1]}; give one for x and y")
-        found |= zip(missing, ranked, strict=False)
-        if "count" not in found and not uncounted and (others := free()):
-            uncountable = re.search("time(?!s$)|date|unnamed", names[others[0]].casefold())
-            if len(names) == 3 and not uncountable and numeric(others[0]):
+        if not (found or has_role(names, "y")) and _is_wide(names, numeric):
+            raise InputError(
+                f"{source}: looks like a matrix, with a column for each y; give a line for each "
+                "pair, or name their columns (--x, --y); in Python, make the labels its index"
+            )
+        _fill_in(found, [*choices], names, source)
+        others = [place for place in range(len(names)) if place not in found.values()]
+        if others and "count" not in found and not uncounted:
+            if len(names) == 3 and numeric(others[0]) and not NO_COUNT.search(names[others[0]]):
                 found["count"] = others[0]
             else:
                 warnings.warn(
@@ -87,7 +80,42 @@ class Columns:
                     PgmmWarning,
                     stacklevel=2,
                 )
-        return found["x"], found["y"], found.get("count")
+        used = [keys[found[kind]] for kind in choices if kind in found] + ["none"] * uncounted
+        return Resolved(found["x"], found["y"], found.get("count"), tuple(used))
+
+
+class Resolved(NamedTuple):
+    """Positions from 0, and the choices that would give them again."""
+
+    x: int
+    y: int
+    counts: int | None
+    used: tuple[str | int, ...]
+
+
+def _is_wide(names: Sequence[str], numeric: Callable[[int], bool]) -> bool:
+    labelled = not names[0] or (len(names) > 3 and not numeric(0))
+    return labelled and all(map(numeric, range(1, len(names))))
+
+
+def _fill_in(found: dict[str, int], kinds: list[str], names: Sequence[str], source: str) -> None:
+    """Familiar names say which columns hold the pair, and only their order which is x."""
+
+    def free() -> list[int]:
+        return [place for place in range(len(names)) if place not in found.values()]
+
+    for kind in kinds:
+        named = [p for p in free() if names[p].casefold() == kind]
+        if kind == "count":
+            named = named or [p for p in free() if role(names[p]) == kind]
+        if named and kind not in found:
+            found[kind] = named[0]
+    missing = [kind for kind in ("x", "y") if kind not in found]
+    familiar = [p for p in free() if role(names[p]) in ("x", "y")]
+    ranked = familiar if len(familiar) >= len(missing) else [p for p in free() if names[p]]
+    if len(ranked) < len(missing):
+        raise InputError(f"{source}: no column is left for {missing[-1]}; give one for x and y")
+    found |= zip(missing, ranked, strict=False)
 
 
 def _position(choice: str, names: Sequence[str], source: str) -> int:

@@ -45,6 +45,8 @@ class Layout:
 
 def read_delimited(text: str, source: str, layout: Layout) -> Pairs:
     """A pair for each line, in order."""
+    if re.match(r"\d+::\d+", text):  # as MovieLens separates them
+        text = text.replace("::", "\t")
     separator = max(SEPARATORS, key=lambda each: _regularity(text, each))
     sample = [*islice(_records(text, separator, source), SAMPLE)]
     if not sample:
@@ -53,16 +55,12 @@ def read_delimited(text: str, source: str, layout: Layout) -> Pairs:
     rows = [cells for _, cells in sample[titles:]]
     header = _has_header(rows, source, layout) if layout.header is None else layout.header
     width = len(rows[0]) if header else Counter(map(len, rows)).most_common(1)[0][0]
-    names = [*(rows[0] if header else map(str, range(1, width + 1)))]
-    if header and not names[0] and not has_role(names, "x") and layout.columns.x is None:
-        raise InputError(
-            f"{source}: looks like a matrix, with a column for each y; give a line for each pair, "
-            "or name the columns that hold them with --x and --y"
-        )
-    places = layout.columns.resolve(
-        names, source, lambda place: not header or _holds_numbers(rows[1:], place)
+    at_x, at_y, at_count, used = layout.columns.resolve(
+        rows[0] if header else width,
+        source,
+        lambda place: not header or _holds_numbers(rows[1:], place),
     )
-    (at_x, at_y, at_count), x, y, counts = places, [], [], []
+    x, y, counts, broken = [], [], [], []
     thousands = at_count is not None and _may_group_by_points(rows, at_count, separator)
     for line, cells in islice(_records(text, separator, source), titles + header, None):
         if len(cells) > width:
@@ -74,6 +72,8 @@ def read_delimited(text: str, source: str, layout: Layout) -> Pairs:
         if not (cells[at_x] and cells[at_y]):
             side = "y" if cells[at_x] else "x"
             raise InputError(f"{source}, line {line}: has no {side}; fill it in, or drop the line")
+        if "\n" in cells[at_x] or "\n" in cells[at_y]:
+            broken.append(line)
         x.append(sys.intern(cells[at_x] if layout.raw else unguard(cells[at_x])))
         y.append(sys.intern(cells[at_y] if layout.raw else unguard(cells[at_y])))
         if thousands and at_count is not None and GROUPED.fullmatch(cell := cells[at_count]):
@@ -84,7 +84,11 @@ def read_delimited(text: str, source: str, layout: Layout) -> Pairs:
         counts.append(1.0 if at_count is None else parse_count(cells[at_count], source, line))
     if not x:
         raise InputError(f"{source}: has a header and no pairs; give a line for each pair")
-    used = tuple(names[place] for place in places if header and place is not None)
+    if broken:
+        message = f"{source}, line {broken[0]}: a quoted label runs over several lines"
+        warnings.warn(
+            f"{message} ({len(broken)} such); check its quotes", PgmmWarning, stacklevel=2
+        )
     return Pairs(np.array(x, object), np.array(y, object), np.array(counts), used)
 
 
@@ -112,15 +116,19 @@ def _may_group_by_points(rows: list[list[str]], place: int, separator: str) -> b
 
 def _records(text: str, separator: str, source: str) -> Iterator[Record]:
     """The lines that hold anything, without their trailing empty cells."""
+    # Programs that write tabs or bars seldom quote, and a quote can then be a label.
+    quoted = separator in ",;" or not _has_stray_quote(text, separator)
     reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=False
+        io.StringIO(text, newline=""),
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
     )
     line = 1
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if reader.line_num - line > 20 or (reader.line_num > line and _unclosed(text, row)):
-                raise csv.Error("a quote is opened and not closed")
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
@@ -128,12 +136,15 @@ def _records(text: str, separator: str, source: str) -> Iterator[Record]:
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(
-            f'{source}, line {line}: {error}; put quotes around the label, with "" for its own'
+            f"{source}, line {line}: a quote is out of place ({error}); "
+            'put quotes around the whole label, with "" for its own'
         ) from error
 
 
-def _unclosed(text: str, row: list[str]) -> bool:
-    return text.endswith(row[-1]) and "\n" in row[-1]
+def _has_stray_quote(text: str, separator: str) -> bool:
+    edge = re.escape(separator) + r"\r\n"
+    whole_cell = rf'(?<![^{edge}])"(?:[^"\r\n]|"")*"(?![^{edge}])'
+    return '"' in text and '"' in re.sub(whole_cell, "", text)
 
 
 def _regularity(text: str, separator: str) -> float:
@@ -168,13 +179,15 @@ def _has_header(rows: list[list[str]], source: str, layout: Layout) -> bool:
     first, body = rows[0], rows[1:]
     choices = layout.columns.x, layout.columns.y, layout.columns.count
     named = [c for c in choices if isinstance(c, str) and not c.isdecimal() and c != "none"]
-    usual = layout.columns.usual
-    if named or sum(role(cell) is not None for cell in first) > 1 or not first[0]:
+    usual = layout.columns.usual[:2]
+    if named or not first[0]:
         return True
-    if usual and set(usual[:2]) <= set(first):
-        return True
+    if first == [*map(str, range(len(first)))]:  # as pandas names columns, unless they are ids
+        return len(first) > 1 and bool(body) and not all(_holds_numbers(body, n) for n in range(2))
     if any(NUMBER.fullmatch(cell) for cell in first):
         return False
+    if sum(role(cell) is not None for cell in first) > 1 or (usual and set(usual) <= set(first)):
+        return True
     below = [[row[place] for row in body if place < len(row)] for place in range(len(first))]
     if any(cell in column for cell, column in zip(first, below, strict=True)):
         return any(role(cell) == "count" for cell in first[2:])

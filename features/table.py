@@ -92,13 +92,13 @@ class Pairs(NamedTuple):
     """Labelled pairs in the order given. A pair may be repeated.
 
     Attributes:
-        columns: the header's names for x, y and the count, if there was one.
+        columns: the names or positions of the columns that x, y and the count came from.
     """
 
     x: Array
     y: Array
     counts: Array
-    columns: tuple[str, ...] = ()
+    columns: tuple[str | int, ...] = ()
 
     def table(self) -> Table:
         """Add up repeated pairs. Labels are sorted, so the pairs' order does not matter."""

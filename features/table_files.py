@@ -18,13 +18,20 @@ def read_dyads(path: PathName, layout: Layout) -> Pairs | Table:
     """Read the path in the format that its content shows."""
     source = os.fspath(path)
     if os.path.isdir(source):
+        _refuse_columns(source, layout)
         return read_documents(source, layout.kept_words)
     text = decode_text(read_content(source))
     if "\0" in text:
         raise InputError(f"{source}: is not a text file; save the table as CSV")
     if text[:14].lower() == "%%matrixmarket":
+        _refuse_columns(source, layout)
         return _read_matrix_market(text, source)
     return read_delimited(text, source, layout)
+
+
+def _refuse_columns(source: str, layout: Layout) -> None:
+    if layout.columns.x or layout.columns.y or layout.columns.count not in (None, "none"):
+        raise InputError(f"{source}: has no columns to choose; leave out --x, --y and --count")
 
 
 def _read_matrix_market(text: str, source: str) -> Table:

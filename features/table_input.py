@@ -1,6 +1,7 @@
 """The forms in which Python code gives co-occurrences."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def recognise(data: Any, columns: Columns = BY_NAME) -> Pairs | Table:
         return Table(data)
     if isinstance(data, str | os.PathLike):
         return read_dyads(data, Layout(columns))
-    if isinstance(data, pd.Series) and data.index.nlevels == 2:
+    if isinstance(data := _through_pandas(data), pd.Series) and data.index.nlevels == 2:
         levels = (data.index.get_level_values(level).to_numpy() for level in range(2))
         return Pairs(next(levels), next(levels), check_counts(data))
     if isinstance(data, pd.DataFrame):
@@ -56,6 +57,20 @@ def recognise(data: Any, columns: Columns = BY_NAME) -> Pairs | Table:
     return Pairs(x, y, check_counts([row[2] if len(row) == 3 else 1 for row in rows]))
 
 
+def _through_pandas(data: Any) -> Any:
+    """Records as a DataFrame, and counts that are keyed by pairs as a Series."""
+    if isinstance(data, Mapping):
+        if not all(isinstance(key, tuple) and len(key) == 2 for key in data):
+            raise InputError("a dict must have (x, y) as its keys; make a DataFrame of any other")
+        return pd.Series(data)
+    if isinstance(data, pd.DataFrame):
+        return data.iloc[:, 0] if data.index.nlevels == 2 and data.shape[1] == 1 else data
+    has_fields = isinstance(data, np.ndarray) and data.dtype.names
+    if has_fields or (isinstance(data, list) and data and isinstance(data[0], Mapping)):
+        return pd.DataFrame(data)
+    return data
+
+
 def _holds_text(values: Any) -> bool:
     return any(isinstance(value, str | bytes) for value in np.ravel(np.array(values, object)))
 
@@ -64,22 +79,21 @@ def _of_frame(frame: pd.DataFrame, columns: Columns) -> Pairs | Table:
     names = [*map(str, frame.columns)]
     numeric = all(map(pd.api.types.is_numeric_dtype, frame.infer_objects().dtypes))
     named_rows = not pd.api.types.is_integer_dtype(frame.index) or frame.index.name is not None
-    as_listed = len(names) <= 6 and has_role(names, "x") and has_role(names, "y")
-    if not numeric or (as_listed and not named_rows):
-        x, y, count = columns.resolve(
+    leading = names if len(names) <= 6 else names[:2]  # a vocabulary may hold "user" and "word"
+    if not numeric or (has_role(leading, "x") and has_role(leading, "y")):
+        x, y, count, used = columns.resolve(
             names,
             "the DataFrame",
             lambda place: pd.to_numeric(frame.iloc[:, place], errors="coerce").count() > 0,
         )
         counts = np.ones(len(frame)) if count is None else check_counts(frame.iloc[:, count])
-        used = tuple(names[place] for place in (x, y, count) if place is not None)
         return Pairs(frame.iloc[:, x].to_numpy(), frame.iloc[:, y].to_numpy(), counts, used)
     if not named_rows and len(frame) > 1 and _could_be_pairs(frame, names):
         raise InputError(
             f"the DataFrame with the columns {names} could be pairs or a matrix; name its columns "
             "x, y and count for pairs, or give its .to_numpy() for a matrix"
         )
-    all_sparse = names and all(isinstance(kind, pd.SparseDtype) for kind in frame.dtypes)
+    all_sparse = names and all(getattr(kind, "fill_value", None) == 0 for kind in frame.dtypes)
     accessor: Any = frame.sparse if all_sparse else None
     counts = accessor.to_coo() if all_sparse else frame.to_numpy(np.float64, na_value=np.nan)
     x_labels, y_labels = (

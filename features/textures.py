@@ -26,11 +26,15 @@ class Textures:
 
     Attributes:
         counts: ``(rows, columns, bins)``, scaled to the mean for one pixel.
+        palette: the bins of ``counts`` that are colours.
         colours: each site's mean L, a and b.
+        cell: the side of a site, in pixels of the shrunken photo.
     """
 
     counts: Array
+    palette: Array
     colours: Array
+    cell: float
 
     @classmethod
     def of(cls, photo: Array) -> "Textures":
@@ -56,7 +60,7 @@ class Textures:
         channels = [weight * histograms(_levels(each)) for weight, each in _responses(lab[..., 0])]
         channels.append(COLOUR_WEIGHT * histograms(_palette(lab)))
         colours = cv2.resize(lab, (columns, rows), interpolation=cv2.INTER_AREA)
-        return cls(np.concatenate(channels, -1), colours)
+        return cls(np.concatenate(channels, -1), channels[-1], colours, float(cell))
 
     def table(self, window: int = 1, stride: int = 1) -> Table:
         """A row for every ``stride``-th site, with the mean over ``window`` sites each way."""

@@ -86,6 +86,35 @@ class EvenProportions(Family):
         return {self.name: counts.div_(counts.sum(-1, keepdim=True))}
 
 
+class SharedDirichlet(dist.Dirichlet):
+    """Dirichlets that all have the first one's concentrations, and so one normaliser."""
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        shared = self.concentration[(0,) * len(self.batch_shape)]
+        constant = shared.sum().lgamma() - shared.lgamma().sum()
+        logs = value.clamp(min=torch.finfo(value.dtype).tiny).log()
+        return (logs @ (shared - 1).to(value)).double() + constant
+
+
+@dataclass(frozen=True, eq=False)
+class SharedProportions(Family):
+    """Like ``Proportions``, for many rows that have the same pseudo-counts."""
+
+    rows: tuple[int, ...]
+    pseudo_counts: Tensor
+
+    def sample(self) -> Parameters:
+        concentration = (self.pseudo_counts + 1).expand(*self.rows, -1)
+        prior = SharedDirichlet(concentration, validate_args=False)
+        return {self.name: pyro.sample(self.name, dist.Independent(prior, len(self.rows)))}
+
+    def maximise(self, statistics: Tensor | None = None) -> Parameters:
+        if statistics is None:
+            statistics = self.pseudo_counts.new_zeros(*self.rows, 1)
+        counts = statistics + self.pseudo_counts.clamp(min=LEAST_PSEUDO_COUNT).to(statistics)
+        return {self.name: counts / counts.sum(-1, keepdim=True)}
+
+
 @dataclass(frozen=True, eq=False)
 class Rate(Family):
     """A rate with a Gamma prior. The statistics are (events, exposure)."""

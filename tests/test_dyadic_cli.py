@@ -92,6 +92,13 @@ def test_the_columns_of_the_fit_are_remembered(tmp_path):
     assert json.loads(dyads("score", tmp_path / "m", table, "--json"))["unseen"] == 0
 
 
+def test_positions_and_uncounted_lines_are_remembered_too(tmp_path):
+    (table := tmp_path / "t.csv").write_text("1,2,5\n1,3,5\n1,4,5\n")
+    dyads("fit", table, "-o", tmp_path / "m", "-k", 1, "--x", 2, "--y", 1, "--count", "none")
+    figures = json.loads(dyads("score", tmp_path / "m", table, "--json"))
+    assert (figures["observations"], figures["unseen"]) == (3, 0)
+
+
 def test_matrix_market_and_documents(tmp_path):
     data = plant()
     mmwrite(tmp_path / "t.mtx", sparse.coo_array(data.train))

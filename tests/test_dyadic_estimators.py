@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -54,6 +54,31 @@ def test_auto_finds_the_planted_classes_and_predicts_nearly_as_well_as_the_truth
 
 def test_auto_finds_one_class_where_there_is_no_structure():
     assert pgmm.OneSidedClustering(restarts=1).fit(plant(classes=1).train).n_components_ == 1
+
+
+@pytest.mark.parametrize("shape", [(300, 100, 3), (9, 400, 500)], ids=["short rows", "long rows"])
+def test_inner_nodes_do_not_stand_in_for_leaves(shape):
+    rows, columns, length = shape
+    truth = np.arange(rows) % 3
+    chances = (np.arange(columns) % 3 == truth[:, None]) / 1
+    counts = np.random.default_rng(0).multinomial(length, chances / chances.sum(1, keepdims=True))
+    found = pgmm.HierarchicalClustering(3, **QUICK | {"smoothing": 0.03}).fit_predict(counts)
+    assert adjusted_rand_score(truth, found) == 1
+
+
+def test_a_large_class_does_not_take_the_aspects_of_small_ones():
+    random, truth = np.random.default_rng(0), np.repeat(range(4), [150, 30, 10, 5])
+    counts = random.multinomial(60, random.dirichlet(np.full(80, 0.1), 4)[truth])
+    assert adjusted_rand_score(truth, pgmm.AspectModel(4).fit_predict(counts)) > 0.95
+
+
+def test_light_fractional_rows_do_not_collapse():
+    data = plant(rows=120, columns=100, length=100)
+    weights = TfidfTransformer().fit_transform(data.train)
+    assert pgmm.OneSidedClustering(restarts=1).fit(weights).n_components_ == 3
+    with pytest.warns(PgmmWarning) as caught:
+        pgmm.OneSidedClustering(3, **QUICK).fit(data.train / 100)
+    assert any("not shares" in str(each.message) for each in caught)
 
 
 def test_tuning_beats_plain_em_where_that_overfits():
@@ -117,6 +142,15 @@ def test_every_form_of_a_table_gives_the_same_fit():
         frame[["count", "y", "x"]],
         frame.set_axis(["who", "what", "times"], axis=1),
         frame.set_index(["x", "y"])["count"],
+        frame.groupby(["x", "y"]).sum(),
+        frame.to_records(index=False),
+        frame.to_dict("records"),
+        {pair[:2]: pair[2] for pair in pairs},
+        pd.DataFrame(counts).astype(pd.SparseDtype(float)),
+        pd.DataFrame(as_pairs(counts, "{}", "{}"), columns=["user", "item", "count"])
+        .astype(int)
+        .assign(a=1, b=2, c=3, d=4)
+        .rename_axis("line"),
         frame.pivot(index="x", columns="y", values="count"),
         pd.DataFrame(as_pairs(counts, "{}", "{}"), columns=["userId", "itemId", "n"]).astype(int),
     ]
@@ -198,6 +232,10 @@ def test_a_users_factor_changes_the_fit_and_is_needed_to_load_it(kind, tmp_path)
         }
         model = KINDS[kind](3, factors=factors, **QUICK).fit(data.train)
         assert (model.labels_[data.truth == 1] == wanted).mean() > 0.8
+    others = data.train[data.truth == 0]  # some lie where the pinned rows did
+    renamed = Table(others, range(100, 100 + len(others)))
+    assert members.min() < len(others)
+    np.testing.assert_allclose(model.transform(others), model.transform(renamed))
     model.save(tmp_path / "m")
     with pytest.raises(InputError, match="pin"):
         pgmm.load(tmp_path / "m")
@@ -234,6 +272,12 @@ def test_listings(kind):
     assert drawn.to_numpy().sum() == 10**7
     assert (drawn / 10**7 - model.joint()).abs().sum().sum() < 0.05
     pd.testing.assert_frame_equal(model.sample(50), model.sample(50))
+
+
+def test_pandas_output_has_a_row_for_each_x():
+    pairs = pd.DataFrame(as_pairs(plant().train), columns=["x", "y", "count"])
+    model = pgmm.OneSidedClustering(3, **QUICK).set_output(transform="pandas")
+    assert model.fit_transform(pairs).index.equals(model.x_labels_)
 
 
 def test_a_pipeline_and_clone():
@@ -291,6 +335,7 @@ def test_running_out_of_steps_and_collapse_are_reported():
         ({}, np.ones(3), "2D"),
         ({}, pd.DataFrame({"p": [1, 2], "q": [3, 4]}), "could be pairs or a matrix"),
         ({}, pd.DataFrame(1, range(3), ["shop_id", "sku", "p", "q"]), "could be pairs or a matrix"),
+        ({}, pd.DataFrame({"name": ["a"], "p": 1, "q": 2, "r": 3}), "looks like a matrix"),
         ({"n_components": 3}, np.eye(2), "at most 2"),
         ({"n_components": 2.5}, np.eye(9), "whole number"),
         ({"beta": 1.5}, np.eye(2), "beta must"),

@@ -73,11 +73,13 @@ def of_aspects(counts, prior, items, beta=1.0, extra=lambda x, y, a: 0):
 
 def of_hierarchy(counts, parameters, beta=1.0, level_beta=1.0):
     paths = [(4, 3, 0), (4, 3, 1), (4, 2)]
+    of_depth = [(1 / level_beta - 1) * math.log(len(path)) for path in paths]
     total = 0
     for x, row in enumerate(counts):
         levels = [*parameters["level_probability.3"][x], *parameters["level_probability.2"][x]]
         leaves = [
             parameters["cluster_probability"][c].log()
+            - row.sum() * of_depth[c]
             + of_aspects(
                 row[None], levels[c][None], parameters["y_given_node"][[*path]], level_beta
             )
@@ -172,6 +174,29 @@ def test_the_priors_are_the_dirichlets_that_the_docs_state():
     assert trace.log_prob_sum(lambda name, _: name == "y_given_cluster") == pytest.approx(
         expected.sum()
     )
+
+
+def test_the_levels_prior_is_a_dirichlet_that_favours_the_leaf():
+    program = Hierarchy(TREE, x_smoothing=0.3, leaf_smoothing=2)
+    _, dyads, parameters = tiny(program)
+    trace = poutine.trace(poutine.condition(program, parameters)).get_trace(dyads)
+    prior = dist.Dirichlet(torch.tensor([1.3, 1.3, 3.3], dtype=torch.float64))
+    expected = prior.log_prob(parameters["level_probability.3"]).sum()
+    assert trace.log_prob_sum(lambda name, _: name.endswith(".3")) == pytest.approx(expected)
+
+
+def test_tempering_the_levels_favours_no_depth():
+    _, dyads, _ = tiny(Hierarchy(TREE))
+    shapes = Hierarchy(TREE).sample_parameters(dyads.shape)
+    even = {name: torch.full_like(value, 1 / value.shape[-1]) for name, value in shapes.items()}
+    posterior = Collapse({"items": 0.5}).posterior(poutine.condition(Hierarchy(TREE), even), dyads)
+    np.testing.assert_allclose(posterior.memberships["cluster"], 1 / 3)
+
+
+@every_program
+def test_vectorised_particles_are_refused(program):
+    with pytest.raises(UnsupportedProgramError, match="vectorize"), pyro.plate("particles", 3):
+        Collapse()(program)(Dyads.of(np.ones((3, 4))))
 
 
 def test_constrained_aspects_and_a_flat_hierarchy_are_the_one_sided_model():

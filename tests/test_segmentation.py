@@ -31,6 +31,17 @@ def test_stripes_are_told_apart_by_direction_alone():
     assert agreement(column < 70, pgmm.segment(picture, 2).labels) > 0.85
 
 
+@pytest.mark.parametrize("side", [96, 256])
+@pytest.mark.parametrize(
+    "tiles", [[[0, 255]], [[(200, 0, 0), (0, 160, 0)], [(0, 0, 200), (250,) * 3]]]
+)
+def test_a_sharp_border_is_not_a_class(side, tiles):
+    tiles = np.array(tiles, np.uint8)
+    found = pgmm.segment(cv2.resize(tiles, (side, side), interpolation=cv2.INTER_NEAREST))
+    count = tiles.shape[0] * tiles.shape[1]
+    assert found.shares == pytest.approx([1 / count] * count, abs=0.04)
+
+
 def test_the_command_writes_one_channel_at_the_photos_size(tmp_path):
     row, column = np.indices((260, 1300))
     truth = np.hypot(row - 120, column - 900) < 100

@@ -50,6 +50,7 @@ def cells(data):
         '"007","NA","3"\n"7","café","1.5"\n"7","null","1e0"\n"7","NA","0"',
         "n,doc_id,word\n3,007,NA\n1.5,7,café\n1,7,null",
         "count,Y,X\n3,NA,007\n1.5,café,7\n1,null,7",
+        f"0,1,2\n{BODY}",
         f"word,context,n\n{BODY}",
         f"item,user,n\n{BODY}",
         ",x,y,count\n0,007,NA,3\n1,7,café,1.5\n2,7,null,1",
@@ -65,6 +66,22 @@ def test_each_form_gives_the_clean_table(tmp_path, content):
 @pytest.mark.parametrize("inside", ";\t| ")
 def test_a_separator_inside_every_label_does_not_mislead(tmp_path, inside):
     assert read(tmp_path, "x,y\n" + f"a{inside}b,c\n" * 99) == {(f"a{inside}b", "c"): 99}
+
+
+def test_lines_are_not_swallowed_by_quotes_or_taken_for_a_header(tmp_path):
+    tokens = 'doc\tword\nd\t"\nd\t"Hi" there\nd\t"\n'
+    assert read(tmp_path, tokens) == {("d", '"'): 2, ("d", '"Hi" there'): 1}
+    assert read(tmp_path, '"doc"\t"word"\n"d"\t"a\t""b"""') == {("d", 'a\t"b"'): 1}
+    with pytest.warns(PgmmWarning, match="line 2: a quoted label runs over"):
+        read(tmp_path, 'x,y\nd,"\nd,hi\nd,"\n')
+    assert read(tmp_path, "x\ty\t5\n") == {("x", "y"): 5}
+    assert read(tmp_path, "1::2::3\n") == {("1", "2"): 3}
+
+
+@pytest.mark.parametrize("name", ["timestamp", "created_at", "ts", "order_id", "Year"])
+def test_times_and_ids_are_not_counts(tmp_path, name):
+    with pytest.warns(PgmmWarning, match="went unused"):
+        assert read(tmp_path, f"user,item,{name}\na,b,1999\n") == {("a", "b"): 1}
 
 
 def test_columns_can_be_chosen_and_what_is_skipped_is_reported(tmp_path):
@@ -114,6 +131,8 @@ MARKET = "%%MatrixMarket matrix coordinate integer general\n% note\n2 2 2\n1 1 1
         ("", "empty"),
         ("a\nb\n", "only one column"),
         (",p,q\na,1,2\nb,3,4\n", "looks like a matrix"),
+        ("name,p,q,r\na,1,2,3\n", "looks like a matrix"),
+        ('x,y\na,"Heroes" (live)\n', "line 2: a quote"),
         (b"PK\x03\x04\x00\x00", "not a text file"),
         (b"\x1f\x8b\x08", "damaged gzip"),
         (f"{MARKET}2 2 -1\n", "line 5: the count '-1'"),
@@ -157,6 +176,7 @@ def test_a_folder_is_documents_by_words(tmp_path):
 labels = st.text("'=+-@\t\r\n,;\" a1.é", min_size=1, max_size=5).filter(lambda t: t == t.strip())
 
 
+@pytest.mark.filterwarnings("ignore:.*runs over several lines")
 @settings(max_examples=150)
 @given(st.lists(labels, min_size=1, max_size=4))
 @example(["-5", "=1+1", "'=1", "a;=b", "'-5"])

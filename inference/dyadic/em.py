@@ -19,8 +19,6 @@ from pgmm.models.conjugate import EvenDirichlet, Family, Parameters
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.program import DyadicProgram
 
-NEARLY_ALIKE = 1e-3  # of ``information``: such classes have not formed
-
 
 class Fit(NamedTuple):
     """A program's parameters, the posterior under them, and the objective at each step."""
@@ -88,7 +86,7 @@ def fit_parameters(
             if not math.isfinite(total.item()):
                 raise InputError(
                     f"the log likelihood is {total.item()}; a factor must leave every x and y a "
-                    "class, and give no NaN or +inf"
+                    "class (give their number, if it names one), and give no NaN or +inf"
                 )
             slopes = torch.autograd.grad(total, values) if values else ()
         counts = {name: slope * moving[name] for name, slope in zip(moving, slopes, strict=True)}

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import pyro
 import torch
+from pyro.poutine.indep_messenger import IndepMessenger
+from pyro.poutine.runtime import _PYRO_STACK
 from torch import Tensor
 
 from pgmm.features.errors import InputError
@@ -79,6 +81,10 @@ class Collapse:
     def _run(
         self, run: Callable[[], object]
     ) -> tuple[list[_Sum], dict[str, Tensor], dict[str, Tensor]]:
+        if any(isinstance(outer, IndepMessenger) for outer in _PYRO_STACK):
+            raise UnsupportedProgramError(
+                "the program cannot run inside a plate; leave vectorize_particles and parallel off"
+            )
         with Recorder() as recorder:
             run()
         if recorder.blocks is not None:

@@ -1,7 +1,7 @@
 """From a table to fitted programs: the sizes, then the settings, and then the final runs."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
@@ -58,7 +58,6 @@ def learn(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -> Learn
     random = np.random.default_rng(plan.seed)
     sizes, perplexity = tuple(size or 1 for size in plan.sizes), None
     curve: dict[Sizes, float] = {}
-    tuned: list[Fit] = []
     settings = recipe.defaults(dyads, sizes) | plan.given
     left_open = None in plan.sizes or settings.keys() - plan.given.keys()
     if tuner := Tuner.of(recipe, dyads, plan.given, random) if left_open else None:
@@ -66,7 +65,7 @@ def learn(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -> Learn
         if None in plan.sizes:
             trial, curve = _choose_sizes(tuner, plan, progress)
             sizes = trial.sizes
-        if trial is None or plan.ensemble > 1 or recipe.while_sizing(dyads):
+        if trial is None or plan.ensemble > 1:
             progress(TUNING, 0, ROUNDS)
             members = min(plan.ensemble, TUNED_MEMBERS)
             trial = tuner.start(sizes, plan.restarts_for(dyads, sizes, 1 / 3), members)
@@ -74,25 +73,21 @@ def learn(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -> Learn
             progress(TUNING, done, ROUNDS)
             trial = better
         settings, perplexity = tuner.for_whole(trial, dyads), math.exp(-trial.score)
-        tuned = trial.fits
 
     fits, first_steps = [], min(RESTART_STEPS, plan.max_steps - 1)
     for member in range(plan.ensemble):
         progress("Fitting", member, plan.ensemble)
         restarts = plan.restarts_for(dyads, sizes)
-        start = recipe.best_start(
-            dyads, sizes, settings, restarts, random, first_steps, tuned[member : member + 1]
-        )
+        start = recipe.best_start(dyads, sizes, settings, restarts, random, first_steps)
         earlier = start.objectives[:-1]
         fit = recipe.advance(start, dyads, settings, plan.max_steps - len(earlier), plan.tolerance)
         fit = fit._replace(objectives=earlier + fit.objectives)
         fits.append(for_prediction(fit, dyads, settings, dyads))
-    fits.sort(key=lambda fit: -fit.objectives[-1])
+    fits.sort(key=lambda fit: -recipe.merit(fit, dyads))
     return Learnt(fits, sizes, settings, curve, perplexity)
 
 
 def _choose_sizes(tuner: Tuner, plan: Plan, progress: Progress) -> tuple[Trial, dict[Sizes, float]]:
-    tuner = replace(tuner, given=tuner.recipe.while_sizing(tuner.kept) | tuner.given)
     tried = count()
 
     def attempt(sizes: Sizes) -> Trial:

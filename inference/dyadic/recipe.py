@@ -1,9 +1,8 @@
 """What fitting needs to know of a model beyond its program: settings, and where to start."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
@@ -48,9 +47,9 @@ class Recipe(ABC):
     ) -> Fit:
         """A random start for EM."""
 
-    def while_sizing(self, dyads: Dyads) -> Settings:
-        """Settings that are held while the number of classes is chosen."""
-        return {}
+    def only_raised(self, dyads: Dyads) -> set[str]:
+        """What the search does not lower. Less smoothing of rows only makes them slow to change."""
+        return {"x_smoothing"}
 
     def largest(self, dyads: Dyads) -> Sizes:
         """The most classes that the table can fill."""
@@ -75,6 +74,10 @@ class Recipe(ABC):
             program, fit.parameters, dyads, handler, max_steps=steps, tolerance=tolerance
         )
 
+    def merit(self, fit: Fit, dyads: Dyads) -> float:
+        """What runs under the same settings are compared by."""
+        return fit.objectives[-1]
+
     def best_start(
         self,
         dyads: Dyads,
@@ -83,20 +86,18 @@ class Recipe(ABC):
         restarts: int,
         random: np.random.Generator,
         steps: int = RESTART_STEPS,
-        known: Sequence[Fit] = (),
     ) -> Fit:
-        """Take a few steps from each start, ``known`` or random, and keep the likeliest."""
-        fresh = (self.begin(dyads, sizes, settings, random) for _ in range(restarts - len(known)))
-        starts = chain(known, fresh)
+        """Take a few steps from each of several starts, and keep the likeliest."""
+        starts = (self.begin(dyads, sizes, settings, random) for _ in range(restarts))
         fits = (self.advance(start, dyads, settings, steps) for start in starts)
-        return max(fits, key=lambda fit: fit.objectives[-1])
+        return max(fits, key=lambda fit: self.merit(fit, dyads))
 
     def fold_in(self, fit: Fit, dyads: Dyads, settings: Settings, training: Dyads) -> Fit:
         """Infer new rows, with everything that they share held fixed."""
         free = fit.program.row_families(dyads.shape)
         start = {name: value for family in free for name, value in family.maximise().items()}
         parameters = fit.parameters | {name: value.to(dyads.count) for name, value in start.items()}
-        if not (dyads.total or fit.memberships):  # Pyro has no empty plate
+        if not (dyads.total or fit.program.cluster_sites):  # Pyro has no empty plate
             return fit._replace(parameters=parameters)
         columns = fit.memberships.get("y_cluster")
         handler = replace(self.handler(dyads, settings, training), columns=columns, sweeps=0)
@@ -113,9 +114,10 @@ class Recipe(ABC):
 
 
 def for_prediction(fit: Fit, dyads: Dyads, settings: Settings, training: Dyads) -> Fit:
-    """The same with the rows' memberships at ``prediction_beta``, which is usually far lower."""
+    """The same with the rows' memberships at ``prediction_beta``, which softens them."""
     if "cluster" not in fit.logits:
-        return fit
+        logits, power = fit.parameters["aspect_given_x"].log(), settings["prediction_beta"]
+        return fit._replace(memberships={"aspect": (power * logits).softmax(1)})
     beta = row_betas(settings["prediction_beta"], dyads, training)[:, None]
     rows = tempered_softmax(fit.logits["cluster"], beta)
     return fit._replace(memberships=fit.memberships | {"cluster": rows})

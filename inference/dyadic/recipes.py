@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.special import entr
 
-from pgmm.inference.dyadic.em import NEARLY_ALIKE, Fit, information
+from pgmm.inference.dyadic.em import Fit
 from pgmm.inference.dyadic.handler import Collapse
 from pgmm.inference.dyadic.merging import merge_clusters, roots
 from pgmm.inference.dyadic.recipe import Recipe, Settings, Sizes, item_smoothing, noise, start_from
+from pgmm.inference.dyadic.sums import mixture_at
 from pgmm.inference.dyadic.temperatures import (
     STAGE_RATIO,
     filled_rows,
@@ -27,12 +29,14 @@ from pgmm.models.dyadic.one_sided import OneSided
 from pgmm.models.dyadic.two_sided import TwoSided
 
 STAGE_STEPS = 6
+UNFORMED = 0.1  # nats that x tells about its cluster
+LEAF_SHARE = 0.15  # of the mean row, as a pseudo-count
 SPARE_CLUSTERS = 8  # at least this many more than are wanted are found, and then merged
 
 
 @dataclass(frozen=True, eq=False)
 class AspectRecipe(Recipe):
-    """Starts near a clustering of the rows, and anneals from where noise forms aspects."""
+    """Starts near an annealed clustering of the rows."""
 
     program_type = Aspects
     search_steps = MappingProxyType({"beta": -0.16, "smoothing": 0.6, "x_smoothing": 1.5})
@@ -41,15 +45,25 @@ class AspectRecipe(Recipe):
         correlation = min(noise_edge(dyads) / dyads.total**0.5, 1)
         return {
             "beta": 1 / (1 + 0.85 * correlation),
-            "smoothing": item_smoothing(dyads, sizes[0], 0.04),
+            "smoothing": item_smoothing(dyads, sizes[0], 0.16 if dyads.all_ones else 0.04),
             "x_smoothing": 0.2 / sizes[0],
+            "prediction_beta": 0.9,
         }
+
+    def only_raised(self, dyads: Dyads) -> set[str]:
+        """Where no pair repeats, lower values gain a little perplexity and rank new pairs worse."""
+        return super().only_raised(dyads) | ({"beta", "smoothing"} if dyads.all_ones else set())
 
     def largest(self, dyads: Dyads) -> Sizes:
         return (len(dyads.count),)
 
     def handler(self, dyads: Dyads, settings: Settings, training: Dyads) -> Collapse:
         return Collapse(settings["beta"])
+
+    def merit(self, fit: Fit, dyads: Dyads) -> float:
+        """The plain log likelihood: the tempered one rewards two copies of a large aspect."""
+        mixture = fit.program.mixture(fit.parameters, fit.memberships)
+        return float((dyads.count * mixture_at(mixture, dyads.x, dyads.y).log()).sum())
 
     def begin(
         self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
@@ -64,13 +78,8 @@ class AspectRecipe(Recipe):
             guess.lerp(guess.mean(1, keepdim=True) * noise(random, guess.shape, 0.7, guess), 0.25)
             for guess in guesses
         )
-        program = Aspects(
-            classes, settings["smoothing"], settings["x_smoothing"], factors=self.factors
-        )
-        fit = start_from(program, dyads, {"aspect_given_x": rows, "y_given_aspect": columns.T}, {})
-        for beta in schedule(self.defaults(dyads, sizes)["beta"] + 0.03, settings["beta"]):
-            fit = self.advance(fit, dyads, settings | {"beta": beta}, 4 * STAGE_STEPS, -np.inf)
-        return fit
+        program = Aspects(classes, **self.constants(dyads, settings), factors=self.factors)
+        return start_from(program, dyads, {"aspect_given_x": rows, "y_given_aspect": columns.T}, {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,29 +98,28 @@ class OneSidedRecipe(Recipe):
         self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
     ) -> Fit:
         rows = self.clusters(dyads, sizes[0], random, beta=settings["beta"])
-        fit = self._start(dyads, rows, settings["smoothing"])
-        for beta in schedule(self.defaults(dyads, sizes)["beta"], settings["beta"]):
-            fit = self.advance(fit, dyads, settings | {"beta": beta}, STAGE_STEPS)
-        return fit
+        return self._start(dyads, rows, settings["smoothing"])
 
     def clusters(
-        self, dyads: Dyads, classes: int, random: np.random.Generator, beta: float = 1
+        self, dyads: Dyads, classes: int, random: np.random.Generator, beta: float | None = None
     ) -> Tensor:
         """Memberships to start from. A user's factors name clusters, so then none are merged."""
         if classes == 1:
             return dyads.count.new_ones(dyads.shape[0], 1)
         found = classes if self.factors else classes + max(classes, SPARE_CLUSTERS)
         settings = self.defaults(dyads, (classes,))
-        end = min(settings["beta"], max(beta, settings["beta"] / 2))
+        end = max(beta or settings["beta"], settings["beta"] / 2)
         rows = noise(random, (dyads.shape[0], found), 1, dyads.count)
         # Under rows / N, no correlation is strong enough to form clusters.
-        stages = [*schedule(min(end / 2, 4 * filled_rows(dyads) / dyads.total), end), end, end]
+        usual = min(end, settings["beta"])
+        first = min(usual / 2, 4 * filled_rows(dyads) / dyads.total)
+        stages = [*schedule(first, usual), *schedule(usual, end), end, end]
         while stages:
             stage, rows = stages.pop(0), rows * noise(random, rows.shape, 0.05, rows)
             fit = self._start(dyads, rows / rows.sum(1, keepdim=True), settings["smoothing"])
             fit = self.advance(fit, dyads, settings | {"beta": stage}, STAGE_STEPS, -np.inf)
             rows = fit.memberships["cluster"]
-            if not stages and stage < 1 and information(fit, dyads) < NEARLY_ALIKE:
+            if not stages and stage < 1 and _decidedness(rows, dyads) < UNFORMED:
                 stages = [min(STAGE_RATIO * stage, 1)] * 2
         if found == classes:
             return rows
@@ -186,11 +194,12 @@ class HierarchyRecipe(Recipe):
         flat = OneSidedRecipe().defaults(dyads, sizes)
         level_beta = AspectRecipe().defaults(dyads, sizes)["beta"]
         smoothing = item_smoothing(dyads, sizes[0], 0.04)
-        return flat | {"smoothing": smoothing, "level_beta": level_beta, "x_smoothing": 0.5}
+        of_rows = min(0.01 * dyads.total / filled_rows(dyads), 0.5)
+        return flat | {"smoothing": smoothing, "level_beta": level_beta, "x_smoothing": of_rows}
 
-    def while_sizing(self, dyads: Dyads) -> Settings:
-        """Rows that choose their levels freely can use an inner node in place of a missing leaf."""
-        return {"x_smoothing": 0.1 * dyads.total / filled_rows(dyads)}
+    def constants(self, dyads: Dyads, settings: Settings) -> dict[str, Any]:
+        of_leaf = 2 + LEAF_SHARE * dyads.total / filled_rows(dyads)
+        return super().constants(dyads, settings) | {"leaf_smoothing": of_leaf}
 
     def handler(self, dyads: Dyads, settings: Settings, training: Dyads) -> Collapse:
         rows = row_betas(settings["beta"], dyads, training)
@@ -202,13 +211,17 @@ class HierarchyRecipe(Recipe):
         rows = OneSidedRecipe(self.factors).clusters(dyads, sizes[0], random, settings["beta"])
         by_leaf = dyads.transposed.times(rows)
         tree = merge_clusters(by_leaf.T, 1)
-        program = Hierarchy(
-            tree, settings["smoothing"], settings["x_smoothing"], factors=self.factors
-        )
+        program = Hierarchy(tree, **self.constants(dyads, settings), factors=self.factors)
         along = by_leaf.new_zeros(sizes[0], len(tree))
         for leaf, path in enumerate(program.paths):
             along[leaf, path] = 1 / len(path)
         counts = {"cluster_probability": rows.sum(0), "y_given_node": (by_leaf @ along).T}
-        for family in program.row_families(dyads.shape):
-            counts[family.name] = torch.ones_like(family.maximise()[family.name]).to(rows)
+        for family in program.row_families(dyads.shape):  # even levels, whatever the prior
+            counts[family.name] = torch.full_like(family.maximise()[family.name], 1e6).to(rows)
         return start_from(program, dyads, counts, {})
+
+
+def _decidedness(memberships: Tensor, dyads: Dyads) -> float:
+    """The mutual information of x and its cluster."""
+    share = dyads.row_totals / dyads.total
+    return float(entr(share @ memberships).sum() - share @ entr(memberships).sum(1))

@@ -32,7 +32,11 @@ def tempered_pairs(left: Tensor, right: Tensor, x: Tensor, y: Tensor, beta: floa
 
 
 def tempered_paths(paths: Paths, beta: float) -> Tensor:
-    """(1/β) Σ_y n(x,y) log Σ_a [P(a|x,c) P(y|a)]^β, as ``(rows, leaves)``."""
+    """Σ_y n(x,y) log of D times the power mean of P(a|x,c) P(y|a) over a path's D nodes.
+
+    A plain tempered sum would grow with D, and draw every row to the deepest leaf. The result is
+    ``(rows, leaves)``.
+    """
     depth, leaves = paths.nodes.shape
     rows, columns = paths.dyads.shape
     if paths.levels.shape != (rows, depth, leaves) or paths.items.shape[1] != columns:
@@ -41,7 +45,9 @@ def tempered_paths(paths: Paths, beta: float) -> Tensor:
             f"got {tuple(paths.levels.shape)} and {paths.items.shape[1]}"
         )
     levels, items = paths.levels.to(paths.items), paths.items.T.contiguous()
-    return _TemperedPaths.apply(levels, items, paths.nodes, paths.dyads, beta)  # type: ignore[no-any-return, no-untyped-call]
+    sums = _TemperedPaths.apply(levels, items, paths.nodes, paths.dyads, beta)  # type: ignore[no-untyped-call]
+    lengths = 1 + (paths.nodes.diff(dim=0) != 0).sum(0).to(sums)
+    return sums - (1 / beta - 1) * paths.dyads.row_totals.to(sums).outer(lengths.log())  # type: ignore[no-any-return]
 
 
 def sum_of_logs(values: Tensor) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgmm.inference.dyadic.em import NEARLY_ALIKE, Fit, information
+from pgmm.inference.dyadic.em import Fit, information
 from pgmm.inference.dyadic.recipe import Recipe, Settings, Sizes, for_prediction
 from pgmm.inference.dyadic.sums import mixture_at
 from pgmm.inference.dyadic.temperatures import heat
@@ -18,6 +18,8 @@ from pgmm.models.dyadic.dyads import Dyads
 TRIAL_STEPS = 10
 LEAST_GAIN = 3e-4  # nats a held-out observation
 FEWEST_HELD = 10
+NEARLY_ALIKE = 1e-3  # nats that the classes tell about y
+SMALL = 500_000  # non-zeros × classes
 PREDICTION_STEP = 0.3
 HEATS, PSEUDO_COUNTS = (1e-3, 1e6), (1e-5, 1e3)
 
@@ -69,7 +71,7 @@ class Tuner:
         return cls(recipe, training, dyads.with_counts(held), given, random)
 
     def start(self, sizes: Sizes, restarts: int, members: int = 1) -> Trial:
-        """Fit from random starts at the default settings, and less tempered if that collapses."""
+        """Fit at the defaults, and also less tempered if that collapses or the table is small."""
 
         def cold(settings: Settings) -> Trial:
             fits = [
@@ -81,7 +83,8 @@ class Tuner:
 
         settings = self.recipe.defaults(self.kept, sizes) | self.given
         first = cold(settings)
-        if min(sizes) == 1 or information(first.fits[0], self.kept) > NEARLY_ALIKE:
+        small = len(self.kept.count) * max(*sizes, 16) < SMALL
+        if max(sizes) == 1 or not (small or information(first.fits[0], self.kept) < NEARLY_ALIKE):
             return first
         for name in self._open_temperatures(settings):
             settings = _moved(settings, name, -2)
@@ -95,8 +98,9 @@ class Tuner:
             before, best = best, self._try(best, best.settings)
             margin = LEAST_GAIN + max(best.score - before.score, 0)  # what more steps alone gain
             for name, step in [*steps.items()]:
-                # Less smoothing of the rows gains nothing, and makes them slow to change.
-                for signed in [step] if name == "x_smoothing" else [step, -step]:
+                for signed in (
+                    [step] if name in self.recipe.only_raised(self.kept) else [step, -step]
+                ):
                     if (moved := self._along(best, name, signed, margin)) is not best:
                         best, steps[name] = moved, signed
                         break
@@ -145,13 +149,11 @@ class Tuner:
         return best
 
     def _scored(self, sizes: Sizes, settings: Settings, fits: list[Fit]) -> Trial:
-        held, total = self.held, torch.zeros_like(self.held.count)
-        for fit in fits:
-            fit = for_prediction(fit, self.kept, settings, self.kept)
-            total += mixture_at(
-                fit.program.mixture(fit.parameters, fit.memberships), held.x, held.y
-            )
-        log_probs = (total / len(fits)).double().log()
+        held, kept = self.held, self.kept
+        softened = (for_prediction(fit, kept, settings, kept) for fit in fits)
+        mixtures = [fit.program.mixture(fit.parameters, fit.memberships) for fit in softened]
+        each = torch.stack([mixture_at(mixture, held.x, held.y) for mixture in mixtures])
+        log_probs = each.mean(0).double().log()
         score = float(log_probs @ held.count.double()) / held.total
         return Trial(sizes, settings, fits, log_probs, score)
 

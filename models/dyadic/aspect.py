@@ -58,7 +58,8 @@ class Aspects(DyadicProgram):
         return [EvenProportions("aspect_given_x", (shape[0], self.classes), self.x_smoothing)]
 
     def mixture(self, parameters: Parameters, memberships: Memberships) -> Mixture:
-        return Mixture(parameters["aspect_given_x"], parameters["y_given_aspect"])
+        weights = memberships.get("aspect", parameters["aspect_given_x"])
+        return Mixture(weights, parameters["y_given_aspect"])
 
 
 @dataclass(frozen=True, eq=False)

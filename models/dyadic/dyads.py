@@ -93,11 +93,12 @@ class Dyads:
         plate = pyro.plate(PAIRS, len(self.count), subsample_size)
         whole = len(plate.indices) == len(self.count)
         x, y, count = (v if whole else v[plate.indices] for v in (self.x, self.y, self.count))
-        with _Counted(1.0 if self._all_ones else count), plate:
+        with _Counted(1.0 if self.all_ones else count), plate:
             yield x, y
 
     @cached_property
-    def _all_ones(self) -> bool:
+    def all_ones(self) -> bool:
+        """Whether every pair occurred exactly once."""
         return bool((self.count == 1).all())
 
     @cached_property

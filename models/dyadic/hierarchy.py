@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pgmm.features.errors import InputError
-from pgmm.models.conjugate import EvenProportions, Family, Parameters
+from pgmm.models.conjugate import EvenProportions, Family, Parameters, SharedProportions
 from pgmm.models.dyadic.distributions import Mixture, Paths
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.program import DyadicProgram, Memberships, Shape
@@ -24,11 +24,14 @@ class Hierarchy(DyadicProgram):
         parents: each node's parent, or -1 for a root. The leaves come first, and every parent
             after its children.
         smoothing, x_smoothing: the pseudo-counts on each P(y|a) and on each P(a|x,c).
+        leaf_smoothing: a further one on the leaf's own level. Without it an inner node can stand
+            in for a cluster, and the leaves mean nothing.
     """
 
     parents: tuple[int, ...]
     smoothing: float = 0.1
     x_smoothing: float = 0.1
+    leaf_smoothing: float = 2.0
 
     def __call__(self, dyads: Dyads) -> None:
         parameters = self.sample_parameters(dyads.shape)
@@ -45,8 +48,12 @@ class Hierarchy(DyadicProgram):
         ]
 
     def row_families(self, shape: Shape) -> list[Family]:
+        def pseudo_counts(length: int) -> Tensor:
+            of_leaf = self.x_smoothing + self.leaf_smoothing
+            return torch.tensor([self.x_smoothing] * (length - 1) + [of_leaf], dtype=torch.float64)
+
         return [
-            EvenProportions(f"level_probability.{n}", (shape[0], len(leaves), n), self.x_smoothing)
+            SharedProportions(f"level_probability.{n}", (shape[0], len(leaves)), pseudo_counts(n))
             for n, leaves in self._leaves_by_length.items()
         ]
 

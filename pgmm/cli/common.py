@@ -40,7 +40,7 @@ def check_output(output: Path, inputs: Sequence[str | Path]) -> None:
     from pgmm.storage import check_writable
 
     if os.path.realpath(output) in map(os.path.realpath, inputs):
-        raise pgmm.InputError(f"{output}: is also an input; choose another output file")
+        raise pgmm.InputError(f"{output}: is also an input or an output; choose another file")
     check_writable(output)
 
 

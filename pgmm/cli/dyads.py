@@ -215,5 +215,5 @@ def _read(
     data = read_dyads(path, Layout(Columns(x, y, count, usual), header, raw, words))
     if isinstance(data, Pairs) and data.columns:
         used = zip(("x", "y", "counts"), data.columns, strict=False)
-        note(f"{path}: {', '.join(f'{role} from {name!r}' for role, name in used)}")
+        note(f"{path}: {', '.join(f'{k} from column {v!r}' for k, v in used if v != 'none')}")
     return data

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import pandas as pd
 import torch
+from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from pgmm.dyads import listings
@@ -54,9 +55,14 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         rows = self._fitted.rows if X is None else self._fitted.fold_in(self._align(X))
         return rows.memberships.numpy().copy()
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Any) -> Any:
         """The same as ``predict_proba``."""
-        return self.predict_proba(X)
+        table = as_table(self._recognise(X))
+        memberships = self.predict_proba(table)
+        output = getattr(self, "_sklearn_output_config", {}).get("transform")
+        if (output or get_config()["transform_output"]) == "pandas" and table.named[0]:
+            return pd.DataFrame(memberships, table.x_labels)  # pairs have other rows than X has
+        return memberships
 
     def predict(self, X: Any = None) -> Array:
         """The likeliest class of each row."""

@@ -50,9 +50,11 @@ class AspectModel(_Arguments):
         factors: the user's own factors, by name.
         seed: makes the fit repeatable.
         x_smoothing: the pseudo-count on each P(a|x).
+        prediction_beta: the power that softens P(a|x) for prediction; 1 if only ``beta`` is given.
     """
 
     x_smoothing: float | Auto | None = None
+    prediction_beta: float | Auto | None = None
 
     name: ClassVar[str] = "aspect"
     recipe_type: ClassVar[type[Recipe]] = AspectRecipe

@@ -95,6 +95,8 @@ def _restore(header: Mapping[str, Any], arrays: Mapping[str, Array], recipe: Rec
         }
         for site, size in zip(program.cluster_sites, training.shape, strict=False):
             expected[site] = torch.Size([size, *expected[f"{site}_probability"]])
+        if not program.cluster_sites:
+            expected["aspect"] = expected["aspect_given_x"]
         if {name: value.shape for name, value in (parameters | memberships).items()} != expected:
             raise ValueError("the arrays do not fit the program")
         trace, converged = [*map(float, member["trace"])], bool(member["converged"])

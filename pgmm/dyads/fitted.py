@@ -35,8 +35,8 @@ class Rows:
     @cached_property
     def memberships(self) -> Tensor:
         """P(a|x) for aspects, and the posterior over clusters otherwise."""
-        clusters = self.fits[0].memberships.get("cluster")
-        return self.mixtures[0].weights if clusters is None else normalised(clusters)
+        memberships = self.fits[0].memberships
+        return normalised(memberships["cluster" if "cluster" in memberships else "aspect"])
 
     def at(self, x: Tensor, y: Tensor) -> Tensor:
         """P(y|x) for these pairs."""
@@ -113,8 +113,11 @@ class Fitted:
         columns = self.find_columns(table)[entries.col]
         kept, shape = columns >= 0, (table.shape[0], self.training.shape[1])
         counts = sparse.coo_array((entries.data[kept], (entries.row[kept], columns[kept])), shape)
-        labels: tuple[pd.Index, pd.Index] = table.x_labels, self.training.y_labels
-        return replace(Dyads.of(counts), x_labels=labels[0], y_labels=labels[1])
+        labels = table.x_labels
+        if not table.named[0]:  # a factor on training rows must not reach new ones by position
+            same = shape == self.training.shape
+            labels = self.training.x_labels if same else pd.RangeIndex(-shape[0], 0)
+        return replace(Dyads.of(counts), x_labels=labels, y_labels=self.training.y_labels)
 
 
 def normalised(table: Tensor) -> Tensor:

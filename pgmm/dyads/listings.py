@@ -83,8 +83,9 @@ def drawn_pairs(fitted: Fitted, count: int, seed: int) -> pd.DataFrame:
         totals = torch.from_numpy(numpy_generator().multinomial(count, chances)).chunk(len(fits))
         tables = []
         for fit, own in zip(fits, totals, strict=True):
-            clusters = {site: q.multinomial(1)[:, 0] for site, q in fit.memberships.items()}
-            program = pyro.poutine.condition(fit.program.draw, fit.parameters | clusters)
+            given = {s: fit.memberships[s].multinomial(1)[:, 0] for s in fit.program.cluster_sites}
+            given = given or {"aspect_given_x": fit.memberships["aspect"]}
+            program = pyro.poutine.condition(fit.program.draw, fit.parameters | given)
             tables.append(program(own, training.shape[1]).table().counts)
     x, y, counts, _ = Table(sum(tables), training.x_labels, training.y_labels).pairs()
     return pd.DataFrame({"x": x, "y": y, "count": counts.astype(np.int64)})

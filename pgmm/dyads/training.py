@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import torch
@@ -33,6 +34,9 @@ def train(
     dyads = Dyads.of(data)
     if not dyads.total:
         raise InputError(f"the table, of shape {dyads.shape}, has no count above 0; give some")
+    plain = arguments["prediction_beta"] is None and isinstance(arguments["beta"], Real)
+    if plain and not recipe.program_type.cluster_sites:  # P(a|x) already follows beta
+        arguments = {**arguments, "prediction_beta": 1.0}
     plan = make_plan(arguments, recipe.largest(dyads))
     working = replace(dyads, count=dyads.count.to(_precision(dyads, plan)))
     learnt = learn(recipe, working, plan, progress)
@@ -61,6 +65,8 @@ def _warn(fitted: Fitted, plan: Plan) -> None:
         warn(message, category=NotConvergedWarning)
     if min(sizes) > 1 and information(fitted.rows.fits[0], fitted.training) < COLLAPSED:
         warn("the classes came out alike: x tells nothing about y here, or beta is too low")
+    if fitted.training.row_totals.max() < 1.5 and (fitted.training.count < 0.5).any():
+        warn("no row adds up to two observations, so little can be learnt; give counts, not shares")
     if None in plan.sizes and not fitted.record["curve"]:
         warn("too few observations to choose the number of classes, so it is 1; give it (-k)")
     if (None, plan.max_classes) in zip(plan.sizes, sizes, strict=True):

@@ -19,6 +19,7 @@ from pgmm.features.textures import Textures
 from pgmm.inference.dyadic.recipes import OneSidedRecipe
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.segmentation.clean_up import SMOOTHING, clean_up, neighbours
+from pgmm.segmentation.fringes import dissolve_fringes
 from pgmm.segmentation.joining import join_classes
 
 WINDOW, STRIDE = 5, 2  # in sites
@@ -73,7 +74,8 @@ def segment(
     first = _cluster_windows(textures, max(FIRST_CLASSES, wanted + SPARE_CLASSES), random)
     progress("Segmenting", 1, 3)
     sites, links = Dyads.of(textures.table(), torch.float32), neighbours(textures.colours)
-    levels = join_classes(textures.counts, links, clean_up(sites, links, first))
+    cleaned = dissolve_fringes(textures, clean_up(sites, links, first), wanted)
+    levels = join_classes(textures.counts, links, cleaned)
     curve = {classes: cost for classes, (cost, _) in levels.items()}
     chosen = min(wanted, max(curve)) or min(curve, key=curve.__getitem__)
     progress("Segmenting", 2, 3)
