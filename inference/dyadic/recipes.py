@@ -43,9 +43,11 @@ class AspectRecipe(Recipe):
 
     def defaults(self, dyads: Dyads, sizes: Sizes) -> Settings:
         correlation = min(noise_edge(dyads) / dyads.total**0.5, 1)
+        # Where no pair repeats, the same pseudo-count suits any number of aspects up to 128.
+        classes, share = (max(sizes[0], 128), 0.16) if dyads.all_ones else (sizes[0], 0.04)
         return {
             "beta": 1 / (1 + 0.85 * correlation),
-            "smoothing": item_smoothing(dyads, sizes[0], 0.16 if dyads.all_ones else 0.04),
+            "smoothing": item_smoothing(dyads, classes, share),
             "x_smoothing": 0.2 / sizes[0],
             "prediction_beta": 0.9,
         }
