@@ -100,7 +100,7 @@ class OneSidedRecipe(Recipe):
         self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
     ) -> Fit:
         rows = self.clusters(dyads, sizes[0], random, beta=settings["beta"])
-        return self._start(dyads, rows, settings["smoothing"])
+        return self.start_at(dyads, rows, settings["smoothing"])
 
     def clusters(
         self, dyads: Dyads, classes: int, random: np.random.Generator, beta: float | None = None
@@ -118,7 +118,7 @@ class OneSidedRecipe(Recipe):
         stages = [*schedule(first, usual), *schedule(usual, end), end, end]
         while stages:
             stage, rows = stages.pop(0), rows * noise(random, rows.shape, 0.05, rows)
-            fit = self._start(dyads, rows / rows.sum(1, keepdim=True), settings["smoothing"])
+            fit = self.start_at(dyads, rows / rows.sum(1, keepdim=True), settings["smoothing"])
             fit = self.advance(fit, dyads, settings | {"beta": stage}, STAGE_STEPS, -np.inf)
             rows = fit.memberships["cluster"]
             if not stages and stage < 1 and _decidedness(rows, dyads) < UNFORMED:
@@ -128,11 +128,15 @@ class OneSidedRecipe(Recipe):
         merged = roots(merge_clusters(dyads.transposed.times(rows).T, classes), found)
         return rows.new_zeros(len(rows), classes).index_add(1, merged, rows)
 
-    def _start(self, dyads: Dyads, rows: Tensor, smoothing: float) -> Fit:
+    def start_at(self, dyads: Dyads, rows: Tensor, smoothing: float) -> Fit:
+        """The parameters that these memberships give."""
         program = OneSided(rows.shape[1], smoothing, factors=self.factors)
         items = dyads.transposed.times(rows).T
         return start_from(
-            program, dyads, {"cluster_probability": rows.sum(0), "y_given_cluster": items}, {}
+            program,
+            dyads,
+            {"cluster_probability": rows.sum(0), "y_given_cluster": items},
+            {"cluster": rows},
         )
 
 

@@ -24,6 +24,11 @@ def mixture_at(mixture: Mixture, x: Tensor, y: Tensor) -> Tensor:
     return out
 
 
+def ensemble_at(mixtures: list[Mixture], x: Tensor, y: Tensor) -> Tensor:
+    """The mean of several P(y|x) at these pairs."""
+    return torch.stack([mixture_at(mixture, x, y) for mixture in mixtures]).mean(0)
+
+
 def tempered_pairs(left: Tensor, right: Tensor, x: Tensor, y: Tensor, beta: float) -> Tensor:
     """(1/β) log Σ_a (left[x, a] right[y, a])^β for each pair."""
     kind = torch.promote_types(left.dtype, right.dtype)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pgmm.inference.dyadic.em import Fit, information
 from pgmm.inference.dyadic.recipe import Recipe, Settings, Sizes, for_prediction
-from pgmm.inference.dyadic.sums import mixture_at
+from pgmm.inference.dyadic.sums import ensemble_at
 from pgmm.inference.dyadic.temperatures import heat
 from pgmm.models.dyadic.dyads import Dyads
 
@@ -152,8 +152,7 @@ class Tuner:
         held, kept = self.held, self.kept
         softened = (for_prediction(fit, kept, settings, kept) for fit in fits)
         mixtures = [fit.program.mixture(fit.parameters, fit.memberships) for fit in softened]
-        each = torch.stack([mixture_at(mixture, held.x, held.y) for mixture in mixtures])
-        log_probs = each.mean(0).double().log()
+        log_probs = ensemble_at(mixtures, held.x, held.y).double().log()
         score = float(log_probs @ held.count.double()) / held.total
         return Trial(sizes, settings, fits, log_probs, score)
 

@@ -208,7 +208,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
     def _align(self, X: Any) -> Dyads:
         table = as_table(self._recognise(X))
         dyads = self._fitted.align(table)
-        unseen = table.counts.sum(0)[self._fitted.find_columns(table) < 0].sum()
+        unseen = self._fitted.unseen_total(table)
         _count_unseen(unseen, "observations have an unseen y, and are left out")
         return dyads
 

@@ -15,7 +15,7 @@ from pgmm.features.errors import InputError
 from pgmm.features.table import Table, find_labels
 from pgmm.inference.dyadic.em import Fit
 from pgmm.inference.dyadic.recipe import Recipe, Settings, for_prediction
-from pgmm.inference.dyadic.sums import mixture_at
+from pgmm.inference.dyadic.sums import ensemble_at
 from pgmm.models.dyadic.distributions import Mixture
 from pgmm.models.dyadic.dyads import Dyads
 
@@ -40,7 +40,7 @@ class Rows:
 
     def at(self, x: Tensor, y: Tensor) -> Tensor:
         """P(y|x) for these pairs."""
-        return torch.stack([mixture_at(mixture, x, y) for mixture in self.mixtures]).mean(0)
+        return ensemble_at(self.mixtures, x, y)
 
     def dense(self, x: Tensor) -> Tensor:
         """P(y|x) for these rows and every y."""
@@ -106,6 +106,10 @@ class Fitted:
                 "give the training columns, or label them"
             )
         return np.arange(size)
+
+    def unseen_total(self, table: Table) -> float:
+        """How many observations have a y that training lacks."""
+        return float(table.counts.sum(0)[self.find_columns(table) < 0].sum())
 
     def align(self, table: Table) -> Dyads:
         """The table under the training columns. Observations of an unseen y are dropped."""

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from pgmm.dyads.fitted import Fitted, normalised
-from pgmm.features.errors import InputError
 from pgmm.features.table import Table
 from pgmm.models.dyadic.distributions import numpy_generator
 from pgmm.models.dyadic.hierarchy import Hierarchy
@@ -74,8 +73,6 @@ def recommendations(fitted: Fitted, count: int, rows: Tensor) -> pd.DataFrame:
 
 def drawn_pairs(fitted: Fitted, count: int, seed: int) -> pd.DataFrame:
     """Run the drawing program for the training rows, with their clusters from the posterior."""
-    if count < 0:
-        raise InputError(f"count must be 0 or more, not {count}")
     training, fits = fitted.training, fitted.rows.fits
     with torch.random.fork_rng(devices=[]), pyro.poutine.block():
         torch.manual_seed(seed)

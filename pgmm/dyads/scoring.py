@@ -29,9 +29,7 @@ def evaluate_table(fitted: Fitted, table: Table) -> dict[str, float]:
         log_probs[new] = _by_halves(fitted, dyads.with_counts(dyads.count * new))
     elif not table.named[0] and (folded := _if_other_rows(fitted, dyads, log_probs)) is not None:
         log_probs, new = folded, ~new
-    of_new_x = float(dyads.count[new].sum())
-    entries = table.counts.tocoo()
-    of_unseen_y = float(entries.data[fitted.find_columns(table)[entries.col] < 0].sum())
+    of_new_x, of_unseen_y = float(dyads.count[new].sum()), fitted.unseen_total(table)
     counts = {
         "observations": dyads.total,
         "unseen": of_new_x + of_unseen_y,

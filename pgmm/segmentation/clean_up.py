@@ -10,10 +10,9 @@ from scipy import sparse
 from pgmm.features.attributed import Array
 from pgmm.inference.dyadic.em import fit_parameters
 from pgmm.inference.dyadic.handler import Collapse
-from pgmm.inference.dyadic.recipe import start_from
+from pgmm.inference.dyadic.recipes import OneSidedRecipe
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import Labels, XFactor
-from pgmm.models.dyadic.one_sided import OneSided
 
 ROUNDS = 12
 REACH, COLOUR_SPREAD = 3.0, 12.0  # standard deviations of the neighbourhood, in sites and in Lab
@@ -42,13 +41,11 @@ def neighbours(colours: Array) -> sparse.csr_array:
 def clean_up(sites: Dyads, links: sparse.csr_array, memberships: Array) -> Array:
     """Mean field for a Potts prior, with EM steps between. Returns each site's memberships."""
     rows = torch.from_numpy(memberships).to(sites.count)
-    program = OneSided(rows.shape[1], SMOOTHING)
-    counts = {"cluster_probability": rows.sum(0), "y_given_cluster": sites.transposed.times(rows).T}
-    fit = start_from(program, sites, counts, {"cluster": rows})
+    fit = OneSidedRecipe().start_at(sites, rows, SMOOTHING)
     for _ in range(ROUNDS):
         pull = AGREEMENT * torch.from_numpy(links @ fit.memberships["cluster"].numpy())
         potts = XFactor(partial(_entries, pull))
-        program = replace(program, factors={"neighbours": potts})
+        program = replace(fit.program, factors={"neighbours": potts})
         fit = fit_parameters(program, fit.parameters, sites, Collapse(), max_steps=1, tolerance=0)
     return fit.memberships["cluster"].numpy()
 
