@@ -1,36 +1,38 @@
-"""The EM loop (section VI-B), for any model that can take an E-step and an M-step."""
+"""The EM loop (section VI-B), for any model that can take an E-step."""
 
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
-from pgmm.models.conjugate import Parameters
+from pgmm.inference.m_step import MStep
+from pgmm.inference.problem import Expected
+from pgmm.models.family import Parameters
 
-Statistics = TypeVar("Statistics")
+Step = TypeVar("Step", bound=Expected)
 
 
-class EMResult(NamedTuple, Generic[Statistics]):
-    """The last parameters, the statistics expected under them, and the objective at each step."""
+class EMResult(NamedTuple, Generic[Step]):
+    """The last parameters, what is expected under them, and the objective at each step."""
 
     parameters: Parameters
-    statistics: Statistics
+    statistics: Step
     objectives: list[float]
     converged: bool
 
 
 def run_em(
-    expect: Callable[[Parameters], tuple[float, Statistics]],
-    maximise: Callable[[Statistics], Parameters],
+    expect: Callable[[Parameters], tuple[float, Step]],
+    maximise: MStep,
     parameters: Parameters,
     *,
     max_steps: int,
     tolerance: float,
-) -> EMResult[Statistics]:
+) -> EMResult[Step]:
     """Alternate the steps until the objective gains less than ``tolerance``."""
-    objective, statistics = expect(parameters)
+    objective, step = expect(parameters)
     objectives, converged = [objective], False
     while len(objectives) <= max_steps and not converged:
-        parameters = maximise(statistics)
-        objective, statistics = expect(parameters)
+        parameters = maximise(parameters, step.statistics)
+        objective, step = expect(parameters)
         converged = objective - objectives[-1] < tolerance
         objectives.append(objective)
-    return EMResult(parameters, statistics, objectives, converged)
+    return EMResult(parameters, step, objectives, converged)

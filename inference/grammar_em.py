@@ -1,7 +1,9 @@
-"""EM for a grammar of fixed structure: the E-step runs the program under the DP handler."""
+"""A grammar of fixed structure as a problem. Its E-step runs the program under the DP handler."""
 
+import copy
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import torch
 from pyro import poutine
@@ -10,13 +12,18 @@ from torch import Tensor
 from pgmm.inference.dp.by_node import NodePosterior
 from pgmm.inference.dp.handler import ChainDP
 from pgmm.inference.em import EMResult, run_em
-from pgmm.models.conjugate import Parameters
+from pgmm.inference.m_step import MStep
+from pgmm.inference.problem import Problem
+from pgmm.models.family import Parameters
 from pgmm.models.grammar.grammar import Expectations, Grammar
-from pgmm.models.grammar.programs import score_scenes
+from pgmm.models.grammar.programs import IMAGES, score_scenes
 from pgmm.models.grammar.scenes import Scenes
 
 EM_DP = ChainDP(tolerance=1e-6)
 """The handler for learning. What it drops changes the M-step by about a millionth."""
+
+CHEAP = 5e6  # terms of the recursion: a problem this small keeps all its candidates
+TRIMMING_LOSS = 0.02  # nats a photo
 
 
 class EStep(NamedTuple):
@@ -38,6 +45,62 @@ def grammar_posterior(
     return posterior
 
 
+class GrammarProblem(Problem):
+    """Equation 18 for some scenes.
+
+    The candidates are those that ``start`` chooses. They stay frozen, so that the objective is
+    one function of the parameters.
+    """
+
+    max_steps, tolerance, guide_steps = 200, 1e-3, 250
+
+    def __init__(self, grammar: Grammar, scenes: Scenes, start: Parameters, dp: ChainDP) -> None:
+        self.grammar, self.scenes, self.start, self._unfrozen = grammar, scenes, start, dp
+        self.families, self.units = grammar.families, len(scenes)
+
+    @cached_property
+    def dp(self) -> ChainDP:
+        """The handler, with the candidates frozen."""
+        if isinstance(self._unfrozen.candidates, Tensor):
+            return self._unfrozen
+        with poutine.block():
+            posterior = grammar_posterior(self.grammar, self.start, self.scenes, self._unfrozen)
+        return replace(self._unfrozen, candidates=posterior.candidates)
+
+    def model(self) -> None:
+        self.dp(score_scenes)(self.grammar, self.scenes)
+
+    def expect(self, parameters: Parameters) -> tuple[float, EStep]:
+        dp = self.dp
+        with poutine.block(), poutine.trace() as visible:
+            posterior = grammar_posterior(self.grammar, parameters, self.scenes, dp)
+        log_ratio, expected = posterior.expectations()
+        statistics = self.grammar.statistics(self.scenes, expected)
+        objective = float(visible.trace.log_prob_sum() + log_ratio.sum())
+        return objective, EStep(posterior, log_ratio, expected, statistics)
+
+    def batch_plate(self) -> tuple[str, int]:
+        return IMAGES, len(self.scenes)
+
+    def small_groups(self) -> list[str]:
+        groups = "aspect_probability", "observed_probability", "clutter_rate", "opening.precision"
+        return [name for name in groups if name in self.start]
+
+    def for_posterior(self, parameters: Parameters) -> Self:
+        """With the fewest candidates that hold nearly all the posterior under ``parameters``."""
+        step = self.expect(parameters)[1]
+        width, trimmed = step.expected.candidates.shape[-1], copy.copy(self)
+        if len(self.scenes) * len(self.grammar.chains.cliques) * width**3 < CHEAP:
+            return trimmed
+        order = step.expected.correspondence.argsort(dim=-1, descending=True, stable=True)
+        for kept in range(2, min(width, 8)):
+            candidates = step.expected.candidates.gather(-1, order[..., :kept])
+            trimmed.dp = replace(self.dp, candidates=candidates)
+            if (step.log_ratio - trimmed.expect(parameters)[1].log_ratio).mean() < TRIMMING_LOSS:
+                return trimmed
+        return copy.copy(self)
+
+
 def fit_parameters(
     grammar: Grammar,
     parameters: Parameters,
@@ -47,26 +110,10 @@ def fit_parameters(
     max_steps: int = 50,
     tolerance: float = 1e-3,
 ) -> EMResult[EStep]:
-    """Maximise equation 18 from ``parameters``, until a step gains under ``tolerance`` a photo.
-
-    The objective is the program's own log joint. The candidates are those that the first
-    parameters choose, and stay frozen, so the objective cannot fall.
-    """
-
-    def expect(parameters: Parameters) -> tuple[float, EStep]:
-        nonlocal dp
-        with poutine.block(), poutine.trace() as visible:
-            posterior = grammar_posterior(grammar, parameters, scenes, dp)
-        dp = replace(dp, candidates=posterior.candidates)
-        log_ratio, expected = posterior.expectations()
-        objective = float(visible.trace.log_prob_sum() + log_ratio.sum())
-        return objective, EStep(
-            posterior, log_ratio, expected, grammar.statistics(scenes, expected)
-        )
-
+    """Run EM from ``parameters``, until a step gains under ``tolerance`` a photo."""
     return run_em(
-        expect,
-        lambda step: grammar.maximise(step.statistics),
+        GrammarProblem(grammar, scenes, parameters, dp).expect,
+        MStep(grammar.families),
         parameters,
         max_steps=max_steps,
         tolerance=tolerance * len(scenes),

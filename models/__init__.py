@@ -7,7 +7,7 @@ from pgmm.models.dyadic.factors import DyadFactor, XFactor, YFactor
 from pgmm.models.dyadic.hierarchy import Hierarchy
 from pgmm.models.dyadic.one_sided import OneSided
 from pgmm.models.dyadic.two_sided import TwoSided
-from pgmm.models.grammar.appearance import GaussianAppearance
+from pgmm.models.grammar.appearance import Appearance, GaussianAppearance, StudentTAppearance
 from pgmm.models.grammar.conditional import ConditionalGeometry
 from pgmm.models.grammar.factors import NodeFactor, PairFactor, TripletFactor
 from pgmm.models.grammar.programs import draw_scene, score_scenes
@@ -15,6 +15,7 @@ from pgmm.models.grammar.scenes import Parts
 from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
 
 __all__ = [
+    "Appearance",
     "Aspects",
     "ConditionalGeometry",
     "DyadFactor",
@@ -26,6 +27,7 @@ __all__ = [
     "OneSided",
     "PairFactor",
     "Parts",
+    "StudentTAppearance",
     "SymmetricAspects",
     "TripletFactor",
     "TripletVectorGeometry",

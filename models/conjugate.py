@@ -1,52 +1,19 @@
-"""Groups of parameters, each with its Pyro prior and its exact MAP update (equations 27-30)."""
+"""Probabilities and rates, each with its conjugate prior and exact MAP update."""
 
 import math
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 
-from pgmm.models.wishart import Wishart
-
-Parameters = dict[str, Tensor]
-"""Values by the name of their Pyro site."""
+from pgmm.models.family import Family, Parameters
 
 LEAST_PSEUDO_COUNT = 1e-10
 """What a smoothing of zero becomes, so that empty rows and columns stay finite."""
-
-
-@dataclass(frozen=True, eq=False)
-class Family(ABC):
-    """A group of parameters. The names of its sites start with ``name``."""
-
-    name: str
-
-    @abstractmethod
-    def sample(self) -> Parameters:
-        """Declare the group's sites, with their priors, in the running program."""
-
-    @abstractmethod
-    def maximise(self, statistics: Tensor | None = None) -> Parameters:
-        """The posterior mode given expected sufficient statistics, or else the prior's mode."""
-
-
-@dataclass(frozen=True, eq=False)
-class Proportions(Family):
-    """Probabilities that sum to one along the last axis. The statistics are counts."""
-
-    pseudo_counts: Tensor
-
-    def sample(self) -> Parameters:
-        prior = dist.Dirichlet(self.pseudo_counts + 1).to_event()
-        return {self.name: pyro.sample(self.name, prior)}
-
-    def maximise(self, statistics: Tensor | None = None) -> Parameters:
-        counts = self.pseudo_counts + (0 if statistics is None else statistics)
-        return {self.name: counts / counts.sum(-1, keepdim=True)}
 
 
 class EvenDirichlet(dist.Dirichlet):
@@ -64,28 +31,6 @@ class EvenDirichlet(dist.Dirichlet):
         return each - 1, math.lgamma(size * each) - size * math.lgamma(each)
 
 
-@lru_cache(maxsize=64)
-def _even_prior(shape: tuple[int, ...], pseudo_count: float) -> dist.TorchDistribution:
-    each = torch.tensor(1 + pseudo_count, dtype=torch.float64)
-    return EvenDirichlet(each.expand(shape), validate_args=False).to_event()  # type: ignore[no-any-return, no-untyped-call]
-
-
-@dataclass(frozen=True, eq=False)
-class EvenProportions(Family):
-    """Like ``Proportions``, for a large table with one pseudo-count for all its entries."""
-
-    shape: tuple[int, ...]
-    pseudo_count: float
-
-    def sample(self) -> Parameters:
-        return {self.name: pyro.sample(self.name, _even_prior(self.shape, self.pseudo_count))}
-
-    def maximise(self, statistics: Tensor | None = None) -> Parameters:
-        counts = torch.zeros(self.shape, dtype=torch.float64) if statistics is None else statistics
-        counts = counts + max(self.pseudo_count, LEAST_PSEUDO_COUNT)
-        return {self.name: counts.div_(counts.sum(-1, keepdim=True))}
-
-
 class SharedDirichlet(dist.Dirichlet):
     """Dirichlets that all have the first one's concentrations, and so one normaliser."""
 
@@ -96,23 +41,47 @@ class SharedDirichlet(dist.Dirichlet):
         return (logs @ (shared - 1).to(value)).double() + constant
 
 
-@dataclass(frozen=True, eq=False)
-class SharedProportions(Family):
-    """Like ``Proportions``, for many rows that have the same pseudo-counts."""
+@lru_cache(maxsize=64)
+def _even_prior(shape: tuple[int, ...], pseudo_count: float) -> dist.TorchDistribution:
+    each = torch.tensor(1 + pseudo_count, dtype=torch.float64)
+    return EvenDirichlet(each.expand(shape), validate_args=False).to_event()  # type: ignore[no-any-return, no-untyped-call]
 
-    rows: tuple[int, ...]
-    pseudo_counts: Tensor
+
+@dataclass(frozen=True, eq=False)
+class Proportions(Family):
+    """Probabilities that sum to one along the last axis. The statistics are counts.
+
+    Attributes:
+        pseudo_counts: η of the prior Dirichlet(1 + η): a number, or a tensor that broadcasts.
+    """
+
+    shape: tuple[int, ...]
+    pseudo_counts: float | Tensor
 
     def sample(self) -> Parameters:
-        concentration = (self.pseudo_counts + 1).expand(*self.rows, -1)
-        prior = SharedDirichlet(concentration, validate_args=False)
-        return {self.name: pyro.sample(self.name, dist.Independent(prior, len(self.rows)))}
+        counts = self.pseudo_counts
+        if not isinstance(counts, Tensor):
+            return {self.name: pyro.sample(self.name, _even_prior(self.shape, counts))}
+        kind = SharedDirichlet if counts.dim() == 1 else dist.Dirichlet
+        prior = kind((counts + 1).expand(self.shape), validate_args=False)
+        return {self.name: pyro.sample(self.name, dist.Independent(prior, len(self.shape) - 1))}
 
     def maximise(self, statistics: Tensor | None = None) -> Parameters:
-        if statistics is None:
-            statistics = self.pseudo_counts.new_zeros(*self.rows, 1)
-        counts = statistics + self.pseudo_counts.clamp(min=LEAST_PSEUDO_COUNT).to(statistics)
-        return {self.name: counts / counts.sum(-1, keepdim=True)}
+        counts = torch.zeros(self.shape, dtype=torch.float64) if statistics is None else statistics
+        if isinstance(self.pseudo_counts, Tensor):
+            counts = (counts + self.pseudo_counts.to(counts)).clamp_(min=LEAST_PSEUDO_COUNT)
+        else:
+            counts = counts + max(self.pseudo_counts, LEAST_PSEUDO_COUNT)
+        return {self.name: counts.div_(counts.sum(-1, keepdim=True))}
+
+    def log_likelihood(self, parameters: Parameters, statistics: Tensor) -> Tensor:
+        return (statistics * parameters[self.name].log()).sum()
+
+    def under(self, site: str, prior: Distribution) -> Family | None:
+        if type(prior) not in (dist.Dirichlet, torch.distributions.Dirichlet):
+            return None
+        assert isinstance(prior, torch.distributions.Dirichlet)
+        return replace(self, pseudo_counts=prior.concentration.double() - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,188 +96,18 @@ class Rate(Family):
 
     def maximise(self, statistics: Tensor | None = None) -> Parameters:
         events, exposure = self.pseudo_counts + (0 if statistics is None else statistics)
-        return {self.name: events / exposure}
+        return {self.name: events.clamp(min=LEAST_PSEUDO_COUNT) / exposure}
 
+    def log_likelihood(self, parameters: Parameters, statistics: Tensor) -> Tensor:
+        (events, exposure), rate = statistics, parameters[self.name]
+        return (events * rate.log() - exposure * rate).sum()  # type: ignore[no-any-return]
 
-class QuadraticFamily(Family):
-    """Rows of densities whose logarithm is yᵀ Q y, for y = (1, x). The statistics are Σ y yᵀ."""
-
-    @abstractmethod
-    def form(self, parameters: Parameters) -> Tensor:
-        """The symmetric matrices Q."""
-
-    @abstractmethod
-    def distribution(self, parameters: Parameters, row: int) -> dist.TorchDistribution:
-        """One row's distribution."""
-
-
-@dataclass(frozen=True, eq=False)
-class Gaussians(QuadraticFamily):
-    """Gaussians with Normal-Wishart priors, whose scale matrices floor the variances.
-
-    Attributes:
-        mean: the priors' means, ``(rows, d)``.
-        covariance: the priors' modal covariances, ``(rows, d, d)``.
-        mean_strength: how many observations the prior on a mean is worth.
-        covariance_strength: the same for a covariance.
-    """
-
-    mean: Tensor
-    covariance: Tensor
-    mean_strength: float
-    covariance_strength: float
-
-    @cached_property
-    def _precision_prior(self) -> dist.TorchDistribution:
-        strength = self.covariance_strength
-        scale = torch.linalg.cholesky(symmetric_inverse(self.covariance * strength))
-        freedom = self.mean.new_full((len(self.mean),), strength + self.mean.shape[1])
-        return Wishart(freedom, scale_tril=scale).to_event(1)  # type: ignore[no-any-return]
-
-    def sample(self) -> Parameters:
-        precision = pyro.sample(f"{self.name}.precision", self._precision_prior)
-        prior = dist.MultivariateNormal(self.mean, precision_matrix=self.mean_strength * precision)
-        mean = pyro.sample(f"{self.name}.mean", prior.to_event(1))
-        return self.pack(mean, precision)
-
-    def pack(self, mean: Tensor, precision: Tensor) -> Parameters:
-        """Name the values by their sites."""
-        return {f"{self.name}.mean": mean, f"{self.name}.precision": precision}
-
-    def unpack(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
-        """The means and precision matrices."""
-        return parameters[f"{self.name}.mean"], parameters[f"{self.name}.precision"]
-
-    def _mode(self, statistics: Tensor) -> tuple[Tensor, Tensor]:
-        count = statistics[:, :1, 0]
-        weight = count + self.mean_strength
-        mean = (statistics[:, 0, 1:] + self.mean_strength * self.mean) / weight
-        scatter = (
-            statistics[:, 1:, 1:]
-            + self.covariance_strength * self.covariance
-            + self.mean_strength * outer(self.mean)
-            - weight[..., None] * outer(mean)
-        )
-        return mean, scatter / (count[..., None] + self.covariance_strength)
-
-    def maximise(self, statistics: Tensor | None = None) -> Parameters:
-        mean, covariance = (
-            (self.mean, self.covariance) if statistics is None else self._mode(statistics)
-        )
-        return self.pack(mean, symmetric_inverse(covariance))
-
-    def log_occam_factors(self, statistics: Tensor) -> Tensor:
-        """For each row, the log evidence less the log likelihood at the posterior mode."""
-        count, dimensions = statistics[:, 0, 0], self.mean.shape[1]
-        mean, covariance = self._mode(statistics)
-        precision = symmetric_inverse(covariance)
-
-        def of_precision(modal: Tensor, strength: Tensor) -> Tensor:
-            """The Wishart's log density, without the terms that prior and posterior share."""
-            half = (strength + dimensions) / 2
-            relative = (modal * strength[:, None, None] / 2).logdet() + precision.logdet()
-            spread = strength * (modal * precision).sum((1, 2)) / 2
-            return half * relative - spread - torch.mvlgamma(half, dimensions)
-
-        strength = torch.full_like(count, self.covariance_strength)
-        shift = self.mean_strength * (outer(mean - self.mean) * precision).sum((1, 2))
-        of_mean = -(dimensions * torch.log1p(count / self.mean_strength) + shift) / 2
-        prior = of_precision(self.covariance, strength)
-        return of_mean + prior - of_precision(covariance, strength + count)
-
-    def form(self, parameters: Parameters) -> Tensor:
-        return gaussian_form(*self.unpack(parameters))
-
-    def distribution(self, parameters: Parameters, row: int) -> dist.TorchDistribution:
-        mean, precision = self.unpack(parameters)
-        return dist.MultivariateNormal(mean[row], precision_matrix=precision[row])
-
-
-@dataclass(frozen=True, eq=False)
-class VonMises(QuadraticFamily):
-    """Angles, measured as x = (cos, sin), with Gaussian priors on their natural parameters.
-
-    A natural parameter points along the mean direction, and its length is the concentration.
-
-    Attributes:
-        resultant: the mean of x that each prior expects, ``(rows, 2)``.
-        strength: about how many observations the prior is worth.
-    """
-
-    resultant: Tensor
-    strength: float
-
-    @cached_property
-    def _prior(self) -> dist.Normal:
-        length = self.resultant.norm(dim=-1, keepdim=True).clamp(max=0.995)
-        natural = self.resultant * (2 - length**2) / (1 - length**2)
-        variance = 2 * (1 + (natural**2).sum(-1, keepdim=True)) / self.strength
-        return dist.Normal(natural, variance.sqrt())
-
-    def sample(self) -> Parameters:
-        return {self.name: pyro.sample(self.name, self._prior.to_event())}
-
-    def maximise(self, statistics: Tensor | None = None) -> Parameters:
-        if statistics is None:
-            return {self.name: self._prior.loc}
-        count, precision = statistics[:, 0, 0], 1 / self._prior.variance[:, 0]
-        pull = statistics[:, 0, 1:] + precision[:, None] * self._prior.loc
-        length = pull.norm(dim=-1).clamp(min=1e-12)
-        # Solve count A(κ) + precision κ = length. The left side is concave and rising, so
-        # Newton's steps from below converge monotonically.
-        concentration = length / (count / 2 + precision)
-        for _ in range(30):
-            ratio = torch.special.i1e(concentration) / torch.special.i0e(concentration)
-            slope = count * (1 - ratio / concentration - ratio**2) + precision
-            step = (length - count * ratio - precision * concentration) / slope
-            concentration = concentration + step
-            if (step.abs() < 1e-10 * concentration).all():
-                break
-        return {self.name: pull * (concentration / length)[:, None]}
-
-    def form(self, parameters: Parameters) -> Tensor:
-        natural = parameters[self.name]
-        concentration = natural.norm(dim=-1)
-        log_normaliser = (math.tau * torch.special.i0e(concentration)).log() + concentration
-        return _bordered(-log_normaliser, natural, natural.new_zeros(len(natural), 2, 2))
-
-    def distribution(self, parameters: Parameters, row: int) -> dist.TorchDistribution:
-        natural = parameters[self.name][row]
-        return dist.VonMises(torch.atan2(natural[1], natural[0]), natural.norm().clamp(min=1e-6))  # type: ignore[no-any-return]
-
-
-def outer(vectors: Tensor) -> Tensor:
-    """Each vector's outer product with itself."""
-    return vectors[..., :, None] * vectors[..., None, :]
-
-
-def moments(values: Tensor, weights: Tensor) -> Tensor:
-    """Σ w y yᵀ for y = (1, x), from ``(rows, items, d)`` values and ``(rows, items)`` weights."""
-    weighted = values * weights[..., None]
-    return _bordered(weights.sum(-1).to(values), 2 * weighted.sum(-2), weighted.mT @ values)
-
-
-def symmetric_inverse(matrices: Tensor) -> Tensor:
-    """The inverses of positive-definite matrices."""
-    return torch.cholesky_inverse(torch.linalg.cholesky(matrices))
-
-
-def gaussian_log_density(values: Tensor, mean: Tensor, root: Tensor) -> Tensor:
-    """Broadcast log densities, where ``root`` is the lower Cholesky factor of the precision."""
-    whitened = torch.einsum("...d,...de->...e", values, root)
-    whitened = whitened.sub_(torch.einsum("...d,...de->...e", mean, root))
-    constant = root.diagonal(dim1=-2, dim2=-1).log().sum(-1)
-    constant = constant - mean.shape[-1] * math.log(math.tau) / 2
-    return constant - torch.linalg.vector_norm(whitened, dim=-1).square() / 2  # type: ignore[no-any-return]
-
-
-def gaussian_form(mean: Tensor, precision: Tensor) -> Tensor:
-    """Q such that (1, x)ᵀ Q (1, x) is a Gaussian's log density."""
-    pull = (precision @ mean[..., None])[..., 0]
-    constant = precision.logdet() - mean.shape[-1] * math.log(math.tau) - (mean * pull).sum(-1)
-    return _bordered(constant / 2, pull, -(precision + precision.mT) / 4)
-
-
-def _bordered(constant: Tensor, linear: Tensor, quadratic: Tensor) -> Tensor:
-    top = torch.cat([constant[..., None], linear / 2], -1)
-    return torch.cat([top[..., None, :], torch.cat([linear[..., None] / 2, quadratic], -1)], -2)
+    def under(self, site: str, prior: Distribution) -> Family | None:
+        if type(prior) in (dist.Exponential, torch.distributions.Exponential):
+            prior = dist.Gamma(1.0, prior.rate)  # type: ignore[attr-defined]
+        if type(prior) not in (dist.Gamma, torch.distributions.Gamma):
+            return None
+        assert isinstance(prior, torch.distributions.Gamma)
+        counts = prior.concentration.double() - 1, prior.rate.double()
+        shape = self.pseudo_counts.shape[1:]
+        return replace(self, pseudo_counts=torch.stack([each.expand(shape) for each in counts]))

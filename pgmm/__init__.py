@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pgmm.diagnostics import compare, diagnose
     from pgmm.dyads.estimators import (
         AspectModel,
         HierarchicalClustering,
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from pgmm.grammar.detection import DetectedObject, Detection, Part, Pose
     from pgmm.grammar.estimator import GrammarModel
     from pgmm.grammar.evaluation import evaluate
+    from pgmm.grammar.explanation import Explanation
+    from pgmm.grammar.sketch import Node, Sketch
     from pgmm.loading import load
     from pgmm.segmentation.segment import Segmentation, segment
 
@@ -22,15 +25,20 @@ __all__ = [
     "AspectModel",
     "DetectedObject",
     "Detection",
+    "Explanation",
     "GrammarModel",
     "HierarchicalClustering",
     "InputError",
+    "Node",
     "OneSidedClustering",
     "Part",
     "PgmmWarning",
     "Pose",
     "Segmentation",
+    "Sketch",
     "TwoSidedClustering",
+    "compare",
+    "diagnose",
     "evaluate",
     "load",
     "segment",
@@ -38,6 +46,7 @@ __all__ = [
 
 # Imported on first use, because torch takes seconds and `pgmm --help` should not.
 _HOMES = {
+    "diagnostics": ("compare", "diagnose"),
     "dyads.estimators": (
         "AspectModel",
         "HierarchicalClustering",
@@ -48,13 +57,15 @@ _HOMES = {
     "grammar.detection": ("DetectedObject", "Detection", "Part", "Pose"),
     "grammar.estimator": ("GrammarModel",),
     "grammar.evaluation": ("evaluate",),
+    "grammar.explanation": ("Explanation",),
+    "grammar.sketch": ("Node", "Sketch"),
     "loading": ("load",),
     "segmentation.segment": ("Segmentation", "segment"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("features", "models", "inference"):
+    if name in ("features", "models", "inference", "diagnostics"):
         return import_module(f"pgmm.{name}")
     for home, names in _HOMES.items():
         if name in names:

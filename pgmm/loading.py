@@ -11,8 +11,9 @@ from pgmm.storage import read_file
 if TYPE_CHECKING:
     from pgmm.dyads.base import DyadicModel
     from pgmm.features.attributed import Extractor
-    from pgmm.models.grammar.appearance import GaussianAppearance
+    from pgmm.models.grammar.appearance import Appearance
     from pgmm.models.grammar.geometry import Geometry
+    from pgmm.models.priors import Priors
 
 
 def load(
@@ -20,8 +21,9 @@ def load(
     *,
     features: "Extractor | None" = None,
     geometry: "Geometry | None" = None,
-    appearance: "GaussianAppearance | None" = None,
+    appearance: "Appearance | None" = None,
     factors: Mapping[str, Any] | None = None,
+    priors: "Priors | None" = None,
 ) -> Any:
     """Read a model file, as the estimator that saved it.
 
@@ -30,15 +32,18 @@ def load(
     if read_file(path, "grammar", "dyads")[0]["kind"] == "grammar":
         from pgmm.grammar.estimator import load_grammar
 
-        return load_grammar(
-            path, features=features, geometry=geometry, appearance=appearance, factors=factors
-        )
+        own = {"features": features, "geometry": geometry, "appearance": appearance}
+        return load_grammar(path, **own, factors=factors, priors=priors)
     if any(component is not None for component in (features, geometry, appearance)):
-        raise InputError(f"{os.fspath(path)}: holds a dyads file, which takes only factors=")
-    return load_dyadic(path, factors)
+        raise InputError(
+            f"{os.fspath(path)}: holds a dyads file, which takes only factors= and priors="
+        )
+    return load_dyadic(path, factors, priors)
 
 
-def load_dyadic(path: PathName, factors: Mapping[str, Any] | None = None) -> "DyadicModel":
+def load_dyadic(
+    path: PathName, factors: Mapping[str, Any] | None = None, priors: "Priors | None" = None
+) -> "DyadicModel":
     """Read a file that must hold a dyadic model."""
     from pgmm.dyads.estimators import ESTIMATORS
     from pgmm.dyads.files import KIND, restore_fitted
@@ -47,8 +52,8 @@ def load_dyadic(path: PathName, factors: Mapping[str, Any] | None = None) -> "Dy
     try:
         model = ESTIMATORS[header["model"]](**header["arguments"], factors=factors)
         recipe = model.recipe_type(dict(factors or {}))
-        model._model = restore_fitted(path, header, arrays, recipe)
-        model._arguments = header["arguments"]
+        model._model = restore_fitted(path, header, arrays, recipe, priors)
+        model._arguments, model.priors = header["arguments"], model.program_.priors or None
         model.summary()
     except InputError:
         raise

@@ -1,5 +1,6 @@
 """Writing pictures."""
 
+import colorsys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,11 @@ from pgmm.features.runtime import replacing
 from pgmm.storage import writing
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
+
+
+def colour(number: int, saturation: float = 0.85) -> tuple[float, float, float]:
+    """A bright RGB colour. Steps of the golden angle keep neighbouring numbers apart."""
+    return colorsys.hsv_to_rgb(number * 0.381966 % 1, saturation, 255)
 
 
 def check_picture_name(path: Path, suffixes: Sequence[str] = SUFFIXES) -> None:

@@ -17,7 +17,7 @@ from pgmm.features.errors import InputError
 from pgmm.features.photos import PathName
 from pgmm.features.runtime import replacing
 
-FORMAT = 1
+FORMAT = 2
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from pyro import poutine
 from scipy import stats
 
-from pgmm.models.conjugate import Gaussians, VonMises, moments
 from pgmm.models.grammar.scenes import as_double
+from pgmm.models.quadratic import Gaussians, VonMises, moments
 from pgmm.models.wishart import Wishart
 
 

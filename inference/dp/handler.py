@@ -92,6 +92,7 @@ class ChainMessenger(Messenger):
         self.settings = settings
         self.recording = Recording()
         self.context: tuple[tuple[Any, ...], Any] | None = None  # the sites' plates and scale
+        self._batches: dict[str, Tensor] = {}  # what each plate holds
 
     def posterior(self) -> ChainPosterior:
         """Reduce the recorded run to a lattice: by node if its factors allow, else by step."""
@@ -122,6 +123,10 @@ class ChainMessenger(Messenger):
             return
         self._record(msg)
 
+    def _pyro_post_sample(self, msg: Any) -> None:
+        if site_is_subsample(msg):
+            self._batches[msg["name"]] = msg["value"]
+
     def _enumerate(self, msg: Any) -> None:
         name, distribution, recording = msg["name"], msg["fn"], self.recording
         if msg["mask"] is not None or distribution.event_shape:
@@ -137,7 +142,7 @@ class ChainMessenger(Messenger):
 
         candidates = msg["infer"].get("candidates")
         if isinstance(distribution, NextMatch):
-            value = self._match_states(distribution, candidates)
+            value = self._match_states(distribution, candidates, msg["cond_indep_stack"])
         elif candidates is None:
             value = support()[:, None]
         else:
@@ -149,11 +154,15 @@ class ChainMessenger(Messenger):
         msg["value"] = track_provenance(value, frozenset([name]))
         recording.variables[name] = Variable(name, value, msg["value"], support, dim, step)
 
-    def _match_states(self, match: NextMatch, shortlist: Callable[[int], Tensor] | None) -> Tensor:
+    def _match_states(
+        self, match: NextMatch, shortlist: Callable[[int], Tensor] | None, plates: Any
+    ) -> Tensor:
         recording, wanted, matches = self.recording, self.settings.candidates, match.matches
         if recording.candidates is None:
             shape = len(matches.scenes), len(matches.chains.node_of)
             if isinstance(wanted, Tensor):
+                if plates and plates[0].size < plates[0].full_size == len(wanted):
+                    wanted = wanted[self._batches[plates[0].name]]
                 if wanted.shape[:-1] != shape:
                     raise InputError(
                         f"expected frozen candidates for (images, nodes) = {shape}, "

@@ -1,4 +1,4 @@
-"""Tempered EM for any dyadic program. The E-step runs it under ``Collapse``."""
+"""Any dyadic program as a problem, and tempered EM on it. The E-step runs it under ``Collapse``."""
 
 import math
 from dataclasses import replace
@@ -15,9 +15,17 @@ from pgmm.features.errors import InputError
 from pgmm.inference.dyadic.handler import ClassPosterior, Collapse
 from pgmm.inference.dyadic.sums import sum_of_logs
 from pgmm.inference.em import run_em
-from pgmm.models.conjugate import EvenDirichlet, Family, Parameters
-from pgmm.models.dyadic.dyads import Dyads
+from pgmm.inference.m_step import MStep
+from pgmm.inference.problem import Problem
+from pgmm.models.conjugate import EvenDirichlet
+from pgmm.models.dyadic.dyads import PAIRS, ROWS, Dyads
 from pgmm.models.dyadic.program import DyadicProgram
+from pgmm.models.family import Family, Parameters
+
+MEAN_FIELD = (
+    "the two-sided model's clusters cannot be summed out exactly, so this posterior rests on "
+    "the mean-field bound, and is approximate"
+)
 
 
 class Fit(NamedTuple):
@@ -59,6 +67,79 @@ class _Given(Messenger):
             self.log_prob += float(scale_and_mask(log_prob, msg["scale"], msg["mask"]).sum())
 
 
+class DyadicProblem(Problem):
+    """A dyadic program on a table, at the temperatures of ``handler``.
+
+    A probability times the log likelihood's gradient is how often it was used, so the expected
+    counts take in whatever else the program declares. EM moves only the ``free`` families.
+    """
+
+    max_steps, tolerance = 1000, 1e-5
+
+    def __init__(
+        self,
+        program: DyadicProgram,
+        dyads: Dyads,
+        start: Parameters,
+        handler: Collapse,
+        free: list[Family] | None = None,
+    ) -> None:
+        self.program: DyadicProgram = program
+        self.dyads, self.start, self.handler, self.units = dyads, start, handler, dyads.total
+        self.families = program.families(dyads.shape) if free is None else free
+        self.two_sided = len(program.cluster_sites) == 2
+        self.caveat = MEAN_FIELD if self.two_sided else None
+
+    def model(self) -> None:
+        self.handler(self.program)(self.dyads)
+
+    def expect(self, parameters: Parameters) -> tuple[float, _EStep]:
+        moving = {family.name: parameters[family.name].detach() for family in self.families}
+        with _Given(parameters | moving) as visible, torch.enable_grad():
+            values = [value.requires_grad_() for value in moving.values()]
+            posterior = self.handler.posterior(self.program, self.dyads)
+            total = posterior.log_likelihood
+            if not math.isfinite(total.item()):
+                raise InputError(
+                    f"the log likelihood is {total.item()}; a factor must leave every x and y a "
+                    "class (give their number, if it names one), and give no NaN or +inf"
+                )
+            slopes = torch.autograd.grad(total, values) if values else ()
+        counts = {
+            name: slope * parameters[name] for name, slope in zip(moving, slopes, strict=True)
+        }
+        if self.two_sided:
+            self.handler = replace(self.handler, columns=posterior.memberships["y_cluster"])
+        statistics = self.program.statistics(self.dyads, counts, posterior.memberships)
+        return visible.log_prob + total.item(), _EStep(posterior, statistics)
+
+    def refresh(self, parameters: Parameters) -> None:
+        if self.two_sided:
+            self.expect(parameters)
+
+    def batch_plate(self) -> tuple[str, int]:
+        if self.two_sided:
+            raise InputError(
+                "the two-sided model couples every row to every column, so it has no "
+                "minibatches; leave batch_size out"
+            )
+        if self.program.cluster_sites:
+            return ROWS, self.dyads.shape[0]
+        return PAIRS, len(self.dyads.count)
+
+    def small_groups(self) -> list[str]:
+        """The groups without an entry for each x or y, or else the smallest."""
+        shared = [k for k in self.start if k.endswith("cluster_probability") or k == "association"]
+        return shared or [min(self.start, key=lambda site: self.start[site].numel())]
+
+    def fit_at(self, parameters: Parameters, objectives: list[float], converged: bool) -> Fit:
+        """The parameters with the posterior under them."""
+        handler = replace(self.handler, sweeps=Collapse.sweeps)
+        with _Given(parameters), torch.no_grad(), pyro.validation_enabled(False):
+            _, logits, memberships = handler.posterior(self.program, self.dyads)
+        return Fit(self.program, parameters, logits, memberships, objectives, converged)
+
+
 def fit_parameters(
     program: DyadicProgram,
     parameters: Parameters,
@@ -69,49 +150,17 @@ def fit_parameters(
     tolerance: float,
     free: list[Family] | None = None,
 ) -> Fit:
-    """Raise the tempered log joint until a step gains under ``tolerance`` an observation.
-
-    A probability times the log likelihood's gradient is how often it was used, so the expected
-    counts take in whatever else the program declares. Only the ``free`` families move.
-    """
-    families = program.families(dyads.shape) if free is None else free
-
-    def expect(parameters: Parameters) -> tuple[float, _EStep]:
-        nonlocal handler
-        moving = {family.name: parameters[family.name].detach() for family in families}
-        with _Given(parameters | moving) as visible, torch.enable_grad():
-            values = [value.requires_grad_() for value in moving.values()]
-            posterior = handler.posterior(program, dyads)
-            total = posterior.log_likelihood
-            if not math.isfinite(total.item()):
-                raise InputError(
-                    f"the log likelihood is {total.item()}; a factor must leave every x and y a "
-                    "class (give their number, if it names one), and give no NaN or +inf"
-                )
-            slopes = torch.autograd.grad(total, values) if values else ()
-        counts = {name: slope * moving[name] for name, slope in zip(moving, slopes, strict=True)}
-        if "y_cluster" in posterior.memberships:
-            handler = replace(handler, columns=posterior.memberships["y_cluster"])
-        statistics = program.statistics(dyads, counts, posterior.memberships)
-        return visible.log_prob + total.item(), _EStep(posterior, statistics)
-
-    def maximise(step: _EStep) -> Parameters:
-        return parameters | maximise_all(families, step.statistics)
-
+    """Raise the tempered log joint until a step gains under ``tolerance`` an observation."""
+    problem = DyadicProblem(program, dyads, parameters, handler, free)
     with pyro.validation_enabled(False), torch.no_grad():
         last, (posterior, _), objectives, converged = run_em(
-            expect, maximise, parameters, max_steps=max_steps, tolerance=tolerance * dyads.total
+            problem.expect,
+            MStep(problem.families),
+            parameters,
+            max_steps=max_steps,
+            tolerance=tolerance * dyads.total,
         )
     return Fit(program, last, posterior.logits, posterior.memberships, objectives, converged)
-
-
-def maximise_all(families: list[Family], statistics: dict[str, Tensor]) -> Parameters:
-    """The exact M-step of each family."""
-    return {
-        name: value.to(statistics[family.name].dtype)
-        for family in families
-        for name, value in family.maximise(statistics[family.name]).items()
-    }
 
 
 def information(fit: Fit, dyads: Dyads) -> float:

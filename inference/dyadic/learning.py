@@ -1,7 +1,7 @@
 """From a table to fitted programs: the sizes, then the settings, and then the final runs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import NamedTuple
 
@@ -9,10 +9,15 @@ import numpy as np
 
 from pgmm.features.runtime import Progress
 from pgmm.inference.dyadic.em import Fit
+from pgmm.inference.dyadic.finishing import finish, numbered_to_suit_priors, problem_at, untempered
 from pgmm.inference.dyadic.recipe import RESTART_STEPS, Recipe, Settings, Sizes, for_prediction
 from pgmm.inference.dyadic.sizes import choose_sizes
 from pgmm.inference.dyadic.tuning import Trial, Tuner
+from pgmm.inference.methods.base import Method
+from pgmm.inference.methods.point import PointMethod
+from pgmm.inference.problem import Result
 from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.priors import Priors
 
 TUNING, ROUNDS = "Choosing temperature and smoothing", 4
 TUNED_MEMBERS = 4  # an ensemble wants less tempering than one fit, and this many show it
@@ -21,7 +26,10 @@ RESTART_BUDGET, MOST_RESTARTS = 8e6, 6  # the first in non-zeros × classes
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """What the user asked for. A size or ``restarts`` of ``None`` is chosen here."""
+    """What the user asked for. A size or ``restarts`` of ``None`` is chosen here.
+
+    A ``method`` of ``None`` is EM under the default priors, in the precision of the search.
+    """
 
     sizes: tuple[int | None, ...]
     given: Settings
@@ -31,6 +39,8 @@ class Plan:
     max_steps: int
     tolerance: float
     seed: int
+    priors: Priors
+    method: Method | None
 
     def restarts_for(self, dyads: Dyads, sizes: Sizes, share: float = 1) -> int:
         """A share of the restarts that were asked for, or that the table's size affords."""
@@ -44,6 +54,7 @@ class Learnt(NamedTuple):
 
     Attributes:
         curve: the held-out perplexity of each size that was tried.
+        result: the likeliest fit's final run, if the plan has a method.
     """
 
     fits: list[Fit]
@@ -51,6 +62,7 @@ class Learnt(NamedTuple):
     settings: Settings
     curve: dict[Sizes, float]
     held_out_perplexity: float | None
+    result: Result | None
 
 
 def learn(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -> Learnt:
@@ -74,17 +86,26 @@ def learn(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -> Learn
             trial = better
         settings, perplexity = tuner.for_whole(trial, dyads), math.exp(-trial.score)
 
-    fits, first_steps = [], min(RESTART_STEPS, plan.max_steps - 1)
+    sampling = plan.method is not None and not isinstance(plan.method, PointMethod)
+    final = untempered(settings, plan.given) if sampling else settings
+    runs, first_steps = [], min(RESTART_STEPS, plan.max_steps - 1)
     for member in range(plan.ensemble):
         progress("Fitting", member, plan.ensemble)
-        restarts = plan.restarts_for(dyads, sizes)
-        start = recipe.best_start(dyads, sizes, settings, restarts, random, first_steps)
-        earlier = start.objectives[:-1]
-        fit = recipe.advance(start, dyads, settings, plan.max_steps - len(earlier), plan.tolerance)
-        fit = fit._replace(objectives=earlier + fit.objectives)
-        fits.append(for_prediction(fit, dyads, settings, dyads))
-    fits.sort(key=lambda fit: -recipe.merit(fit, dyads))
-    return Learnt(fits, sizes, settings, curve, perplexity)
+        restarts, result = plan.restarts_for(dyads, sizes), None
+        fit = recipe.best_start(dyads, sizes, settings, restarts, random, first_steps)
+        if plan.method is None or sampling:
+            earlier = fit.objectives[:-1]
+            steps = plan.max_steps - len(earlier)
+            fit = recipe.advance(fit, dyads, settings, steps, plan.tolerance)
+            fit = fit._replace(objectives=earlier + fit.objectives)
+        if plan.method is not None:
+            fit = fit._replace(program=replace(fit.program, priors=plan.priors))
+            problem = numbered_to_suit_priors(problem_at(recipe, fit, dyads, final))
+            problem.max_steps, problem.tolerance = plan.max_steps, plan.tolerance
+            fit, result = finish(problem, plan.method, plan.seed + member, progress)
+        runs.append((for_prediction(fit, dyads, final, dyads), result))
+    runs.sort(key=lambda run: -recipe.merit(run[0], dyads))
+    return Learnt([fit for fit, _ in runs], sizes, final, curve, perplexity, runs[0][1])
 
 
 def _choose_sizes(tuner: Tuner, plan: Plan, progress: Progress) -> tuple[Trial, dict[Sizes, float]]:

@@ -9,13 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgmm.inference.dyadic.em import Fit, fit_parameters, maximise_all
+from pgmm.inference.dyadic.em import Fit, fit_parameters
 from pgmm.inference.dyadic.handler import Collapse
 from pgmm.inference.dyadic.mean_field import tempered_softmax
 from pgmm.inference.dyadic.temperatures import filled_rows, row_betas
+from pgmm.inference.m_step import MStep
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadicFactor
 from pgmm.models.dyadic.program import DyadicProgram
+from pgmm.models.priors import apply_priors
 
 Settings = dict[str, float]
 """Temperatures and pseudo-counts. Their names end in ``beta`` and in ``smoothing``."""
@@ -94,7 +96,8 @@ class Recipe(ABC):
 
     def fold_in(self, fit: Fit, dyads: Dyads, settings: Settings, training: Dyads) -> Fit:
         """Infer new rows, with everything that they share held fixed."""
-        free = fit.program.row_families(dyads.shape)
+        program = fit.program.for_new_rows(dyads.shape[1])
+        free = apply_priors(program.row_families(dyads.shape), program.priors)
         start = {name: value for family in free for name, value in family.maximise().items()}
         parameters = fit.parameters | {name: value.to(dyads.count) for name, value in start.items()}
         if not (dyads.total or fit.program.cluster_sites):  # Pyro has no empty plate
@@ -103,7 +106,7 @@ class Recipe(ABC):
         handler = replace(self.handler(dyads, settings, training), columns=columns, sweeps=0)
         # A fixed number of steps, so that a row's result does not depend on the other rows.
         return fit_parameters(
-            fit.program,
+            program,
             parameters,
             dyads,
             handler,
@@ -131,7 +134,7 @@ def start_from(
 ) -> Fit:
     """The parameters that an M-step gives from guessed counts and memberships."""
     statistics = program.statistics(dyads, counts, memberships)
-    parameters = maximise_all(program.families(dyads.shape), statistics)
+    parameters = MStep(program.families(dyads.shape))({}, statistics)
     return Fit(program, parameters, {}, memberships, [], False)
 
 

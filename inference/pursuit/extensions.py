@@ -9,10 +9,10 @@ from torch.nn.functional import avg_pool2d, max_pool2d
 from pgmm.inference.pursuit.alignment import Alignment, estimate_template, first_guess, separation
 from pgmm.inference.pursuit.structure import OCCAM_WEIGHT, Fit, Nodes
 from pgmm.inference.pursuit.words import Words
-from pgmm.models.conjugate import moments
 from pgmm.models.grammar.appearance import AppearanceRatio
 from pgmm.models.grammar.scenes import Parts
 from pgmm.models.grammar.template import Template
+from pgmm.models.quadratic import moments
 
 PROPOSALS = 64
 NEIGHBOURS = 8  # features of each photo that a proposal may be matched to
@@ -110,7 +110,8 @@ def _screen(fit: Fit, proposals: Nodes, free: Tensor) -> tuple[Nodes, Tensor]:
 
     for _ in range(STEPS):
         template, observed = proposals.template, proposals.observed[:, None]
-        ratio = fixed + AppearanceRatio(proposals.mean, proposals.precision)(parts)
+        looks = AppearanceRatio(components.appearance, proposals.mean, proposals.precision)
+        ratio = fixed + looks(parts)
         ratio += _log_normal((position - template.position[row]).abs(), template.position_spread, 2)
         ratio += _log_normal(log_size - template.log_size[row], template.size_spread, 1)
         if components.geometry.rotation_invariant:

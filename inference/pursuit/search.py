@@ -52,21 +52,22 @@ class Search:
     progress: Progress = silent
     history: list[Step] = field(default_factory=list)
 
-    def run(self, max_aspects: int) -> Fit:
+    def run(self, max_aspects: int, start: Fit | None = None) -> Fit:
         """Add aspects, each grown on the photos explained worst, until one does not pay."""
-        first = self._new_aspect(torch.arange(len(self.scenes)))
-        if first is None:
+        if start:
+            best = self._regrow(start)
+        elif (first := self._new_aspect(torch.arange(len(self.scenes)))) is None:
             raise InputError("no three features recur in these photos; give more varied ones")
-        best = self._settle([first])
-        self._accept("OR", best)
-        for _ in range(max_aspects - 1):
+        else:
+            best = self.accept("OR", self._settle([first]))
+        for _ in range(max_aspects - len(best.aspects)):
             aspect = self._new_aspect(self._worst_explained(best))
             if aspect is None:
                 break
             trial = self._settle([*best.aspects, aspect])
             if not self._pays(trial, best, len(self.scenes)):
                 break
-            best = self._accept("OR", trial)
+            best = self.accept("OR", trial)
         if len(best.aspects) > 1 or len(self.scenes) > GROWTH_PHOTOS:
             best = self._regrow(best)
         return self._fit(best.aspects, FINAL_STEPS)
@@ -81,7 +82,7 @@ class Search:
         if tuple(map(len, aspects)) == best.grammar.chains.sizes:
             return best
         trial = self._prune(self._fit(aspects))
-        return self._accept("AND", trial) if trial.score > best.score else best
+        return self.accept("AND", trial) if trial.score > best.score else best
 
     def _on(self, images: Tensor) -> "Search":
         """The same search, on a random sample of ``images``."""
@@ -94,7 +95,7 @@ class Search:
             return None
         part = self._on(images)
         seed = part._seed()
-        return None if seed is None else part._grow(part._accept("seed", seed)).aspects[0]
+        return None if seed is None else part._grow(part.accept("seed", seed)).aspects[0]
 
     def _seed(self) -> Fit | None:
         rotate = self.components.geometry.rotation_invariant
@@ -124,7 +125,7 @@ class Search:
                 grown = Nodes.join([own, proposals[:size]])
                 trial = self._prune(self._fit([grown[chain_order(grown.template)]]))
                 if self._pays(trial, best, photos):
-                    best = self._accept("AND", trial)
+                    best = self.accept("AND", trial)
                     break
             else:
                 break
@@ -164,7 +165,8 @@ class Search:
     def _fit(self, aspects: Sequence[Nodes], steps: int = TRIAL_STEPS) -> Fit:
         return Fit.of(self.components, aspects, self.scenes, self.settings.dp, steps)
 
-    def _accept(self, move: str, fit: Fit) -> Fit:
+    def accept(self, move: str, fit: Fit) -> Fit:
+        """Note a structure in the history."""
         photos = len(fit.scenes)
         self.history.append(Step(move, fit.grammar.chains.sizes, photos, fit.score / photos))
         self.progress("Growing the model", len(self.history), None)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -12,10 +13,11 @@ from pgmm.inference.dp.handler import ChainDP
 from pgmm.inference.em import EMResult
 from pgmm.inference.grammar_em import EStep, fit_parameters
 from pgmm.inference.pursuit.alignment import Alignment, estimate_template
-from pgmm.models.conjugate import Gaussians, Parameters
+from pgmm.models.family import Parameters
 from pgmm.models.grammar.grammar import Components, Grammar
 from pgmm.models.grammar.scenes import Scenes
 from pgmm.models.grammar.template import Template
+from pgmm.models.quadratic import Gaussians
 
 NUMBERS_PER_NODE = 6  # of the template, which centres the priors but is fitted to the same data
 OCCAM_WEIGHT = 0.4  # the full factor stops growth on a few dozen photos, while nodes still help
@@ -30,6 +32,15 @@ class Nodes:
     mean: Tensor
     precision: Tensor
     observed: Tensor
+
+    @classmethod
+    def of(
+        cls, grammar: Grammar, parameters: Parameters, templates: Sequence[Template]
+    ) -> list["Nodes"]:
+        """Each aspect's nodes."""
+        observed = parameters["observed_probability"][:, 0]
+        nodes = cls(Template.join(templates), *grammar.appearance.unpack(parameters), observed)
+        return [nodes[first:last] for first, last in pairwise(grammar.chains.first_row.tolist())]
 
     @classmethod
     def join(cls, groups: Sequence["Nodes"]) -> "Nodes":
@@ -111,12 +122,8 @@ class Fit:
     @cached_property
     def aspects(self) -> list[Nodes]:
         """The fitted aspects, with their templates refitted to the best parses."""
-        grammar, parameters = self.grammar, self.em.parameters
-        templates = [*map(_refitted, grammar.templates, self.alignments)]
-        observed = parameters["observed_probability"][:, 0]
-        nodes = Nodes(Template.join(templates), *grammar.appearance.unpack(parameters), observed)
-        bounds = grammar.chains.first_row.tolist()
-        return [nodes[bounds[aspect] : bounds[aspect + 1]] for aspect in range(len(templates))]
+        templates = [*map(_refitted, self.grammar.templates, self.alignments)]
+        return Nodes.of(self.grammar, self.em.parameters, templates)
 
 
 def _refitted(template: Template, aligned: Alignment) -> Template:

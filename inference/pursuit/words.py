@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pgmm.models.conjugate import gaussian_log_density, moments
 from pgmm.models.grammar.appearance import GaussianAppearance
 from pgmm.models.grammar.scenes import Scenes
+from pgmm.models.quadratic import gaussian_log_density, moments
 
 MOST_FEATURES = 20_000
 FEATURES_PER_WORD = 10

@@ -7,11 +7,12 @@ import pyro
 import torch
 from torch import Tensor
 
-from pgmm.models.conjugate import EvenProportions, Family, Parameters
+from pgmm.models.conjugate import Proportions
 from pgmm.models.dyadic.distributions import Lookup, Mixture, Potential, numpy_generator
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadFactor, Labels, XFactor, YFactor, tabulate
 from pgmm.models.dyadic.program import DyadicProgram, Memberships, Shape, enumerated
+from pgmm.models.family import Family, Parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class Aspects(DyadicProgram):
     smoothing: float = 0.1
     x_smoothing: float = 0.1
 
+    sites: ClassVar[tuple[str, ...]] = "aspect_given_x", "y_given_aspect"
     accepts: ClassVar[tuple[type, ...]] = XFactor, YFactor, DyadFactor
     cluster_sites: ClassVar[tuple[str, ...]] = ()
 
@@ -50,12 +52,12 @@ class Aspects(DyadicProgram):
                 table = tabulate(factor, labels, self.classes).to(dyads.count)
                 pyro.sample(f"factor.{name}", Potential(table, index), obs=aspect)
 
-    def families(self, shape: Shape) -> list[Family]:
-        items = EvenProportions("y_given_aspect", (self.classes, shape[1]), self.smoothing)
+    def default_families(self, shape: Shape) -> list[Family]:
+        items = Proportions("y_given_aspect", (self.classes, shape[1]), self.smoothing)
         return [*self.row_families(shape), items]
 
     def row_families(self, shape: Shape) -> list[Family]:
-        return [EvenProportions("aspect_given_x", (shape[0], self.classes), self.x_smoothing)]
+        return [Proportions("aspect_given_x", (shape[0], self.classes), self.x_smoothing)]
 
     def mixture(self, parameters: Parameters, memberships: Memberships) -> Mixture:
         weights = memberships.get("aspect", parameters["aspect_given_x"])
@@ -70,6 +72,8 @@ class SymmetricAspects(Aspects):
     for ``Aspects``.
     """
 
+    sites: ClassVar[tuple[str, ...]] = "aspect_probability", "x_given_aspect", "y_given_aspect"
+
     def __call__(self, dyads: Dyads) -> None:
         parameters = self.sample_parameters(dyads.shape)
         with dyads.plate() as (x, y):
@@ -81,8 +85,8 @@ class SymmetricAspects(Aspects):
 
     def row_families(self, shape: Shape) -> list[Family]:
         return [
-            EvenProportions("aspect_probability", (self.classes,), shape[0] * self.x_smoothing),
-            EvenProportions("x_given_aspect", (self.classes, shape[0]), self.x_smoothing),
+            Proportions("aspect_probability", (self.classes,), shape[0] * self.x_smoothing),
+            Proportions("x_given_aspect", (self.classes, shape[0]), self.x_smoothing),
         ]
 
     def mixture(self, parameters: Parameters, memberships: Memberships) -> Mixture:

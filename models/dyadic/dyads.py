@@ -52,6 +52,11 @@ class Dyads:
         kept = count > 0
         return replace(self, x=self.x[kept], y=self.y[kept], count=count[kept])
 
+    def same_as(self, other: "Dyads") -> bool:
+        """Whether both hold the same counts, in the same rows and columns."""
+        pairs = (self.x, other.x), (self.y, other.y), (self.count, other.count)
+        return self.shape == other.shape and all(torch.equal(*pair) for pair in pairs)
+
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of x and of y."""

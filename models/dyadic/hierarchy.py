@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import pyro
 import torch
 from torch import Tensor
 
 from pgmm.features.errors import InputError
-from pgmm.models.conjugate import EvenProportions, Family, Parameters, SharedProportions
+from pgmm.models.conjugate import Proportions
 from pgmm.models.dyadic.distributions import Mixture, Paths
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.program import DyadicProgram, Memberships, Shape
+from pgmm.models.family import Family, Parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,8 @@ class Hierarchy(DyadicProgram):
     x_smoothing: float = 0.1
     leaf_smoothing: float = 2.0
 
+    sites: ClassVar[tuple[str, ...]] = "cluster_probability", "y_given_node", "level_probability"
+
     def __call__(self, dyads: Dyads) -> None:
         parameters = self.sample_parameters(dyads.shape)
         levels, items = self.levels(parameters), parameters["y_given_node"]
@@ -40,10 +44,10 @@ class Hierarchy(DyadicProgram):
             observations = Paths(levels, items, self.nodes, dyads, x, leaf)
             pyro.sample("items", observations, obs=torch.empty(0))
 
-    def families(self, shape: Shape) -> list[Family]:
+    def default_families(self, shape: Shape) -> list[Family]:
         return [
-            EvenProportions("cluster_probability", (self.classes,), 1.0),
-            EvenProportions("y_given_node", (len(self.parents), shape[1]), self.smoothing),
+            Proportions("cluster_probability", (self.classes,), 1.0),
+            Proportions("y_given_node", (len(self.parents), shape[1]), self.smoothing),
             *self.row_families(shape),
         ]
 
@@ -53,8 +57,8 @@ class Hierarchy(DyadicProgram):
             return torch.tensor([self.x_smoothing] * (length - 1) + [of_leaf], dtype=torch.float64)
 
         return [
-            SharedProportions(f"level_probability.{n}", (shape[0], len(leaves)), pseudo_counts(n))
-            for n, leaves in self._leaves_by_length.items()
+            Proportions(f"level_probability.{n}", (shape[0], len(leaves), n), pseudo_counts(n))
+            for n, leaves in self.leaves_by_length.items()
         ]
 
     def mixture(self, parameters: Parameters, memberships: Memberships) -> Mixture:
@@ -70,14 +74,13 @@ class Hierarchy(DyadicProgram):
             torch.nn.functional.pad(
                 parameters[f"level_probability.{n}"].mT, (0, 0, 0, len(self.nodes) - n)
             )
-            for n in self._leaves_by_length
+            for n in self.leaves_by_length
         ]
-        order = torch.tensor([leaf for group in self._leaves_by_length.values() for leaf in group])
+        order = torch.tensor([leaf for group in self.leaves_by_length.values() for leaf in group])
         joined = torch.cat(groups, 2)
         return joined.gather(2, order.argsort().expand(joined.shape))
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         size = len(self.parents)
         ordered = all(up == -1 or node < up < size for node, up in enumerate(self.parents))
         if not (size and ordered and all(up == -1 or up >= self.classes for up in self.parents)):
@@ -85,6 +88,7 @@ class Hierarchy(DyadicProgram):
                 f"{self.parents} is not a tree; list the leaves first, and each parent after its "
                 "children, with -1 as the parent of a root"
             )
+        super().__post_init__()
 
     @cached_property
     def classes(self) -> int:
@@ -108,7 +112,8 @@ class Hierarchy(DyadicProgram):
         return torch.tensor(padded).T.contiguous()
 
     @cached_property
-    def _leaves_by_length(self) -> dict[int, list[int]]:
+    def leaves_by_length(self) -> dict[int, list[int]]:
+        """The leaves whose paths have each number of nodes."""
         groups: dict[int, list[int]] = {}
         for leaf, path in enumerate(self.paths):
             groups.setdefault(len(path), []).append(leaf)

@@ -1,13 +1,15 @@
 """One-sided clustering: a cluster for each x."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import pyro
 
-from pgmm.models.conjugate import EvenProportions, Family, Parameters
+from pgmm.models.conjugate import Proportions
 from pgmm.models.dyadic.distributions import Mixture, pick
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.program import DyadicProgram, Memberships, Shape
+from pgmm.models.family import Family, Parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,16 +24,18 @@ class OneSided(DyadicProgram):
     classes: int
     smoothing: float = 0.1
 
+    sites: ClassVar[tuple[str, ...]] = "cluster_probability", "y_given_cluster"
+
     def __call__(self, dyads: Dyads) -> None:
         parameters = self.sample_parameters(dyads.shape)
         log_likelihood = dyads.times(parameters["y_given_cluster"].log().T)
         with self.clusters("cluster", parameters, dyads.x_labels) as (x, cluster):
             pyro.factor("items", pick(log_likelihood, x, cluster))
 
-    def families(self, shape: Shape) -> list[Family]:
+    def default_families(self, shape: Shape) -> list[Family]:
         return [
-            EvenProportions("cluster_probability", (self.classes,), 1.0),
-            EvenProportions("y_given_cluster", (self.classes, shape[1]), self.smoothing),
+            Proportions("cluster_probability", (self.classes,), 1.0),
+            Proportions("y_given_cluster", (self.classes, shape[1]), self.smoothing),
         ]
 
     def mixture(self, parameters: Parameters, memberships: Memberships) -> Mixture:

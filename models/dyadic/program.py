@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 import pyro
@@ -12,10 +13,11 @@ import torch
 from torch import Tensor
 
 from pgmm.features.errors import InputError
-from pgmm.models.conjugate import Family, Parameters
 from pgmm.models.dyadic.distributions import Bags, Lookup, Mixture, pick
 from pgmm.models.dyadic.dyads import COLUMNS, ROWS, Dyads
 from pgmm.models.dyadic.factors import DyadicFactor, XFactor, YFactor, tabulate
+from pgmm.models.family import Family, Parameters, sample_all
+from pgmm.models.priors import Priors, PriorShapeError, apply_priors, check_priors
 
 Shape = tuple[int, int]
 Memberships = Mapping[str, Tensor]
@@ -37,10 +39,13 @@ class DyadicProgram(ABC):
     """A Pyro program, called with ``Dyads``.
 
     Every smoothing is a pseudo-count η under the prior Dirichlet(1 + η), whose mode adds η.
+    ``priors`` replaces those, by site.
     """
 
     factors: Mapping[str, DyadicFactor] = field(default_factory=dict, kw_only=True)
+    priors: Priors = field(default_factory=dict, kw_only=True)
 
+    sites: ClassVar[tuple[str, ...]] = ()
     accepts: ClassVar[tuple[type, ...]] = (XFactor,)
     cluster_sites: ClassVar[tuple[str, ...]] = ("cluster",)
 
@@ -52,22 +57,45 @@ class DyadicProgram(ABC):
                     f"the factor {name!r} is a {type(factor).__name__}; "
                     f"{type(self).__name__} takes {kinds}"
                 )
+        if self.priors != {}:
+            check_priors(self.priors, [family.name for family in self.default_families((1, 1))])
 
     @abstractmethod
     def __call__(self, dyads: Dyads) -> None:
         """Score a table."""
 
     @abstractmethod
-    def families(self, shape: Shape) -> list[Family]:
-        """The groups of parameters for a table of this shape."""
+    def default_families(self, shape: Shape) -> list[Family]:
+        """The groups of parameters for a table of this shape, under the conjugate priors."""
 
     @abstractmethod
     def mixture(self, parameters: Parameters, memberships: Memberships) -> Mixture:
         """P(y|x, S), the slides' "Putting it all together"."""
 
+    def families(self, shape: Shape) -> list[Family]:
+        """The groups of parameters for a table of this shape."""
+        if not self.priors:
+            return self.default_families(shape)
+        if shape not in self._families:
+            self._families[shape] = apply_priors(self.default_families(shape), self.priors)
+        return self._families[shape]
+
+    @cached_property
+    def _families(self) -> dict[Shape, list[Family]]:
+        return {}
+
     def row_families(self, shape: Shape) -> list[Family]:
-        """The groups that belong to single rows, and so are fitted anew for new ones."""
+        """The default groups that belong to single rows, and so are fitted anew for new ones."""
         return []
+
+    def for_new_rows(self, columns: int) -> Self:
+        """Without the priors that differ from row to row: new rows get the defaults instead."""
+        kept = {}
+        for name, prior in self.priors.items():
+            with suppress(PriorShapeError):
+                apply_priors(self.row_families((1, columns)), {name: prior})
+                kept[name] = prior
+        return self if len(kept) == len(self.priors) else replace(self, priors=kept)
 
     def statistics(
         self, dyads: Dyads, counts: Parameters, memberships: Memberships
@@ -77,7 +105,7 @@ class DyadicProgram(ABC):
 
     def sample_parameters(self, shape: Shape) -> Parameters:
         """Declare the continuous sites."""
-        return {k: v for family in self.families(shape) for k, v in family.sample().items()}
+        return sample_all(self.families(shape))
 
     def draw(self, totals: Tensor, columns: int) -> Dyads:
         """A program that draws a table whose rows have these totals. Factors play no part."""

@@ -7,11 +7,12 @@ import pyro
 import torch
 from torch import Tensor
 
-from pgmm.models.conjugate import LEAST_PSEUDO_COUNT, EvenProportions, Family, Parameters, Rate
+from pgmm.models.conjugate import LEAST_PSEUDO_COUNT, Proportions, Rate
 from pgmm.models.dyadic.distributions import Blocks, Mixture
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import XFactor, YFactor
 from pgmm.models.dyadic.program import DyadicProgram, Memberships, Shape
+from pgmm.models.family import Family, Parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,7 @@ class TwoSided(DyadicProgram):
     y_share: Tensor
     smoothing: float = 1.0
 
+    sites: ClassVar[tuple[str, ...]] = "cluster_probability", "y_cluster_probability", "association"
     accepts: ClassVar[tuple[type, ...]] = XFactor, YFactor
     cluster_sites: ClassVar[tuple[str, ...]] = "cluster", "y_cluster"
 
@@ -43,11 +45,11 @@ class TwoSided(DyadicProgram):
         cells = Blocks(dyads, self.y_share, parameters["association"], (of_x, of_y))
         pyro.sample("counts", cells, obs=dyads.count)
 
-    def families(self, shape: Shape) -> list[Family]:
+    def default_families(self, shape: Shape) -> list[Family]:
         strength = torch.tensor(max(self.smoothing, LEAST_PSEUDO_COUNT), dtype=torch.float64)
         return [
-            EvenProportions("cluster_probability", (self.classes,), 1.0),
-            EvenProportions("y_cluster_probability", (self.y_classes,), 1.0),
+            Proportions("cluster_probability", (self.classes,), 1.0),
+            Proportions("y_cluster_probability", (self.y_classes,), 1.0),
             Rate("association", strength.expand(2, self.classes, self.y_classes)),
         ]
 

@@ -1,17 +1,27 @@
 """The appearance of the object's nodes, P(A | y, ω^A) of section V-D."""
 
+import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pgmm.models.conjugate import Gaussians, gaussian_log_density
+from pgmm.features.errors import InputError
+from pgmm.models.family import Parameters
 from pgmm.models.grammar.scenes import Parts
+from pgmm.models.quadratic import Gaussians, gaussian_log_density, moments, whiten
+
+LEAST_WEIGHT = 1e-9  # of an example that an M-step looks at
 
 
 @dataclass(frozen=True, kw_only=True)
-class GaussianAppearance:
-    """A Gaussian with a full covariance for each node (equation 13).
+class Appearance(ABC):
+    """A distribution with a mean and a full precision matrix for each node.
+
+    A subclass gives :meth:`standard`, and its M-step is taken by gradients.
 
     Attributes:
         dimensions: the size of a PCA basis that is fitted to the user's photos. The built-in
@@ -24,9 +34,31 @@ class GaussianAppearance:
     mean_strength: float = 1.0
     covariance_strength: float = 50.0
 
+    @abstractmethod
+    def standard(self, dimensions: int) -> dist.TorchDistribution:
+        """The distribution of a vector whose mean is zero and whose precision is the identity."""
+
+    def log_density(self, values: Tensor, mean: Tensor, root: Tensor) -> Tensor:
+        """Broadcast log densities, where ``root`` is the lower Cholesky factor of the precision."""
+        whitened, log_volume = whiten(values, mean, root)
+        standard = self.standard(mean.shape[-1])
+        log_prob = standard.log_prob(whitened)
+        return (log_prob if standard.event_shape else log_prob.sum(-1)) + log_volume
+
+    def gaussian(self) -> "GaussianAppearance":
+        """The conjugate family with the same priors, under which a structure grows."""
+        return GaussianAppearance(
+            dimensions=self.dimensions,
+            mean_strength=self.mean_strength,
+            covariance_strength=self.covariance_strength,
+        )
+
     def family(self, nodes: int, covariance: Tensor) -> Gaussians:
         """The parameters of ``nodes`` nodes, whose covariances shrink towards ``covariance``."""
-        return Gaussians(
+        return LocationScale(*self._priors(nodes, covariance), self)
+
+    def _priors(self, nodes: int, covariance: Tensor) -> tuple[str, Tensor, Tensor, float, float]:
+        return (
             "appearance",
             covariance.new_zeros(nodes, len(covariance)),
             covariance.expand(nodes, -1, -1),
@@ -35,18 +67,111 @@ class GaussianAppearance:
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class GaussianAppearance(Appearance):
+    """A Gaussian for each node (equation 13), with an exact M-step. See ``Appearance``."""
+
+    def standard(self, dimensions: int) -> dist.TorchDistribution:
+        return dist.Normal(0.0, 1.0)
+
+    def log_density(self, values: Tensor, mean: Tensor, root: Tensor) -> Tensor:
+        return gaussian_log_density(values, mean, root)
+
+    def gaussian(self) -> "GaussianAppearance":
+        return self
+
+    def family(self, nodes: int, covariance: Tensor) -> Gaussians:
+        return Gaussians(*self._priors(nodes, covariance))
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudentTAppearance(Appearance):
+    """A multivariate Student-t for each node, which a few odd matches do not drag away.
+
+    Attributes:
+        freedom: the degrees of freedom ν. Fewer give heavier tails.
+    """
+
+    freedom: float = 5.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.freedom < math.inf:
+            raise InputError(f"freedom must be a number above 0, not {self.freedom}")
+
+    def standard(self, dimensions: int) -> dist.TorchDistribution:
+        identity = torch.eye(dimensions, dtype=torch.float64)
+        return _StandardT(self.freedom, identity[0] * 0, identity, validate_args=False)  # type: ignore[no-untyped-call]
+
+
+class _StandardT(dist.MultivariateStudentT):
+    """Without the triangular solve for each value, which an identity scale does not need."""
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        freedom, size = float(self.df), value.shape[-1]
+        constant = math.lgamma((freedom + size) / 2) - math.lgamma(freedom / 2)
+        constant -= size * math.log(freedom * math.pi) / 2
+        return constant - (freedom + size) / 2 * (value.square().sum(-1) / freedom).log1p()
+
+
+@dataclass(frozen=True, eq=False)
+class LocationScale(Gaussians):
+    """The parameters of any ``Appearance``. The statistics are its examples, each as (w, x)."""
+
+    appearance: Appearance
+
+    exact: ClassVar[bool] = False
+
+    def statistics(self, values: Tensor, weights: Tensor) -> Tensor:
+        weights, kept = weights.topk(int((weights > LEAST_WEIGHT).sum(1).max()))
+        return torch.cat([weights[..., None], values.take_along_dim(kept[..., None], 1)], -1)
+
+    def moments(self, statistics: Tensor) -> Tensor:
+        return moments(statistics[..., 1:], statistics[..., 0])
+
+    def log_likelihood(self, parameters: Parameters, statistics: Tensor) -> Tensor:
+        mean, precision = self.unpack(parameters)
+        root = torch.linalg.cholesky(precision)
+        density = self.appearance.log_density(statistics[..., 1:], mean[:, None], root[:, None])
+        return (statistics[..., 0] * density).sum()
+
+    def distribution(self, parameters: Parameters, row: int | Tensor) -> dist.TorchDistribution:
+        mean, precision = self.unpack(parameters)
+        return _Placed(self.appearance, mean[row], torch.linalg.cholesky(precision[row]))
+
+
+class _Placed(dist.TorchDistribution):
+    """An appearance's standard distribution, moved and stretched."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    support = dist.constraints.real_vector
+
+    def __init__(self, appearance: Appearance, centre: Tensor, root: Tensor) -> None:
+        self.appearance, self.centre, self.root = appearance, centre, root
+        super().__init__(torch.Size(), centre.shape, validate_args=False)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.appearance.log_density(value, self.centre, self.root)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        standard = self.appearance.standard(len(self.centre))
+        if not standard.event_shape:
+            standard = standard.expand(self.event_shape)
+        return self.centre + standard.sample(sample_shape).double() @ self.root.inverse()
+
+
 class AppearanceRatio:
     """The log ratio of a node's appearance density to the background's."""
 
-    def __init__(self, mean: Tensor, precision: Tensor) -> None:
+    def __init__(self, appearance: Appearance, mean: Tensor, precision: Tensor) -> None:
+        self.log_density = appearance.log_density
         self.mean, self.root = mean, torch.linalg.cholesky(precision)
 
     def __call__(self, part: Parts) -> Tensor:
-        density = gaussian_log_density(part.appearance, self.mean[part.row], self.root[part.row])
+        density = self.log_density(part.appearance, self.mean[part.row], self.root[part.row])
         return density - part.gather(part.scenes.appearance_background)
 
     def estimate(self, part: Parts) -> Tensor:
         """The same in single precision, which is enough to choose candidates."""
         values = part.appearance, self.mean[part.row], self.root[part.row]
-        density = gaussian_log_density(*(value.float() for value in values))
+        density = self.log_density(*(value.float() for value in values))
         return density - part.gather(part.scenes.appearance_background)

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from pgmm.features.attributed import Array, Features
 from pgmm.features.pca import Basis
-from pgmm.models.conjugate import gaussian_log_density
 from pgmm.models.grammar.scenes import Scenes, as_double
+from pgmm.models.quadratic import gaussian_log_density
 
 FEATURES_PER_COMPONENT = 1000
 FEATURES_PER_COMPONENT_AT_MOST = 2500
@@ -108,6 +108,16 @@ class Background:
         )
         sizes = np.concatenate([np.log(photo.radius / photo.unit) for photo in photos])
         return cls(basis, appearance, Mixture.fit(sizes[:, None], 4, seed))
+
+    @classmethod
+    def plain(cls, dimensions: int) -> "Background":
+        """Standard normal descriptors, and radii of about a thirtieth of the frame."""
+        one, identity = as_double([1.0]), np.eye(dimensions)
+        return cls(
+            Basis(np.zeros(dimensions), identity),
+            Mixture(one, as_double(np.zeros((1, dimensions))), as_double(identity[None])),
+            Mixture(one, -3.4 * one[None], 2.5 * one[None, None]),
+        )
 
     def blended(self, photos: Sequence[Features], seed: int) -> "Background":
         """With a small share of its appearance density fitted to the training photos.

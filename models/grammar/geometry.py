@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from pgmm.features.errors import InputError
-from pgmm.models.conjugate import Gaussians, Parameters, QuadraticFamily, VonMises, moments, outer
+from pgmm.models.family import Parameters
 from pgmm.models.grammar.chains import START, Chains, Observability
 from pgmm.models.grammar.scenes import Parts, Scenes
 from pgmm.models.grammar.template import Template
+from pgmm.models.quadratic import Gaussians, QuadraticFamily, VonMises, moments, outer
 
 SHORTEST = 1e-6  # lengths are floored here, so that features at one place stay finite
 
@@ -36,6 +37,11 @@ class Term(NamedTuple):
     columns: tuple[int, ...]
     circular: bool = False
     groups: Tensor | None = None
+
+    @property
+    def rows(self) -> Tensor:
+        """The row of parameters for each clique."""
+        return torch.arange(len(self.cliques)) if self.groups is None else self.groups
 
 
 class Placement(NamedTuple):
@@ -140,7 +146,7 @@ class Shape:
         """Each clique's Q."""
         form = self.fixed_form
         for term, family in zip(self.terms, self.families, strict=True):
-            block = family.form(parameters)[_groups(term)]
+            block = family.form(parameters)[term.rows]
             form = form.index_put(_block(term), block, accumulate=True)
         return form
 
@@ -153,7 +159,7 @@ class Shape:
         return [
             (family, int(row))
             for term, family in zip(self.terms, self.families, strict=True)
-            for row in _groups(term)[term.cliques == clique]
+            for row in term.rows[term.cliques == clique]
         ]
 
 
@@ -187,15 +193,11 @@ def length_and_direction(edge: Tensor) -> tuple[Tensor, Tensor]:
     return length, edge / length
 
 
-def _groups(term: Term) -> Tensor:
-    return torch.arange(len(term.cliques)) if term.groups is None else term.groups
-
-
 def _block(term: Term) -> tuple[Tensor, Tensor, Tensor]:
     columns = torch.tensor([0, *term.columns])
     return term.cliques[:, None, None], columns[:, None], columns
 
 
 def _pool(term: Term, clique_moments: Tensor) -> Tensor:
-    blocks, groups = clique_moments[_block(term)], _groups(term)
+    blocks, groups = clique_moments[_block(term)], term.rows
     return blocks.new_zeros(int(groups.max()) + 1, *blocks.shape[1:]).index_add(0, groups, blocks)

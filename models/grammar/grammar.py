@@ -1,16 +1,17 @@
 """A grammar: the AND-OR structure with the components and priors that both programs share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from pgmm.features.errors import InputError
-from pgmm.models.conjugate import Family, Gaussians, Parameters, Proportions, Rate, moments
-from pgmm.models.grammar.appearance import AppearanceRatio, GaussianAppearance
+from pgmm.models.conjugate import Proportions, Rate
+from pgmm.models.family import Family, Parameters, prior_modes, sample_all
+from pgmm.models.grammar.appearance import Appearance, AppearanceRatio, GaussianAppearance
 from pgmm.models.grammar.background import Background
 from pgmm.models.grammar.chains import Chains
 from pgmm.models.grammar.clutter import Clutter, PoissonClutter
@@ -19,6 +20,8 @@ from pgmm.models.grammar.factors import Factor, NodeFactor, OpeningFactor, Tripl
 from pgmm.models.grammar.geometry import Geometry, Shape, ShapePotential
 from pgmm.models.grammar.scenes import Scenes, as_double
 from pgmm.models.grammar.template import Template
+from pgmm.models.priors import Priors, apply_priors, check_priors
+from pgmm.models.quadratic import Gaussians
 
 BUILT_IN_FACTORS = ("looks", "claim", "opening", "shape")
 
@@ -50,15 +53,17 @@ class Components:
         part_covariance: the prior's idea of how one part's appearance varies.
         feature_count: the prior's idea of how many features a photo has.
         factors: the user's own factors, by the prefix of their sites' names.
+        priors: the user's own priors, by site.
     """
 
     background: Background
     part_covariance: Tensor
     feature_count: float
     geometry: Geometry = field(default_factory=ConditionalGeometry)
-    appearance: GaussianAppearance = field(default_factory=GaussianAppearance)
+    appearance: Appearance = field(default_factory=GaussianAppearance)
     clutter: Clutter = field(default_factory=PoissonClutter)
     factors: Mapping[str, Factor] = field(default_factory=dict)
+    priors: Priors = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, factor in self.factors.items():
@@ -79,6 +84,10 @@ class Grammar:
 
     components: Components
     templates: tuple[Template, ...]
+
+    def with_components(self, **changes: Any) -> "Grammar":
+        """The same structure with some components replaced."""
+        return Grammar(replace(self.components, **changes), self.templates)
 
     @cached_property
     def chains(self) -> Chains:
@@ -102,17 +111,20 @@ class Grammar:
         """Every group of parameters, with its prior (section V-E)."""
         components, nodes = self.components, len(self.chains.node_of)
         one_photo = as_double([1.0, components.feature_count])
-        return [
-            Proportions("aspect_probability", as_double([1.0] * (len(self.templates) + 1))),
-            Proportions("observed_probability", as_double([2.0, 2.0]).expand(nodes, 2)),
+        defaults = [
+            Proportions("aspect_probability", (len(self.templates) + 1,), 1.0),
+            Proportions("observed_probability", (nodes, 2), 2.0),
             Rate("clutter_rate", components.clutter.statistics(*one_photo)),
             self.appearance,
             *self.shape.families,
         ]
+        if components.priors != {}:
+            check_priors(components.priors, prior_modes(defaults))
+        return apply_priors(defaults, components.priors)
 
     def sample_parameters(self) -> Parameters:
         """Declare every parameter in the running program."""
-        return {site: value for group in self.families for site, value in group.sample().items()}
+        return sample_all(self.families)
 
     def maximise(self, statistics: Mapping[str, Tensor] | None = None) -> Parameters:
         """The M-step (equation 27). A group without statistics gets its prior's mode."""
@@ -123,7 +135,7 @@ class Grammar:
         """The log ratios to the background that observed nodes pay, and the user's factors."""
         clutter, rate = self.components.clutter, parameters["clutter_rate"]
         potential = ShapePotential(self.shape, self.shape.form(parameters))
-        looks = AppearanceRatio(*self.appearance.unpack(parameters))
+        looks = AppearanceRatio(self.components.appearance, *self.appearance.unpack(parameters))
         built_in = (
             NodeFactor(looks, looks.estimate),
             NodeFactor(lambda part: clutter.log_gain(rate, part.scenes.count[part.image])),
@@ -133,7 +145,7 @@ class Grammar:
         return {**dict(zip(BUILT_IN_FACTORS, built_in, strict=True)), **self.components.factors}
 
     def statistics(self, scenes: Scenes, expected: Expectations) -> dict[str, Tensor]:
-        """Each group's expected sufficient statistics. They add up over batches of scenes."""
+        """Each group's expected sufficient statistics."""
         weights = expected.correspondence.transpose(0, 1).flatten(1)
         images = torch.arange(len(scenes))[:, None]
         slots = images * scenes.width + expected.candidates.transpose(0, 1).contiguous()
@@ -143,6 +155,6 @@ class Grammar:
             "aspect_probability": expected.aspect.sum(0),
             "observed_probability": self.chains.choice_counts(expected.moves),
             "clutter_rate": self.components.clutter.statistics(as_double(len(scenes)), unexplained),
-            "appearance": moments(looks, weights),
+            "appearance": self.appearance.statistics(looks, weights),
             **self.shape.statistics(expected.cliques),
         }

@@ -9,12 +9,14 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pgmm.models.conjugate import Parameters
+from pgmm.models.family import Parameters
 from pgmm.models.grammar.chains import START, STOP
 from pgmm.models.grammar.geometry import Placement
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.matches import Matches, NextMatch, Potential
 from pgmm.models.grammar.scenes import Scenes, as_double
+
+IMAGES = "images"  # the plate
 
 
 def score_scenes(grammar: Grammar, scenes: Scenes) -> None:
@@ -26,11 +28,12 @@ def score_scenes(grammar: Grammar, scenes: Scenes) -> None:
     parameters = grammar.sample_parameters()  # P(ω) P(Ω)
     factors = grammar.factors(parameters)
     moves = grammar.chains.move_log_probs(parameters["observed_probability"])
-    matches = Matches(scenes, grammar.chains, moves, grammar.components.geometry.clearance)
     clutter = grammar.components.clutter
-    shortlist = partial(matches.shortlist, [*factors.values()])
 
-    with pyro.plate("images", len(scenes)):
+    with pyro.plate(IMAGES, len(scenes)) as batch:
+        scenes = scenes if batch is None or len(batch) == len(scenes) else scenes[batch]
+        matches = Matches(scenes, grammar.chains, moves, grammar.components.geometry.clearance)
+        shortlist = partial(matches.shortlist, [*factors.values()])
         pyro.factor("clutter", clutter.log_prob(parameters["clutter_rate"], scenes.count))
         prior = dist.Categorical(logits=parameters["aspect_probability"].log())
         aspect = pyro.sample("aspect", prior, infer={"enumerate": "parallel"})  # P(y | Ω)

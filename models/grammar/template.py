@@ -36,6 +36,13 @@ class Template:
         names = [field.name for field in fields(cls)]
         return cls(*(torch.cat([getattr(part, name) for part in templates]) for name in names))
 
+    @classmethod
+    def ring(cls, nodes: int) -> "Template":
+        """Small nodes on the unit circle."""
+        turn = torch.arange(nodes, dtype=torch.float64) * (2 * torch.pi / nodes)
+        spread = torch.full_like(turn, 0.1)
+        return cls(torch.exp(1j * turn), spread.log(), turn, spread, spread, spread)
+
     def __len__(self) -> int:
         return len(self.position)
 

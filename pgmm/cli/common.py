@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal, TextIO
 
@@ -12,6 +13,15 @@ from typer import Option
 
 import pgmm
 
+
+class InferenceName(StrEnum):
+    EM = "em"
+    GRADIENT_EM = "gradient-em"
+    MAP = "map"
+    SVI = "svi"
+
+
+Inference = Annotated[InferenceName, Option(help="How the final parameters are fitted.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Makes the run repeatable.")]
 NoSeed = Annotated[int, Option("--seed", help="Has no effect: this command is not random.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

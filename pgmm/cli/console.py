@@ -85,6 +85,12 @@ def print_figures(figures: Mapping[str, float]) -> None:
         print(f"{LABELS[name]:<40}{value if isinstance(value, int) else f'{value:.1%}':>7}")
 
 
+def prior_lines(summary: Mapping[str, Any]) -> list[str]:
+    """A line about the user's own priors, if there are any."""
+    priors = ", ".join(f"{site} ~ {kind}" for site, kind in summary["priors"].items())
+    return [printable(f"Priors:     {priors}")] if priors else []
+
+
 def print_summary(summary: Mapping[str, Any]) -> None:
     """Print what ``GrammarModel.summary`` returns."""
     lines = [
@@ -92,6 +98,9 @@ def print_summary(summary: Mapping[str, Any]) -> None:
         f"Features:   {summary['features']}, {summary['dimensions']} appearance dimensions",
         f"Geometry:   {summary['geometry']}, pose {summary['pose']}",
         f"Background: {summary['background']}",
+        f"Appearance: {summary['appearance']}",
+        *prior_lines(summary),
+        f"Inference:  {summary['inference']}",
         f"Threshold:  probability 0.5 at a score of {summary['threshold']:.1f}",
     ]
     for number, aspect in enumerate(summary["aspects"]):

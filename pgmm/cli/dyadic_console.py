@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
-from pgmm.cli.console import printable
+from pgmm.cli.console import printable, prior_lines
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +23,8 @@ def print_dyadic_summary(summary: Mapping[str, Any]) -> None:
         f"Classes:    {_sizes(summary['sizes'])}"
         + (f", in each of {summary['ensemble']} averaged fits" if summary["ensemble"] > 1 else ""),
         f"Settings:   {settings}",
-        f"EM:         {ending} in {summary['steps']} steps",
+        *prior_lines(summary),
+        f"Inference:  {summary['inference']}, {ending} in {summary['steps']} steps",
     ]
     if summary["held_out_perplexity"] is not None:
         lines.append(f"Perplexity: {summary['held_out_perplexity']:.1f} on what tuning held out")

@@ -9,7 +9,17 @@ import typer
 from typer import Argument, Option
 
 import pgmm
-from pgmm.cli.common import Json, NoSeed, Seed, about, check_output, class_count, open_lines
+from pgmm.cli.common import (
+    Inference,
+    InferenceName,
+    Json,
+    NoSeed,
+    Seed,
+    about,
+    check_output,
+    class_count,
+    open_lines,
+)
 from pgmm.cli.console import note, reporting
 from pgmm.cli.dyadic_console import print_dyadic_summary, print_top, write_csv
 
@@ -68,6 +78,7 @@ def fit(
     smoothing: Annotated[float | None, Option(help="The pseudo-count.")] = None,
     restarts: Annotated[int | None, Option(min=1, help="The starts to choose from.")] = None,
     max_steps: Annotated[int, Option(min=1, help="The most steps of EM.")] = 1000,
+    inference: Inference = InferenceName.EM,
     x: X = None,
     y: Y = None,
     count: Count = None,
@@ -86,7 +97,7 @@ def fit(
         if y_classes is not None:
             sizes["y_components"] = class_count("--ky", y_classes)
         check_output(output, [table])
-        data = _read(table, None, x, y, count, header, raw, keep_stop_words)
+        data = read_table(table, None, x, y, count, header, raw, keep_stop_words)
         from pgmm.dyads.estimators import ESTIMATORS
 
         chosen = {"beta": beta, "smoothing": smoothing, "restarts": restarts}
@@ -96,6 +107,7 @@ def fit(
             max_components=max_k,
             ensemble=ensemble,
             max_steps=max_steps,
+            inference=inference.value,
             seed=seed,
         )
         with about(table):
@@ -119,7 +131,7 @@ def score(
     """Measure the perplexity of a table's observations."""
     with reporting():
         loaded = _load(model)
-        data = _read(table, loaded, x, y, count, header, raw)
+        data = read_table(table, loaded, x, y, count, header, raw)
         with about(table):
             figures = loaded.evaluate(data)
     if as_json:
@@ -145,7 +157,7 @@ def predict(
     """Write P(y|x) for each pair. An unseen x gets P(y), and an unseen y gets 0."""
     with reporting(), open_lines(output, [model, table]) as lines:
         loaded = _load(model)
-        data = _read(table, loaded, x, y, "none", header, raw)
+        data = read_table(table, loaded, x, y, "none", header, raw)
         with about(table):
             write_csv(loaded.predict_pairs(data), lines, raw)
 
@@ -166,7 +178,7 @@ def assign(
     """Write the likeliest class of each training label, or of those in a table."""
     with reporting(), open_lines(output, [model, table or model]) as lines:
         loaded = _load(model)
-        data = table and _read(table, loaded, x, y, count, header, raw)
+        data = table and read_table(table, loaded, x, y, count, header, raw)
         with about(table or model):
             write_csv(loaded.assign(data, side=side.value), lines, raw)
 
@@ -194,7 +206,7 @@ def _load(path: Path) -> "DyadicModel":
     return load_dyadic(path)
 
 
-def _read(
+def read_table(
     path: Path,
     model: "DyadicModel | None",
     x: str | None,

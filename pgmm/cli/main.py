@@ -10,8 +10,17 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 import pgmm
-from pgmm.cli import dyads
-from pgmm.cli.common import Json, NoSeed, Seed, check_output, class_count, open_lines
+from pgmm.cli import diagnose, dyads
+from pgmm.cli.common import (
+    Inference,
+    InferenceName,
+    Json,
+    NoSeed,
+    Seed,
+    check_output,
+    class_count,
+    open_lines,
+)
 from pgmm.cli.console import note, print_figures, print_summary, reporting
 from pgmm.cli.dyadic_console import print_dyadic_summary, print_segments
 
@@ -91,6 +100,7 @@ def learn(
     ] = None,
     max_aspects: Annotated[int, Option(min=1, help="The most views of the object.")] = 4,
     preset: Annotated[PresetName | None, Option(help="Use the paper's own choices.")] = None,
+    inference: Inference = InferenceName.EM,
     seed: Seed = 0,
 ) -> None:
     """Learn an object's parts, geometry and aspects from unlabelled photos."""
@@ -105,6 +115,7 @@ def learn(
             background=background,
             max_aspects=max_aspects,
             preset=preset and preset.value,
+            inference=inference.value,
             seed=seed,
         )
         model.fit(photos, progress=progress).save(output)
@@ -218,6 +229,9 @@ def info(
         print_dyadic_summary(summary)
     else:
         print_summary(summary)
+
+
+app.command(epilog=diagnose.EXAMPLE)(diagnose.diagnose)
 
 
 def main() -> None:

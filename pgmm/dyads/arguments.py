@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
-from pgmm.features.errors import InputError
+from pgmm.features.errors import InputError, whole_number
 from pgmm.inference.dyadic.learning import Plan
 from pgmm.inference.dyadic.recipe import Settings, Sizes
+from pgmm.inference.methods.choice import as_method
+from pgmm.inference.methods.point import EM
 
 MOST_CLASSES = 4096
 
@@ -27,7 +29,10 @@ def make_plan(arguments: Mapping[str, Any], largest: Sizes) -> Plan:
     tolerance, restarts = arguments["tolerance"], arguments["restarts"]
     if not (isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf):
         raise InputError(f"tolerance must be a number from 0 up, not {tolerance!r}")
+    method, priors = as_method(arguments["inference"]), arguments["priors"] or {}
     return Plan(
+        priors=priors,
+        method=None if method == EM() and not priors else method,
         sizes=tuple(sizes),
         given=_given(arguments),
         max_classes=whole_number("max_components", arguments["max_components"], 1, MOST_CLASSES),
@@ -37,18 +42,6 @@ def make_plan(arguments: Mapping[str, Any], largest: Sizes) -> Plan:
         tolerance=float(tolerance),
         seed=whole_number("seed", arguments["seed"], 0),
     )
-
-
-def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    """The value, if it is a whole number in this range."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        upper = "up" if most == math.inf else f"to {most}"
-        raise InputError(f"{name} must be a whole number from {least} {upper}, not {value!r}")
-    return int(value)
 
 
 def _given(arguments: Mapping[str, Any]) -> Settings:

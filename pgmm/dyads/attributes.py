@@ -10,9 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 from pgmm.dyads.fitted import Fitted, normalised
 from pgmm.features.attributed import Array
 from pgmm.inference.dyadic.handler import Collapse
-from pgmm.models.conjugate import Parameters
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.program import DyadicProgram
+from pgmm.models.family import Parameters
 
 
 class FittedAttributes(BaseEstimator):  # type: ignore[misc]
@@ -92,6 +92,11 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
         """The learnt values of the program's continuous sites, for ``poutine.condition``."""
         values = self._fitted.rows.fits[0].parameters
         return {k: v.double() if k == "association" else normalised(v) for k, v in values.items()}
+
+    @property
+    def draws_(self) -> Parameters:
+        """``(chains, draws, *shape)`` samples, after a fit by ``Variational`` or ``NUTS``."""
+        return self._fitted.draws
 
     @property
     def handler_(self) -> Collapse:

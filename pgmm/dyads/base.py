@@ -11,23 +11,26 @@ from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from pgmm.dyads import listings
-from pgmm.dyads.arguments import whole_number
 from pgmm.dyads.attributes import FittedAttributes
 from pgmm.dyads.files import save_fitted
 from pgmm.dyads.scoring import evaluate_table, plain_number
 from pgmm.dyads.training import train
 from pgmm.features.attributed import Array
 from pgmm.features.columns import Columns
-from pgmm.features.errors import InputError, PgmmWarning
+from pgmm.features.errors import InputError, PgmmWarning, whole_number
 from pgmm.features.photos import PathName
 from pgmm.features.runtime import Progress, silent
 from pgmm.features.table import Pairs, Table, find_labels
 from pgmm.features.table_input import as_table, recognise
 from pgmm.inference.dyadic.recipe import Recipe
+from pgmm.inference.problem import Problem
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadicFactor
+from pgmm.models.priors import Priors
+from pgmm.prior_files import prior_names
 
 MOST_CELLS = 2**28  # of a dense table of probabilities
+OBJECTS = ("factors", "priors", "inference")  # the arguments that are not JSON values
 
 
 class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttributes):  # type: ignore[misc]
@@ -39,12 +42,14 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
     name: ClassVar[str]
     recipe_type: ClassVar[type[Recipe]]
     factors: Mapping[str, DyadicFactor] | None
+    priors: Priors | None
 
     def fit(self, X: Any, y: object = None, *, progress: Progress = silent) -> Self:
         """Choose the settings that were left open, and learn the parameters."""
         recipe = self.recipe_type(dict(self.factors or {}))
         self._model = train(recipe, recognise(X), self.get_params(deep=False), progress)
-        self._arguments = {k: v for k, v in self.get_params(deep=False).items() if k != "factors"}
+        plain = {k: v for k, v in self.get_params(deep=False).items() if k not in OBJECTS}
+        self._arguments = plain | {"inference": self._model.record["inference"]}
         return self
 
     def predict_proba(self, X: Any = None) -> Array:
@@ -165,6 +170,13 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         count = round(self.dyads_.total) if count is None else whole_number("count", count, 0)
         return listings.drawn_pairs(self._fitted, count, seed)
 
+    def problem(self, X: Any = None, *, tempered: bool = False) -> Problem:
+        """The program on the training table or on ``X``, for an inference method.
+
+        It starts at the fitted values. If ``tempered``, its objective is that of the fit.
+        """
+        return self._fitted.problem(None if X is None else self._align(X), tempered)
+
     def summary(self) -> dict[str, Any]:
         """What was learnt and how, as JSON values."""
         fitted, fits = self._fitted, self._fitted.rows.fits
@@ -181,6 +193,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
             "steps": self.n_iter_,
             "converged": self.converged_,
             "factors": sorted(fitted.recipe.factors),
+            "priors": prior_names(self.program_.priors),
             "seed": int(self._arguments["seed"]),
             **fitted.record,
         }

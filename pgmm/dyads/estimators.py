@@ -12,7 +12,9 @@ from pgmm.inference.dyadic.recipes import (
     OneSidedRecipe,
     TwoSidedRecipe,
 )
+from pgmm.inference.methods.base import Method
 from pgmm.models.dyadic.factors import DyadicFactor
+from pgmm.models.priors import Priors
 
 Auto = Literal["auto"]
 
@@ -29,6 +31,8 @@ class _Arguments(DyadicModel):
     max_steps: int = 1000
     tolerance: float = 1e-5
     factors: Mapping[str, DyadicFactor] | None = None
+    priors: Priors | None = None
+    inference: str | Method = "em"
     seed: int = 0
 
 
@@ -48,6 +52,9 @@ class AspectModel(_Arguments):
         max_components: the most classes that ``"auto"`` tries.
         max_steps, tolerance: EM stops once a step gains less than this for each observation.
         factors: the user's own factors, by name.
+        priors: distributions by site, which replace the smoothing in the final run.
+        inference: ``"em"``, ``"gradient-em"``, ``"map"``, ``"svi"``, or a method of
+            ``pgmm.inference``, for the final run.
         seed: makes the fit repeatable.
         x_smoothing: the pseudo-count on each P(a|x).
         prediction_beta: the power that softens P(a|x) for prediction; 1 if only ``beta`` is given.

@@ -20,10 +20,12 @@ from pgmm.features.table import Table, label_text
 from pgmm.inference.dyadic.em import Fit
 from pgmm.inference.dyadic.recipe import Recipe
 from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.priors import Priors
+from pgmm.prior_files import describe_priors, restore_priors
 from pgmm.storage import write_file
 
 KIND = "dyads"
-RECORD = ("sizes", "curve", "held_out_perplexity", "columns")
+RECORD = ("sizes", "curve", "held_out_perplexity", "columns", "inference")
 
 
 def save_fitted(path: PathName, fitted: Fitted, model: str, arguments: Mapping[str, Any]) -> None:
@@ -32,7 +34,7 @@ def save_fitted(path: PathName, fitted: Fitted, model: str, arguments: Mapping[s
     arrays = {"pairs.x": training.x, "pairs.y": training.y, "pairs.count": training.count}
     for number, fit in enumerate(fitted.rows.fits):
         program = {field.name: getattr(fit.program, field.name) for field in fields(fit.program)}
-        del program["factors"]
+        del program["factors"], program["priors"]
         groups = {
             "program": {k: program.pop(k) for k in [*program] if isinstance(program[k], Tensor)},
             "parameters": fit.parameters,
@@ -41,7 +43,10 @@ def save_fitted(path: PathName, fitted: Fitted, model: str, arguments: Mapping[s
         for group, values in groups.items():
             arrays |= {f"{number}.{group}.{name}": value for name, value in values.items()}
         members.append({"program": program, "trace": fit.objectives, "converged": fit.converged})
+    every_site = {k: v for fit in fitted.rows.fits for k, v in fit.parameters.items()}
+    priors, prior_arrays = describe_priors(fitted.rows.fits[0].program.priors, every_site)
     header = {
+        "priors": priors,
         "model": model,
         "arguments": arguments,
         "factors": sorted(fitted.recipe.factors),
@@ -51,11 +56,17 @@ def save_fitted(path: PathName, fitted: Fitted, model: str, arguments: Mapping[s
         "x_labels": _plain(training.x_labels),
         "y_labels": _plain(training.y_labels),
     }
-    write_file(path, KIND, header, {name: value.numpy() for name, value in arrays.items()})
+    write_file(
+        path, KIND, header, prior_arrays | {name: value.numpy() for name, value in arrays.items()}
+    )
 
 
 def restore_fitted(
-    path: PathName, header: Mapping[str, Any], arrays: Mapping[str, Array], recipe: Recipe
+    path: PathName,
+    header: Mapping[str, Any],
+    arrays: Mapping[str, Array],
+    recipe: Recipe,
+    own: Priors | None,
 ) -> Fitted:
     """Rebuild it. Damage raises ``KeyError``, ``TypeError`` or ``ValueError``."""
     if missing := set(header["factors"]) ^ set(recipe.factors):
@@ -63,13 +74,21 @@ def restore_fitted(
             f"{os.fspath(path)}: was fitted with the factors {header['factors']}, and "
             f"{sorted(missing)} do not match; give them as pgmm.load(path, factors=...)"
         )
+    if header["format"] == 1:
+        header = {**header, "priors": {}, "record": header["record"] | {"inference": "em"}}
     try:
-        return _restore(header, arrays, recipe)
+        priors = restore_priors(header["priors"], arrays, own)
+    except InputError as error:
+        raise InputError(f"{os.fspath(path)}: {error}") from error
+    try:
+        return _restore(header, arrays, recipe, priors)
     except InputError as error:
         raise ValueError(error) from error
 
 
-def _restore(header: Mapping[str, Any], arrays: Mapping[str, Array], recipe: Recipe) -> Fitted:
+def _restore(
+    header: Mapping[str, Any], arrays: Mapping[str, Array], recipe: Recipe, priors: Priors
+) -> Fitted:
     labels = header["x_labels"], header["y_labels"]
     values = arrays["pairs.count"], (arrays["pairs.x"], arrays["pairs.y"])
     training = Dyads.of(Table(sparse.coo_array(values, tuple(map(len, labels))), *labels))
@@ -86,7 +105,9 @@ def _restore(header: Mapping[str, Any], arrays: Mapping[str, Array], recipe: Rec
     fits = []
     for number, member in enumerate(header["members"]):
         plain = {k: tuple(v) if isinstance(v, list) else v for k, v in member["program"].items()}
-        program = recipe.program_type(**plain, **group(number, "program"), factors=recipe.factors)
+        program = recipe.program_type(
+            **plain, **group(number, "program"), factors=recipe.factors, priors=priors
+        )
         parameters, memberships = group(number, "parameters"), group(number, "memberships")
         expected = {
             name: value.shape

@@ -1,6 +1,6 @@
 """A fitted dyadic model: its probabilities, and inference for new rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,11 +13,13 @@ from torch import Tensor
 from pgmm.features.attributed import Array
 from pgmm.features.errors import InputError
 from pgmm.features.table import Table, find_labels
-from pgmm.inference.dyadic.em import Fit
+from pgmm.inference.dyadic.em import DyadicProblem, Fit
+from pgmm.inference.dyadic.finishing import problem_at, untempered
 from pgmm.inference.dyadic.recipe import Recipe, Settings, for_prediction
 from pgmm.inference.dyadic.sums import ensemble_at
 from pgmm.models.dyadic.distributions import Mixture
 from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.family import Parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,19 @@ class Fitted:
     settings: Settings
     rows: Rows
     record: dict[str, Any]
+    draws: Parameters = field(default_factory=dict)
+
+    def problem(self, dyads: Dyads | None, tempered: bool) -> DyadicProblem:
+        """The likeliest fit's program on a table. Other rows than training's are folded in."""
+        fit, training = self.rows.fits[0], self.training
+        if dyads is None or dyads.same_as(training):
+            dyads = training
+        elif dyads.total:
+            fit = self.fold_in(dyads).fits[0]
+        else:
+            raise InputError("no observation has a y that the model knows; check the columns")
+        settings = self.settings if tempered else untempered(self.settings, {})
+        return problem_at(self.recipe, fit, dyads, settings)
 
     @cached_property
     def x_share(self) -> Tensor:

@@ -8,7 +8,6 @@ from numbers import Real
 from typing import Any
 
 import torch
-from sklearn.exceptions import ConvergenceWarning
 
 from pgmm.dyads.arguments import make_plan
 from pgmm.dyads.fitted import Fitted, Rows
@@ -18,13 +17,12 @@ from pgmm.features.table import Pairs, Table
 from pgmm.inference.dyadic.em import information
 from pgmm.inference.dyadic.learning import Plan, learn
 from pgmm.inference.dyadic.recipe import Recipe
+from pgmm.inference.methods.reporting import NotConvergedWarning, warn_unless_converged
 from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.family import is_within
+from pgmm.models.priors import check_priors
 
 COLLAPSED = 1e-5  # nats that the classes tell about y
-
-
-class NotConvergedWarning(PgmmWarning, ConvergenceWarning):  # type: ignore[misc]
-    """EM ran out of steps."""
 
 
 def train(
@@ -38,6 +36,9 @@ def train(
     if plain and not recipe.program_type.cluster_sites:  # P(a|x) already follows beta
         arguments = {**arguments, "prediction_beta": 1.0}
     plan = make_plan(arguments, recipe.largest(dyads))
+    named = plan.priors if isinstance(plan.priors, Mapping) else ()
+    depths = [name for name in named if is_within(str(name), "level_probability")]  # of the tree
+    check_priors(plan.priors, [*recipe.program_type.sites, *depths])
     working = replace(dyads, count=dyads.count.to(_precision(dyads, plan)))
     learnt = learn(recipe, working, plan, progress)
     record = {
@@ -45,8 +46,12 @@ def train(
         "curve": [{"sizes": [*k], "perplexity": value} for k, value in learnt.curve.items()],
         "held_out_perplexity": learnt.held_out_perplexity,
         "columns": [*data.columns] if isinstance(data, Pairs) else [],
+        "inference": plan.method.name if plan.method else "em",
     }
-    fitted = Fitted(recipe, dyads, learnt.settings, Rows(learnt.fits), record)
+    draws = learnt.result.draws if learnt.result else {}
+    fitted = Fitted(recipe, dyads, learnt.settings, Rows(learnt.fits), record, draws)
+    if learnt.result:
+        warn_unless_converged(learnt.result)
     _warn(fitted, plan)
     return fitted
 
@@ -60,7 +65,7 @@ def _precision(dyads: Dyads, plan: Plan) -> torch.dtype:
 
 def _warn(fitted: Fitted, plan: Plan) -> None:
     sizes, warn = fitted.record["sizes"], partial(warnings.warn, category=PgmmWarning, stacklevel=4)
-    if not all(fit.converged for fit in fitted.rows.fits):
+    if plan.method is None and not all(fit.converged for fit in fitted.rows.fits):
         message = f"EM did not converge in {plan.max_steps} steps; raise max_steps (--max-steps)"
         warn(message, category=NotConvergedWarning)
     if min(sizes) > 1 and information(fitted.rows.fits[0], fitted.training) < COLLAPSED:

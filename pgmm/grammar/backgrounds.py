@@ -40,6 +40,14 @@ def choose_background(
     if isinstance(extractor, KadirBradySift) and training[0].descriptor.shape[1] == DIMENSIONS:
         generic = generic_background(extractor.oriented)
 
+    if recipe.kept_background:
+        name, density = recipe.kept_background
+        if name == "sketch":
+            _check_scale(training)
+        return ChosenBackground(
+            name, density, generic.photos if generic else _scrambled(training, rng)
+        )
+
     def fit(photos: Sequence[Features]) -> Background:
         dimensions = recipe.appearance.dimensions
         density = Background.fit(photos, dimensions, uniform=name == "uniform", seed=seed)
@@ -66,6 +74,17 @@ def choose_background(
         _warn("the built-in background has other extractor settings, so probabilities are rough")
     density = generic.density.blended(training, seed) if name == "generic" else fit(photos)
     return ChosenBackground(name, density, generic.photos)
+
+
+def _check_scale(photos: Sequence[Features]) -> None:
+    usual = np.median(np.abs(np.concatenate([photo.descriptor for photo in photos]))) / 0.674
+    if not 1 / 3 < usual < 3:
+        warnings.warn(
+            f"a sketch takes clutter's descriptors to be standard normal, and these are about "
+            f"{usual:.2g} times that size; rescale them, or give background='self'",
+            PgmmWarning,
+            stacklevel=4,
+        )
 
 
 def _scrambled(photos: Sequence[Features], rng: np.random.Generator) -> list[Features]:

@@ -15,7 +15,7 @@ from pgmm.grammar.detection import DetectedObject, Detection, Part, Pose
 from pgmm.inference.dp.by_node import NodePosterior
 from pgmm.inference.dp.handler import ChainDP
 from pgmm.inference.grammar_em import grammar_posterior
-from pgmm.models.conjugate import Parameters
+from pgmm.models.family import Parameters
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
 

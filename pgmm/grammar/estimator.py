@@ -11,23 +11,32 @@ from sklearn.utils.validation import check_is_fitted
 
 from pgmm.features.attributed import Array, Extractor, Features
 from pgmm.features.errors import InputError, PgmmWarning
-from pgmm.features.extraction import Extracted, Images, extract, usable_features
+from pgmm.features.extraction import Extracted, Image, Images, extract, list_images, usable_features
 from pgmm.features.photos import PathName
 from pgmm.features.runtime import Progress, silent
 from pgmm.grammar.backgrounds import choose_background
 from pgmm.grammar.detection import Detection
 from pgmm.grammar.detector import LOWEST_SCORE
+from pgmm.grammar.explanation import Explanation, explain
 from pgmm.grammar.files import Learnt
 from pgmm.grammar.learning import learn
 from pgmm.grammar.recipe import Recipe
-from pgmm.grammar.sampling import as_features, draw_scenes
+from pgmm.grammar.sampling import sample_features
+from pgmm.grammar.sketch import Sketch
+from pgmm.grammar.starts import Start
+from pgmm.inference.grammar_em import GrammarProblem
+from pgmm.inference.methods.base import Method
+from pgmm.inference.methods.reporting import warn_unless_converged
+from pgmm.inference.problem import Problem
 from pgmm.inference.pursuit.settings import Pursuit
-from pgmm.models.conjugate import Parameters
-from pgmm.models.grammar.appearance import GaussianAppearance
+from pgmm.models.family import Parameters
+from pgmm.models.grammar.appearance import Appearance
 from pgmm.models.grammar.factors import Factor
 from pgmm.models.grammar.geometry import Geometry
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
+from pgmm.models.priors import Priors
+from pgmm.prior_files import prior_names
 
 FEWEST_PHOTOS = 5
 BATCH = 64
@@ -47,6 +56,12 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         preset: ``"paper"`` makes the paper's choices the defaults of the other arguments.
         geometry, appearance, pursuit: objects that replace the defaults.
         factors: the user's own factors, by name. They change what is learnt and detected.
+        priors: distributions by site, which replace the defaults once the structure is settled.
+        inference: ``"em"``, ``"gradient-em"``, ``"map"``, ``"svi"``, or a method of
+            ``pgmm.inference``. It fits the settled structure.
+        start: a ``Sketch`` or a fitted model, whose structure is fitted instead of a new one. Its
+            components are the defaults of the other arguments.
+        grow: whether that structure is grown further.
         seed: makes learning repeatable.
     """
 
@@ -59,9 +74,13 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         max_aspects: int = 4,
         preset: str | None = None,
         geometry: Geometry | None = None,
-        appearance: GaussianAppearance | None = None,
+        appearance: Appearance | None = None,
         pursuit: Pursuit | None = None,
         factors: Mapping[str, Factor] | None = None,
+        priors: Priors | None = None,
+        inference: str | Method = "em",
+        start: "Sketch | GrammarModel | None" = None,
+        grow: bool = False,
         seed: int = 0,
     ) -> None:
         self.features = features
@@ -73,6 +92,10 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         self.appearance = appearance
         self.pursuit = pursuit
         self.factors = factors
+        self.priors = priors
+        self.inference = inference
+        self.start = start
+        self.grow = grow
         self.seed = seed
 
     def fit(self, images: Images, y: object = None, *, progress: Progress = silent) -> Self:
@@ -87,9 +110,9 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         if len(lengths := {photo.descriptor.shape[1] for photo in photos}) > 1:
             raise InputError(f"descriptors have the lengths {sorted(lengths)}; use one extractor")
         background = choose_background(recipe, photos, seed, progress)
-        detector, history = learn(
-            photos, recipe, background, dict(self.factors or {}), self.max_aspects, seed, progress
-        )
+        detector, history, result = learn(photos, recipe, background, seed, progress)
+        if result:
+            warn_unless_converged(result)
         if max(step.score for step in history) <= 0:
             message = "nothing recurs in these photos more than by chance; give more of one object"
             warnings.warn(message, PgmmWarning, stacklevel=2)
@@ -99,9 +122,11 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             "preset": self.preset,
             "max_aspects": int(self.max_aspects),
             "seed": seed,
+            "inference": recipe.method.name,
             "history": [{**step._asdict(), "nodes": [*step.nodes]} for step in history],
         }
         self._learnt = Learnt(recipe.extractor, detector, training)
+        self._draws = result.draws if result else {}
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -121,6 +146,26 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
     def parameters_(self) -> Parameters:
         """The learnt values of the programs' continuous sites, for ``poutine.condition``."""
         return self._fitted.detector.parameters
+
+    @property
+    def draws_(self) -> Parameters:
+        """``(chains, draws, *shape)`` samples, after a fit by ``Variational`` or ``NUTS``."""
+        check_is_fitted(self)
+        return self._draws
+
+    def problem(self, images: Images, *, progress: Progress = silent) -> Problem:
+        """The program on these images, for an inference method. It starts at the fitted values."""
+        scenes, detector = self.scenes(images, progress=progress), self._fitted.detector
+        return GrammarProblem(detector.grammar, scenes, detector.parameters, detector.dp)
+
+    def explain(self, image: Image) -> Explanation:
+        """One image's posterior over aspects and correspondences."""
+        if len(listed := list_images(image)) != 1:
+            raise InputError(f"explain takes one image, not {len(listed)}")
+        [(name, features, error)] = extract(listed, self._fitted.extractor)
+        if features is None:
+            raise InputError(f"{name}: {error}")
+        return explain(self._fitted.detector, name, features, listed[0])
 
     def detect(
         self, images: Images, *, min_probability: float = 0.5, progress: Progress = silent
@@ -162,12 +207,11 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
 
     def sample(self, count: int = 1, *, seed: int = 0) -> list[Features]:
         """Draw scenes of features from the model."""
-        scenes = draw_scenes(self.grammar_, self.parameters_, count, seed)
-        return [as_features(self.grammar_, scene) for scene in scenes]
+        return sample_features(self.grammar_, self.parameters_, count, seed)
 
-    def scenes(self, images: Images) -> Scenes:
+    def scenes(self, images: Images, *, progress: Progress = silent) -> Scenes:
         """The readable images as the second argument of ``score_scenes``."""
-        photos = _readable([*extract(images, self._fitted.extractor)])
+        photos = _readable([*extract(images, self._fitted.extractor, progress)])
         if not photos:
             raise InputError("no readable photos to encode; give at least one")
         return self.grammar_.components.background.encode(photos)
@@ -183,7 +227,9 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             "geometry": type(components.geometry).__name__,
             "pose": "any" if components.geometry.rotation_invariant else "upright",
             "dimensions": len(components.part_covariance),
+            "appearance": type(components.appearance).__name__,
             "factors": sorted(components.factors),
+            "priors": prior_names(components.priors),
             "threshold": learnt.detector.calibration.threshold,
             "no_object_share": absent,
             "aspects": [
@@ -197,32 +243,32 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         """Write one safetensors file that holds all that detection needs."""
         self._fitted.save(path)
 
+    def _as_start(self) -> Start:
+        learnt = self._fitted
+        return Start(
+            self.grammar_, self.parameters_, learnt.extractor, learnt.training["background"]
+        )
+
     def _batches(self, images: Images, progress: Progress = silent) -> Iterator[list[Extracted]]:
         results = extract(images, self._fitted.extractor, progress)
         while batch := [*islice(results, BATCH)]:
             yield batch
 
 
-def load_grammar(
-    path: PathName,
-    *,
-    features: Extractor | None = None,
-    geometry: Geometry | None = None,
-    appearance: GaussianAppearance | None = None,
-    factors: Mapping[str, Factor] | None = None,
-) -> GrammarModel:
+def load_grammar(path: PathName, **own: Any) -> GrammarModel:
     """Read a file that must hold a grammar, with the components that the user wrote."""
-    own = {"features": features, "geometry": geometry, "appearance": appearance, "factors": factors}
     learnt = Learnt.load(path, own)
-    components = learnt.detector.grammar.components
+    components, training = learnt.detector.grammar.components, learnt.training
     model = GrammarModel(
         features=learnt.extractor,
         geometry=components.geometry,
         appearance=components.appearance,
-        factors=factors,
-        **{name: learnt.training[name] for name in ("background", "max_aspects", "preset", "seed")},
+        factors=own.get("factors"),
+        priors=components.priors or None,
+        background=None if training["background"] == "sketch" else training["background"],
+        **{name: training[name] for name in ("max_aspects", "preset", "inference", "seed")},
     )
-    model._learnt = learnt
+    model._learnt, model._draws = learnt, {}
     return model
 
 

@@ -16,15 +16,16 @@ from pgmm.grammar.arrays import background_from, flatten, unflatten
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.detector import Detector
 from pgmm.inference.dp.handler import ChainDP
-from pgmm.models.grammar.appearance import GaussianAppearance
+from pgmm.models.grammar.appearance import GaussianAppearance, StudentTAppearance
 from pgmm.models.grammar.clutter import ExponentialClutter, PoissonClutter
 from pgmm.models.grammar.conditional import ConditionalGeometry
 from pgmm.models.grammar.grammar import Components, Grammar
 from pgmm.models.grammar.template import Template
 from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
+from pgmm.prior_files import describe_priors, restore_priors
 from pgmm.storage import read_file, write_file
 
-TRAINING = ("photos", "background", "preset", "max_aspects", "seed", "history")
+TRAINING = ("photos", "background", "preset", "max_aspects", "seed", "history", "inference")
 BUILT_IN: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
@@ -32,6 +33,7 @@ BUILT_IN: dict[str, Any] = {
         ConditionalGeometry,
         TripletVectorGeometry,
         GaussianAppearance,
+        StudentTAppearance,
         PoissonClutter,
         ExponentialClutter,
     )
@@ -49,12 +51,14 @@ class Learnt:
     def save(self, path: PathName) -> None:
         """Write it. Of the user's own code, only the names are kept."""
         detector, components = self.detector, self.detector.grammar.components
+        priors, prior_arrays = describe_priors(components.priors, detector.parameters)
         header = {
             "features": _describe(self.extractor),
             "geometry": _describe(components.geometry),
             "appearance": _describe(components.appearance),
             "clutter": _describe(components.clutter),
             "factors": sorted(components.factors),
+            "priors": priors,
             "feature_count": components.feature_count,
             "nodes": detector.grammar.chains.sizes,
             "dp": asdict(detector.dp),
@@ -62,6 +66,7 @@ class Learnt:
             "training": self.training,
         }
         arrays = {
+            **prior_arrays,
             **flatten("background", components.background),
             **flatten("part_covariance", components.part_covariance),
             **flatten("template", Template.join(detector.grammar.templates)),
@@ -74,6 +79,8 @@ class Learnt:
         """Read it, taking the user's own components from ``own``."""
         header, arrays = read_file(path, "grammar")
         try:
+            if header["format"] == 1:
+                header |= {"priors": {}, "training": header["training"] | {"inference": "em"}}
             training = {name: header["training"][name] for name in TRAINING}
             return cls(_restore("features", header, own), _detector(header, arrays, own), training)
         except InputError as error:
@@ -96,6 +103,7 @@ def _detector(header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str
         part_covariance=torch.tensor(arrays["part_covariance"]),
         feature_count=header["feature_count"],
         factors=factors,
+        priors=restore_priors(header["priors"], arrays, own.get("priors")),
         **{role: _restore(role, header, own) for role in ("geometry", "appearance", "clutter")},
     )
     nodes = unflatten("template", Template, arrays)

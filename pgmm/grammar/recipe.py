@@ -1,18 +1,26 @@
 """From the estimator's arguments and preset to the components that learning uses."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pgmm.features.attributed import Extractor
 from pgmm.features.errors import InputError
 from pgmm.features.sift import KadirBradySift
+from pgmm.grammar.starts import Start
+from pgmm.inference.methods.base import Method
+from pgmm.inference.methods.choice import as_method
 from pgmm.inference.pursuit.settings import Pursuit
-from pgmm.models.grammar.appearance import GaussianAppearance
+from pgmm.models.grammar.appearance import Appearance, GaussianAppearance
+from pgmm.models.grammar.background import Background
 from pgmm.models.grammar.clutter import Clutter, ExponentialClutter, PoissonClutter
 from pgmm.models.grammar.conditional import ConditionalGeometry
+from pgmm.models.grammar.factors import Factor
 from pgmm.models.grammar.geometry import Geometry
+from pgmm.models.grammar.grammar import Components, Grammar
+from pgmm.models.grammar.template import Template
 from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
+from pgmm.models.priors import Priors
 
 
 @dataclass(frozen=True)
@@ -48,14 +56,21 @@ class Recipe:
 
     extractor: Extractor
     geometry: Geometry
-    appearance: GaussianAppearance
+    appearance: Appearance
     clutter: Clutter
     background: Any
     pursuit: Pursuit
+    factors: Mapping[str, Factor]
+    priors: Priors
+    method: Method
+    max_aspects: int
+    start: Start | None
+    grows: bool
+    kept_background: tuple[str, Background] | None
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Recipe":
-        """Fill in ``GrammarModel``'s arguments from its preset."""
+        """Fill in ``GrammarModel``'s arguments from its start, or else its preset."""
         pose, extractor = arguments["pose"], arguments["features"]
         _require("preset", arguments["preset"], arguments["preset"] in [*PRESETS], "'paper'")
         _require("pose", pose, pose in (None, "upright", "any"), "'upright' or 'any'")
@@ -67,29 +82,59 @@ class Recipe:
 
         def given(name: str, kind: type, default: Any) -> Any:
             value = default if arguments[name] is None else arguments[name]
-            _require(name, value, isinstance(value, kind), f"a {kind.__name__}")
+            _require(
+                name,
+                value,
+                isinstance(value, kind),
+                "a dict" if kind is Mapping else f"a {kind.__name__} object",
+            )
             return value
 
-        turning = (pose or preset.pose) == "any"
-        geometry = given("geometry", Geometry, preset.geometry(rotation_invariant=turning))
+        start = arguments["start"]
+        if start is not None:
+            _require(
+                "start", start, hasattr(start, "_as_start"), "a Sketch or a fitted GrammarModel"
+            )
+            start = start._as_start()
+        own = start and start.grammar.components
+        turning = own.geometry.rotation_invariant if own else preset.pose == "any"
+        turning = pose == "any" if pose else turning
+        usual = own.geometry if own else preset.geometry()
+        geometry = given("geometry", Geometry, replace(usual, rotation_invariant=turning))
         if pose and geometry.rotation_invariant != turning:
             raise InputError(f"pose={pose!r} contradicts {geometry}; give only one of them")
         if extractor == "sift":
-            extractor = KadirBradySift(oriented=geometry.oriented)
+            extractor = (start and start.extractor) or KadirBradySift(oriented=geometry.oriented)
         _require("features", extractor, isinstance(extractor, Extractor), "'sift' or an Extractor")
         if geometry.oriented and not extractor.oriented:
             raise InputError(
                 "this geometry needs orientations, and the extractor gives none; "
                 "use an oriented extractor, or pose='upright'"
             )
+        keeps = start and start.background and arguments["background"] is None
         return cls(
-            extractor,
-            geometry,
-            given("appearance", GaussianAppearance, preset.appearance),
-            preset.clutter,
-            given("background", object, preset.background),
-            given("pursuit", Pursuit, preset.pursuit),
+            extractor=extractor,
+            geometry=geometry,
+            appearance=given("appearance", Appearance, (own or preset).appearance),
+            clutter=(own or preset).clutter,
+            background=given("background", object, preset.background),
+            pursuit=given("pursuit", Pursuit, preset.pursuit),
+            factors=dict(given("factors", Mapping, own.factors if own else {})),
+            priors=dict(given("priors", Mapping, own.priors if own else {})),
+            method=as_method(arguments["inference"]),
+            max_aspects=int(arguments["max_aspects"]),
+            start=start,
+            grows=start is None or bool(arguments["grow"]),
+            kept_background=(start.background, own.background) if keeps else None,
         )
+
+    def check_priors(self, components: Components) -> None:
+        """Refuse, before the work, a prior that may not fit the structure that is learnt."""
+        structures = [self.start.grammar.templates] if self.start else []
+        if self.grows and self.priors:
+            structures += [(Template.ring(3),), (Template.ring(4),) * self.max_aspects]
+        for templates in structures:
+            Grammar(replace(components, priors=self.priors), templates).families  # noqa: B018
 
 
 def _require(name: str, value: Any, valid: bool, expected: str) -> None:

@@ -4,7 +4,7 @@ import pyro
 import torch
 
 from pgmm.features.attributed import Features
-from pgmm.models.conjugate import Parameters
+from pgmm.models.family import Parameters
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.programs import DrawnScene, draw_scene
 
@@ -19,6 +19,13 @@ def draw_scenes(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         return [program(grammar) for _ in range(count)]
+
+
+def sample_features(
+    grammar: Grammar, parameters: Parameters, count: int, seed: int
+) -> list[Features]:
+    """Drawn scenes, in pixels and descriptors."""
+    return [as_features(grammar, scene) for scene in draw_scenes(grammar, parameters, count, seed)]
 
 
 def as_features(grammar: Grammar, scene: DrawnScene) -> Features:

@@ -1,6 +1,5 @@
 """From a picture to a class for each pixel."""
 
-import colorsys
 import os
 import warnings
 from dataclasses import dataclass
@@ -10,14 +9,14 @@ import cv2
 import numpy as np
 import torch
 
-from pgmm.dyads.arguments import whole_number
 from pgmm.features.attributed import Array
-from pgmm.features.errors import InputError, PgmmWarning
+from pgmm.features.errors import InputError, PgmmWarning, whole_number
 from pgmm.features.photos import PathName, UnreadablePhotoError, as_rgb, decode, read_bytes
 from pgmm.features.runtime import Progress, silent
 from pgmm.features.textures import Textures
 from pgmm.inference.dyadic.recipes import OneSidedRecipe
 from pgmm.models.dyadic.dyads import Dyads
+from pgmm.pictures import colour
 from pgmm.segmentation.clean_up import SMOOTHING, clean_up, neighbours
 from pgmm.segmentation.fringes import dissolve_fringes
 from pgmm.segmentation.joining import join_classes
@@ -48,8 +47,7 @@ class Segmentation:
 
     def draw(self) -> Array:
         """The photo, tinted by class, with the borders in white."""
-        hues = np.arange(MOST_CLASSES) * 0.381966 % 1
-        tints = np.array([colorsys.hsv_to_rgb(hue, 0.9, 255) for hue in hues], np.uint8)
+        tints = np.array([colour(label, 0.9) for label in range(MOST_CLASSES)], np.uint8)
         picture = cv2.addWeighted(self.photo, 0.65, tints[self.labels], 0.35, 0)
         pen = np.ones((2 + max(self.labels.shape) // 600,) * 2, np.uint8)
         picture[cv2.morphologyEx(self.labels, cv2.MORPH_GRADIENT, pen) > 0] = 255

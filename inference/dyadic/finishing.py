@@ -1,0 +1,110 @@
+"""The final run of a dyadic fit, under the user's priors and by the user's method."""
+
+import math
+from dataclasses import replace
+from itertools import combinations
+
+import torch
+from pyro import poutine
+
+from pgmm.features.runtime import Progress
+from pgmm.inference.dyadic.em import DyadicProblem, Fit
+from pgmm.inference.dyadic.recipe import Recipe, Settings
+from pgmm.inference.m_step import MStep
+from pgmm.inference.methods.base import Method
+from pgmm.inference.problem import Result
+from pgmm.models.dyadic.axes import CLUSTER, Y_CLUSTER, axes_of, renumbered
+from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.dyadic.hierarchy import Hierarchy
+from pgmm.models.dyadic.program import DyadicProgram, Shape
+from pgmm.models.family import Parameters
+
+AVERAGED_DRAWS = 30
+SWEEPS = 2  # of mean field in each evaluation, from memberships that are kept up to date
+
+
+def problem_at(recipe: Recipe, fit: Fit, dyads: Dyads, settings: Settings) -> DyadicProblem:
+    """The fit's program in double precision, with its parameters as the start."""
+    dyads = replace(dyads, count=dyads.count.double())
+    start = {site: value.double() for site, value in fit.parameters.items()}
+    start = {k: v if k == "association" else v / v.sum(-1, keepdim=True) for k, v in start.items()}
+    columns = fit.memberships.get(Y_CLUSTER)
+    handler = replace(recipe.handler(dyads, settings, dyads), columns=columns, sweeps=SWEEPS)
+    return DyadicProblem(fit.program, dyads, start, handler)
+
+
+def untempered(settings: Settings, given: Settings) -> Settings:
+    """With β = 1 in the E-step, unless it was given: a posterior is of the plain likelihood."""
+    tempered = (name for name in settings if name.endswith("beta") and name != "prediction_beta")
+    return settings | dict.fromkeys(tempered, 1.0) | given
+
+
+def finish(
+    problem: DyadicProblem, method: Method, seed: int, progress: Progress
+) -> tuple[Fit, Result]:
+    """Run the method. A posterior is summed up by an M-step from its expected counts.
+
+    Its mean would add a whole observation to every cell, which flattens a sparse table.
+    """
+    result = method.run(problem, seed=seed, progress=progress)
+    parameters = result.parameters
+    if result.draws:
+        step = math.ceil(next(iter(result.draws.values())).shape[1] / AVERAGED_DRAWS)
+        chosen = zip(*(values[0, ::step] for values in result.draws.values()), strict=True)
+        points = (parameters | dict(zip(result.draws, draw, strict=True)) for draw in chosen)
+        free = [family for family in problem.families if family.name in result.draws]
+        mean: Parameters = {}
+        for seen, point in enumerate(points, 1):
+            for name, counts in problem.expect(point)[1].statistics.items():
+                mean[name] = mean.get(name, counts).lerp(counts, 1 / seen)
+        parameters = MStep(free, steps=200)(parameters, mean)
+    return problem.fit_at(parameters, result.objectives, result.converged), result
+
+
+def log_prior(program: DyadicProgram, shape: Shape, parameters: Parameters) -> float:
+    """The log density of the continuous sites."""
+    declared = poutine.trace(poutine.condition(program.sample_parameters, parameters))
+    with poutine.block():
+        return float(declared.get_trace(shape).log_prob_sum())
+
+
+def names_classes(problem: DyadicProblem, axis: str) -> bool:
+    """Whether the priors tell the classes along an axis apart."""
+    if not problem.program.priors or not (size := _size(problem.start, axis)):
+        return False
+    turned = renumbered(problem.start, axis, torch.arange(size).roll(1))
+    before, after = (
+        log_prior(problem.program, problem.dyads.shape, p) for p in (problem.start, turned)
+    )
+    return not math.isclose(before, after, rel_tol=1e-11, abs_tol=1e-7)
+
+
+def numbered_to_suit_priors(problem: DyadicProblem) -> DyadicProblem:
+    """Swap classes while the prior gains: those of a start were numbered without it."""
+    program, shape, start = problem.program, problem.dyads.shape, problem.start
+    handler = problem.handler
+    for axis in () if program.factors or isinstance(program, Hierarchy) else (CLUSTER, Y_CLUSTER):
+        if not names_classes(problem, axis):
+            continue
+        order, top, before = (
+            torch.arange(_size(start, axis)),
+            log_prior(program, shape, start),
+            None,
+        )
+        while top != before:
+            before = top
+            for pair in map(list, combinations(range(len(order)), 2)):
+                trial = order.index_put((torch.tensor(pair),), order[pair[::-1]])
+                if (
+                    value := log_prior(program, shape, renumbered(start, axis, trial))
+                ) > top + 1e-6:
+                    order, top = trial, value
+        start = renumbered(start, axis, order)
+        if axis == Y_CLUSTER and handler.columns is not None:
+            handler = replace(handler, columns=handler.columns[:, order])
+    return DyadicProblem(program, problem.dyads, start, handler)
+
+
+def _size(parameters: Parameters, axis: str) -> int:
+    sizes = (dict(zip(axes_of(site), v.shape, strict=True)) for site, v in parameters.items())
+    return max(each.get(axis, 0) for each in sizes)

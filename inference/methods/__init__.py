@@ -1,0 +1,1 @@
+"""Inference as objects: each runs on a problem, and can start from the result of another."""

@@ -1,0 +1,89 @@
+"""What every inference method shares: its start, its seed, and leaving the caller's state alone."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+
+from pgmm.features.errors import InputError, whole_number
+from pgmm.features.runtime import Progress, silent
+from pgmm.inference.problem import Problem, Result, isolated
+from pgmm.models.family import Parameters
+from pgmm.models.priors import WithPriors
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(ABC):
+    """A way to infer a program's continuous sites.
+
+    Attributes:
+        start: a ``Result``, a fitted estimator, values for some of the sites, or another method,
+            which is run first.
+    """
+
+    start: Any = field(default=None, repr=False)
+
+    name: ClassVar[str]
+
+    def run(self, problem: Problem, *, seed: int = 0, progress: Progress = silent) -> Result:
+        """Infer, leaving Pyro's param store and torch's random state as they were."""
+        if not isinstance(problem, Problem):
+            raise InputError(
+                f"expected a Problem, not {problem!r}; use model.problem(data) of a fitted "
+                "estimator, or Problem(program, *arguments)"
+            )
+        self.check(problem)
+        start = self._start(problem, seed, progress)
+        with isolated(whole_number("seed", seed, 0)):
+            with torch.no_grad():
+                objective = float(problem.log_joint(start))
+            if not math.isfinite(objective):
+                raise InputError(
+                    f"the log joint is {objective} at the start; start from values that the "
+                    "priors and the factors allow"
+                )
+            return self._run(problem, start, progress)
+
+    def check(self, problem: Problem) -> None:
+        """Refuse at once a problem that this method cannot solve."""
+        if isinstance(self.start, Method):
+            self.start.check(problem)
+
+    @abstractmethod
+    def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result: ...
+
+    def _start(self, problem: Problem, seed: int, progress: Progress) -> Parameters:
+        given, start = self.start, dict(problem.start)
+        if isinstance(given, Method):
+            given = given.run(problem, seed=seed, progress=progress)
+        if given is not None:
+            given = getattr(given, "parameters", None) or getattr(given, "parameters_", given)
+            if not isinstance(given, Mapping):
+                raise InputError(
+                    "start must be a result, a fitted model, a method or values by site, "
+                    f"not {given!r}"
+                )
+            for site, value in given.items():
+                if site not in start:
+                    raise InputError(f"the start has a value for {site!r}; expected {[*start]}")
+                value = torch.as_tensor(value, dtype=start[site].dtype).detach()
+                if value.shape != start[site].shape:
+                    raise InputError(
+                        f"the start's {site!r} has the shape {tuple(value.shape)}, and the site "
+                        f"{tuple(start[site].shape)}; start from a model of the same structure"
+                    )
+                start[site] = value
+        for family in problem.families:
+            if isinstance(family, WithPriors):
+                start = family.nearby(start)
+        return start
+
+
+def group_names(groups: Sequence[str]) -> list[str]:
+    """One name or several, as a list that is not empty."""
+    if not groups:
+        raise InputError("groups names no parameter; give at least one, or None for the default")
+    return [groups] if isinstance(groups, str) else [*groups]

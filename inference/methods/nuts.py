@@ -1,0 +1,154 @@
+"""NUTS on some groups of parameters, with the rest held and the discrete sites summed out."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pyro.infer
+import torch
+from pyro.infer.autoguide import init_to_value
+from pyro.infer.mcmc.util import initialize_model
+from pyro.ops.stats import split_gelman_rubin
+from torch import Tensor
+
+from pgmm.features.errors import InputError, PgmmWarning, whole_number
+from pgmm.features.runtime import Progress
+from pgmm.inference.charts import Through, posterior_charts
+from pgmm.inference.methods.base import Method, group_names
+from pgmm.inference.problem import SINGULAR, Problem, Result
+from pgmm.models.family import Parameters
+
+MOST_R_HAT = 1.05
+SCATTER = 1.5  # of the chains' starts, in the charts' standard deviations
+
+
+@dataclass(frozen=True, kw_only=True)
+class NUTS(Method):
+    """Pyro's No-U-Turn sampler. The chains start scattered around the start, and run in turn.
+
+    Attributes:
+        groups: the parameters that are sampled, by default a few small groups. The rest are held.
+        draws, warmup, chains: how many samples each chain keeps and discards, and of how many.
+        max_tree_depth, target_accept_prob: as in ``pyro.infer.NUTS``.
+        max_parameters: a request for more numbers than this is refused.
+    """
+
+    groups: Sequence[str] | None = None
+    draws: int = 250
+    warmup: int = 100
+    chains: int = 2
+    max_tree_depth: int = 7
+    target_accept_prob: float = 0.8
+    max_parameters: int = 20_000
+
+    name: ClassVar[str] = "nuts"
+
+    def __post_init__(self) -> None:
+        least = {"draws": 4, "warmup": 0, "chains": 1, "max_tree_depth": 1, "max_parameters": 1}
+        for name, value in least.items():
+            whole_number(name, getattr(self, name), value)
+        if not 0 < self.target_accept_prob < 1:
+            raise InputError(
+                f"target_accept_prob must lie in (0, 1), not {self.target_accept_prob}"
+            )
+
+    def check(self, problem: Problem) -> None:
+        super().check(problem)
+        sizes = {site: problem.start[site].numel() for site in self._free(problem)}
+        if (total := sum(sizes.values())) > self.max_parameters:
+            small = [k for k, v in problem.start.items() if v.numel() <= self.max_parameters]
+            raise InputError(
+                f"NUTS would sample {total:,} numbers ({max(sizes, key=sizes.__getitem__)} has "
+                f"{max(sizes.values()):,}), and its limit is {self.max_parameters:,}; use "
+                "Variational (--method svi), which takes every parameter"
+                + (f", or name fewer groups (--groups) among {small}" if small else "")
+            )
+
+    def _free(self, problem: Problem) -> list[str]:
+        groups = problem.small_groups() if self.groups is None else group_names(self.groups)
+        return problem.sites(groups)
+
+    def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
+        if problem.caveat:
+            warnings.warn(problem.caveat, PgmmWarning, stacklevel=3)
+        free, problem = self._free(problem), problem.for_posterior(start)
+        charts, centre = posterior_charts(problem, start, free)
+        model = Through(charts, {k: v for k, v in start.items() if k not in free})(problem.model)
+        with torch.enable_grad():
+            origin, potential, transforms, _ = initialize_model(
+                model, max_plate_nesting=1, init_strategy=init_to_value(values=centre)
+            )
+            runs = []
+            for chain in range(self.chains):
+
+                def report(done: int, chain: int = chain) -> None:
+                    progress(f"NUTS, chain {chain + 1}", done, self.warmup + self.draws)
+
+                energy = _Energy(potential)
+                scattered = energy.scattered(origin, SCATTER if charts else 0.1)
+                runs.append(self._chain(energy, scattered, report))
+        points, stats = (
+            {name: torch.stack([each[name] for each in part]) for name in part[0]}
+            for part in zip(*runs, strict=True)
+        )
+        draws = {site: transforms[site].inv(points[site]) for site in free}
+        mean = start | {site: values[0].mean(0) for site, values in draws.items()}
+        mixed = all((split_gelman_rubin(z) < MOST_R_HAT).all() for z in points.values())
+        converged = mixed and not stats["diverging"].any()
+        return Result(self.name, mean, stats["lp"][0].tolist(), converged, draws, stats)
+
+    def _chain(
+        self, energy: "_Energy", start: Parameters, report: Callable[[int], None]
+    ) -> tuple[Parameters, Parameters]:
+        kernel: Any = pyro.infer.NUTS(
+            potential_fn=energy,
+            step_size=0.5,
+            max_tree_depth=self.max_tree_depth,
+            target_accept_prob=self.target_accept_prob,
+        )
+        rows: list[tuple[float, ...]] = []
+
+        def record(*_: Any) -> None:
+            divergences = (
+                len(kernel.diagnostics()["divergences"]) if len(rows) >= self.warmup else 0
+            )
+            lp = -float(kernel._potential_energy_last)
+            rows.append((lp, kernel.step_size, energy.calls, divergences))
+            report(len(rows))
+
+        mcmc = pyro.infer.MCMC(
+            kernel, self.draws, self.warmup, start, hook_fn=record, disable_progbar=True
+        )
+        mcmc.run()
+        lp, step_size, calls, divergences = torch.tensor([(0.0,) * 4, *rows], dtype=torch.float64).T
+        stats = {
+            "lp": lp,
+            "step_size": step_size,
+            "n_steps": calls.diff().long(),
+            "diverging": divergences.diff() > 0,
+        }
+        return mcmc.get_samples(), {name: values[-self.draws :] for name, values in stats.items()}
+
+
+class _Energy:
+    """A potential that counts its calls, and is infinite where the numbers overflow."""
+
+    def __init__(self, potential: Callable[[Parameters], Tensor]) -> None:
+        self.potential, self.calls = potential, 0
+
+    def __call__(self, point: Parameters) -> Tensor:
+        self.calls += 1
+        try:
+            return self.potential(point)
+        except (SINGULAR, InputError):
+            return torch.stack([0 * value.sum() for value in point.values()]).sum() + math.inf
+
+    def scattered(self, origin: Parameters, spread: float) -> Parameters:
+        """A random point near ``origin`` that has a finite energy."""
+        for narrowing in range(8):
+            point = {k: v + spread / 4**narrowing * torch.randn_like(v) for k, v in origin.items()}
+            if self(point).isfinite():
+                return point
+        return origin

@@ -1,0 +1,139 @@
+"""What an inference method is given, and what it gives back."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol, Self
+
+import pyro
+import torch
+from pyro import poutine
+from pyro.infer.autoguide.initialization import InitMessenger, init_to_median
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+
+from pgmm.features.errors import InputError
+from pgmm.models.family import Family, Parameters, is_within
+
+SINGULAR: type[Exception] = torch.linalg.LinAlgError  # type: ignore[attr-defined]
+
+
+class Expected(Protocol):
+    """The outcome of an E-step."""
+
+    @property
+    def statistics(self) -> Mapping[str, Tensor]:
+        """Each group's expected sufficient statistics."""
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """The outcome of an inference method, from which another can start.
+
+    Attributes:
+        method: the method's name.
+        parameters: a value for every continuous site: a mode, or the first chain's mean.
+        objectives: the log joint at each step, or the ELBO; for NUTS, the first chain's.
+        converged: whether the method's own test was met.
+        draws: ``(chains, draws, *shape)`` posterior samples of the sites that were not held.
+        sample_stats: ``(chains, draws)`` statistics of the sampler, under ArviZ's names.
+    """
+
+    method: str
+    parameters: Parameters = field(repr=False)
+    objectives: list[float] = field(repr=False)
+    converged: bool
+    draws: Parameters = field(default_factory=dict, repr=False)
+    sample_stats: Parameters = field(default_factory=dict, repr=False)
+
+
+class Problem:
+    """A Pyro program with its arguments: ``Problem(ChainDP()(program), data)``.
+
+    The program's discrete sites must be summed out already. The estimators' ``problem`` methods
+    give problems that also have an E-step.
+    """
+
+    families: Sequence[Family] = ()
+    units: float = 1  # the photos or observations that a tolerance is counted by
+    max_steps, tolerance, guide_steps = 1000, 1e-4, 600
+    caveat: str | None = None  # what makes a posterior only approximate
+
+    def __init__(self, program: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        self.program, self.args, self.kwargs = program, args, kwargs
+
+    def model(self) -> None:
+        """Run the program on its arguments."""
+        self.program(*self.args, **self.kwargs)
+
+    @cached_property
+    def start(self) -> Parameters:
+        """Where a method begins unless it is told otherwise."""
+        sites = self._prototype.iter_stochastic_nodes()
+        return {name: site["value"].detach() for name, site in sites if not site_is_subsample(site)}
+
+    def expect(self, parameters: Parameters) -> tuple[float, Expected]:
+        """The log joint, and the E-step."""
+        raise InputError("EM needs one of pgmm's own models; use MAP, Variational or NUTS")
+
+    def refresh(self, parameters: Parameters) -> None:
+        """Bring up to date whatever :meth:`model` holds fixed between calls."""
+
+    def batch_plate(self) -> tuple[str, int]:
+        """The name and size of the plate that minibatches are taken from."""
+        plates = [site for site in self._prototype.nodes.values() if site_is_subsample(site)]
+        if len(plates) != 1:
+            raise InputError(f"minibatches need a program with one plate, not {len(plates)}")
+        return plates[0]["name"], plates[0]["fn"].size
+
+    def for_posterior(self, parameters: Parameters) -> Self:
+        """The problem for many evaluations near ``parameters``."""
+        return copy.copy(self)
+
+    def small_groups(self) -> list[str]:
+        """The groups that NUTS samples unless it is told otherwise."""
+        return [*self.start]
+
+    def sites(self, groups: Sequence[str]) -> list[str]:
+        """The sites that these names stand for."""
+        for name in groups:
+            if not any(is_within(site, name) for site in self.start):
+                raise InputError(f"there is no parameter {name!r}; choose from {[*self.start]}")
+        return [site for site in self.start if any(is_within(site, name) for name in groups)]
+
+    def log_joint(self, parameters: Parameters) -> Tensor:
+        """The program's own objective, with gradients."""
+        with poutine.block():
+            trace = poutine.trace(poutine.condition(self.model, parameters)).get_trace()
+        return trace.log_prob_sum()  # type: ignore[return-value]
+
+    @cached_property
+    def _prototype(self) -> Any:
+        with isolated(0):
+            initialised = InitMessenger(_median_or_refusal)(self.model)
+            trace = poutine.trace(initialised).get_trace()
+        if trace.param_nodes:
+            raise InputError(
+                f"{trace.param_nodes} are pyro.param sites; declare them by pyro.sample with priors"
+            )
+        return trace
+
+
+def _median_or_refusal(site: Any) -> Any:
+    if site["fn"].support.is_discrete:
+        raise InputError(
+            f"the site {site['name']!r} is discrete; wrap the program in ChainDP or Collapse"
+        )
+    return init_to_median(site)
+
+
+@contextmanager
+def isolated(seed: int) -> Iterator[None]:
+    """Leave the caller's param store, handlers and random state as they are."""
+    store = pyro.get_param_store()
+    with store.scope(), poutine.block(), torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        with pyro.validation_enabled(False):
+            yield

@@ -1,0 +1,227 @@
+"""Gaussian and von Mises groups, with their priors and exact MAP updates (equations 27-30)."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from pgmm.models.family import Family, Parameters
+from pgmm.models.wishart import Wishart
+
+
+class QuadraticFamily(Family):
+    """Rows of densities whose logarithm is yᵀ Q y, for y = (1, x). The statistics are Σ y yᵀ."""
+
+    @abstractmethod
+    def form(self, parameters: Parameters) -> Tensor:
+        """The symmetric matrices Q."""
+
+    @abstractmethod
+    def distribution(self, parameters: Parameters, row: int | Tensor) -> dist.TorchDistribution:
+        """One row's distribution."""
+
+    def log_likelihood(self, parameters: Parameters, statistics: Tensor) -> Tensor:
+        return (self.form(parameters) * statistics).sum()
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussians(QuadraticFamily):
+    """Gaussians with Normal-Wishart priors, whose scale matrices floor the variances.
+
+    Attributes:
+        mean: the priors' means, ``(rows, d)``.
+        covariance: the priors' modal covariances, ``(rows, d, d)``.
+        mean_strength: how many observations the prior on a mean is worth.
+        covariance_strength: the same for a covariance.
+    """
+
+    mean: Tensor
+    covariance: Tensor
+    mean_strength: float
+    covariance_strength: float
+
+    @cached_property
+    def _precision_prior(self) -> dist.TorchDistribution:
+        strength = self.covariance_strength
+        scale = torch.linalg.cholesky(symmetric_inverse(self.covariance * strength))
+        freedom = self.mean.new_full((len(self.mean),), strength + self.mean.shape[1])
+        return Wishart(freedom, scale_tril=scale).to_event(1)  # type: ignore[no-any-return]
+
+    def sample(self) -> Parameters:
+        precision = pyro.sample(f"{self.name}.precision", self._precision_prior)
+        prior = dist.MultivariateNormal(self.mean, precision_matrix=self.mean_strength * precision)
+        mean = pyro.sample(f"{self.name}.mean", prior.to_event(1))
+        return self.pack(mean, precision)
+
+    def pack(self, mean: Tensor, precision: Tensor) -> Parameters:
+        """Name the values by their sites."""
+        return {f"{self.name}.mean": mean, f"{self.name}.precision": precision}
+
+    def unpack(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
+        """The means and precision matrices."""
+        return parameters[f"{self.name}.mean"], parameters[f"{self.name}.precision"]
+
+    def under(self, site: str, prior: Distribution) -> Family | None:
+        kinds = dist.Wishart, torch.distributions.Wishart
+        if site != f"{self.name}.precision" or type(prior) not in kinds:
+            return None
+        assert isinstance(prior, torch.distributions.Wishart)
+        strength = float(prior.df.max()) - self.mean.shape[1]
+        if strength <= 0 or prior.df.min() < prior.df.max():
+            return None
+        modal = (prior.precision_matrix.double() / strength).expand_as(self.covariance)
+        return replace(self, covariance=modal, covariance_strength=strength)
+
+    def statistics(self, values: Tensor, weights: Tensor) -> Tensor:
+        """From ``(rows, items, d)`` values and ``(rows, items)`` weights."""
+        return moments(values, weights)
+
+    def moments(self, statistics: Tensor) -> Tensor:
+        """Σ y yᵀ, from the statistics."""
+        return statistics
+
+    def _mode(self, statistics: Tensor) -> tuple[Tensor, Tensor]:
+        count = statistics[:, :1, 0]
+        weight = count + self.mean_strength
+        mean = (statistics[:, 0, 1:] + self.mean_strength * self.mean) / weight
+        scatter = (
+            statistics[:, 1:, 1:]
+            + self.covariance_strength * self.covariance
+            + self.mean_strength * outer(self.mean)
+            - weight[..., None] * outer(mean)
+        )
+        return mean, scatter / (count[..., None] + self.covariance_strength)
+
+    def maximise(self, statistics: Tensor | None = None) -> Parameters:
+        mean, covariance = self.mean, self.covariance
+        if statistics is not None:
+            mean, covariance = self._mode(self.moments(statistics))
+        return self.pack(mean, symmetric_inverse(covariance))
+
+    def log_occam_factors(self, statistics: Tensor) -> Tensor:
+        """For each row, the log evidence less the log likelihood at the posterior mode."""
+        count, dimensions = statistics[:, 0, 0], self.mean.shape[1]
+        mean, covariance = self._mode(statistics)
+        precision = symmetric_inverse(covariance)
+
+        def of_precision(modal: Tensor, strength: Tensor) -> Tensor:
+            """The Wishart's log density, without the terms that prior and posterior share."""
+            half = (strength + dimensions) / 2
+            relative = (modal * strength[:, None, None] / 2).logdet() + precision.logdet()
+            spread = strength * (modal * precision).sum((1, 2)) / 2
+            return half * relative - spread - torch.mvlgamma(half, dimensions)
+
+        strength = torch.full_like(count, self.covariance_strength)
+        shift = self.mean_strength * (outer(mean - self.mean) * precision).sum((1, 2))
+        of_mean = -(dimensions * torch.log1p(count / self.mean_strength) + shift) / 2
+        prior = of_precision(self.covariance, strength)
+        return of_mean + prior - of_precision(covariance, strength + count)
+
+    def form(self, parameters: Parameters) -> Tensor:
+        return gaussian_form(*self.unpack(parameters))
+
+    def distribution(self, parameters: Parameters, row: int | Tensor) -> dist.TorchDistribution:
+        mean, precision = self.unpack(parameters)
+        return dist.MultivariateNormal(mean[row], precision_matrix=precision[row])
+
+
+@dataclass(frozen=True, eq=False)
+class VonMises(QuadraticFamily):
+    """Angles, measured as x = (cos, sin), with Gaussian priors on their natural parameters.
+
+    A natural parameter points along the mean direction, and its length is the concentration.
+
+    Attributes:
+        resultant: the mean of x that each prior expects, ``(rows, 2)``.
+        strength: about how many observations the prior is worth.
+    """
+
+    resultant: Tensor
+    strength: float
+
+    @cached_property
+    def prior(self) -> dist.Normal:
+        """The prior of the natural parameters."""
+        length = self.resultant.norm(dim=-1, keepdim=True).clamp(max=0.995)
+        natural = self.resultant * (2 - length**2) / (1 - length**2)
+        variance = 2 * (1 + (natural**2).sum(-1, keepdim=True)) / self.strength
+        return dist.Normal(natural, variance.sqrt())
+
+    def sample(self) -> Parameters:
+        return {self.name: pyro.sample(self.name, self.prior.to_event())}
+
+    def maximise(self, statistics: Tensor | None = None) -> Parameters:
+        if statistics is None:
+            return {self.name: self.prior.loc}
+        count, precision = statistics[:, 0, 0], 1 / self.prior.variance[:, 0]
+        pull = statistics[:, 0, 1:] + precision[:, None] * self.prior.loc
+        length = pull.norm(dim=-1).clamp(min=1e-12)
+        # Solve count A(κ) + precision κ = length. The left side is concave and rising, so
+        # Newton's steps from below converge monotonically.
+        concentration = length / (count / 2 + precision)
+        for _ in range(30):
+            ratio = torch.special.i1e(concentration) / torch.special.i0e(concentration)
+            slope = count * (1 - ratio / concentration - ratio**2) + precision
+            step = (length - count * ratio - precision * concentration) / slope
+            concentration = concentration + step
+            if (step.abs() < 1e-10 * concentration).all():
+                break
+        return {self.name: pull * (concentration / length)[:, None]}
+
+    def form(self, parameters: Parameters) -> Tensor:
+        natural = parameters[self.name]
+        concentration = natural.norm(dim=-1)
+        log_normaliser = (math.tau * torch.special.i0e(concentration)).log() + concentration
+        return _bordered(-log_normaliser, natural, natural.new_zeros(len(natural), 2, 2))
+
+    def distribution(self, parameters: Parameters, row: int | Tensor) -> dist.TorchDistribution:
+        natural = torch.view_as_complex(parameters[self.name][row].contiguous())
+        return dist.VonMises(natural.angle(), natural.abs().clamp(min=1e-6))  # type: ignore[no-any-return]
+
+
+def outer(vectors: Tensor) -> Tensor:
+    """Each vector's outer product with itself."""
+    return vectors[..., :, None] * vectors[..., None, :]
+
+
+def moments(values: Tensor, weights: Tensor) -> Tensor:
+    """Σ w y yᵀ for y = (1, x), from ``(rows, items, d)`` values and ``(rows, items)`` weights."""
+    weighted = values * weights[..., None]
+    return _bordered(weights.sum(-1).to(values), 2 * weighted.sum(-2), weighted.mT @ values)
+
+
+def symmetric_inverse(matrices: Tensor) -> Tensor:
+    """The inverses of positive-definite matrices."""
+    return torch.cholesky_inverse(torch.linalg.cholesky(matrices))
+
+
+def whiten(values: Tensor, mean: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
+    """The residuals times ``root``, and the log determinant of that map."""
+    whitened = torch.einsum("...d,...de->...e", values, root)
+    whitened = whitened.sub_(torch.einsum("...d,...de->...e", mean, root))
+    return whitened, root.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+
+
+def gaussian_log_density(values: Tensor, mean: Tensor, root: Tensor) -> Tensor:
+    """Broadcast log densities, where ``root`` is the lower Cholesky factor of the precision."""
+    whitened, log_volume = whiten(values, mean, root)
+    constant = log_volume - mean.shape[-1] * math.log(math.tau) / 2
+    return constant - torch.linalg.vector_norm(whitened, dim=-1).square() / 2  # type: ignore[no-any-return]
+
+
+def gaussian_form(mean: Tensor, precision: Tensor) -> Tensor:
+    """Q such that (1, x)ᵀ Q (1, x) is a Gaussian's log density."""
+    pull = (precision @ mean[..., None])[..., 0]
+    constant = precision.logdet() - mean.shape[-1] * math.log(math.tau) - (mean * pull).sum(-1)
+    return _bordered(constant / 2, pull, -(precision + precision.mT) / 4)
+
+
+def _bordered(constant: Tensor, linear: Tensor, quadratic: Tensor) -> Tensor:
+    top = torch.cat([constant[..., None], linear / 2], -1)
+    return torch.cat([top[..., None, :], torch.cat([linear[..., None] / 2, quadratic], -1)], -2)

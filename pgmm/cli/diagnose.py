@@ -1,0 +1,124 @@
+"""The ``pgmm diagnose`` command."""
+
+import json
+import textwrap
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import pgmm
+from pgmm.cli.common import Json, Seed, check_output
+from pgmm.cli.console import note, printable, reporting
+from pgmm.cli.dyads import Count, Header, Raw, X, Y, read_table
+
+if TYPE_CHECKING:
+    from pgmm.diagnostics import Finding
+    from pgmm.inference.methods.base import Method
+
+EXAMPLE = "Example: pgmm diagnose faces.pgmm photos/ --method nuts -o posterior.nc"
+HEADINGS = {False: "Not sound", True: "Sound", None: "Notes"}
+
+
+class MethodName(StrEnum):
+    SVI = "svi"
+    NUTS = "nuts"
+
+
+class UnitName(StrEnum):
+    OBSERVATION = "observation"
+    ROW = "row"
+
+
+def diagnose(
+    model: Annotated[Path, Argument(help="A model file of either kind.")],
+    data: Annotated[list[str], Argument(help="Photos and folders, or one table.")],
+    output: Annotated[Path, Option("-o", "--output", help="The netCDF file to write.")],
+    method: Annotated[
+        MethodName, Option(help="svi: all parameters, roughly. nuts: a few groups, exactly.")
+    ] = MethodName.SVI,
+    groups: Annotated[
+        str | None,
+        Option(metavar="NAME,NAME", help="The parameters to infer. The others are held."),
+    ] = None,
+    draws: Annotated[int | None, Option(min=4, help="The samples of each chain.")] = None,
+    steps: Annotated[int | None, Option(min=8, help="For svi: the steps.")] = None,
+    batch_size: Annotated[int | None, Option(min=1, help="For svi: a minibatch's size.")] = None,
+    warmup: Annotated[int | None, Option(min=0, help="For nuts: the samples discarded.")] = None,
+    chains: Annotated[int | None, Option(min=1, help="For nuts: the chains.")] = None,
+    unit: Annotated[UnitName | None, Option(help="Of a dyadic model's log likelihood.")] = None,
+    draw: Annotated[Path | None, Option(help="A folder for each photo's posterior.")] = None,
+    as_json: Json = False,
+    x: X = None,
+    y: Y = None,
+    count: Count = None,
+    header: Header = None,
+    raw: Raw = False,
+    seed: Seed = 0,
+) -> None:
+    """Infer a model's posterior, write it for ArviZ, and say what is sound and what is not."""
+    with reporting() as progress:
+        options = {"draws": draws, "steps": steps, "batch_size": batch_size}
+        names = None if groups is None else groups.replace(",", " ").split()
+        chosen = _method(method, options | {"warmup": warmup, "chains": chains, "groups": names})
+        from pgmm.diagnostics import review
+        from pgmm.diagnostics.arviz_data import write_netcdf
+        from pgmm.features.photos import find_photos
+        from pgmm.grammar.drawing import Gallery
+
+        loaded, gallery = pgmm.load(model), None
+        if isinstance(loaded, pgmm.GrammarModel):
+            if raw or any(option is not None for option in (x, y, count, header)):
+                raise pgmm.InputError(f"{model}: is a grammar; leave out the options for tables")
+            data = given = find_photos(data)
+            gallery = None if draw is None else Gallery(draw, data)
+        elif len(data) > 1 or draw is not None:
+            raise pgmm.InputError(f"{model}: is a dyadic model; give one table, and no --draw")
+        else:
+            given = read_table(Path(data[0]), loaded, x, y, count, header, raw)
+        check_output(output, [model, *data])
+        result = pgmm.diagnose(
+            loaded, given, inference=chosen, unit=unit and unit.value, seed=seed, progress=progress
+        )
+        write_netcdf(result, output)
+        if gallery:
+            for done, photo in enumerate(read := _readable(data, result)):
+                progress("Drawing", done, len(read))
+                loaded.explain(photo).draw(gallery.path_for(photo, "posterior"))
+        progress("Judging", 0, None)
+        findings = review(result)
+    if as_json:
+        print(json.dumps({"findings": [*map(asdict, findings)]}))
+    else:
+        _print(findings)
+    note(f"The posterior is in {output}; open it with arviz.from_netcdf")
+
+
+def _method(name: MethodName, options: dict[str, Any]) -> "Method":
+    given = {key: value for key, value in options.items() if value is not None}
+    foreign = {"warmup", "chains"} if name == MethodName.SVI else {"steps", "batch_size"}
+    if wrong := sorted(foreign & given.keys()):
+        flag = wrong[0].replace("_", "-")
+        raise pgmm.InputError(f"--{flag} does not apply to --method {name}; leave it out")
+    from pgmm.inference.methods.choice import METHODS
+
+    return METHODS[name](**given)
+
+
+def _readable(photos: list[str], result: Any) -> list[str]:
+    from pgmm.diagnostics.arviz_data import storable
+
+    used = set(result["observed_data"]["photo"].values)
+    return [photo for photo, label in zip(photos, storable(photos), strict=True) if label in used]
+
+
+def _print(findings: list["Finding"]) -> None:
+    for sound, heading in HEADINGS.items():
+        if texts := [printable(finding.text) for finding in findings if finding.sound is sound]:
+            lines = (
+                textwrap.fill(text, 100, initial_indent="- ", subsequent_indent="  ")
+                for text in texts
+            )
+            print(heading, *lines, sep="\n")

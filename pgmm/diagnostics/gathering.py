@@ -1,0 +1,152 @@
+"""From a model and its data to a posterior with all of ArviZ's groups."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from pyro import poutine
+
+import pgmm
+from pgmm.diagnostics.alignment import aligned
+from pgmm.diagnostics.arviz_data import assemble, dataset
+from pgmm.diagnostics.of_dyads import DyadicSubject
+from pgmm.diagnostics.of_grammar import GrammarSubject
+from pgmm.diagnostics.subject import Subject, Values
+from pgmm.dyads.base import DyadicModel
+from pgmm.features.errors import InputError, PgmmWarning
+from pgmm.features.extraction import extract
+from pgmm.features.runtime import Progress, silent
+from pgmm.grammar.estimator import GrammarModel
+from pgmm.inference.dyadic.em import DyadicProblem
+from pgmm.inference.grammar_em import GrammarProblem
+from pgmm.inference.methods.base import Method
+from pgmm.inference.methods.choice import as_method
+from pgmm.inference.methods.point import PointMethod
+from pgmm.inference.problem import SINGULAR, Problem, Result, isolated
+from pgmm.models.family import Parameters, sample_all
+
+PRIOR_DRAWS = 100
+LARGE = 2**22  # an array with more entries is stored in single precision
+
+
+def diagnose(
+    model: GrammarModel | DyadicModel | Problem,
+    data: Any = None,
+    *,
+    inference: str | Method = "svi",
+    unit: str | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Any:
+    """A model's posterior, as ArviZ's ``InferenceData`` (0.23) or ``DataTree`` (1.x).
+
+    Args:
+        model: a fitted estimator, which is not changed, or a ``Problem`` with your own program.
+        data: images for a grammar. A dyadic model has its training table by default.
+        inference: ``"svi"``, ``"nuts"``, or a ``Variational`` or ``NUTS`` object.
+        unit: of a dyadic model's log likelihood: ``"observation"`` (the default) or ``"row"``.
+    """
+    method = as_method(inference)
+    if isinstance(method, PointMethod):
+        raise InputError(f'{method.name} gives no posterior; use "svi", "nuts" or their objects')
+    subject = _subject(model, data, method, unit, progress)
+    result = method.run(subject.problem, seed=seed, progress=progress)
+    with isolated(seed), torch.no_grad():
+        subject.problem = subject.problem.for_posterior(result.parameters)
+        return assemble(_groups(subject, result, progress))
+
+
+def _subject(
+    model: Any, data: Any, method: Method, unit: str | None, progress: Progress
+) -> Subject:
+    if isinstance(model, DyadicModel):
+        problem = model.problem(data)
+        assert isinstance(problem, DyadicProblem)
+        return DyadicSubject(problem, unit)
+    if isinstance(model, Problem) and data is None and unit is None:
+        return Subject(model)
+    if not isinstance(model, GrammarModel):
+        raise InputError(f"give a fitted model, or a Problem without data and unit, not {model!r}")
+    if data is None or unit not in (None, "photo"):
+        raise InputError("a grammar is diagnosed on images, and its unit is the photo; give those")
+    grammar, detector = model.grammar_, model._fitted.detector
+    # Reading photos is slow, and a check needs none.
+    method.check(
+        GrammarProblem(grammar, grammar.templates[0].layouts(), model.parameters_, detector.dp)
+    )
+    read = [item for item in extract(data, model._fitted.extractor, progress) if not item.error]
+    problem = model.problem([item.features for item in read if item.features is not None])
+    assert isinstance(problem, GrammarProblem)
+    return GrammarSubject(problem, [item.name for item in read])
+
+
+def _groups(subject: Subject, result: Result, progress: Progress) -> dict[str, xr.Dataset]:
+    def group(values: Values, sampled: bool = True) -> xr.Dataset:
+        arrays = {k: (v.float() if v.numel() > LARGE else v).numpy() for k, v in values.items()}
+        return dataset(arrays, subject.dims, subject.coords, sampled=sampled)
+
+    problem, free = subject.problem, [*result.draws]
+    chains, draws = next(iter(result.draws.values())).shape[:2]
+    pointwise, replicated = [], []
+    for done, (chain, draw) in enumerate(np.ndindex(chains, draws)):
+        progress("Checking the draws", done, chains * draws)
+        point = result.parameters | {site: v[chain, draw] for site, v in result.draws.items()}
+        log_likelihood, checked = subject.evaluate(point)
+        pointwise.append({} if log_likelihood is None else {"log_likelihood": log_likelihood})
+        replicated.append(checked)
+    before = _prior_draws(problem, result, min(draws, PRIOR_DRAWS))
+
+    posterior = group(subject.variables(result.draws)).assign_attrs(
+        inference_library="pgmm",
+        inference_library_version=pgmm.__version__,
+        method=result.method,
+        converged=int(result.converged),
+        held=" ".join(site for site in result.parameters if site not in free),
+        caveat=problem.caveat or "",
+        **subject.symmetries(free),
+    )
+    unnormalised = (
+        f"{what} not normalised, so neither is its likelihood" for what in subject.caveats
+    )
+    described = {"unit": subject.unit, "caveat": next(unnormalised, ""), **subject.comparable}
+    elbo = {"elbo": torch.tensor(result.objectives)} if result.method == "svi" else {}
+    groups = {
+        "posterior": aligned(posterior),
+        "sample_stats": group(result.sample_stats),
+        "log_likelihood": group(_stacked(pointwise, chains)).assign_attrs(described),
+        "posterior_predictive": group(_stacked(replicated, chains)),
+        "prior": group(subject.variables(_stacked([{k: p[k] for k in free} for p in before], 1))),
+        "prior_predictive": group(_stacked([*map(subject.imagine, before)], 1)),
+        "observed_data": group(subject.observed(), sampled=False),
+        "optimisation": dataset(
+            {k: v.numpy() for k, v in elbo.items()}, {"elbo": ["step"]}, {}, sampled=False
+        ),
+    }
+    return {name: values for name, values in groups.items() if values.data_vars}
+
+
+def _prior_draws(problem: Problem, result: Result, count: int) -> list[Parameters]:
+    """Draws of the sites that were inferred, with the others held."""
+    held = {site: value for site, value in result.parameters.items() if site not in result.draws}
+
+    def draw() -> Parameters:
+        if problem.families:
+            return poutine.condition(sample_all, held)(problem.families)
+        nodes = poutine.trace(poutine.condition(problem.model, held)).get_trace().nodes
+        return {site: nodes[site]["value"] for site in result.parameters}  # type: ignore[misc]
+
+    try:
+        return [draw() for _ in range(count)]
+    except (InputError, NotImplementedError, SINGULAR) as error:
+        warnings.warn(f"there are no draws from the prior: {error}", PgmmWarning, stacklevel=4)
+        return []
+
+
+def _stacked(draws: Sequence[Values], chains: int) -> Values:
+    names = draws[0] if draws else ()
+    return {
+        name: torch.stack([d[name] for d in draws]).unflatten(0, (chains, -1)) for name in names
+    }

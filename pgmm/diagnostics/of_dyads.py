@@ -1,0 +1,137 @@
+"""A dyadic model on its table: named axes, and checks on the table's margins and zeros."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from pgmm.diagnostics.subject import Subject, Values, digest
+from pgmm.features.errors import InputError
+from pgmm.features.table import label_text
+from pgmm.inference.dyadic.em import DyadicProblem, Fit
+from pgmm.inference.dyadic.finishing import names_classes
+from pgmm.inference.dyadic.sums import mixture_at
+from pgmm.models.dyadic.axes import CLUSTER, NODE, Y_CLUSTER, axes_of
+from pgmm.models.dyadic.distributions import Mixture
+from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.dyadic.hierarchy import Hierarchy
+from pgmm.models.dyadic.two_sided import TwoSided
+from pgmm.models.family import Parameters
+
+MOST_OBSERVATIONS = 30_000  # that have a pointwise log likelihood
+CHUNK = 2**22  # entries of observations × levels × leaves
+
+
+class DyadicSubject(Subject):
+    """Counts that are not whole have no observations to leave out or to draw again."""
+
+    def __init__(self, problem: DyadicProblem, unit: str | None) -> None:
+        super().__init__(problem)
+        self.problem: DyadicProblem = problem
+        self.program, self.dyads, self.unit = problem.program, problem.dyads, unit or "observation"
+        if self.unit not in ("observation", "row"):
+            raise InputError(f'unit must be "observation" or "row", not {unit!r}')
+        if self.unit == "row" and problem.two_sided:
+            raise InputError(
+                "the two-sided model's rows share the clusters of y, so a row has no likelihood "
+                'of its own; use the unit "observation"'
+            )
+        dyads = self.dyads
+        self.whole = bool((dyads.count == dyads.count.round()).all())
+        labels = json.dumps([[*map(label_text, side)] for side in (dyads.x_labels, dyads.y_labels)])
+        self.comparable = {"data": digest([dyads.x, dyads.y, dyads.count, np.bytes_(labels)])}
+        if self.program.factors and self.unit == "row" and self.program.cluster_sites:
+            self.caveats = ["its factors are"]
+        self.dims = {site: axes_of(site) for site in problem.start}
+        self.dims |= {"row_totals": ("x",), "row_items": ("x",), "column_totals": ("y",)}
+        self.dims["log_likelihood"] = ("x" if self.unit == "row" else "observation",)
+        self.coords = {"x": dyads.x_labels, "y": dyads.y_labels}
+        if isinstance(self.program, Hierarchy):
+            self.coords |= {f"{CLUSTER}_{n}": v for n, v in self.program.leaves_by_length.items()}
+        total = round(dyads.total)
+        chosen = np.random.default_rng(0).choice(total, min(total, MOST_OBSERVATIONS), False)
+        self.coords["observation"] = chosen = np.sort(chosen)
+        self.pairs = torch.searchsorted(dyads.count.cumsum(0), torch.from_numpy(chosen), right=True)
+
+    def symmetries(self, free: Sequence[str]) -> Mapping[str, str]:
+        """Classes are arbitrary unless a factor, a prior or a held parameter names them."""
+        pinned = {axis for site in self.problem.start if site not in free for axis in axes_of(site)}
+        if self.program.factors:
+            return {}
+        if isinstance(self.program, Hierarchy):
+            named = pinned or any(names_classes(self.problem, axis) for axis in (CLUSTER, NODE))
+            return {} if named else {"tree": json.dumps(self.program.parents)}
+        axes = (CLUSTER, Y_CLUSTER)[: 1 + self.problem.two_sided]
+        loose = [a for a in axes if a not in pinned and not names_classes(self.problem, a)]
+        return {"exchangeable": " ".join(loose)} if loose else {}
+
+    def observed(self) -> Values:
+        return self._checked(self.dyads) if self.whole else {}
+
+    def evaluate(self, parameters: Parameters) -> tuple[Tensor | None, Values]:
+        if not self.whole:
+            return None, {}
+        fit = self.problem.fit_at(parameters, [], True)
+        clusters = {site: dist.Categorical(q).sample() for site, q in fit.memberships.items()}
+        pointwise = self._by_row(fit) if self.unit == "row" else self._by_observation(fit, clusters)
+        return pointwise, self.imagine(parameters | clusters)
+
+    def imagine(self, parameters: Parameters) -> Values:
+        if not self.whole:
+            return {}
+        draw, totals = poutine.condition(self.program.draw, parameters), self.dyads.row_totals
+        if isinstance(self.program, TwoSided):  # the only model in which the totals are random
+            shape = self.dyads.shape
+            rows, columns = (
+                parameters.get(site, torch.multinomial(parameters[f"{site}_probability"], n, True))
+                for site, n in zip((CLUSTER, Y_CLUSTER), shape, strict=True)
+            )
+            rates = parameters["association"][:, columns] @ self.program.y_share.double()
+            totals = torch.poisson(totals * rates[rows])
+            draw = poutine.condition(draw, {CLUSTER: rows, Y_CLUSTER: columns})
+        return self._checked(draw(totals, self.dyads.shape[1]))
+
+    def _checked(self, table: Dyads) -> Values:
+        rows, columns = table.shape
+        return {
+            "row_totals": table.row_totals.long(),
+            "row_items": table.x.bincount(minlength=rows),
+            "column_totals": table.y.bincount(table.count, columns).long(),
+            "zero_share": torch.tensor(
+                1 - len(table.count) / (rows * columns), dtype=torch.float64
+            ),
+        }
+
+    def _by_row(self, fit: Fit) -> Tensor:
+        if CLUSTER in fit.logits:
+            return fit.logits[CLUSTER].logsumexp(1)
+        dyads = self.dyads
+        logs = mixture_at(self.program.mixture(fit.parameters, {}), dyads.x, dyads.y).log()
+        return dyads.x.bincount(dyads.count * logs, dyads.shape[0])
+
+    def _by_observation(self, fit: Fit, clusters: Parameters) -> Tensor:
+        """log P(y | x, the row's other observations).
+
+        Taking y out of the row's posterior q gives 1 / Σ_c q(c) / P(y|c).
+        """
+        x, y, program = self.dyads.x[self.pairs], self.dyads.y[self.pairs], self.program
+        if not program.cluster_sites:
+            return mixture_at(program.mixture(fit.parameters, {}), x, y).log()
+        memberships = dict(fit.memberships)
+        if isinstance(program, Hierarchy):
+            levels, items = program.levels(fit.parameters), fit.parameters["y_given_node"].T
+            size, q = max(CHUNK // program.nodes.numel(), 1), memberships[CLUSTER]
+            parts = [
+                (q[rows] / (levels[rows] * items[columns][:, program.nodes]).sum(1)).sum(1)
+                for rows, columns in zip(x.split(size), y.split(size), strict=True)
+            ]
+            return -torch.cat(parts).log()
+        if Y_CLUSTER in clusters:
+            identity = torch.eye(memberships[Y_CLUSTER].shape[1], dtype=torch.float64)
+            memberships[Y_CLUSTER] = identity[clusters[Y_CLUSTER]]
+        weights, items = program.mixture(fit.parameters, memberships)
+        return -mixture_at(Mixture(weights, 1 / items), x, y).log()

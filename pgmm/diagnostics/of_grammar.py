@@ -1,0 +1,145 @@
+"""A grammar on its photos: named axes, and checks on the parts seen and the triplets' shapes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pgmm.diagnostics.subject import Subject, Values, digest
+from pgmm.grammar.arrays import flatten
+from pgmm.inference.grammar_em import GrammarProblem, grammar_posterior
+from pgmm.models.family import Parameters
+from pgmm.models.grammar.chains import START, STOP
+from pgmm.models.grammar.conditional import ConditionalGeometry
+from pgmm.models.grammar.scenes import Parts
+from pgmm.models.quadratic import Gaussians, symmetric_inverse
+
+WIDEST_MATRIX = 8  # a larger precision matrix is stored only as standard deviations
+ENTRIES = {
+    "opening": ("log_distance", "log_size"),
+    "triplet": ("x", "y", "log_size"),
+    "bearing": ("cos", "sin"),
+    "orientation": ("cos", "sin"),
+}
+
+
+class GrammarSubject(Subject):
+    """The unit is the photo. The data's parses are one draw at the fitted parameters."""
+
+    def __init__(self, problem: GrammarProblem, names: Sequence[str]) -> None:
+        super().__init__(problem)
+        self.problem: GrammarProblem = problem
+        grammar, scenes, self.unit = problem.grammar, problem.scenes, "photo"
+        self.grammar, components = grammar, grammar.components
+        self.comparable = {
+            "data": digest([scenes.count, scenes.position]),
+            "background": digest(flatten("", components.background).values()),
+        }
+        conditional = isinstance(components.geometry, ConditionalGeometry)
+        if components.factors or not conditional:
+            self.caveats = ["its factors are" if conditional else "its geometry is"]
+        self._name_axes(names, conditional)
+        triplets = (
+            (term, family)
+            for term, family in zip(grammar.shape.terms, grammar.shape.families, strict=True)
+            if isinstance(family, Gaussians) and (grammar.chains.cliques[term.cliques] >= 0).all()
+        )
+        self.triplets = next(triplets, None)
+        for name in ("log_likelihood", "features", "parts_observed", "triplet_misfit"):
+            self.dims[name] = ("photo",)
+        if self.triplets:
+            self.dims["triplet_shape"] = "photo", f"{self.triplets[0].name}_entry"
+
+    def _name_axes(self, names: Sequence[str], conditional: bool) -> None:
+        chains, shape = self.grammar.chains, self.grammar.shape
+        aspect_of, node_of = chains.aspect_of.tolist(), chains.node_of.tolist()
+        self.coords = {
+            "photo": names,
+            "aspect": [*map(str, range(len(chains.sizes))), "none"],
+            "node": [f"{aspect}:{node}" for aspect, node in zip(aspect_of, node_of, strict=True)],
+            "outcome": ("observed", "missing"),
+        }
+        self.dims = {"aspect_probability": ("aspect",), "observed_probability": ("node", "outcome")}
+        rows = {"appearance": "node"}
+        for term in shape.terms:
+            rows[term.name], labels = f"{term.name}_clique", {}
+            for row, clique in zip(term.rows.tolist(), chains.cliques[term.cliques], strict=True):
+                nodes = "-".join(str(node_of[node]) for node in clique if node >= 0)
+                labels[row] = f"{aspect_of[clique[-1]]}:{nodes}"
+            self.coords[rows[term.name]] = [labels[row] for row in sorted(labels)]
+            if conditional and len(entries := ENTRIES.get(term.name, ())) == len(term.columns):
+                self.coords |= {f"{term.name}_entry": entries, f"{term.name}_entry_2": entries}
+        for name, row in rows.items():
+            vector = row, f"{name}_entry"
+            self.dims |= dict.fromkeys((name, f"{name}.mean", f"{name}.spread"), vector)
+            self.dims[f"{name}.precision"] = *vector, f"{name}_entry_2"
+
+    def variables(self, draws: Parameters) -> Values:
+        stored = {}
+        for site, values in draws.items():
+            name, _, kind = site.partition(".")
+            if kind != "precision" or values.shape[-1] <= WIDEST_MATRIX:
+                stored[site] = values
+            if kind == "precision":
+                variances = [symmetric_inverse(v).diagonal(0, -2, -1) for v in values.flatten(0, 1)]
+                stored[f"{name}.spread"] = torch.stack(variances).sqrt().view(values.shape[:-1])
+        return stored
+
+    def observed(self) -> Values:
+        problem, shape, scenes = self.problem, self.grammar.shape, self.problem.scenes
+        posterior = grammar_posterior(self.grammar, problem.start, scenes, problem.dp)
+        drawn = posterior.sample()
+        states = torch.stack([drawn[f"match_{step}"] for step in range(posterior.matches.steps)], 1)
+        nodes, features = posterior.matches.split(states)
+        checked = {"features": scenes.count, "parts_observed": (nodes != STOP).sum(1)}
+        if not self.triplets:
+            return checked
+        cliques, images = self._cliques(drawn["aspect"], nodes), torch.arange(len(scenes))[:, None]
+        first, second, third = (
+            Parts.of_features(scenes, images, feature)
+            for feature in features.unfold(1, 3, 1).unbind(2)
+        )
+        measured = shape.geometry.measure_triplet(first, second, third, shape.guides[cliques])
+        return checked | self._shapes(cliques, measured[..., [*self.triplets[0].columns]])
+
+    def evaluate(self, parameters: Parameters) -> tuple[Tensor | None, Values]:
+        return self._log_likelihood(self.problem, parameters), self.imagine(parameters)
+
+    def imagine(self, parameters: Parameters) -> Values:
+        chains, photos = self.grammar.chains, len(self.problem.scenes)
+        aspect = torch.multinomial(parameters["aspect_probability"], photos, replacement=True)
+        nodes = chains.draw(aspect, chains.move_log_probs(parameters["observed_probability"]))
+        amount = self.grammar.components.clutter.distribution(parameters["clutter_rate"])
+        parts = (nodes != STOP).sum(1)
+        checked = {"features": amount.sample((photos,)).long() + parts, "parts_observed": parts}
+        if not self.triplets:
+            return checked
+        cliques = self._cliques(aspect, nodes)
+        drawn = self.triplets[1].distribution(parameters, self._rows(cliques)).sample()
+        return checked | self._shapes(cliques, drawn)
+
+    def _cliques(self, aspect: Tensor, nodes: Tensor) -> Tensor:
+        """The clique of each three observed nodes in a row, or -1."""
+        first, second, third = nodes.unfold(1, 3, 1).unbind(2)
+        cliques = self.grammar.chains.clique(aspect[:, None], first, second, third)
+        return torch.where(third > START, cliques, -1)
+
+    def _rows(self, cliques: Tensor) -> Tensor:
+        assert self.triplets
+        term = self.triplets[0]
+        rows = torch.zeros(len(self.grammar.chains.cliques), dtype=torch.long)
+        return rows.index_put((term.cliques,), term.rows)[cliques]
+
+    def _shapes(self, cliques: Tensor, values: Tensor) -> Values:
+        """The first triplet's shape, and the largest Mahalanobis distance from the fitted ones."""
+        assert self.triplets
+        mean, precision = (
+            v[self._rows(cliques)] for v in self.triplets[1].unpack(self.problem.start)
+        )
+        residual = values - mean
+        distance = torch.einsum("...d,...de,...e->...", residual, precision, residual).sqrt()
+        has_any = cliques[:, 0] >= 0
+        return {
+            "triplet_shape": torch.where(has_any[:, None], values[:, 0], torch.nan),
+            "triplet_misfit": torch.where(has_any, (distance * (cliques >= 0)).amax(1), torch.nan),
+        }

@@ -1,0 +1,73 @@
+"""What diagnosis needs of a model on its data. This one suits any program."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pyro import poutine
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+
+from pgmm.inference.problem import Problem
+from pgmm.models.family import Parameters
+
+Values = dict[str, Tensor]
+
+
+class Subject:
+    """A problem, with names for its axes and with quantities to check.
+
+    Attributes:
+        unit: what each value of the log likelihood is of.
+        comparable: what two log likelihoods must share, apart from the unit.
+        caveats: what makes the log likelihood other than a normalised density.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.dims: dict[str, Sequence[str]] = {}
+        self.coords: dict[str, Iterable[Any]] = {}
+        self.unit = "member of the plate"
+        self.comparable: dict[str, str] = {}
+        self.caveats: list[str] = []
+
+    def variables(self, draws: Parameters) -> Values:
+        """What is stored of the sites' draws."""
+        return draws
+
+    def symmetries(self, free: Sequence[str]) -> Mapping[str, str]:
+        """The attributes that tell ``align`` which labels are arbitrary."""
+        return {}
+
+    def observed(self) -> Values:
+        """The quantities that are checked, on the data."""
+        return {}
+
+    def evaluate(self, parameters: Parameters) -> tuple[Tensor | None, Values]:
+        """The pointwise log likelihood, and the checked quantities on data drawn again."""
+        return self._log_likelihood(self.problem, parameters), {}
+
+    def imagine(self, parameters: Parameters) -> Values:
+        """The checked quantities on data that is drawn without a look at the real data."""
+        return {}
+
+    @staticmethod
+    def _log_likelihood(problem: Problem, parameters: Parameters) -> Tensor | None:
+        """The sum of the observed sites that lie in a plate, if they all share one."""
+        given = poutine.block(poutine.condition(problem.model, parameters), hide=[*parameters])
+        trace = poutine.trace(given).get_trace()
+        trace.compute_log_prob()
+        sites: list[Any] = [site for site in trace.nodes.values() if site["type"] == "sample"]
+        sites = [site for site in sites if site["cond_indep_stack"] and not site_is_subsample(site)]
+        if len({tuple(plate.name for plate in site["cond_indep_stack"]) for site in sites}) != 1:
+            return None
+        return sum((site["log_prob"] for site in sites[1:]), sites[0]["log_prob"]).flatten()  # type: ignore[no-any-return]
+
+
+def digest(arrays: Iterable[Any]) -> str:
+    """A short fingerprint."""
+    hashed = hashlib.sha256()
+    for array in arrays:
+        hashed.update(np.ascontiguousarray(array).tobytes())
+    return hashed.hexdigest()[:16]

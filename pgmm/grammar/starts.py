@@ -1,0 +1,44 @@
+"""A sketch or a fitted model, as the place where learning begins."""
+
+from dataclasses import dataclass
+
+from pgmm.features.attributed import Extractor
+from pgmm.inference.pursuit.structure import Nodes, assemble
+from pgmm.models.family import Parameters
+from pgmm.models.grammar.grammar import Components, Grammar
+from pgmm.models.grammar.scenes import as_double
+from pgmm.models.quadratic import symmetric_inverse
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """A structure with values.
+
+    Attributes:
+        extractor: that of a fitted model; a sketch has none.
+        background: the name of its background, if learning keeps that unless it is given another.
+    """
+
+    grammar: Grammar
+    parameters: Parameters
+    extractor: Extractor | None
+    background: str | None
+
+    def aspects(self, components: Components) -> list[Nodes]:
+        """The nodes, with their looks carried into the appearance space of ``components``."""
+        own, parameters = self.grammar.components.background, self.parameters
+        if components.background is not own:
+            descriptors = own.basis.restore(parameters["appearance.mean"].numpy())
+            mean = as_double(components.background.basis.project(descriptors))
+            precision = symmetric_inverse(components.part_covariance).expand(len(mean), -1, -1)
+            parameters = parameters | self.grammar.appearance.pack(mean, precision)
+        return Nodes.of(self.grammar, parameters, self.grammar.templates)
+
+    def under(self, components: Components) -> tuple[Grammar, Parameters]:
+        """The same structure with other components, keeping the values that still apply."""
+        own = self.grammar.components
+        grammar, parameters = assemble(components, self.aspects(components))
+        kept = ["aspect_probability"]
+        if components.geometry == own.geometry:
+            kept += [site for family in grammar.shape.families for site in family.maximise()]
+        return grammar, parameters | {site: self.parameters[site] for site in kept}
