@@ -24,6 +24,7 @@ EM_DP = ChainDP(tolerance=1e-6)
 
 CHEAP = 5e6  # terms of the recursion: a problem this small keeps all its candidates
 TRIMMING_LOSS = 0.02  # nats a photo
+NEGLIGIBLE = 1e-9  # the probability of a match
 
 
 class EStep(NamedTuple):
@@ -87,15 +88,22 @@ class GrammarProblem(Problem):
         return [name for name in groups if name in self.start]
 
     def for_posterior(self, parameters: Parameters) -> Self:
-        """With the fewest candidates that hold nearly all the posterior under ``parameters``."""
-        step = self.expect(parameters)[1]
-        width, trimmed = step.expected.candidates.shape[-1], copy.copy(self)
+        """With the fewest candidates that hold nearly all the posterior under ``parameters``.
+
+        Those with no posterior to speak of become padding, which the kernel skips.
+        """
+        trimmed, candidates = copy.copy(self), self.dp.candidates
+        assert isinstance(candidates, Tensor)
+        width = candidates.shape[-1]
         if len(self.scenes) * len(self.grammar.chains.cliques) * width**3 < CHEAP:
             return trimmed
-        order = step.expected.correspondence.argsort(dim=-1, descending=True, stable=True)
-        for kept in range(2, min(width, 8)):
-            candidates = step.expected.candidates.gather(-1, order[..., :kept])
-            trimmed.dp = replace(self.dp, candidates=candidates)
+        trimmed.dp = replace(self.dp, tolerance=min(self.dp.tolerance, NEGLIGIBLE))
+        step = trimmed.expect(parameters)[1]
+        share, order = step.expected.correspondence.sort(dim=-1, descending=True, stable=True)
+        ranked = candidates.gather(-1, order).masked_fill(share < NEGLIGIBLE, self.scenes.width)
+        trimmed.scenes = self.scenes.widened()
+        for kept in range(2, width + 1):
+            trimmed.dp = replace(self.dp, candidates=ranked[..., :kept])
             if (step.log_ratio - trimmed.expect(parameters)[1].log_ratio).mean() < TRIMMING_LOSS:
                 return trimmed
         return copy.copy(self)

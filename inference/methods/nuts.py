@@ -21,6 +21,7 @@ from pgmm.inference.problem import SINGULAR, Problem, Result
 from pgmm.models.family import Parameters
 
 MOST_R_HAT = 1.05
+ADAPTING_WARMUP = 200  # a shorter one estimates a mass matrix that is worse than the charts
 SCATTER = 1.5  # of the chains' starts, in the charts' standard deviations
 
 
@@ -37,10 +38,10 @@ class NUTS(Method):
 
     groups: Sequence[str] | None = None
     draws: int = 250
-    warmup: int = 100
+    warmup: int = 60
     chains: int = 2
     max_tree_depth: int = 7
-    target_accept_prob: float = 0.8
+    target_accept_prob: float = 0.7
     max_parameters: int = 20_000
 
     name: ClassVar[str] = "nuts"
@@ -88,7 +89,7 @@ class NUTS(Method):
 
                 energy = _Energy(potential)
                 scattered = energy.scattered(origin, SCATTER if charts else 0.1)
-                runs.append(self._chain(energy, scattered, report))
+                runs.append(self._chain(energy, scattered, not charts, report))
         points, stats = (
             {name: torch.stack([each[name] for each in part]) for name in part[0]}
             for part in zip(*runs, strict=True)
@@ -100,11 +101,12 @@ class NUTS(Method):
         return Result(self.name, mean, stats["lp"][0].tolist(), converged, draws, stats)
 
     def _chain(
-        self, energy: "_Energy", start: Parameters, report: Callable[[int], None]
+        self, energy: "_Energy", start: Parameters, unscaled: bool, report: Callable[[int], None]
     ) -> tuple[Parameters, Parameters]:
         kernel: Any = pyro.infer.NUTS(
             potential_fn=energy,
             step_size=0.5,
+            adapt_mass_matrix=unscaled or self.warmup >= ADAPTING_WARMUP,
             max_tree_depth=self.max_tree_depth,
             target_accept_prob=self.target_accept_prob,
         )

@@ -52,6 +52,11 @@ class Scenes:
     def __getitem__(self, images: slice | Tensor) -> "Scenes":
         return Scenes(*(getattr(self, field.name)[images] for field in fields(self)))
 
+    def widened(self) -> "Scenes":
+        """With one more feature of padding."""
+        count, *columns = (getattr(self, field.name) for field in fields(self))
+        return Scenes(count, *(torch.cat([c, torch.zeros_like(c[:, :1])], 1) for c in columns))
+
     @property
     def width(self) -> int:
         """The padded number of features."""

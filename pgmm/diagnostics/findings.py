@@ -109,8 +109,7 @@ def _leave_one_out(result: Any, groups: Mapping[str, xr.Dataset]) -> Iterator[Fi
         )
         return
     (elpd, shapes), unit = leave_one_out(result), group.attrs["unit"]
-    steady = group["log_likelihood"].std(["chain", "draw"]).values < 1e-6  # k is then undefined
-    bad = int((~(shapes <= MOST_PARETO_K) & ~steady).sum())
+    bad = int((~(shapes <= MOST_PARETO_K)).sum())
     sound = bad <= UNRELIABLE_SHARE * shapes.size
     text = (
         f"Leave-one-out gives {elpd / shapes.size:.4g} nats for each {unit}, and is "

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ import torch
 import xarray as xr
 from pyro import poutine
 
-import pgmm
 from pgmm.diagnostics.alignment import aligned
 from pgmm.diagnostics.arviz_data import assemble, dataset
 from pgmm.diagnostics.of_dyads import DyadicSubject
@@ -101,7 +101,7 @@ def _groups(subject: Subject, result: Result, progress: Progress) -> dict[str, x
 
     posterior = group(subject.variables(result.draws)).assign_attrs(
         inference_library="pgmm",
-        inference_library_version=pgmm.__version__,
+        inference_library_version=version("pgmm"),
         method=result.method,
         converged=int(result.converged),
         held=" ".join(site for site in result.parameters if site not in free),
@@ -116,7 +116,7 @@ def _groups(subject: Subject, result: Result, progress: Progress) -> dict[str, x
     groups = {
         "posterior": aligned(posterior),
         "sample_stats": group(result.sample_stats),
-        "log_likelihood": group(_stacked(pointwise, chains)).assign_attrs(described),
+        "log_likelihood": group(_stacked(pointwise, chains)).map(_untied).assign_attrs(described),
         "posterior_predictive": group(_stacked(replicated, chains)),
         "prior": group(subject.variables(_stacked([{k: p[k] for k in free} for p in before], 1))),
         "prior_predictive": group(_stacked([*map(subject.imagine, before)], 1)),
@@ -143,6 +143,20 @@ def _prior_draws(problem: Problem, result: Result, count: int) -> list[Parameter
     except (InputError, NotImplementedError, SINGULAR) as error:
         warnings.warn(f"there are no draws from the prior: {error}", PgmmWarning, stacklevel=4)
         return []
+
+
+def _untied(values: xr.DataArray) -> xr.DataArray:
+    """Add noise the size of rounding to any unit whose lowest values are tied.
+
+    A unit's likelihood can be constant where groups are held. ArviZ 1.x then refuses the whole
+    result, and 0.23 calls the unit unreliable.
+    """
+    flat = values.values.reshape(-1, values.shape[-1])
+    least, tail = np.quantile(flat, [0, 0.1], axis=0)
+    size = max(100 * np.finfo(flat.dtype).eps, 1e-10) * (1 + abs(least))
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, (len(flat), 1)).astype(flat.dtype)
+    noisy = flat + noise * (size * (tail - least < size)).astype(flat.dtype)
+    return values.copy(data=noisy.reshape(values.shape))
 
 
 def _stacked(draws: Sequence[Values], chains: int) -> Values:

@@ -19,7 +19,6 @@ from pgmm.models.dyadic.axes import CLUSTER, NODE, Y_CLUSTER, axes_of
 from pgmm.models.dyadic.distributions import Mixture
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.hierarchy import Hierarchy
-from pgmm.models.dyadic.two_sided import TwoSided
 from pgmm.models.family import Parameters
 
 MOST_OBSERVATIONS = 30_000  # that have a pointwise log likelihood
@@ -83,17 +82,8 @@ class DyadicSubject(Subject):
     def imagine(self, parameters: Parameters) -> Values:
         if not self.whole:
             return {}
-        draw, totals = poutine.condition(self.program.draw, parameters), self.dyads.row_totals
-        if isinstance(self.program, TwoSided):  # the only model in which the totals are random
-            shape = self.dyads.shape
-            rows, columns = (
-                parameters.get(site, torch.multinomial(parameters[f"{site}_probability"], n, True))
-                for site, n in zip((CLUSTER, Y_CLUSTER), shape, strict=True)
-            )
-            rates = parameters["association"][:, columns] @ self.program.y_share.double()
-            totals = torch.poisson(totals * rates[rows])
-            draw = poutine.condition(draw, {CLUSTER: rows, Y_CLUSTER: columns})
-        return self._checked(draw(totals, self.dyads.shape[1]))
+        draw = poutine.condition(self.program.draw, parameters)
+        return self._checked(draw(self.dyads.row_totals, self.dyads.shape[1]))
 
     def _checked(self, table: Dyads) -> Values:
         rows, columns = table.shape

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any, Self
 
 import numpy as np
+from pyro import poutine
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -110,7 +111,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         if len(lengths := {photo.descriptor.shape[1] for photo in photos}) > 1:
             raise InputError(f"descriptors have the lengths {sorted(lengths)}; use one extractor")
         background = choose_background(recipe, photos, seed, progress)
-        detector, history, result = learn(photos, recipe, background, seed, progress)
+        with poutine.block():
+            detector, history, result = learn(photos, recipe, background, seed, progress)
         if result:
             warn_unless_converged(result)
         if max(step.score for step in history) <= 0:
