@@ -75,7 +75,7 @@ CASES = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=[*CASES], help=f"any of {[*CASES]}")
-    parser.add_argument("--simulations", type=int, default=60)
+    parser.add_argument("--simulations", type=int, default=40)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", pgmm.PgmmWarning)
     print("model, method: coverage of 90% intervals ± its error; p that the first's ranks are even")

@@ -92,6 +92,11 @@ class Problem:
         """The problem for many evaluations near ``parameters``."""
         return copy.copy(self)
 
+    @property
+    def chain_draws(self) -> int:
+        """The samples that a chain of NUTS keeps unless it is told otherwise."""
+        return 250
+
     def small_groups(self) -> list[str]:
         """The groups that NUTS samples unless it is told otherwise."""
         return [*self.start]

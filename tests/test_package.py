@@ -35,7 +35,9 @@ def test_a_clone_without_links_builds_a_wheel_with_every_file(tmp_path):
         assert {name for name in wheel.namelist() if ".dist-info" not in name} == expected
 
 
-@pytest.mark.parametrize("package", [pgmm, pgmm.features, pgmm.models, pgmm.inference, pgmm.diagnostics])
+@pytest.mark.parametrize(
+    "package", [pgmm, pgmm.features, pgmm.models, pgmm.inference, pgmm.diagnostics]
+)
 def test_every_public_name_exists_and_is_documented(package):
     assert all(getattr(package, name).__doc__ for name in package.__all__)
 

@@ -127,6 +127,10 @@ class DyadicProblem(Problem):
             return ROWS, self.dyads.shape[0]
         return PAIRS, len(self.dyads.count)
 
+    @property
+    def chain_draws(self) -> int:
+        return super().chain_draws * (1 if self.program.cluster_sites else 4)
+
     def small_groups(self) -> list[str]:
         """The groups without an entry for each x or y, or else the smallest."""
         shared = [k for k in self.start if k.endswith("cluster_probability") or k == "association"]

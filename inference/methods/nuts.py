@@ -32,12 +32,13 @@ class NUTS(Method):
     Attributes:
         groups: the parameters that are sampled, by default a few small groups. The rest are held.
         draws, warmup, chains: how many samples each chain keeps and discards, and of how many.
+            By default a chain keeps 250, or 1,000 of the aspect model, which mixes slowly.
         max_tree_depth, target_accept_prob: as in ``pyro.infer.NUTS``.
         max_parameters: a request for more numbers than this is refused.
     """
 
     groups: Sequence[str] | None = None
-    draws: int = 250
+    draws: int | None = None
     warmup: int = 60
     chains: int = 2
     max_tree_depth: int = 7
@@ -49,7 +50,8 @@ class NUTS(Method):
     def __post_init__(self) -> None:
         least = {"draws": 4, "warmup": 0, "chains": 1, "max_tree_depth": 1, "max_parameters": 1}
         for name, value in least.items():
-            whole_number(name, getattr(self, name), value)
+            if not (name == "draws" and self.draws is None):
+                whole_number(name, getattr(self, name), value)
         if not 0 < self.target_accept_prob < 1:
             raise InputError(
                 f"target_accept_prob must lie in (0, 1), not {self.target_accept_prob}"
@@ -75,6 +77,7 @@ class NUTS(Method):
         if problem.caveat:
             warnings.warn(problem.caveat, PgmmWarning, stacklevel=3)
         free, problem = self._free(problem), problem.for_posterior(start)
+        count = self.draws or problem.chain_draws
         charts, centre = posterior_charts(problem, start, free)
         model = Through(charts, {k: v for k, v in start.items() if k not in free})(problem.model)
         with torch.enable_grad():
@@ -85,11 +88,11 @@ class NUTS(Method):
             for chain in range(self.chains):
 
                 def report(done: int, chain: int = chain) -> None:
-                    progress(f"NUTS, chain {chain + 1}", done, self.warmup + self.draws)
+                    progress(f"NUTS, chain {chain + 1}", done, self.warmup + count)
 
                 energy = _Energy(potential)
                 scattered = energy.scattered(origin, SCATTER if charts else 0.1)
-                runs.append(self._chain(energy, scattered, not charts, report))
+                runs.append(self._chain(energy, scattered, count, not charts, report))
         points, stats = (
             {name: torch.stack([each[name] for each in part]) for name in part[0]}
             for part in zip(*runs, strict=True)
@@ -101,7 +104,12 @@ class NUTS(Method):
         return Result(self.name, mean, stats["lp"][0].tolist(), converged, draws, stats)
 
     def _chain(
-        self, energy: "_Energy", start: Parameters, unscaled: bool, report: Callable[[int], None]
+        self,
+        energy: "_Energy",
+        start: Parameters,
+        draws: int,
+        unscaled: bool,
+        report: Callable[[int], None],
     ) -> tuple[Parameters, Parameters]:
         kernel: Any = pyro.infer.NUTS(
             potential_fn=energy,
@@ -121,7 +129,7 @@ class NUTS(Method):
             report(len(rows))
 
         mcmc = pyro.infer.MCMC(
-            kernel, self.draws, self.warmup, start, hook_fn=record, disable_progbar=True
+            kernel, draws, self.warmup, start, hook_fn=record, disable_progbar=True
         )
         mcmc.run()
         lp, step_size, calls, divergences = torch.tensor([(0.0,) * 4, *rows], dtype=torch.float64).T
@@ -131,7 +139,7 @@ class NUTS(Method):
             "n_steps": calls.diff().long(),
             "diverging": divergences.diff() > 0,
         }
-        return mcmc.get_samples(), {name: values[-self.draws :] for name, values in stats.items()}
+        return mcmc.get_samples(), {name: values[-draws:] for name, values in stats.items()}
 
 
 class _Energy:
