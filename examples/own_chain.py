@@ -34,4 +34,4 @@ result = MAP(tolerance=0.01).run(Problem(ChainDP()(rhythm), readings))
 print(result.parameters)
 
 posterior = ChainDP().posterior(poutine.condition(rhythm, result.parameters), readings)
-print("P(on at hour 3):", posterior.marginals()["state_3"][:5, 1].round(decimals=2))
+print("P(on at hour 3):", posterior.marginals()["state_3"][:12, 1].round(decimals=2))

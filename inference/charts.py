@@ -26,6 +26,7 @@ from torch.distributions import (
 
 from pgmm.inference.coordinates import Congruent, Linear, Sticks, WithComplement, later_sums
 from pgmm.inference.problem import Problem
+from pgmm.models.bounded import BoundedSimplex
 from pgmm.models.conjugate import Proportions, Rate
 from pgmm.models.family import Family, Parameters
 from pgmm.models.priors import WithPriors, innermost
@@ -114,6 +115,8 @@ def _with_priors(family: WithPriors, at: Parameters, statistics: Tensor | None) 
         if prior.first_only and _within_unit_interval(own):
             bounded = IndependentTransform(biject_to(own), 1)
             found[site] = ComposeTransform([bounded, WithComplement()])
+        elif prior.on_simplex and statistics is None:
+            found[site] = _recentred(BoundedSimplex(*prior.bounds), at[site])
         elif prior.narrows:
             found[site] = biject_to(prior.support)
         if statistics is not None or found[site].bijective:
@@ -184,6 +187,10 @@ class _Charted(dist.TorchDistribution):
     def support(self) -> Any:
         extra = len(self.event_shape) - self.chart.codomain.event_dim
         return _Chart(IndependentTransform(self.chart, extra), self.prior.support)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.prior.mean
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self.prior.log_prob(value)

@@ -13,9 +13,11 @@ from pyro import poutine
 from pyro.infer.autoguide.initialization import InitMessenger, init_to_median
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
+from torch.distributions import constraints
 
 from pgmm.features.errors import InputError
 from pgmm.models.family import Family, Parameters, is_within
+from pgmm.models.priors import innermost
 
 SINGULAR: type[Exception] = torch.linalg.LinAlgError  # type: ignore[attr-defined]
 
@@ -101,6 +103,23 @@ class Problem:
         """The groups that NUTS samples unless it is told otherwise."""
         return [*self.start]
 
+    def is_constant(self, site: str) -> bool:
+        """Whether it holds the probability of a single outcome."""
+        value = self.start[site]
+        return bool(self.families and value.shape[-1:] == (1,) and (value == 1).all())
+
+    def outside_support(self, parameters: Parameters) -> list[str]:
+        """The sites that cannot take these values."""
+        with isolated(0), torch.no_grad():
+            nodes: Any = poutine.trace(poutine.condition(self.model, parameters)).get_trace().nodes
+
+        def fits(value: Tensor, support: Any) -> bool:
+            if innermost(support) is constraints.simplex:  # as closely as single precision can
+                return bool((value >= 0).all() and ((value.sum(-1) - 1).abs() < 1e-3).all())
+            return bool(support.check(value).all())
+
+        return [k for k, value in parameters.items() if not fits(value, nodes[k]["fn"].support)]
+
     def sites(self, groups: Sequence[str]) -> list[str]:
         """The sites that these names stand for."""
         for name in groups:
@@ -123,6 +142,8 @@ class Problem:
             raise InputError(
                 f"{trace.param_nodes} are pyro.param sites; declare them by pyro.sample with priors"
             )
+        if all(site_is_subsample(site) for _, site in trace.iter_stochastic_nodes()):
+            raise InputError("the program has nothing to infer; declare a site without obs=")
         return trace
 
 

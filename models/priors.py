@@ -1,7 +1,9 @@
 """The user's priors in place of the defaults."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import pyro.distributions as dist
@@ -12,6 +14,7 @@ from torch import Tensor
 from torch.distributions import Distribution, biject_to, constraints
 
 from pgmm.features.errors import InputError
+from pgmm.models.bounded import BoundedSimplex
 from pgmm.models.family import Family, Parameters, is_within
 
 Prior = Distribution | Callable[[torch.Size], Distribution]
@@ -37,6 +40,28 @@ class SitePrior(dist.TorchDistribution):
         shape = default.batch_shape + default.event_shape
         self.first_only = site == PAIRED and not given.event_shape
         super().__init__(torch.Size(), shape, validate_args=False)
+        low, high = self.bounds
+        unreachable = self.on_simplex and ((low.sum(-1) >= 1) | (high.sum(-1) <= 1)).any()
+        if (low >= high).any() or unreachable:
+            raise InputError(
+                f"the prior of {site!r} allows no value that this site can take; widen its bounds"
+            )
+
+    @cached_property
+    def bounds(self) -> tuple[Tensor, Tensor]:
+        """Of each entry that the prior is on: its own bounds, within the site's."""
+        own, allowed = innermost(self.given.support), innermost(self.allowed)
+        shape = self.event_shape[: len(self.event_shape) - self.first_only]
+        least, most = (0, 1) if allowed is constraints.simplex else _limits(allowed)
+        low, high = (torch.as_tensor(limit, dtype=torch.float64) for limit in _limits(own))
+        return low.clamp(min=least).expand(shape), high.clamp(max=most).expand(shape)
+
+    @property
+    def on_simplex(self) -> bool:
+        """Whether it narrows the entries of probabilities that must also sum to one."""
+        if self.first_only or innermost(self.allowed) is not constraints.simplex:
+            return False
+        return bool((self.bounds[0] > 0).any() or (self.bounds[1] < 1).any())
 
     @property
     def narrows(self) -> bool:
@@ -91,7 +116,14 @@ class SitePrior(dist.TorchDistribution):
         part, support = value[..., 0] if self.first_only else value, innermost(self.given.support)
         if support.event_dim or (inside := support.check(part)).all():
             return value
-        part = torch.where(inside, part, biject_to(support)(torch.zeros_like(part)))
+        low, high = self.bounds
+        if self.on_simplex:
+            chart = BoundedSimplex(low, high)
+            return chart(chart.inv(value).clamp(-5, 5)).to(value)  # type: ignore[no-any-return]
+        usual = biject_to(support)(torch.zeros_like(part))
+        part = torch.where(
+            inside, part, torch.where((high - low).isfinite(), (low + high) / 2, usual)
+        )
         return torch.stack([part, 1 - part], -1) if self.first_only else part
 
 
@@ -172,6 +204,10 @@ def _apply(family: Family, priors: Priors) -> Family:
 def resolve(site: str, prior: Prior, shape: torch.Size) -> Distribution:
     """The distribution for a site of this shape, checked."""
     if not isinstance(prior, Distribution):
+        try:
+            inspect.signature(prior).bind(shape)
+        except TypeError as error:
+            raise InputError(f"the prior of {site!r} must take one argument, the shape") from error
         with poutine.block(), poutine.trace() as tracer:
             prior = prior(shape)
         if len(tracer.trace.nodes):
@@ -203,6 +239,10 @@ def resolve(site: str, prior: Prior, shape: torch.Size) -> Distribution:
         assert isinstance(prior, torch.distributions.Dirichlet)
         return dist.Dirichlet(prior.concentration.expand(*own[:-1], shape[-1]))
     return prior
+
+
+def _limits(support: Any) -> tuple[Any, Any]:
+    return getattr(support, "lower_bound", -torch.inf), getattr(support, "upper_bound", torch.inf)
 
 
 def innermost(support: Any) -> Any:

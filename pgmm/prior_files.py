@@ -1,6 +1,7 @@
 """Priors in a model file: Pyro's own distributions by name and arguments, and others by name."""
 
 import inspect
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from pgmm.features.attributed import Array
-from pgmm.features.errors import InputError
+from pgmm.features.errors import InputError, PgmmWarning
 from pgmm.models.family import Parameters, is_within
 from pgmm.models.priors import Prior, Priors, prior_for, resolve
 
@@ -59,7 +60,11 @@ def restore_priors(
             priors[name] = _known(description["class"])(**values)
         elif given := [key for key in own or {} if is_within(name, key)]:
             assert own is not None
-            priors[name] = own[max(given, key=len)]
+            priors[name] = prior = own[max(given, key=len)]
+            expected = description["own"].rpartition(".")[2]
+            if isinstance(prior, Distribution) and type(_unwrapped(prior)).__name__ != expected:
+                message = f"the prior of {name!r} was a {expected}, and is given as {prior}"
+                warnings.warn(message, PgmmWarning, stacklevel=2)
         else:
             raise InputError(
                 f"its prior of {name!r} is a {description['own']}, and a model file holds no code; "

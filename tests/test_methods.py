@@ -7,7 +7,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from planted import plant
+from planted import KINDS, QUICK, plant
 from problems import (
     assert_same_mode,
     data_for,
@@ -18,6 +18,7 @@ from problems import (
     optimum,
 )
 from pyro import poutine
+from pyro.infer import autoguide
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
@@ -144,6 +145,45 @@ def test_the_methods_run_on_a_users_own_program():
     assert draws.mean() == pytest.approx(mean, abs=0.25) and 0.35 < draws.std() < 0.65
 
 
+def unindexed(values):
+    mean = pyro.sample("mean", dist.Normal(0.0, 1.0))
+    with pyro.plate("values", len(values)):
+        pyro.sample("value", dist.Normal(mean, 1.0), obs=values)
+
+
+def test_own_programs_on_different_data_are_not_compared():
+    method = Variational(steps=8, draws=5)
+    results = {
+        n: pgmm.diagnose(Problem(unindexed, torch.full((4,), n)), inference=method)
+        for n in (1.0, 2.0)
+    }
+    with pytest.raises(InputError, match="differ in their data"):
+        pgmm.compare(results)
+
+
+@pytest.mark.parametrize(
+    "name", ["AutoStructured", "AutoGaussian", "AutoHierarchicalNormalMessenger"]
+)
+def test_guides_that_build_their_own_parameters_run(name):
+    method = Variational(
+        guide=getattr(autoguide, name), steps=8, draws=5, groups="cluster_probability"
+    )
+    draws = method.run(optimum("one-sided")[0]).draws["cluster_probability"]
+    assert draws.std(1).min() > 0 and torch.get_default_dtype() == torch.float32
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_nuts_leaves_out_the_certain_share_of_a_single_class(kind):
+    model = KINDS[kind](1, **QUICK | {"smoothing": 1.0}).fit(data_for(kind))
+    draws = NUTS(draws=4, warmup=0, chains=1, max_tree_depth=1).run(model.problem()).draws
+    assert draws and "cluster_probability" not in draws
+
+
+def test_a_map_that_diverges_has_not_converged():
+    wild = MAP(optimiser=pyro.optim.SGD({"lr": 1e4}), start={"mean": 3.0}, max_steps=100)
+    assert not wild.run(Problem(unindexed, torch.ones(5))).converged
+
+
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
@@ -159,6 +199,14 @@ def test_the_methods_run_on_a_users_own_program():
         (lambda p: EM(tolerance=-1), "tolerance"),
         (lambda p: NUTS(groups=["nothing"]).run(p), "choose from"),
         (lambda p: NUTS(groups=[]).run(p), "at least one"),
+        (lambda p: NUTS(groups=3).run(p), "names of parameters"),
+        (lambda p: NUTS(target_accept_prob="x"), "must lie in"),
+        (lambda p: MAP(start={k: 5 * v for k, v in p.start.items()}).run(p), "cannot take"),
+        (lambda p: MAP().run(Problem(lambda: None)), "nothing to infer"),
+        (lambda p: Variational(guide=autoguide.AutoDelta).run(p), "one point"),
+        (lambda p: Variational(guide=autoguide.AutoLaplaceApproximation).run(p), "one point"),
+        (lambda p: Variational(guide=autoguide.AutoGuideList).run(p), "init_loc_fn"),
+        (lambda p: Variational(batch_size=2).run(Problem(unindexed, torch.ones(5))), "index its"),
         (lambda p: NUTS(chains=0), "chains must be"),
         (lambda p: NUTS(max_parameters=10).run(p), "use Variational"),
         (lambda p: Variational(guide="normal"), "AutoNormal"),

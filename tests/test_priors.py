@@ -157,6 +157,20 @@ def test_a_prior_with_bounds_keeps_the_estimate_inside_them(method):
     assert (found["observed_probability"][:, 0] <= 0.5).all()
 
 
+@pytest.mark.parametrize("method", ["em", "gradient-em", "map"])
+@pytest.mark.parametrize(
+    ("low", "high", "mode"), [(0.15, 1, [0.15, 0.15, 0.7]), (0, 0.5, [0.25, 0.25, 0.5])]
+)
+def test_bounds_on_probabilities_give_the_constrained_mode(low, high, mode, method):
+    table = 20 * torch.eye(3).repeat_interleave(torch.tensor([16, 2, 2]), 0).numpy() + 1
+    priors = {"cluster_probability": dist.Uniform(float(low), float(high))}
+    model = pgmm.OneSidedClustering(
+        3, beta=1, smoothing=0.1, restarts=1, priors=priors, inference=method
+    )
+    shares = model.fit(table).parameters_["cluster_probability"]
+    assert shares.sum() == pytest.approx(1) and sorted(shares) == pytest.approx(mode, abs=0.01)
+
+
 @pytest.mark.parametrize("kind", ["aspect", "one-sided"])
 def test_a_prior_that_names_classes_gets_them_in_its_order(kind):
     data = plant(kind, length=200)
@@ -218,6 +232,11 @@ def test_a_users_own_prior_is_asked_for_on_loading(kind, tmp_path):
         ("aspect", {"y_given_aspect": dist.Dirichlet(torch.ones(5))}, r"\(5,\).*\(3, 16\)"),
         ("aspect", {"y_given_aspect": dist.Poisson(1.0)}, "continuous"),
         ("aspect", {"y_given_aspect": lambda _: pyro.sample("a", even(1))}, "hyperpriors"),
+        ("aspect", {"y_given_aspect": lambda: even(2)}, "one argument"),
+        ("one-sided", {"cluster_probability": dist.Uniform(0.4, 0.9)}, "allows no value"),
+        ("one-sided", {"cluster_probability": dist.Uniform(0.0, 0.3)}, "allows no value"),
+        ("grammar", {"observed_probability": dist.Uniform(2.0, 3.0)}, "allows no value"),
+        ("grammar", {"clutter_rate": dist.Uniform(-3.0, -1.0)}, "allows no value"),
         ("hierarchical", {"level_probability.9": even(2)}, "no parameter"),
         ("grammar", {"looks": even(2)}, "no parameter 'looks'.*appearance.mean"),
         ("grammar", {"appearance.mean": dist.Normal(torch.zeros(7), 1)}, "broadcasts"),

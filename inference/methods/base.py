@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -79,11 +79,15 @@ class Method(ABC):
         for family in problem.families:
             if isinstance(family, WithPriors):
                 start = family.nearby(start)
+        if isinstance(self.start, Mapping) and (outside := problem.outside_support(start)):
+            raise InputError(f"at the start, {outside} have values that they cannot take")
         return start
 
 
 def group_names(groups: Sequence[str]) -> list[str]:
     """One name or several, as a list that is not empty."""
+    if not isinstance(groups, Collection):
+        raise InputError(f"groups must be the names of parameters, not {groups!r}")
     if not groups:
         raise InputError("groups names no parameter; give at least one, or None for the default")
     return [groups] if isinstance(groups, str) else [*groups]

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, ClassVar
 
 import pyro.infer
@@ -52,7 +53,7 @@ class NUTS(Method):
         for name, value in least.items():
             if not (name == "draws" and self.draws is None):
                 whole_number(name, getattr(self, name), value)
-        if not 0 < self.target_accept_prob < 1:
+        if not (isinstance(self.target_accept_prob, Real) and 0 < self.target_accept_prob < 1):
             raise InputError(
                 f"target_accept_prob must lie in (0, 1), not {self.target_accept_prob}"
             )
@@ -71,7 +72,12 @@ class NUTS(Method):
 
     def _free(self, problem: Problem) -> list[str]:
         groups = problem.small_groups() if self.groups is None else group_names(self.groups)
-        return problem.sites(groups)
+        movable = [site for site in problem.start if not problem.is_constant(site)]
+        if free := [site for site in problem.sites(groups) if site in movable]:
+            return free
+        if self.groups is None and movable:
+            return [min(movable, key=lambda site: problem.start[site].numel())]
+        raise InputError(f"{[*groups]} can take only one value; sample any of {movable}")
 
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
         if problem.caveat:

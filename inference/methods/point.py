@@ -122,4 +122,5 @@ class MAP(PointMethod):
                 before = level
             if len(objectives) >= most:
                 break
-        return Result(self.name, best, [*objectives, top], len(objectives) < most)
+        diverged = objectives[-1] < top - 1 - 0.01 * abs(top)
+        return Result(self.name, best, [*objectives, top], len(objectives) < most and not diverged)

@@ -3,14 +3,15 @@
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import pyro
 import torch
-from pyro.infer.autoguide import AutoNormal, init_to_value
+from pyro.infer.autoguide import AutoDelta, AutoLaplaceApproximation, AutoNormal, init_to_value
 from pyro.optim import PyroOptim
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
@@ -70,16 +71,33 @@ class Variational(Method):
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
         if problem.caveat:
             warnings.warn(problem.caveat, PgmmWarning, stacklevel=3)
+        with _default_dtype(torch.float64 if problem.families else torch.get_default_dtype()):
+            return self._fit(problem, start, progress)
+
+    def _fit(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
         free, problem = self._free(problem), problem.for_posterior(start)
         charts, centre = posterior_charts(problem, start, free)
         model = Through(charts, {k: v for k, v in start.items() if k not in free})(problem.model)
         if self.batch_size:
             model = _Minibatches(*problem.batch_plate(), self.batch_size)(model)
+            _try_minibatch(pyro.condition(model, centre))
         options: dict[str, Any] = {"init_loc_fn": init_to_value(values=centre)}
         usual = inspect.signature(self.guide).parameters.get("init_scale")
         if charts and usual and "init_scale" not in getattr(self.guide, "keywords", {}):
             options["init_scale"] = 1.0
+        try:
+            inspect.signature(self.guide).bind(model, **options)
+        except TypeError as error:
+            raise InputError(
+                f"the guide must take the model and init_loc_fn ({error}); give a function "
+                "of those two that builds it"
+            ) from error
         guide = self.guide(model, **options)
+        if isinstance(guide, AutoDelta | AutoLaplaceApproximation):
+            raise InputError(
+                f"{type(guide).__name__} would give one point: the kernels have no second "
+                "derivative; use MAP for a mode, or AutoMultivariateNormal"
+            )
 
         steps = self.steps or problem.guide_steps
         decay = (LAST_RATE / FIRST_RATE) ** (1 / steps)
@@ -99,6 +117,27 @@ class Variational(Method):
                     draws[site][0, number] = values[site]
         mean = start | {site: values[0].mean(0) for site, values in draws.items()}
         return Result(self.name, mean, objectives, _has_levelled(objectives, size), draws)
+
+
+def _try_minibatch(model: Callable[[], None]) -> None:
+    try:
+        pyro.poutine.trace(model).get_trace().log_prob_sum()
+    except (RuntimeError, ValueError) as error:
+        raise InputError(
+            f"the program fails on a minibatch ({str(error).splitlines()[0]}); index its data by "
+            "the plate, as in `with pyro.plate(...) as batch`, or leave out batch_size"
+        ) from error
+
+
+@contextmanager
+def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    """Some guides make their own parameters in torch's default precision."""
+    usual = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(usual)
 
 
 def _finite(step: Callable[[], float]) -> float:

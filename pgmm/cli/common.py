@@ -21,7 +21,9 @@ class InferenceName(StrEnum):
     SVI = "svi"
 
 
-Inference = Annotated[InferenceName, Option(help="How the final parameters are fitted.")]
+Inference = Annotated[
+    InferenceName, Option(help="How the final parameters are fitted. For NUTS, use pgmm diagnose.")
+]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Makes the run repeatable.")]
 NoSeed = Annotated[int, Option("--seed", help="Has no effect: this command is not random.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

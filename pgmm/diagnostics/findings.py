@@ -12,6 +12,7 @@ from pgmm.diagnostics.arviz_data import arviz, groups_of, leave_one_out
 from pgmm.inference.methods.nuts import MOST_R_HAT
 
 LEAST_SAMPLE_SIZE, MOST_PARETO_K, UNRELIABLE_SHARE = 100, 0.7, 0.01
+FEWEST_DRAWS = 5
 DEVIATIONS = 3.5  # from the replicates' mean; a sound model seldom goes further in a dozen checks
 QUANTITIES = {
     "features": "the number of features in a photo",
@@ -127,6 +128,9 @@ def _predictive(groups: Mapping[str, xr.Dataset]) -> Iterator[Finding]:
         seen, what = groups["observed_data"][name], QUANTITIES[str(name)]
         if bool((drawn == seen).all()):
             yield Finding(str(name), None, f"The model takes {what} as given.")
+            continue
+        if drawn.sizes["chain"] * drawn.sizes["draw"] < FEWEST_DRAWS or seen.isnull().all():
+            yield Finding(str(name), None, f"There is too little to check {what}.")
             continue
         compared: list[tuple[Any, ...]] = []
         statistics: dict[str, Any] = (

@@ -29,7 +29,9 @@ class Subject:
         self.dims: dict[str, Sequence[str]] = {}
         self.coords: dict[str, Iterable[Any]] = {}
         self.unit = "member of the plate"
-        self.comparable: dict[str, str] = {}
+        given = [*getattr(problem, "args", ()), *getattr(problem, "kwargs", {}).values()]
+        arrays = [v.numpy(force=True) if isinstance(v, Tensor) else v for v in given]
+        self.comparable = {"data": digest(v for v in arrays if isinstance(v, np.ndarray))}
         self.caveats: list[str] = []
 
     def variables(self, draws: Parameters) -> Values:

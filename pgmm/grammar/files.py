@@ -1,6 +1,7 @@
 """What a grammar's model file holds. The layout is described in docs/architecture.md."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from pgmm.features.attributed import Array, Extractor
-from pgmm.features.errors import InputError
+from pgmm.features.errors import InputError, PgmmWarning
 from pgmm.features.photos import PathName
 from pgmm.features.sift import KadirBradySift
 from pgmm.grammar.arrays import background_from, flatten, unflatten
@@ -136,4 +137,7 @@ def _restore(role: str, header: dict[str, Any], own: Mapping[str, Any]) -> Any:
             f"learnt with {description['own']}, and a model file holds no code; "
             f"give the same object in Python, by pgmm.load(path, {role}=...)"
         )
+    if (name := type(own[role]).__name__) != description["own"].rpartition(".")[2]:
+        message = f"the model was learnt with {description['own']}, and is given a {name}"
+        warnings.warn(message, PgmmWarning, stacklevel=6)
     return own[role]

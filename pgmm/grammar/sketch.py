@@ -56,9 +56,10 @@ class Node:
             lengths = self.radius, self.radius if self.spread is None else self.spread
             finite = np.isfinite([self.x, self.y, self.angle, *lengths, *looks.ravel()]).all()
             valid = finite and looks.ndim == 1 and looks.size and min(lengths) > 0
+            valid = valid and 0 < self.observed < 1
         except (TypeError, ValueError):
             valid = False
-        if not (valid and 0 < self.observed < 1):
+        if not valid:
             raise InputError(
                 "a node needs finite numbers: a radius and a spread above 0, a vector of looks, "
                 f"and observed between 0 and 1; got {self}"
@@ -99,8 +100,8 @@ class Sketch:
     clutter: float = 20.0
     geometry: Geometry = field(default_factory=ConditionalGeometry)
     appearance: Appearance = field(default_factory=GaussianAppearance)
-    priors: Priors = field(default_factory=dict)
-    factors: Mapping[str, Factor] = field(default_factory=dict)
+    priors: Priors | None = None
+    factors: Mapping[str, Factor] | None = None
 
     def __post_init__(self) -> None:
         aspects = self.aspects if isinstance(self.aspects, Sequence) else ()
@@ -109,14 +110,17 @@ class Sketch:
             for nodes in aspects
         ):
             raise InputError("aspects must be a list of lists of nodes, such as [[a, b, c]]")
-        if not (0 < self.variation < math.inf and 0 < self.clutter < math.inf):
+        for name, kind in ("geometry", Geometry), ("appearance", Appearance):
+            if not isinstance(given := getattr(self, name), kind):
+                raise InputError(f"{name} must be a {kind.__name__} object, not {given!r}")
+        if not _positive([self.variation, self.clutter]):
             raise InputError(
                 f"variation and clutter must be above 0: {self.variation}, {self.clutter}"
             )
         if len(sizes := {np.size(node.looks) for nodes in aspects for node in nodes}) > 1:
             raise InputError(f"the nodes' looks have the lengths {sorted(sizes)}; use one length")
         if self.shares is not None and (
-            len(self.shares) != len(aspects) + 1 or min(self.shares) <= 0
+            len(self.shares) != len(aspects) + 1 or not _positive(self.shares)
         ):
             raise InputError(
                 f"shares must be {len(aspects) + 1} numbers above 0: one for each aspect, and one "
@@ -152,8 +156,8 @@ class Sketch:
             feature_count=float(self.clutter),
             geometry=self.geometry,
             appearance=self.appearance,
-            factors=self.factors,
-            priors=self.priors,
+            factors=self.factors or {},
+            priors=self.priors or {},
         )
         return Grammar(components, tuple(map(_template, self.aspects)))
 
@@ -180,6 +184,13 @@ class Sketch:
     def _as_start(self) -> Start:
         sift = np.size(self.aspects[0][0].looks) == DIMENSIONS
         return Start(self.grammar, self.parameters, None, None if sift else "sketch")
+
+
+def _positive(values: Sequence[float]) -> bool:
+    try:
+        return all(0 < value < math.inf for value in values)
+    except TypeError:
+        return False
 
 
 def _template(nodes: Sequence[Node]) -> Template:
