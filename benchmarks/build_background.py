@@ -11,11 +11,12 @@ import cv2
 import numpy as np
 from caltech import argument_parser, numbered
 
-from pgmm.features import KadirBradySift
+from pgmm.features import Dinov2, KadirBradySift
 from pgmm.features.attributed import Array
 from pgmm.features.extraction import usable_features
 from pgmm.features.pca import Basis
 from pgmm.grammar.generic import GenericBackground, generic_path
+from pgmm.grammar.recipe import TOKENS
 from pgmm.models import GaussianAppearance
 from pgmm.models.grammar.background import Background
 
@@ -25,7 +26,11 @@ CATEGORIES = """
     inline_skate joshua_tree mayfly metronome nautilus octopus okapi pagoda pigeon pizza platypus
     pyramid rhino saxophone sea_horse snoopy soccer_ball stegosaurus strawberry tick
 """
-STORED_DIMENSIONS = 48
+EXTRACTORS = {  # each with its appearance, and the dimensions of its stored photos
+    "sift-upright": (KadirBradySift(), GaussianAppearance(), 48),
+    "sift-oriented": (KadirBradySift(oriented=True), GaussianAppearance(), 48),
+    "dinov2": (Dinov2(), TOKENS.appearance, 96),
+}
 GRAPHICS = 20  # in each half
 
 
@@ -54,17 +59,23 @@ def graphic(rng: np.random.Generator) -> Array:
 
 
 def main() -> None:
-    data = argument_parser(__doc__).parse_args().data
-    paths = [path for category in CATEGORIES.split() for path in numbered(data, category)[:6]]
+    parser = argument_parser(__doc__)
+    parser.add_argument("--features", nargs="+", choices=EXTRACTORS, default=[*EXTRACTORS])
+    options = parser.parse_args()
+    paths = [path for name in CATEGORIES.split() for path in numbered(options.data, name)[:6]]
     rng = np.random.default_rng(0)
     images = [*paths, *(graphic(rng) for _ in range(2 * GRAPHICS))]
-    for oriented in (False, True):
-        extractor = KadirBradySift(oriented=oriented)
+    for name in options.features:
+        extractor, looks, stored = EXTRACTORS[name]
         fitted, held_out = (usable_features(images[start::2], extractor) for start in (0, 1))
-        density = Background.fit(fitted, GaussianAppearance.dimensions)
-        basis = Basis.fit(np.concatenate([photo.descriptor for photo in fitted]), STORED_DIMENSIONS)
-        GenericBackground(density, held_out).save(generic_path(oriented), extractor.settings, basis)
-        print(f"wrote {generic_path(oriented)}")
+        density = Background.fit(
+            fitted, looks.dimensions, sized=name != "dinov2", variance_floor=looks.variance_floor
+        )
+        basis = Basis.fit(np.concatenate([photo.descriptor for photo in fitted]), stored)
+        GenericBackground(density, held_out, extractor.settings).save(
+            generic_path(extractor), basis
+        )
+        print(f"wrote {generic_path(extractor)}")
 
 
 if __name__ == "__main__":

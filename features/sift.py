@@ -1,7 +1,7 @@
 """The default extractor: Kadir-Brady regions with SIFT descriptors."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar
 
 import cv2
 import numpy as np
@@ -41,6 +41,8 @@ class KadirBradySift:
     context: float = 2.0
     gamma: float = 0.6
 
+    zoom: ClassVar[int] = 5
+
     def __post_init__(self) -> None:
         if not 2 <= self.min_radius <= self.max_radius <= LARGEST_RADIUS:
             raise InputError(
@@ -54,6 +56,18 @@ class KadirBradySift:
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments."""
         return asdict(self)
+
+    def zoomed(self) -> "KadirBradySift":
+        """The same, on ``zoom`` times the area."""
+        return replace(self, count=self.zoom * self.count, pixels=self.zoom * self.pixels)
+
+    def mirrored(self, descriptors: Array) -> Array | None:
+        """A mirror only reorders a histogram's rows, columns and directions."""
+        if descriptors.shape[1] != DIMENSIONS:
+            return None
+        bins, directions = np.arange(DIMENSIONS).reshape(4, 4, 8), np.arange(8)
+        order = bins[::-1, :, -directions] if self.oriented else bins[:, ::-1, 4 - directions]
+        return descriptors[:, order.ravel()]
 
     def __call__(self, photo: Array) -> Features:
         """Extract from 8-bit RGB pixels."""

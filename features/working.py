@@ -15,13 +15,18 @@ SMALLEST_SIDE = 8
 def working_image(photo: Array, pixels: int) -> tuple[Array, Box]:
     """Return a grey image of about ``pixels`` pixels, and the frame that it covers in the photo."""
     grey = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)
-    if np.ptp(grey) <= PADDING_TOLERANCE:
+    if is_blank(grey):
         grey = np.zeros_like(grey)  # a blank photo's noise is no texture
     x0, y0, x1, y1 = unpadded(grey)
     scale = math.sqrt(pixels / ((x1 - x0) * (y1 - y0)))
     size = max(round((x1 - x0) * scale), 1), max(round((y1 - y0) * scale), 1)
     method = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
     return cv2.resize(grey[y0:y1, x0:x1], size, interpolation=method), (x0, y0, x1, y1)
+
+
+def is_blank(grey: Array) -> bool:
+    """Whether it has one grey level, apart from noise."""
+    return bool(np.ptp(grey) <= PADDING_TOLERANCE)
 
 
 def unpadded(grey: Array) -> tuple[int, int, int, int]:

@@ -72,9 +72,12 @@ class GrammarProblem(Problem):
         self.dp(score_scenes)(self.grammar, self.scenes)
 
     def expect(self, parameters: Parameters) -> tuple[float, EStep]:
-        dp = self.dp
+        choosing = parameters is self.start and "dp" not in vars(self)  # this run can freeze them
+        dp = self._unfrozen if choosing else self.dp
         with poutine.block(), poutine.trace() as visible:
             posterior = grammar_posterior(self.grammar, parameters, self.scenes, dp)
+        if choosing:
+            self.dp = replace(dp, candidates=posterior.candidates)
         log_ratio, expected = posterior.expectations()
         statistics = self.grammar.statistics(self.scenes, expected)
         objective = float(visible.trace.log_prob_sum() + log_ratio.sum())

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         TwoSidedClustering,
     )
     from pgmm.features.errors import InputError, PgmmWarning
+    from pgmm.grammar.coco import to_coco
     from pgmm.grammar.detection import DetectedObject, Detection, Part, Pose
     from pgmm.grammar.estimator import GrammarModel
     from pgmm.grammar.evaluation import evaluate
@@ -42,6 +43,7 @@ __all__ = [
     "evaluate",
     "load",
     "segment",
+    "to_coco",
 ]
 
 # Imported on first use, because torch takes seconds and `pgmm --help` should not.
@@ -54,6 +56,7 @@ _HOMES = {
         "TwoSidedClustering",
     ),
     "features.errors": ("InputError", "PgmmWarning"),
+    "grammar.coco": ("to_coco",),
     "grammar.detection": ("DetectedObject", "Detection", "Part", "Pose"),
     "grammar.estimator": ("GrammarModel",),
     "grammar.evaluation": ("evaluate",),

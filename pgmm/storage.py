@@ -17,7 +17,7 @@ from pgmm.features.errors import InputError
 from pgmm.features.photos import PathName
 from pgmm.features.runtime import replacing
 
-FORMAT = 2
+FORMATS = {"grammar": 3, "dyads": 2, "background": 2}
 
 
 @contextmanager
@@ -50,7 +50,9 @@ def write_file(
     path: PathName, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Array]
 ) -> None:
     """Write atomically: whatever happens, ``path`` holds either the old file or the new."""
-    metadata = {"pgmm": json.dumps({"format": FORMAT, "kind": kind, **header}, allow_nan=False)}
+    metadata = {
+        "pgmm": json.dumps({"format": FORMATS[kind], "kind": kind, **header}, allow_nan=False)
+    }
     content = save({name: np.array(a, order="C") for name, a in arrays.items()}, metadata)
     check_writable(path)
     with writing(path), replacing(Path(path)) as temporary, temporary.open("wb") as file:
@@ -67,7 +69,8 @@ def read_file(path: PathName, *kinds: str) -> tuple[dict[str, Any], dict[str, Ar
         arrays = load(content)
         length = int.from_bytes(content[:8], "little")
         header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"]["pgmm"])
-        newer, found = header["format"] > FORMAT, header["kind"]
+        found = header["kind"]
+        newer = header["format"] > (latest := FORMATS.get(found, max(FORMATS.values())))
     except OSError as error:
         raise InputError(f"{name}: cannot be opened ({error.strerror}); check the path") from error
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
@@ -77,7 +80,7 @@ def read_file(path: PathName, *kinds: str) -> tuple[dict[str, Any], dict[str, Ar
         ) from error
     if newer:
         raise InputError(
-            f"{name}: has format {header['format']}, and this pgmm reads up to {FORMAT}; "
+            f"{name}: has format {header['format']}, and this pgmm reads up to {latest}; "
             "upgrade pgmm"
         )
     if found not in kinds:

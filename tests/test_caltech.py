@@ -1,4 +1,4 @@
-"""A small run on real photos. The full figures come from benchmarks/accuracy.py."""
+"""A small run on real photos. The full figures come from benchmarks/paper.py."""
 
 import os
 from pathlib import Path

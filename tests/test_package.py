@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import pgmm
-from pgmm.features import KadirBradySift
+from pgmm.features import Dinov2, KadirBradySift
 from pgmm.grammar.generic import generic_path
 from pgmm.storage import read_file
 
@@ -42,10 +42,10 @@ def test_every_public_name_exists_and_is_documented(package):
     assert all(getattr(package, name).__doc__ for name in package.__all__)
 
 
-@pytest.mark.parametrize("oriented", [False, True])
-def test_the_built_in_background_was_made_with_the_default_extractor(oriented):
-    header, _ = read_file(generic_path(oriented), "background")
-    assert header["extractor"] == KadirBradySift(oriented=oriented).settings
+@pytest.mark.parametrize("extractor", [KadirBradySift(), KadirBradySift(oriented=True), Dinov2()])
+def test_the_built_in_background_was_made_with_the_default_extractor(extractor):
+    header, _ = read_file(generic_path(extractor), "background")
+    assert header["extractor"] == extractor.settings
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)

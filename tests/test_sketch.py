@@ -66,7 +66,7 @@ def test_a_rough_sketch_is_fitted_to_the_truth_and_keeps_its_structure():
     present, absent = (
         replace(BOTH, shares=s).sample(30, seed=1) for s in ([1, 1, 1e-9], [1e-9, 1e-9, 1])
     )
-    assert (model.predict(present) == 0).mean() > 0.8 and (model.predict(absent) == 0).mean() < 0.1
+    assert (model.predict(present) >= 0).mean() > 0.8 and (model.predict(absent) >= 0).mean() < 0.1
 
 
 def test_a_sketch_or_a_fitted_model_grows_what_it_lacks():

@@ -179,7 +179,8 @@ class ChainMessenger(Messenger):
     def _record(self, msg: Any) -> None:
         name, distribution, value = msg["name"], msg["fn"], msg["value"]
         if isinstance(distribution, Lazy):
-            sources = get_provenance((distribution.aspect, distribution.states, value))
+            inputs = distribution.aspect, *distribution.states, value
+            sources = frozenset().union(*map(get_provenance, inputs))
             log_prob: Callable[[], Tensor] = partial(distribution.log_prob, value)
         else:
             computed = distribution.log_prob(value)
@@ -220,7 +221,8 @@ class ChainMessenger(Messenger):
                 f"the site {msg['name']!r} is in the plates {[plate.name for plate in plates]}; "
                 "the chain's sites must all be in one plate at dimension -1, or in none"
             )
-        if not torch.equal(torch.as_tensor(scale), torch.as_tensor(self.context[1])):
+        first = self.context[1]
+        if scale is not first and not torch.equal(torch.as_tensor(scale), torch.as_tensor(first)):
             raise UnsupportedProgramError(
                 f"the site {msg['name']!r} is scaled unlike the other sites of the chain; "
                 "scale them all alike, or multiply the factor's value instead"

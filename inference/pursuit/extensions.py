@@ -33,9 +33,19 @@ def propose_nodes(fit: Fit, words: Words, spacing: float) -> tuple[Nodes, Tensor
     if not len(proposals):
         return proposals, proposals.observed
     proposals, gains = _screen(fit, proposals, free)
+    if not fit.grammar.components.geometry.uses_sizes:
+        gains = gains * _occupancy(proposals.template, aligned, scenes.real) ** 4
 
     order = _spread_out(own.template, proposals.template, gains, spacing)
     return proposals[order], gains[order]
+
+
+def _occupancy(nodes: Template, aligned: Alignment, real: Tensor) -> Tensor:
+    """The share of photos with a feature at each node. A token has one only if it is salient."""
+    distance = (aligned.position[:, :, None] - nodes.position).abs() / aligned.log_size.exp()[
+        ..., None
+    ]
+    return ((distance < 0.75) & real[..., None]).any(1).double().mean(0)
 
 
 def _spread_out(own: Template, new: Template, gains: Tensor, spacing: float) -> Tensor:
@@ -113,7 +123,8 @@ def _screen(fit: Fit, proposals: Nodes, free: Tensor) -> tuple[Nodes, Tensor]:
         looks = AppearanceRatio(components.appearance, proposals.mean, proposals.precision)
         ratio = fixed + looks(parts)
         ratio += _log_normal((position - template.position[row]).abs(), template.position_spread, 2)
-        ratio += _log_normal(log_size - template.log_size[row], template.size_spread, 1)
+        if components.geometry.uses_sizes:
+            ratio += _log_normal(log_size - template.log_size[row], template.size_spread, 1)
         if components.geometry.rotation_invariant:
             concentration = template.angle_spread[row] ** -2
             ratio += concentration * ((angle - template.angle[row]).cos() - 1)

@@ -25,9 +25,13 @@ SCREENING_PHOTOS = 48
 GROWTH_PHOTOS = 200  # a new aspect grows on at most this many
 WORST_SHARE = 0.4  # of the photos, in which a further aspect is sought
 FEWEST_PHOTOS, LEAST_SHARE = 5, 0.05  # that an aspect must explain
+FURTHER_ASPECTS = 3  # after those of the clusters, where no limit is given
+CLAIM = 0.25  # of an aspect's usual score: a photo that reaches it is explained
 LEAST_OBSERVED = 0.15
+STUNTED = 0.26  # of the most nodes: an aspect that grows no further has often found a texture
+ATTEMPTS = 2  # at a new aspect, if the first is stunted
+ENOUGH_TO_TRIM = 10  # nodes; among fewer, a few wrong matches make a true part look unsteady
 MERGED = 0.6  # of the spacing: nodes that EM draws closer than this are one node
-MOST_SHARED = 0.08  # of the photos, in which two nodes may take the same feature
 TRIAL_STEPS, FINAL_STEPS = 2, 6
 
 
@@ -52,15 +56,24 @@ class Search:
     progress: Progress = silent
     history: list[Step] = field(default_factory=list)
 
-    def run(self, max_aspects: int, start: Fit | None = None) -> Fit:
-        """Add aspects, each grown on the photos explained worst, until one does not pay."""
+    def run(
+        self, max_aspects: int | None, start: Fit | None = None, clusters: Sequence[Tensor] = ()
+    ) -> Fit:
+        """Add aspects, each grown on the photos explained worst, until one does not pay.
+
+        Without a start, the first ones are grown in ``clusters`` of photos.
+        """
+        every = [torch.arange(len(self.scenes))]
         if start:
             best = self._regrow(start)
-        elif (first := self._new_aspect(torch.arange(len(self.scenes)))) is None:
-            raise InputError("no three features recur in these photos; give more varied ones")
+        elif first := self._founders(clusters) or self._founders(every):
+            best = self.accept("OR", self._settle(first))
         else:
-            best = self.accept("OR", self._settle([first]))
-        for _ in range(max_aspects - len(best.aspects)):
+            raise InputError("no three features recur in these photos; give more varied ones")
+        further = FURTHER_ASPECTS if max_aspects is None else max_aspects - len(best.aspects)
+        for _ in range(further):
+            if max_aspects is None and not self._has_room(best):
+                break
             aspect = self._new_aspect(self._worst_explained(best))
             if aspect is None:
                 break
@@ -68,9 +81,33 @@ class Search:
             if not self._pays(trial, best, len(self.scenes)):
                 break
             best = self.accept("OR", trial)
-        if len(best.aspects) > 1 or len(self.scenes) > GROWTH_PHOTOS:
+        if max(len(best.aspects), len(clusters)) > 1 or len(self.scenes) > GROWTH_PHOTOS:
             best = self._regrow(best)
-        return self._fit(best.aspects, FINAL_STEPS)
+        return self._fit([*map(self._steady, best.aspects)], FINAL_STEPS)
+
+    def _steady(self, nodes: Nodes) -> Nodes:
+        """Without the nodes that wander, which are mostly on what lies around the object."""
+        if len(nodes) < ENOUGH_TO_TRIM:
+            return nodes
+        spread = nodes.template.position_spread
+        kept = spread <= nodes.template.log_size.exp().maximum(
+            self.settings.max_spread * spread.median()
+        )
+        return nodes[kept] if kept.sum() >= 3 else nodes
+
+    def _founders(self, clusters: Sequence[Tensor]) -> list[Nodes]:
+        """An aspect for each cluster, unless earlier ones explain most of its photos."""
+        aspects, free = [], torch.ones(len(self.scenes), dtype=torch.bool)
+        for number, cluster in enumerate(clusters, 1):
+            if 2 * len(own := cluster[free[cluster]]) <= len(cluster):
+                continue
+            if (aspect := self._new_aspect(own)) is None:
+                continue
+            aspects.append(aspect)
+            if number < len(clusters):
+                scores = self._fit([aspect], 0).em.statistics.log_ratio
+                free &= scores < CLAIM * scores[own].median()
+        return aspects
 
     def _regrow(self, best: Fit) -> Fit:
         """Extend each aspect again, on the photos that it has come to explain."""
@@ -93,15 +130,19 @@ class Search:
         """The OR extension: the best triplet of some photos, grown on those photos alone."""
         if len(images) < min(FEWEST_PHOTOS, len(self.scenes)):
             return None
-        part = self._on(images)
-        seed = part._seed()
-        return None if seed is None else part._grow(part.accept("seed", seed)).aspects[0]
+        part, grown = self._on(images), []
+        for seed in part._seeds()[:ATTEMPTS]:
+            grown.append(part._grow(part.accept("seed", part._fit(seed.aspects))))
+            if len(grown[-1].aspects[0]) > STUNTED * self.settings.max_nodes:
+                break
+        return max(grown, key=lambda fit: fit.score).aspects[0] if grown else None
 
-    def _seed(self) -> Fit | None:
+    def _seeds(self) -> list[Fit]:
+        """A few fitted triplets, the best first."""
         rotate = self.components.geometry.rotation_invariant
         proposals = propose_aspects(self.scenes, self.words, self.settings, rotate, SCREENED)
         if not proposals:
-            return None
+            return []
         grammar, parameters = assemble(self.components, proposals)
         sample = self.scenes[:SCREENING_PHOTOS]
         weights = grammar_posterior(grammar, parameters, sample, self.settings.dp)
@@ -109,7 +150,7 @@ class Search:
         gains = torch.logaddexp(by_aspect[:, :-1], by_aspect[:, -1:]).sum(0)
         survivors = gains.argsort(descending=True)[:SURVIVORS].tolist()
         fits = [self._fit([proposals[index]]) for index in survivors]
-        return self._fit(max(fits, key=lambda fit: fit.score).aspects)
+        return sorted(fits, key=lambda fit: -fit.score)
 
     def _grow(self, best: Fit) -> Fit:
         """The AND extension of a lone aspect: several nodes at once, or else the best one."""
@@ -132,11 +173,12 @@ class Search:
         return best
 
     def _settle(self, aspects: Sequence[Nodes]) -> Fit:
-        """Fit aspects together on all the photos, and drop those that explain too few."""
+        """Fit aspects together on all the photos, and drop the rare and the stunted."""
         fit = self._fit(aspects)
         support = fit.responsibility[:, :-1].sum(0)
         needed = min(max(FEWEST_PHOTOS, LEAST_SHARE * len(self.scenes)), float(support.max()))
         kept = [aspect for aspect, n in zip(fit.aspects, support, strict=True) if n >= needed]
+        kept = [aspect for aspect in kept if len(aspect) > STUNTED * max(map(len, kept))]
         return self._prune(fit if len(kept) == len(aspects) else self._fit(kept))
 
     def _prune(self, fit: Fit) -> Fit:
@@ -149,10 +191,15 @@ class Search:
         close = separation(nodes.template, nodes.template) < MERGED * self.settings.spacing
         matched = aligned.matched[:, :, None]
         shared = ((matched == matched.mT) & (matched >= 0)).sum(0)
-        close |= shared > max(MOST_SHARED * len(matched), 1)
+        close |= shared > max(self.settings.max_shared * len(matched), 1)
         weaker = nodes.observed[:, None] < nodes.observed
         kept = (nodes.observed >= LEAST_OBSERVED) & ~(close & weaker).any(1)
         return nodes[kept] if kept.sum() >= 3 else nodes
+
+    def _has_room(self, fit: Fit) -> bool:
+        """Whether another aspect would have photos enough. It would learn a few by heart."""
+        needed, unexplained = self.settings.aspect_photos, fit.responsibility[:, -1].sum()
+        return bool(2 * unexplained >= needed or len(self.scenes) // needed > len(fit.aspects))
 
     def _worst_explained(self, fit: Fit) -> Tensor:
         unexplained = int((fit.responsibility[:, -1] > 0.5).sum())

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pgmm.features.errors import InputError
+from pgmm.features.errors import InputError, whole_number
 from pgmm.inference.dp.handler import ChainDP
 from pgmm.inference.grammar_em import EM_DP
 
@@ -17,6 +17,11 @@ class Pursuit:
         triplets: the size of the triplet vocabulary.
         min_gain: the stopping rule: the score that an extension must gain, per photo.
         spacing: nodes are at least this many times the sum of their radii apart.
+        max_shared: a node goes if it takes another's feature in a larger share of the photos.
+        max_spread: in the end a node goes if its place varies by more than its radius, and by this
+            many times what is usual in its aspect.
+        clusters: the most clusters of photos in which aspects are first sought; 1 is none.
+        aspect_photos: the photos that each such cluster, or a further aspect, needs on average.
         dp: the handler's settings.
     """
 
@@ -25,6 +30,10 @@ class Pursuit:
     triplets: int = 1000
     min_gain: float = 0.3
     spacing: float = 0.7
+    max_shared: float = 0.08
+    max_spread: float = 2.5
+    clusters: int = 8
+    aspect_photos: int = 40
     dp: ChainDP = EM_DP
 
     def __post_init__(self) -> None:
@@ -33,3 +42,5 @@ class Pursuit:
                 "max_nodes must be 3 or more, and words and triplets 1 or more, "
                 f"not {self.max_nodes}, {self.words} and {self.triplets}"
             )
+        for name in "clusters", "aspect_photos":
+            whole_number(name, getattr(self, name), 1)

@@ -12,7 +12,6 @@ from pgmm.models.quadratic import gaussian_log_density, moments
 
 MOST_FEATURES = 20_000
 FEATURES_PER_WORD = 10
-VARIANCE_FLOOR = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +47,9 @@ class Words:
             kmeans = KMeans(size, n_init=1, max_iter=20, random_state=seed).fit(sample.numpy())
         word = torch.from_numpy(kmeans.predict(looks.numpy())).long()
         residual = looks - torch.from_numpy(kmeans.cluster_centers_)[word]
-        pooled = residual.T @ residual / len(looks) + VARIANCE_FLOOR * torch.eye(looks.shape[1])
+        pooled = residual.T @ residual / len(looks) + appearance.variance_floor * torch.eye(
+            looks.shape[1]
+        )
 
         members = word.argsort().split(word.bincount(minlength=size).tolist())
         family = appearance.family(size, pooled)

@@ -28,11 +28,13 @@ class Appearance(ABC):
             background brings a basis of its own.
         mean_strength: how many observations the prior on a mean is worth.
         covariance_strength: the same for a covariance.
+        variance_floor: added to the variances within visual words, which that prior is centred on.
     """
 
     dimensions: int = 40
     mean_strength: float = 1.0
     covariance_strength: float = 50.0
+    variance_floor: float = 1e-3
 
     @abstractmethod
     def standard(self, dimensions: int) -> dist.TorchDistribution:
@@ -51,6 +53,7 @@ class Appearance(ABC):
             dimensions=self.dimensions,
             mean_strength=self.mean_strength,
             covariance_strength=self.covariance_strength,
+            variance_floor=self.variance_floor,
         )
 
     def family(self, nodes: int, covariance: Tensor) -> Gaussians:

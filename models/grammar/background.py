@@ -29,7 +29,7 @@ class Mixture:
     root: Tensor
 
     @classmethod
-    def fit(cls, values: Array, components: int, seed: int) -> "Mixture":
+    def fit(cls, values: Array, components: int, seed: int, floor: float = 0.0) -> "Mixture":
         """Fit as many components, up to ``components``, as the data can bear."""
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.mixture import GaussianMixture
@@ -38,7 +38,7 @@ class Mixture:
         values = values[order[: components * FEATURES_PER_COMPONENT_AT_MOST]]
         components = int(np.clip(len(values) // FEATURES_PER_COMPONENT, 1, components))
         mixture = GaussianMixture(
-            components, reg_covar=VARIANCE_FLOOR, max_iter=15, random_state=seed
+            components, reg_covar=max(floor, VARIANCE_FLOOR), max_iter=15, random_state=seed
         )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # later steps gain next to nothing
@@ -80,12 +80,27 @@ class UniformBox:
 
 
 @dataclass(frozen=True, eq=False)
+class NoSize:
+    """For features whose sizes say nothing, and so have no density. They are drawn at ``usual``."""
+
+    usual: Tensor
+
+    def log_prob(self, values: Tensor) -> Tensor:
+        """Zeros."""
+        return values.new_zeros(len(values))
+
+    def distribution(self) -> dist.TorchDistribution:
+        """For drawing."""
+        return dist.Delta(self.usual, event_dim=1)
+
+
+@dataclass(frozen=True, eq=False)
 class Background:
     """The appearance space, and the densities of clutter. Positions and angles are uniform."""
 
     basis: Basis
     appearance: Mixture | UniformBox
-    size: Mixture
+    size: Mixture | NoSize
 
     @classmethod
     def fit(
@@ -94,20 +109,27 @@ class Background:
         dimensions: int,
         *,
         uniform: bool = False,
+        sized: bool = True,
+        variance_floor: float = 0.0,
         components: int = 32,
         seed: int = 0,
     ) -> "Background":
-        """Fit the PCA basis and both densities to all the features of ``photos``."""
+        """Fit the PCA basis and both densities to all the features of ``photos``.
+
+        Give the nodes' ``variance_floor``: a node that is broader than the background outscores it
+        on every unfamiliar feature.
+        """
         descriptors = np.concatenate([photo.descriptor for photo in photos])
         basis = Basis.fit(descriptors, dimensions)
         values = basis.project(descriptors)
         appearance = (
             UniformBox(as_double(values.min(0)), as_double(values.max(0)))
             if uniform
-            else Mixture.fit(values, components, seed)
+            else Mixture.fit(values, components, seed, variance_floor)
         )
         sizes = np.concatenate([np.log(photo.radius / photo.unit) for photo in photos])
-        return cls(basis, appearance, Mixture.fit(sizes[:, None], 4, seed))
+        size = Mixture.fit(sizes[:, None], 4, seed) if sized else NoSize(as_double([sizes.mean()]))
+        return cls(basis, appearance, size)
 
     @classmethod
     def plain(cls, dimensions: int) -> "Background":
@@ -119,7 +141,13 @@ class Background:
             Mixture(one, -3.4 * one[None], 2.5 * one[None, None]),
         )
 
-    def blended(self, photos: Sequence[Features], seed: int) -> "Background":
+    def blended(
+        self,
+        photos: Sequence[Features],
+        seed: int,
+        share: float = OWN_SHARE,
+        variance_floor: float = 0.0,
+    ) -> "Background":
         """With a small share of its appearance density fitted to the training photos.
 
         Without it, a texture that is merely commoner there than in the background, such as level
@@ -127,8 +155,8 @@ class Background:
         """
         assert isinstance(self.appearance, Mixture)
         values = np.concatenate([self.basis.project(photo.descriptor) for photo in photos])
-        base, own = self.appearance, Mixture.fit(values, OWN_COMPONENTS, seed)
-        weight = torch.cat([(1 - OWN_SHARE) * base.weight, OWN_SHARE * own.weight])
+        base, own = self.appearance, Mixture.fit(values, OWN_COMPONENTS, seed, variance_floor)
+        weight = torch.cat([(1 - share) * base.weight, share * own.weight])
         mean, root = torch.cat([base.mean, own.mean]), torch.cat([base.root, own.root])
         return replace(self, appearance=Mixture(weight, mean, root))
 

@@ -34,9 +34,16 @@ class ConditionalGeometry(Geometry):
 
     Attributes:
         max_skip: the most nodes that can be missing in a row.
+        sized: whether the features have sizes. If not, only positions are modelled, and the first
+            edge's length has a broad prior.
     """
 
     max_skip: int = Observability.max_skip
+    sized: bool = True
+
+    @property
+    def uses_sizes(self) -> bool:
+        return self.sized
 
     @property
     def observability(self) -> Observability:
@@ -78,9 +85,9 @@ class ConditionalGeometry(Geometry):
         cliques = torch.arange(len(chains.cliques))
         opens = chains.cliques[:, 0] == START
         terms = [
-            Term("opening", cliques[opens], GAUSSIAN[:2]),
+            Term("opening", cliques[opens], GAUSSIAN[: 1 + self.sized]),
             Term("bearing", cliques[opens], BEARING, circular=True),
-            Term("triplet", cliques[~opens], GAUSSIAN),
+            Term("triplet", cliques[~opens], GAUSSIAN[: 2 + self.sized]),
         ]
         if self.rotation_invariant:
             terms.append(Term("orientation", cliques, ORIENTATION, circular=True))
@@ -96,13 +103,14 @@ class ConditionalGeometry(Geometry):
     def place(self, previous: list[Placement], values: dict[str, Tensor]) -> Placement:
         last = previous[-1]
         if len(previous) == 1:
-            log_distance, log_size = values["opening"] + last.log_size
+            log_distance, *size = values["opening"] + last.log_size
             axis = last.angle * self.rotation_invariant
             step = torch.polar(log_distance.exp(), axis + values["bearing"])
         else:
             edge = last.position - previous[-2].position
-            x, y, log_size = values["triplet"]
+            x, y, *size = values["triplet"]
             axis = edge.angle() * self.rotation_invariant
             step = torch.complex(x, y) * torch.polar(edge.abs(), axis)
-            log_size = log_size + edge.abs().log()
+            size = [value + edge.abs().log() for value in size]
+        log_size = size[0] if self.sized else last.log_size
         return Placement(last.position + step, log_size, axis + values.get("orientation", 0.0))

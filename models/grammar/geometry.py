@@ -5,7 +5,7 @@ quadratic form yᵀ Q y, so the expected y yᵀ is all that the M-step needs.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -19,6 +19,7 @@ from pgmm.models.grammar.template import Template
 from pgmm.models.quadratic import Gaussians, QuadraticFamily, VonMises, moments, outer
 
 SHORTEST = 1e-6  # lengths are floored here, so that features at one place stay finite
+SCALE_SPREAD = 0.5  # the prior's deviation of an object's log scale, where features have no size
 
 
 class Term(NamedTuple):
@@ -79,6 +80,11 @@ class Geometry(ABC):
         return self.rotation_invariant
 
     @property
+    def uses_sizes(self) -> bool:
+        """Whether the features' sizes have a density."""
+        return True
+
+    @property
     def observability(self) -> Observability:
         """The rule for missing nodes."""
         return Observability()
@@ -119,6 +125,8 @@ class Shape:
         self.guides = geometry.guides(chains, template)
         self.fixed_form = geometry.fixed_form(chains)
         self.terms = geometry.terms(chains)
+        if not geometry.uses_sizes:
+            template = replace(template, size_spread=template.size_spread.clamp(min=SCALE_SPREAD))
         measured = self._measure(template.layouts())
         expected = moments(measured[..., 1:], torch.ones_like(measured[..., 0]))
         self.families = [self._family(term, _pool(term, expected)) for term in self.terms]

@@ -7,11 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Literal, TextIO
+from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 
 from typer import Option
 
 import pgmm
+
+if TYPE_CHECKING:
+    from pgmm.features import Dinov2
 
 
 class InferenceName(StrEnum):
@@ -26,7 +29,26 @@ Inference = Annotated[
 ]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Makes the run repeatable.")]
 NoSeed = Annotated[int, Option("--seed", help="Has no effect: this command is not random.")]
+Weights = Annotated[
+    str | None, Option(metavar="NAME|DIR", help="DINOv2's weights: a name on the hub, or a folder.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def dinov2_with(weights: str | None) -> "Dinov2 | None":
+    """The extractor that ``--weights`` asks for. A folder's path is made absolute, to be saved."""
+    if weights is None:
+        return None
+    return pgmm.features.Dinov2(
+        weights=os.path.abspath(weights) if os.path.isdir(weights) else weights
+    )
+
+
+def load_with(model: Path, weights: str | None) -> "pgmm.GrammarModel":
+    """A grammar's file, with its DINOv2 weights taken from elsewhere if so asked."""
+    from pgmm.grammar.estimator import load_grammar
+
+    return load_grammar(model, features=dinov2_with(weights))
 
 
 def class_count(option: str, text: str) -> int | Literal["auto"]:

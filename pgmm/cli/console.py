@@ -101,12 +101,14 @@ def print_summary(summary: Mapping[str, Any]) -> None:
         f"Appearance: {summary['appearance']}",
         *prior_lines(summary),
         f"Inference:  {summary['inference']}",
+        f"Categories: {summary['categories']}",
         f"Threshold:  probability 0.5 at a score of {summary['threshold']:.1f}",
     ]
     for number, aspect in enumerate(summary["aspects"]):
+        kind = "no object" if aspect["category"] < 0 else f"category {aspect['category']}"
         lines.append(
-            f"Aspect {number}:   {aspect['share']:.0%} of the photos; {aspect['nodes']} nodes, "
-            f"{sum(aspect['observed_probability']):.1f} of them usually seen"
+            f"{f'Aspect {number}:':<12}{kind}, in {aspect['share']:.0%} of the photos; "
+            f"{aspect['nodes']} nodes, {sum(aspect['observed_probability']):.1f} usually seen"
         )
     lines.append(f"No object:  {summary['no_object_share']:.0%} of the photos")
     print("\n".join(map(printable, lines)))

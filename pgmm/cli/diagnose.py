@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import pgmm
-from pgmm.cli.common import Json, Seed, check_output
+from pgmm.cli.common import Json, Seed, Weights, check_output, dinov2_with
 from pgmm.cli.console import note, printable, reporting
 from pgmm.cli.dyads import Count, Header, Raw, X, Y, read_table
 
@@ -56,6 +56,7 @@ def diagnose(
     count: Count = None,
     header: Header = None,
     raw: Raw = False,
+    weights: Weights = None,
     seed: Seed = 0,
 ) -> None:
     """Infer a model's posterior, write it for ArviZ, and say what is sound and what is not."""
@@ -68,7 +69,7 @@ def diagnose(
         from pgmm.features.photos import find_photos
         from pgmm.grammar.drawing import Gallery
 
-        loaded, gallery = pgmm.load(model), None
+        loaded, gallery = pgmm.load(model, features=dinov2_with(weights)), None
         if isinstance(loaded, pgmm.GrammarModel):
             if raw or any(option is not None for option in (x, y, count, header)):
                 raise pgmm.InputError(f"{model}: is a grammar; leave out the options for tables")

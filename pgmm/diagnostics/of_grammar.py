@@ -67,7 +67,7 @@ class GrammarSubject(Subject):
                 nodes = "-".join(str(node_of[node]) for node in clique if node >= 0)
                 labels[row] = f"{aspect_of[clique[-1]]}:{nodes}"
             self.coords[rows[term.name]] = [labels[row] for row in sorted(labels)]
-            if conditional and len(entries := ENTRIES.get(term.name, ())) == len(term.columns):
+            if conditional and (entries := ENTRIES.get(term.name, ())[: len(term.columns)]):
                 self.coords |= {f"{term.name}_entry": entries, f"{term.name}_entry_2": entries}
         for name, row in rows.items():
             vector = row, f"{name}_entry"

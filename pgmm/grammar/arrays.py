@@ -9,7 +9,7 @@ import torch
 
 from pgmm.features.attributed import Array
 from pgmm.features.pca import Basis
-from pgmm.models.grammar.background import Background, Mixture, UniformBox
+from pgmm.models.grammar.background import Background, Mixture, NoSize, UniformBox
 
 Record = TypeVar("Record")
 
@@ -38,8 +38,9 @@ def unflatten(
 def background_from(arrays: Mapping[str, Array]) -> Background:
     """Rebuild what ``flatten("background", ...)`` wrote."""
     density: Any = UniformBox if "background.appearance.low" in arrays else Mixture
+    size: Any = NoSize if "background.size.usual" in arrays else Mixture
     return Background(
         unflatten("background.basis", Basis, arrays, np.asarray),
         unflatten("background.appearance", density, arrays),
-        unflatten("background.size", Mixture, arrays),
+        unflatten("background.size", size, arrays),
     )

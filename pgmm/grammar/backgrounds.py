@@ -12,8 +12,8 @@ from pgmm.features.attributed import Features
 from pgmm.features.errors import InputError, PgmmWarning
 from pgmm.features.extraction import usable_features
 from pgmm.features.runtime import Progress
-from pgmm.features.sift import DIMENSIONS, KadirBradySift
-from pgmm.grammar.generic import generic_background
+from pgmm.features.views import for_learning
+from pgmm.grammar.generic import generic_for
 from pgmm.grammar.recipe import Recipe
 from pgmm.models.grammar.background import Background
 
@@ -36,9 +36,7 @@ def choose_background(
     """Carry out ``background=``: "generic", "self", "uniform", or the user's own photos."""
     choice, extractor, rng = recipe.background, recipe.extractor, np.random.default_rng(seed)
     name = choice if isinstance(choice, str) and choice in ("generic", "self", "uniform") else None
-    generic = None
-    if isinstance(extractor, KadirBradySift) and training[0].descriptor.shape[1] == DIMENSIONS:
-        generic = generic_background(extractor.oriented)
+    generic = generic_for(extractor, training[0].descriptor.shape[1])
 
     if recipe.kept_background:
         name, density = recipe.kept_background
@@ -48,10 +46,21 @@ def choose_background(
             name, density, generic.photos if generic else _scrambled(training, rng)
         )
 
+    def blended(density: Background) -> Background:
+        own, floor = for_learning(training, extractor), recipe.appearance.variance_floor
+        return density.blended(own, seed, recipe.own_share, floor)
+
     def fit(photos: Sequence[Features]) -> Background:
         dimensions = recipe.appearance.dimensions
-        density = Background.fit(photos, dimensions, uniform=name == "uniform", seed=seed)
-        return density if photos is training else density.blended(training, seed)
+        density = Background.fit(
+            photos,
+            dimensions,
+            uniform=name == "uniform",
+            sized=recipe.geometry.uses_sizes,
+            variance_floor=recipe.appearance.variance_floor,
+            seed=seed,
+        )
+        return density if photos is training else blended(density)
 
     photos = training
     if name is None:
@@ -70,9 +79,9 @@ def choose_background(
         _warn("there is no built-in background for these features, so probabilities are rough")
         name = "self" if name == "generic" else name
         return ChosenBackground(name, fit(photos), _scrambled(photos, rng))
-    if extractor != KadirBradySift(oriented=extractor.oriented):
+    if not generic.suits(extractor):
         _warn("the built-in background has other extractor settings, so probabilities are rough")
-    density = generic.density.blended(training, seed) if name == "generic" else fit(photos)
+    density = blended(generic.density) if name == "generic" else fit(photos)
     return ChosenBackground(name, density, generic.photos)
 
 

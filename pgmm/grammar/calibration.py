@@ -4,7 +4,7 @@ Raw likelihood ratios are overconfident: they treat overlapping features as inde
 """
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
@@ -14,8 +14,9 @@ from sklearn.mixture import GaussianMixture
 
 from pgmm.features.attributed import Array
 
-FALSE_ALARMS = 0.015  # of the null photos, so that other kinds of background stay under a tenth
+FALSE_ALARMS = 0.035  # of the null photos, so that other kinds of background stay under a tenth
 LEAST_SLOPE = 0.5
+WEAK, INTO_GAP = 0.1, 0.5  # a quantile of the objects' scores, and a share of the way up to it
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,12 @@ class Calibration:
 
     def __call__(self, scores: Array) -> Array:
         """Probabilities, for even prior odds."""
+        return np.asarray(expit(self.log_odds(scores)))
+
+    def log_odds(self, scores: Array) -> Array:
+        """The same, before the logistic function."""
         shift = self._compress(scores) - self._compress(np.asarray(self.threshold))
-        return np.asarray(expit(self.slope * shift))
+        return np.asarray(self.slope * shift)
 
     def _compress(self, scores: Array) -> Array:
         """Near linear among null scores, and logarithmic in the objects' long tail."""
@@ -40,7 +45,8 @@ class Calibration:
     def fit(cls, training: Array, null: Array) -> "Calibration":
         """Tell held-out training scores from those of photos without the object.
 
-        The threshold is raised if need be, until few enough null photos reach it.
+        The threshold is raised if need be, until few enough null photos reach it. Where the two
+        lie far apart it moves into the gap: other backgrounds score above the built-in ones.
         """
         low, centre, high = np.quantile(null, [0.25, 0.5, 0.75])
         scale = cls(float(centre), max(float(high - low), 1.0), 1.0, 0.0)
@@ -49,7 +55,14 @@ class Calibration:
         values = scale._compress(np.concatenate([training, null]))
         slope, middle = _balanced_logistic(values, present)
         fitted = scale.centre + scale.spread * np.sinh(np.clip(middle, values.min(), values.max()))
-        return cls(scale.centre, scale.spread, slope, float(max(fitted, least)))
+        order = training.argsort()
+        weak = np.interp(WEAK * present.sum(), present[order].cumsum(), training[order])
+        gap = float(least + INTO_GAP * (weak - least))
+        if gap <= max(fitted, least):
+            return cls(scale.centre, scale.spread, slope, float(max(fitted, least)))
+        scale = cls(gap, max(scale.spread, gap - float(least)), 1.0, gap)
+        values = scale._compress(np.concatenate([training, null]))
+        return replace(scale, slope=_balanced_logistic(values, present, centred=True)[0])
 
 
 def _presence(values: Array, null_limit: float) -> Array:
@@ -63,13 +76,13 @@ def _presence(values: Array, null_limit: float) -> Array:
     return np.asarray(two.predict_proba(column)[:, two.means_.argmax()])
 
 
-def _balanced_logistic(values: Array, present: Array) -> tuple[float, float]:
+def _balanced_logistic(values: Array, present: Array, centred: bool = False) -> tuple[float, float]:
     """Slope and midpoint, with equal total weight on the objects and on the nulls after them."""
     nulls = len(values) - len(present)
     weights = np.concatenate([present / present.sum(), np.full(nulls, 1 / nulls)])
     labels = np.arange(len(values)) < len(present)
-    model = LogisticRegression(C=10).fit(
+    model = LogisticRegression(C=10, fit_intercept=not centred).fit(
         values[:, None], labels, weights * min(len(present), nulls)
     )
     slope = max(float(model.coef_[0, 0]), LEAST_SLOPE)
-    return slope, -float(model.intercept_[0]) / slope
+    return slope, -float(np.ravel(model.intercept_)[0]) / slope

@@ -24,17 +24,19 @@ class Pose:
         x, y: the mean position of its nodes.
         scale: their root-mean-square distance from there, in pixels.
         angle: how far it is turned, in degrees clockwise.
+        mirrored: whether it is flipped left to right, before it is turned.
     """
 
     x: float
     y: float
     scale: float
     angle: float
+    mirrored: bool = False
 
 
 @dataclass(frozen=True)
 class DetectedObject:
-    """A best parse. Its box is the extent of the aspect's nodes, within the photo."""
+    """A best parse, with a box around the whole object, within the photo."""
 
     category: int
     aspect: int
@@ -47,7 +49,10 @@ class DetectedObject:
 
 @dataclass(frozen=True)
 class Detection:
-    """The result for one photo. If it could not be read, only ``image`` and ``error`` apply."""
+    """The result for one photo. If it could not be read, only ``image`` and ``error`` apply.
+
+    ``categories`` divides ``probability`` among the model's categories.
+    """
 
     image: str
     width: int = 0
@@ -56,6 +61,7 @@ class Detection:
     probability: float = 0.0
     objects: list[DetectedObject] = field(default_factory=list)
     error: str | None = None
+    categories: list[float] = field(default_factory=list)
 
     def above(self, probability: float) -> "Detection":
         """The same record, with only the objects at or above ``probability``."""

@@ -4,14 +4,16 @@ import cmath
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pgmm.features.attributed import Array, Features
+from pgmm.features.attributed import Array, Box, Features
 from pgmm.grammar.calibration import Calibration
-from pgmm.grammar.detection import DetectedObject, Detection, Part, Pose
+from pgmm.grammar.detection import Part, Pose
+from pgmm.grammar.outlines import box_of
 from pgmm.inference.dp.by_node import NodePosterior
 from pgmm.inference.dp.handler import ChainDP
 from pgmm.inference.grammar_em import grammar_posterior
@@ -33,61 +35,70 @@ def photo_scores(by_aspect: Tensor) -> Array:
     return by_aspect.logsumexp(1).clamp(min=LOWEST_SCORE).numpy()
 
 
+class Placed(NamedTuple):
+    """Where a parse lies in its photo."""
+
+    box: Box
+    pose: Pose
+    parts: list[Part]
+
+
 @dataclass(frozen=True, eq=False)
 class Detector:
-    """All that detection needs, once the features are extracted."""
+    """All that detection needs, once the features are extracted.
+
+    Attributes:
+        categories: each aspect's, or -1 if it shows no object.
+        offsets: taken from each aspect's scores, so that all score alike where there is no object.
+        outlines: each aspect's, or ``None`` for boxes around the nodes.
+        mirror_cost, zoom_cost: taken from the scores of those views; ``None`` leaves them out.
+    """
 
     grammar: Grammar
     parameters: Parameters
     calibration: Calibration
     dp: ChainDP
+    categories: tuple[int, ...]
+    offsets: Tensor
+    outlines: Array | None = None
+    mirror_cost: float | None = None
+    zoom_cost: float | None = None
 
     def posterior(self, photos: Sequence[Features]) -> NodePosterior:
         """The posterior over aspects and correspondences."""
         scenes = self.grammar.components.background.encode(photos)
         return grammar_posterior(self.grammar, self.parameters, scenes, self.dp)
 
-    def detect(self, names: Sequence[str], photos: Sequence[Features]) -> list[Detection]:
-        """A record for each photo, with the best parse of its likeliest aspect."""
-        if not photos:
-            return []
-        posterior = self.posterior(photos)
-        by_aspect = aspect_scores(posterior, self.parameters)
-        scores, (best_scores, aspects) = photo_scores(by_aspect), by_aspect.max(1)
-        matched = posterior.parse(aspects)
-        parsed = (best_scores > LOWEST_SCORE).numpy()
-        probabilities = self.calibration(scores) * parsed
-        records = []
-        for index, (name, photo) in enumerate(zip(names, photos, strict=True)):
-            probability, objects = float(probabilities[index]), []
-            if parsed[index]:
-                aspect, scene = int(aspects[index]), posterior.matches.scenes[index : index + 1]
-                place = self._locate(photo, scene, aspect, matched[index])
-                objects = [
-                    DetectedObject(0, aspect, float(best_scores[index]), probability, *place)
-                ]
-            records.append(Detection(name, *photo.size, float(scores[index]), probability, objects))
-        return records
-
-    def _locate(
-        self, photo: Features, scene: Scenes, aspect: int, matched: Tensor
-    ) -> tuple[tuple[float, float, float, float], Pose, list[Part]]:
+    def locate(
+        self, photo: Features, scene: Scenes, aspect: int, matched: Tensor, mirrored: bool
+    ) -> Placed:
+        """Put a parse of ``scene``, which is the photo or its mirror image, into pixels."""
         template = self.grammar.templates[aspect]
         rotate = self.grammar.components.geometry.rotation_invariant
         offset, stretch = template.poses(scene, matched[None, : len(template)], rotate)
-        centre = complex(*photo.centre) + photo.unit * complex(offset)
-        turn = photo.unit * complex(stretch)
-        pose = Pose(centre.real, centre.imag, abs(turn), math.degrees(cmath.phase(turn)))
+        middle, turn = photo.unit * complex(offset), photo.unit * complex(stretch)
+        flip = np.array([-1 if mirrored else 1, 1])
+        x, y = (photo.centre + flip * (middle.real, middle.imag)).tolist()
+        angle = math.degrees(cmath.phase(turn))
+        pose = Pose(x, y, abs(turn), 0.0 - angle if mirrored else angle, mirrored)
 
         # Only the features of a triplet must differ. One that is taken twice is reported once.
         taken, firsts = np.unique(matched.numpy(), return_index=True)
         nodes = np.sort(firsts[taken >= 0])
         features = matched.numpy()[nodes]
-        position = torch.view_as_real(centre + turn * template.position).numpy()
+        position = (
+            photo.centre + flip * torch.view_as_real(middle + turn * template.position).numpy()
+        )
         radius = abs(turn) * template.log_size.exp().numpy()
         position[nodes], radius[nodes] = photo.position[features], photo.radius[features]
         discs = np.column_stack([position, radius]).tolist()
         parts = [Part(node, *discs[node]) for node in nodes.tolist()]
-        corners = (position - radius[:, None]).min(0), (position + radius[:, None]).max(0)
-        x0, y0, x1, y1 = np.clip(corners, 0, photo.size).ravel().tolist()
-        return (x0, y0, x1, y1), pose, parts
+        if self.outlines is None:
+            corners = np.vstack([position - radius[:, None], position + radius[:, None]])
+        else:
+            corners = photo.centre + flip * box_of(self.outlines[aspect], middle, turn).reshape(
+                2, 2
+            )
+            corners = np.vstack([corners, position[nodes]])
+        x0, y0, x1, y1 = np.clip([corners.min(0), corners.max(0)], 0, photo.size).ravel().tolist()
+        return Placed((x0, y0, x1, y1), pose, parts)

@@ -28,12 +28,12 @@ def draw_parse(photo: Array, record: Detection) -> Array:
         return round(x * zoom), round(y * zoom)
 
     for found in record.objects:
-        cv2.rectangle(picture, point(*found.box[:2]), point(*found.box[2:]), (0, 255, 0), 1)
+        cv2.rectangle(picture, point(*found.box[:2]), point(*found.box[2:]), (0, 255, 0), 2)
         for a, b in pairwise(found.parts):
             cv2.line(picture, point(a.x, a.y), point(b.x, b.y), WHITE, 1, cv2.LINE_AA)
         for part in found.parts:
             _ring(picture, point(part.x, part.y), round(part.radius * zoom), part.node)
-    what = f"aspect {record.objects[0].aspect}" if record.objects else "no object"
+    what = ", ".join(f"category {found.category}" for found in record.objects) or "no object"
     text = f"{what}   probability {record.probability:.2f}   score {record.score:.1f}"
     return _captioned(picture, text)
 

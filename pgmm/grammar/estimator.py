@@ -2,8 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from itertools import islice
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pyro import poutine
@@ -11,18 +10,19 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from pgmm.features.attributed import Array, Extractor, Features
-from pgmm.features.errors import InputError, PgmmWarning
+from pgmm.features.errors import InputError, PgmmWarning, whole_number
 from pgmm.features.extraction import Extracted, Image, Images, extract, list_images, usable_features
 from pgmm.features.photos import PathName
 from pgmm.features.runtime import Progress, silent
+from pgmm.features.views import for_learning
 from pgmm.grammar.backgrounds import choose_background
 from pgmm.grammar.detection import Detection
-from pgmm.grammar.detector import LOWEST_SCORE
 from pgmm.grammar.explanation import Explanation, explain
 from pgmm.grammar.files import Learnt
 from pgmm.grammar.learning import learn
 from pgmm.grammar.recipe import Recipe
 from pgmm.grammar.sampling import sample_features
+from pgmm.grammar.scanning import Scanner, batches
 from pgmm.grammar.sketch import Sketch
 from pgmm.grammar.starts import Start
 from pgmm.inference.grammar_em import GrammarProblem
@@ -40,7 +40,7 @@ from pgmm.models.priors import Priors
 from pgmm.prior_files import prior_names
 
 FEWEST_PHOTOS = 5
-BATCH = 64
+MAX_OBJECTS = 10
 
 
 class GrammarModel(BaseEstimator):  # type: ignore[misc]
@@ -49,11 +49,15 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
     Images are any mix of paths of files or folders, RGB or grey arrays, and ``Features``.
 
     Args:
-        features: ``"sift"``, or an extractor.
+        features: ``"sift"``, ``"dinov2"``, or an extractor.
         pose: ``"upright"`` (any position and scale; the default) or ``"any"`` (also rotation).
         background: ``"generic"`` (built in; the default), ``"self"`` (the training photos),
             ``"uniform"``, or images without the object.
-        max_aspects: the most aspects that are learnt.
+        max_aspects: the most aspects that are learnt; by default one for each kind of photo, and
+            up to three more.
+        categories: the most categories that the aspects are grouped into.
+        mirror, zoom: whether detection also looks at the mirror image, and more closely at large
+            photos. Both are on, unless there are ``factors`` or a preset.
         preset: ``"paper"`` makes the paper's choices the defaults of the other arguments.
         geometry, appearance, pursuit: objects that replace the defaults.
         factors: the user's own factors, by name. They change what is learnt and detected.
@@ -72,7 +76,10 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         features: str | Extractor = "sift",
         pose: str | None = None,
         background: Images | None = None,
-        max_aspects: int = 4,
+        max_aspects: int | None = None,
+        categories: int | Literal["auto"] = "auto",
+        mirror: bool | None = None,
+        zoom: bool | None = None,
         preset: str | None = None,
         geometry: Geometry | None = None,
         appearance: Appearance | None = None,
@@ -88,6 +95,9 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         self.pose = pose
         self.background = background
         self.max_aspects = max_aspects
+        self.categories = categories
+        self.mirror = mirror
+        self.zoom = zoom
         self.preset = preset
         self.geometry = geometry
         self.appearance = appearance
@@ -115,14 +125,15 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             detector, history, result = learn(photos, recipe, background, seed, progress)
         if result:
             warn_unless_converged(result)
-        if max(step.score for step in history) <= 0:
+        telling = min(len(photos), 2 * FEWEST_PHOTOS)  # a handful can always be learnt by heart
+        if not any(step.score > 0 for step in history if step.photos >= telling):
             message = "nothing recurs in these photos more than by chance; give more of one object"
             warnings.warn(message, PgmmWarning, stacklevel=2)
         training = {
             "photos": len(photos),
             "background": background.name,
             "preset": self.preset,
-            "max_aspects": int(self.max_aspects),
+            "max_aspects": recipe.max_aspects,
             "seed": seed,
             "inference": recipe.method.name,
             "history": [{**step._asdict(), "nodes": [*step.nodes]} for step in history],
@@ -150,6 +161,11 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         return self._fitted.detector.parameters
 
     @property
+    def n_categories_(self) -> int:
+        """How many kinds of object were found."""
+        return max(self._fitted.detector.categories) + 1
+
+    @property
     def draws_(self) -> Parameters:
         """``(chains, draws, *shape)`` samples, after a fit by ``Variational`` or ``NUTS``."""
         check_is_fitted(self)
@@ -170,39 +186,51 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         return explain(self._fitted.detector, name, features, listed[0])
 
     def detect(
-        self, images: Images, *, min_probability: float = 0.5, progress: Progress = silent
+        self,
+        images: Images,
+        *,
+        min_probability: float = 0.5,
+        max_objects: int = MAX_OBJECTS,
+        progress: Progress = silent,
     ) -> list[Detection]:
         """A record for each image, in order, holding the objects that reach ``min_probability``."""
-        return [*self.iter_detect(images, min_probability=min_probability, progress=progress)]
+        return [
+            *self.iter_detect(
+                images, min_probability=min_probability, max_objects=max_objects, progress=progress
+            )
+        ]
 
     def iter_detect(
-        self, images: Images, *, min_probability: float = 0.5, progress: Progress = silent
+        self,
+        images: Images,
+        *,
+        min_probability: float = 0.5,
+        max_objects: int = MAX_OBJECTS,
+        progress: Progress = silent,
     ) -> Iterator[Detection]:
         """The records of :meth:`detect`, as they become ready."""
         if not 0 <= min_probability <= 1:
             raise InputError(f"min_probability must be from 0 to 1, not {min_probability}")
-        for batch in self._batches(images, progress):
-            names = [item.name for item in batch if item.features is not None]
-            records = iter(self._fitted.detector.detect(names, _readable(batch)))
-            for name, _, error in batch:
-                record = (
-                    Detection(name, score=LOWEST_SCORE, error=error) if error else next(records)
-                )
-                yield record.above(min_probability)
+        scanner = Scanner(self._fitted.detector, self._fitted.extractor)
+        for record in scanner.scan(images, whole_number("max_objects", max_objects, 1), progress):
+            yield record.above(min_probability)
 
     def predict(self, images: Images) -> Array:
-        """The category of each image, or -1 for none. All aspects belong to category 0."""
-        return np.where(self.predict_proba(images)[:, 0] >= 0.5, 0, -1)
+        """The category of each image's best object, or -1 for none."""
+        records = self.iter_detect(images, max_objects=1)
+        return np.array([r.objects[0].category if r.objects else -1 for r in records], int)
 
     def predict_proba(self, images: Images) -> Array:
         """``(images, categories + 1)`` probabilities for even prior odds; the last is for none."""
-        present = np.array([record.probability for record in self.iter_detect(images)])
-        return np.column_stack([present, 1 - present])
+        nothing = [0.0] * self.n_categories_
+        records = self.iter_detect(images, max_objects=1)
+        rows = [[*(r.categories or nothing), 1 - r.probability] for r in records]
+        return np.reshape(rows, (-1, len(nothing) + 1))
 
     def score(self, images: Images, y: object = None) -> float:
         """The readable images' mean log ratio of the whole model to the background."""
-        batches = filter(None, map(_readable, self._batches(images)))
-        ratios = [self._fitted.detector.posterior(photos).log_likelihood() for photos in batches]
+        groups = filter(None, map(_readable, batches(images, self._fitted.extractor)))
+        ratios = [self._fitted.detector.posterior(photos).log_likelihood() for photos in groups]
         if not ratios:
             raise InputError("no readable photos to score; give at least one")
         return float(np.concatenate(ratios).mean())
@@ -216,7 +244,9 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         photos = _readable([*extract(images, self._fitted.extractor, progress)])
         if not photos:
             raise InputError("no readable photos to encode; give at least one")
-        return self.grammar_.components.background.encode(photos)
+        return self.grammar_.components.background.encode(
+            for_learning(photos, self._fitted.extractor)
+        )
 
     def summary(self) -> dict[str, Any]:
         """What was learnt and how, as JSON values."""
@@ -233,10 +263,20 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             "factors": sorted(components.factors),
             "priors": prior_names(components.priors),
             "threshold": learnt.detector.calibration.threshold,
+            "categories": self.n_categories_,
+            "mirror": learnt.detector.mirror_cost is not None,
+            "zoom": learnt.detector.zoom_cost is not None,
             "no_object_share": absent,
             "aspects": [
-                {"nodes": len(seen), "share": share, "observed_probability": seen.tolist()}
-                for share, seen in zip(shares, observed, strict=True)
+                {
+                    "category": kind,
+                    "nodes": len(seen),
+                    "share": share,
+                    "observed_probability": seen.tolist(),
+                }
+                for kind, share, seen in zip(
+                    learnt.detector.categories, shares, observed, strict=True
+                )
             ],
             **learnt.training,
         }
@@ -250,11 +290,6 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         return Start(
             self.grammar_, self.parameters_, learnt.extractor, learnt.training["background"]
         )
-
-    def _batches(self, images: Images, progress: Progress = silent) -> Iterator[list[Extracted]]:
-        results = extract(images, self._fitted.extractor, progress)
-        while batch := [*islice(results, BATCH)]:
-            yield batch
 
 
 def load_grammar(path: PathName, **own: Any) -> GrammarModel:

@@ -31,7 +31,7 @@ def evaluate(
         ("positives", list_images(positives)),
         ("negatives", list_images(negatives)),
     ):
-        records = model.detect(images, min_probability=0, progress=progress)
+        records = model.detect(images, min_probability=0, max_objects=1, progress=progress)
         groups.append([record for record in records if record.error is None])
         if not groups[-1]:
             raise InputError(f"none of the {name} can be read; give at least one photo")
@@ -72,12 +72,13 @@ def placement(pairs: Sequence[tuple[Detection, Box]]) -> dict[str, float]:
     for record, (x0, y0, x1, y1) in pairs:
         for found in record.objects[:1]:
             inside += float(np.mean([x0 <= p.x <= x1 and y0 <= p.y <= y1 for p in found.parts]))
-            overlapping += _intersection_over_union(found.box, (x0, y0, x1, y1)) >= 0.5
+            overlapping += intersection_over_union(found.box, (x0, y0, x1, y1)) >= 0.5
     count = len(pairs)
     return {"boxes": count, "localisation": inside / count, "corloc": overlapping / count}
 
 
-def _intersection_over_union(first: Box, second: Box) -> float:
+def intersection_over_union(first: Box, second: Box) -> float:
+    """Of two boxes."""
     sides = np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])
     common = sides.clip(0).prod()
     areas = sum((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in (first, second))

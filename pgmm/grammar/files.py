@@ -10,17 +10,21 @@ import numpy as np
 import torch
 
 from pgmm.features.attributed import Array, Extractor
+from pgmm.features.dinov2 import Dinov2
 from pgmm.features.errors import InputError, PgmmWarning
 from pgmm.features.photos import PathName
 from pgmm.features.sift import KadirBradySift
 from pgmm.grammar.arrays import background_from, flatten, unflatten
 from pgmm.grammar.calibration import Calibration
+from pgmm.grammar.categories import NONE
 from pgmm.grammar.detector import Detector
+from pgmm.grammar.outlines import DIRECTIONS
 from pgmm.inference.dp.handler import ChainDP
 from pgmm.models.grammar.appearance import GaussianAppearance, StudentTAppearance
 from pgmm.models.grammar.clutter import ExponentialClutter, PoissonClutter
 from pgmm.models.grammar.conditional import ConditionalGeometry
 from pgmm.models.grammar.grammar import Components, Grammar
+from pgmm.models.grammar.scenes import as_double
 from pgmm.models.grammar.template import Template
 from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
 from pgmm.prior_files import describe_priors, restore_priors
@@ -31,6 +35,7 @@ BUILT_IN: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         KadirBradySift,
+        Dinov2,
         ConditionalGeometry,
         TripletVectorGeometry,
         GaussianAppearance,
@@ -64,6 +69,10 @@ class Learnt:
             "nodes": detector.grammar.chains.sizes,
             "dp": asdict(detector.dp),
             "calibration": asdict(detector.calibration),
+            "categories": detector.categories,
+            "offsets": detector.offsets.tolist(),
+            "outlines": None if detector.outlines is None else detector.outlines.tolist(),
+            "views": {"mirror_cost": detector.mirror_cost, "zoom_cost": detector.zoom_cost},
             "training": self.training,
         }
         arrays = {
@@ -82,6 +91,9 @@ class Learnt:
         try:
             if header["format"] == 1:
                 header |= {"priors": {}, "training": header["training"] | {"inference": "em"}}
+            if header["format"] <= 2:
+                zeros = [0] * len(header["nodes"])
+                header |= {"categories": zeros, "offsets": zeros, "outlines": None, "views": {}}
             training = {name: header["training"][name] for name in TRAINING}
             return cls(_restore("features", header, own), _detector(header, arrays, own), training)
         except InputError as error:
@@ -115,8 +127,22 @@ def _detector(header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str
     expected = {site: value.shape for site, value in grammar.maximise().items()}
     if {site: value.shape for site, value in parameters.items()} != expected:
         raise ValueError("its parameters do not fit its structure")
-    calibration = Calibration(**header["calibration"])
-    return Detector(grammar, parameters, calibration, ChainDP(**header["dp"]))
+    aspects, categories = len(grammar.templates), tuple(map(int, header["categories"]))
+    if len(categories) != aspects or {*categories, NONE} != {*range(NONE, max(*categories, 0) + 1)}:
+        raise ValueError("its categories do not fit its aspects")
+    outlines = header["outlines"] and np.array(header["outlines"], float).reshape(
+        aspects, DIRECTIONS
+    )
+    return Detector(
+        grammar,
+        parameters,
+        Calibration(**header["calibration"]),
+        ChainDP(**header["dp"]),
+        categories,
+        as_double(header["offsets"]).reshape(aspects),
+        outlines,
+        **{name: cost and float(cost) for name, cost in header["views"].items()},
+    )
 
 
 def _describe(component: Any) -> dict[str, Any]:
@@ -129,6 +155,10 @@ def _describe(component: Any) -> dict[str, Any]:
 def _restore(role: str, header: dict[str, Any], own: Mapping[str, Any]) -> Any:
     description = header[role]
     if "own" not in description:
+        if description["class"] == "Dinov2" and type(given := own.get(role)) is Dinov2:
+            return replace(Dinov2(**description["settings"]), weights=given.weights)
+        if type(own.get(role)) is Dinov2:
+            raise InputError("it does not use DINOv2; leave out --weights, or features=")
         if own.get(role) is not None:
             raise InputError(f"it holds its {role} already; leave out {role}=")
         return BUILT_IN[description["class"]](**description["settings"])

@@ -1,15 +1,18 @@
 """The built-in background: a density fitted to some generic photos, and the features of others."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from pgmm.features.attributed import Features
+from pgmm.features.attributed import Extractor, Features
+from pgmm.features.dinov2 import Dinov2
 from pgmm.features.pca import Basis
 from pgmm.features.photos import PathName
+from pgmm.features.sift import KadirBradySift
 from pgmm.grammar.arrays import background_from, flatten, unflatten
 from pgmm.models.grammar.background import Background
 from pgmm.storage import read_file, write_file
@@ -24,8 +27,15 @@ class GenericBackground:
 
     density: Background
     photos: Sequence[Features]
+    settings: Mapping[str, Any]
 
-    def save(self, path: PathName, settings: object, basis: Basis) -> None:
+    def suits(self, extractor: Extractor) -> bool:
+        """Whether it was made with these settings. The same weights may lie anywhere."""
+        return all(
+            self.settings.get(k) == v for k, v in extractor.settings.items() if k != "weights"
+        )
+
+    def save(self, path: PathName, basis: Basis) -> None:
         """Write it, with the photos' descriptors quantised in ``basis``."""
         photos = self.photos
         places = [
@@ -40,19 +50,29 @@ class GenericBackground:
             "places": np.concatenate(places).astype(np.float16),
             "codes": np.rint(codes).clip(-127, 127).astype(np.int8),
         }
-        write_file(path, "background", {"extractor": settings, "credit": CREDIT}, arrays)
+        write_file(path, "background", {"extractor": self.settings, "credit": CREDIT}, arrays)
 
 
-def generic_path(oriented: bool) -> Path:
-    """Where the package keeps the background for SIFT features."""
-    name = f"sift-{'oriented' if oriented else 'upright'}.safetensors"
-    return Path(__file__).parents[1] / "data" / name
+def generic_path(extractor: Extractor) -> Path | None:
+    """Where the package keeps the background for this kind of features."""
+    if isinstance(extractor, KadirBradySift):
+        name = f"sift-{'oriented' if extractor.oriented else 'upright'}"
+    elif isinstance(extractor, Dinov2):
+        name = "dinov2"
+    else:
+        return None
+    return Path(__file__).parents[1] / "data" / f"{name}.safetensors"
+
+
+def generic_for(extractor: Extractor, length: int) -> GenericBackground | None:
+    """The built-in background for an extractor's descriptors of this length, if there is one."""
+    generic = _read(path) if (path := generic_path(extractor)) else None
+    return generic if generic and len(generic.density.basis.mean) == length else None
 
 
 @cache
-def generic_background(oriented: bool) -> GenericBackground:
-    """Read the built-in background for SIFT features."""
-    _, arrays = read_file(generic_path(oriented), "background")
+def _read(path: Path) -> GenericBackground:
+    header, arrays = read_file(path, "background")
     basis, bounds = unflatten("code_basis", Basis, arrays, np.asarray), arrays["counts"].cumsum()
     descriptors = basis.restore(arrays["codes"] / STEPS_PER_UNIT).astype(np.float32)
     photos = [
@@ -63,4 +83,4 @@ def generic_background(oriented: bool) -> GenericBackground:
             strict=True,
         )
     ]
-    return GenericBackground(background_from(arrays), photos)
+    return GenericBackground(background_from(arrays), photos, header["extractor"])

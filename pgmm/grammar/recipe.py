@@ -1,18 +1,21 @@
 """From the estimator's arguments and preset to the components that learning uses."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pgmm.features.attributed import Extractor
+from pgmm.features.dinov2 import Dinov2
 from pgmm.features.errors import InputError
 from pgmm.features.sift import KadirBradySift
+from pgmm.grammar.categories import Grouping
 from pgmm.grammar.starts import Start
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.choice import as_method
 from pgmm.inference.pursuit.settings import Pursuit
 from pgmm.models.grammar.appearance import Appearance, GaussianAppearance
-from pgmm.models.grammar.background import Background
+from pgmm.models.grammar.background import OWN_SHARE, Background
 from pgmm.models.grammar.clutter import Clutter, ExponentialClutter, PoissonClutter
 from pgmm.models.grammar.conditional import ConditionalGeometry
 from pgmm.models.grammar.factors import Factor
@@ -33,6 +36,9 @@ class Preset:
     clutter: Clutter
     background: str
     pursuit: Pursuit
+    views: bool = True
+    own_share: float = OWN_SHARE
+    grouping: Grouping = field(default_factory=Grouping)
 
 
 PRESETS = {
@@ -45,9 +51,20 @@ PRESETS = {
         GaussianAppearance(dimensions=15),
         ExponentialClutter(),
         "uniform",
-        Pursuit(words=150, triplets=1000),
+        Pursuit(words=150, triplets=1000, clusters=1),
+        views=False,
     ),
 }
+TOKENS = replace(
+    PRESETS[None],
+    appearance=GaussianAppearance(dimensions=64, variance_floor=0.15),
+    pursuit=Pursuit(
+        max_nodes=8, spacing=0.6, max_shared=0.4, max_spread=math.inf, aspect_photos=10
+    ),
+    grouping=Grouping(affinity=0.5, node_gain=18, photos=5),
+    own_share=math.exp(-25),  # so that no node gains much more from a token that is merely strange
+)
+TOKEN_GEOMETRY = ConditionalGeometry(sized=False, clearance=0.4)  # any two patches are apart
 
 
 @dataclass(frozen=True)
@@ -63,7 +80,12 @@ class Recipe:
     factors: Mapping[str, Factor]
     priors: Priors
     method: Method
-    max_aspects: int
+    max_aspects: int | None
+    categories: int | None
+    mirror: bool
+    zoom: bool
+    own_share: float
+    grouping: Grouping
     start: Start | None
     grows: bool
     kept_background: tuple[str, Background] | None
@@ -74,11 +96,19 @@ class Recipe:
         pose, extractor = arguments["pose"], arguments["features"]
         _require("preset", arguments["preset"], arguments["preset"] in [*PRESETS], "'paper'")
         _require("pose", pose, pose in (None, "upright", "any"), "'upright' or 'any'")
-        for name, least in (("max_aspects", 1), ("seed", 0)):
+        for name, least, unset in (
+            ("max_aspects", 1, [None]),
+            ("categories", 1, ["auto"]),
+            ("seed", 0, []),
+        ):
             value = arguments[name]
-            valid = hasattr(value, "__index__") and least <= value < 2**32
-            _require(name, value, valid, f"a whole number from {least} to 2**32 - 1")
-        preset = PRESETS[arguments["preset"]]
+            valid = least <= value < 2**32 if hasattr(value, "__index__") else value in unset
+            _require(
+                name,
+                value,
+                valid,
+                " or ".join([f"a whole number from {least} to 2**32 - 1", *map(repr, unset)]),
+            )
 
         def given(name: str, kind: type, default: Any) -> Any:
             value = default if arguments[name] is None else arguments[name]
@@ -96,22 +126,37 @@ class Recipe:
                 "start", start, hasattr(start, "_as_start"), "a Sketch or a fitted GrammarModel"
             )
             start = start._as_start()
-        own = start and start.grammar.components
+        own, inherited = start and start.grammar.components, start and start.extractor
+        if extractor == "dinov2":
+            extractor = inherited if isinstance(inherited, Dinov2) else Dinov2()
+        elif extractor == "sift" and inherited:
+            extractor = inherited
+        sized = getattr(extractor, "sized", True)
+        if not sized and arguments["preset"]:
+            raise InputError("the paper's preset needs sizes and orientations; use SIFT features")
+        preset = PRESETS[arguments["preset"]] if sized else TOKENS
         turning = own.geometry.rotation_invariant if own else preset.pose == "any"
         turning = pose == "any" if pose else turning
-        usual = own.geometry if own else preset.geometry()
+        usual = own.geometry if own else preset.geometry() if sized else TOKEN_GEOMETRY
         geometry = given("geometry", Geometry, replace(usual, rotation_invariant=turning))
         if pose and geometry.rotation_invariant != turning:
             raise InputError(f"pose={pose!r} contradicts {geometry}; give only one of them")
         if extractor == "sift":
-            extractor = (start and start.extractor) or KadirBradySift(oriented=geometry.oriented)
-        _require("features", extractor, isinstance(extractor, Extractor), "'sift' or an Extractor")
+            extractor = KadirBradySift(oriented=geometry.oriented)
+        _require(
+            "features",
+            extractor,
+            isinstance(extractor, Extractor),
+            "'sift', 'dinov2' or an Extractor",
+        )
         if geometry.oriented and not extractor.oriented:
             raise InputError(
-                "this geometry needs orientations, and the extractor gives none; "
-                "use an oriented extractor, or pose='upright'"
+                f"this geometry needs orientations, and {type(extractor).__name__} gives none; "
+                "use an oriented extractor, such as --features sift, or the pose 'upright'"
             )
         keeps = start and start.background and arguments["background"] is None
+        factors = dict(given("factors", Mapping, own.factors if own else {}))
+        views = preset.views and not factors  # a factor may speak of places in the photo
         return cls(
             extractor=extractor,
             geometry=geometry,
@@ -119,10 +164,15 @@ class Recipe:
             clutter=(own or preset).clutter,
             background=given("background", object, preset.background),
             pursuit=given("pursuit", Pursuit, preset.pursuit),
-            factors=dict(given("factors", Mapping, own.factors if own else {})),
+            factors=factors,
             priors=dict(given("priors", Mapping, own.priors if own else {})),
             method=as_method(arguments["inference"]),
-            max_aspects=int(arguments["max_aspects"]),
+            max_aspects=arguments["max_aspects"] and int(arguments["max_aspects"]),
+            categories=None if arguments["categories"] == "auto" else int(arguments["categories"]),
+            mirror=given("mirror", bool, views),
+            zoom=given("zoom", bool, views),
+            own_share=preset.own_share,
+            grouping=preset.grouping,
             start=start,
             grows=start is None or bool(arguments["grow"]),
             kept_background=(start.background, own.background) if keeps else None,
@@ -132,7 +182,7 @@ class Recipe:
         """Refuse, before the work, a prior that may not fit the structure that is learnt."""
         structures = [self.start.grammar.templates] if self.start else []
         if self.grows and self.priors:
-            structures += [(Template.ring(3),), (Template.ring(4),) * self.max_aspects]
+            structures += [(Template.ring(3),), (Template.ring(4),) * (self.max_aspects or 4)]
         for templates in structures:
             Grammar(replace(components, priors=self.priors), templates).families  # noqa: B018
 

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from pgmm.features.attributed import Features
 from pgmm.features.errors import InputError
-from pgmm.features.sift import DIMENSIONS
-from pgmm.grammar.generic import generic_background
+from pgmm.features.sift import DIMENSIONS, KadirBradySift
+from pgmm.grammar.generic import generic_for
 from pgmm.grammar.sampling import sample_features
 from pgmm.grammar.starts import Start
 from pgmm.models.family import Parameters
@@ -145,10 +145,8 @@ class Sketch:
     def grammar(self) -> Grammar:
         """The first argument of the Pyro programs."""
         size = np.size(self.aspects[0][0].looks)
-        sift = size == DIMENSIONS
-        background = (
-            generic_background(self.geometry.oriented).density if sift else Background.plain(size)
-        )
+        generic = generic_for(KadirBradySift(oriented=self.geometry.oriented), size)
+        background = generic.density if generic else Background.plain(size)
         identity = torch.eye(background.basis.axes.shape[1], dtype=torch.float64)
         components = Components(
             background=background,

@@ -1,0 +1,147 @@
+"""Patch tokens of DINOv2 (Oquab and others, 2023) as features."""
+
+import math
+import os
+import threading
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from typing import Any, ClassVar
+
+import cv2
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from pgmm.features.attributed import Array, Features
+from pgmm.features.errors import InputError, whole_number
+from pgmm.features.views import selected
+from pgmm.features.working import is_blank, unpadded
+
+MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of the network's inputs
+SHARPNESS = 8  # of the weights on like tokens, by their cosine
+ONE_AT_A_TIME = threading.Lock()  # torch spreads one photo over the cores
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dinov2:
+    """A grid of patch tokens, those that the class token attends to most coming first.
+
+    Tokens have neither orientation nor size: each radius is the side of a patch.
+
+    Attributes:
+        weights: a model's name on the Hugging Face hub, or a folder that holds one.
+        count: about how many patches a photo is resized to.
+    """
+
+    weights: str = "facebook/dinov2-small"
+    count: int = 256
+
+    oriented: ClassVar[bool] = False
+    sized: ClassVar[bool] = False
+    zoom: ClassVar[int] = 3
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weights", os.fspath(self.weights))
+        whole_number("count", self.count, 9)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return asdict(self)
+
+    @property
+    def pixels(self) -> int:
+        """The area of the working image, for the usual patch of 14 pixels."""
+        return 14**2 * self.count
+
+    def zoomed(self) -> "Dinov2":
+        """The same, on ``zoom`` times the area."""
+        return replace(self, count=self.zoom * self.count)
+
+    def mirrored(self, descriptors: Array) -> Array:
+        """A token says what is there, which a mirror hardly changes."""
+        return descriptors
+
+    def by_salience(self, photo: Features) -> Features:
+        """The tokens again, with those of the regions that are attended to most coming first.
+
+        Raw attention also picks lone patches of sky or wall, in which the network keeps notes on
+        the whole photo. So it is smoothed over neighbours, and then over like tokens.
+        """
+        if len(photo) < 9:
+            return photo
+        beside = cdist(photo.position, photo.position) < 1.6 * photo.radius[0]
+        rank = np.nanmedian(np.where(beside, np.arange(len(photo)), np.nan), axis=1)
+        tokens = photo.descriptor.astype(np.float32)
+        tokens /= np.linalg.norm(tokens, axis=1, keepdims=True).clip(1e-9)
+        alike = np.exp(SHARPNESS * tokens @ tokens.T) * (1 - np.eye(len(photo)))
+        for weights in beside, alike, alike:
+            rank = weights @ rank / weights.sum(1)
+        return selected(photo, rank.argsort(kind="stable"))
+
+    def __call__(self, photo: Array) -> Features:
+        """Extract from 8-bit RGB pixels."""
+        return self.with_class_token(photo)[0]
+
+    def with_class_token(self, photo: Array) -> tuple[Features, Array]:
+        """The features, and the token that describes the whole photo."""
+        import torch
+
+        grey = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)
+        frame = x0, y0, x1, y1 = unpadded(grey)
+        side = math.sqrt((x1 - x0) * (y1 - y0) / self.count)
+        grid = np.rint([(x1 - x0) / side, (y1 - y0) / side]).clip(1, self.count).astype(int)
+        with ONE_AT_A_TIME, torch.inference_mode():
+            network = _network(self.weights)
+            patch = network.config.patch_size
+            method = cv2.INTER_AREA if side > patch else cv2.INTER_CUBIC
+            pixels = cv2.resize(photo[y0:y1, x0:x1], (patch * grid).tolist(), interpolation=method)
+            inputs = torch.from_numpy((pixels / 255 - MEAN) / DEVIATION).float().permute(2, 0, 1)
+            outputs = network(inputs[None], output_attentions=True)
+        tokens, patches = outputs.last_hidden_state[0].numpy(), grid.prod()
+        attention = outputs.attentions[-1][0, :, 0, -patches:].mean(0).numpy()
+        order = np.argsort(-attention, kind="stable")[: 0 if is_blank(grey) else None]
+        cell = np.array([x1 - x0, y1 - y0]) / grid
+        features = Features(
+            position=(np.column_stack([order % grid[0], order // grid[0]]) + 0.5) * cell + (x0, y0),
+            radius=np.full(len(order), side),
+            angle=np.zeros(len(order)),
+            descriptor=tokens[-patches:][order].astype(np.float16),
+            frame=frame,
+            size=(photo.shape[1], photo.shape[0]),
+        )
+        return features, tokens[0]
+
+
+@cache
+def _network(weights: str) -> Any:
+    try:
+        import transformers
+    except ImportError as error:
+        raise InputError(
+            "DINOv2 features need the extra `deep`; run pip install 'pgmm[deep]'"
+        ) from error
+    logging = transformers.utils.logging
+    bars = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    options: dict[str, Any] = {"attn_implementation": "eager", "use_safetensors": True}
+    try:
+        try:  # without asking the hub, where the weights are here already
+            network = transformers.AutoModel.from_pretrained(
+                weights, local_files_only=True, trust_remote_code=False, **options
+            )
+        except OSError:
+            network = transformers.AutoModel.from_pretrained(
+                weights, trust_remote_code=False, **options
+            )
+    except Exception as error:  # the hub's clients raise many kinds
+        raise InputError(
+            f"{weights}: DINOv2's weights cannot be loaded ({str(error).splitlines()[0][:200]}); "
+            "go online once, or run `hf download facebook/dinov2-small --local-dir DIR` elsewhere "
+            "and give that folder as --weights, or as Dinov2(weights=...)"
+        ) from error
+    finally:
+        if bars:
+            logging.enable_progress_bar()
+    if not network.config.model_type.startswith("dinov2"):
+        raise InputError(f"{weights}: is a {network.config.model_type}; give a DINOv2 model")
+    return network.eval()

@@ -1,0 +1,84 @@
+"""The extent of the whole object around an aspect's nodes, learnt without labels.
+
+In the object's own frame, a place on the object looks alike from photo to photo, and a place
+beside it does not. An outline is convex, and is kept as its reach in each of some directions.
+"""
+
+import math
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from pgmm.features.attributed import Array
+from pgmm.inference.pursuit.alignment import Alignment
+from pgmm.models.grammar.scenes import Scenes
+from pgmm.models.grammar.template import Template
+
+DIRECTIONS = 16
+CELLS, SPAN = 48, 5.0  # of the grid; the nodes' root-mean-square distance from its middle is 1
+BLUR = 0.35  # in radii of a node
+LEAST_AGREEMENT = 0.42  # as a share of that at the nodes
+FEWEST_PHOTOS, MOST_PHOTOS = 4, 200
+
+ANGLES = np.arange(DIRECTIONS) * (math.tau / DIRECTIONS)
+
+
+def of_nodes(template: Template) -> Array:
+    """The outline of the nodes' discs."""
+    return _reach(template.position.numpy(), template.log_size.exp().numpy())
+
+
+def learn_outline(template: Template, aligned: Alignment, scenes: Scenes) -> Array:
+    """Around the nodes, and the places joined to them where the photos agree."""
+    if len(aligned.images) < FEWEST_PHOTOS:
+        return of_nodes(template)
+    radius = float(template.log_size.exp().median())
+    span = SPAN + 4 * radius
+    cell = 2 * span / CELLS
+
+    def cells(position: Tensor) -> Array:
+        return np.asarray(np.floor((torch.view_as_real(position).numpy() + span) / cell), int)
+
+    agreement = _agreement(
+        cells(aligned.position[:MOST_PHOTOS]),
+        scenes[aligned.images[:MOST_PHOTOS]],
+        BLUR * radius / cell,
+    )
+    nodes = tuple(cells(template.position).clip(0, CELLS - 1).T)
+    if (usual := np.median(agreement[nodes])) <= 0:
+        return of_nodes(template)
+    regions, _ = ndimage.label(agreement > LEAST_AGREEMENT * usual)
+    x, y = (
+        np.array(np.nonzero(np.isin(regions, regions[nodes]) & (regions > 0))) + 0.5
+    ) * cell - span
+    return np.asarray(np.maximum(_reach(x + 1j * y, np.full(len(x), cell / 2)), of_nodes(template)))
+
+
+def _agreement(cells: Array, scenes: Scenes, blur: float) -> Array:
+    """At each place, the mean product of two different photos' appearances there."""
+    total = np.zeros((CELLS, CELLS, scenes.appearance.shape[-1]), np.float32)
+    squares = np.zeros((CELLS, CELLS))
+    inside = scenes.real.numpy() & ((cells >= 0) & (cells < CELLS)).all(-1)
+    for place, looks, kept in zip(cells, scenes.appearance.numpy(), inside, strict=True):
+        sums = np.zeros((CELLS, CELLS, looks.shape[1] + 1), np.float32)
+        np.add.at(sums, tuple(place[kept].T), np.column_stack([looks[kept], np.ones(kept.sum())]))
+        sums = ndimage.gaussian_filter(sums, (blur, blur, 0), mode="constant", truncate=2.5)
+        count = sums[..., -1:]
+        mean = sums[..., :-1] / (count + 0.2 * count.max() + 1e-9)
+        total += mean
+        squares += np.square(mean).sum(-1)
+    return np.asarray(np.square(total).sum(-1) - squares)
+
+
+def _reach(centres: Array, radii: Array) -> Array:
+    along = (centres[:, None] * np.exp(-1j * ANGLES)).real
+    return np.asarray((along + radii[:, None]).max(0))
+
+
+def box_of(outline: Array, centre: complex, turn: complex) -> Array:
+    """``(x0, y0, x1, y1)`` around an outline whose point p is seen at ``centre + turn * p``."""
+    sides = np.array([2, 3, 0, 1]) * (math.pi / 2) - np.angle(turn)
+    reach = abs(turn) * np.interp(sides, ANGLES, outline, period=math.tau)
+    return np.asarray(np.tile([centre.real, centre.imag], 2) + reach * (-1, -1, 1, 1))
