@@ -4,6 +4,10 @@ import argparse
 from pathlib import Path
 
 CATEGORIES = ("Faces", "Motorbikes", "airplanes")
+OTHER_TEN = (
+    *("chair", "cougar_face", "grand_piano", "panda", "rooster"),
+    *("scissors", "stapler", "wheelchair", "windsor_chair", "wrench"),
+)
 BACKGROUND = "BACKGROUND_Google"
 
 
@@ -30,3 +34,9 @@ def split(data: Path, category: str, validate: bool) -> tuple[list[Path], list[P
         rules = (category, 2, 1), (category, 2, 0), (BACKGROUND, 2, 0)
     training, positives, negatives = (numbered(data, *rule) for rule in rules)
     return training, positives, negatives
+
+
+def large_categories(data: Path) -> list[str]:
+    """The paper's 26: those with 80 photos or more."""
+    names = sorted(path.name for path in (data / "101_ObjectCategories").iterdir() if path.is_dir())
+    return [name for name in names if name != BACKGROUND and len(numbered(data, name)) >= 80]

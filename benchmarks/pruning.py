@@ -1,6 +1,6 @@
 """What keeping only each node's best candidates costs on real photos, in likelihood and accuracy.
 
-The models are those that `accuracy.py --save` wrote.
+The models are those in the working folder of paper.py.
 """
 
 import time
@@ -26,7 +26,7 @@ def scores(model: pgmm.GrammarModel, scenes: Scenes, candidates: int | None) -> 
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("models", type=Path)
+    parser.add_argument("folder", type=Path)
     parser.add_argument("--candidates", nargs="+", type=int, default=[4, 8, 16, 32])
     parser.add_argument(
         "--unpruned", type=int, default=0, help="faces to score unpruned; minutes each"
@@ -36,7 +36,7 @@ def main() -> None:
     print("|---|---|---|---|---|")
     footnote = ""
     for category in CATEGORIES:
-        model = pgmm.load(options.models / f"{category}.pgmm")
+        model = pgmm.load(options.folder / "models" / f"sift-{category}-0.pgmm")
         positives, negatives = map(model.scenes, split(options.data, category, False)[1:])
         scores(model, positives[:2], 2)
         for count in options.candidates:
