@@ -40,7 +40,10 @@ class Dinov2:
     zoom: ClassVar[int] = 3
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "weights", os.fspath(self.weights))
+        weights = os.fspath(self.weights)  # a saved model must find a folder from anywhere
+        object.__setattr__(
+            self, "weights", os.path.abspath(weights) if os.path.isdir(weights) else weights
+        )
         whole_number("count", self.count, 9)
 
     @property
@@ -120,6 +123,12 @@ def _network(weights: str) -> Any:
         raise InputError(
             "DINOv2 features need the extra `deep`; run pip install 'pgmm[deep]'"
         ) from error
+    is_path = os.path.isabs(weights) or weights.startswith(".") or weights.count("/") > 1
+    if is_path and not os.path.isfile(os.path.join(weights, "config.json")):
+        raise InputError(
+            f"{weights}: DINOv2's weights cannot be loaded, as this is no folder with a "
+            "config.json; give their folder as --weights, or as Dinov2(weights=...)"
+        )
     logging = transformers.utils.logging
     bars = logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
@@ -135,7 +144,8 @@ def _network(weights: str) -> Any:
             )
     except Exception as error:  # the hub's clients raise many kinds
         raise InputError(
-            f"{weights}: DINOv2's weights cannot be loaded ({str(error).splitlines()[0][:200]}); "
+            f"{weights}: DINOv2's weights cannot be loaded from a folder or the hub "
+            f"({str(error).partition(chr(10))[0][:200]}); "
             "go online once, or run `hf download facebook/dinov2-small --local-dir DIR` elsewhere "
             "and give that folder as --weights, or as Dinov2(weights=...)"
         ) from error

@@ -63,8 +63,11 @@ def test_any_shape_gives_a_bounded_grid_and_a_blank_photo_none(tiny, shape):
 
 def test_what_is_missing_is_named_with_its_remedy(tiny, tmp_path, monkeypatch):
     photo = data.chelsea()
-    with pytest.raises(pgmm.InputError, match=r"weights cannot be loaded.*--weights"):
-        Dinov2(weights=tmp_path)(photo)
+    for folder in tmp_path, tmp_path / "gone":
+        with pytest.raises(pgmm.InputError, match=r"no folder with a config.*--weights"):
+            Dinov2(weights=folder)(photo)
+    monkeypatch.chdir(tiny.parent)
+    assert Dinov2(weights=tiny.name).weights == str(tiny)
     for arguments, message in ({"pose": "any"}, "Dinov2 gives none"), ({"preset": "paper"}, "SIFT"):
         with pytest.raises(pgmm.InputError, match=message):
             pgmm.GrammarModel(features="dinov2", **arguments).fit([photo])

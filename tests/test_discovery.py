@@ -36,10 +36,11 @@ def fit(**arguments):
 
 
 def test_planted_kinds_are_counted_numbered_by_size_and_told_from_background(tmp_path):
-    fit().save(tmp_path / "mix.pgmm")
+    fit(categories=5, zoom=False).save(tmp_path / "mix.pgmm")
     model = pgmm.load(tmp_path / "mix.pgmm")
     tests = [photo for number in range(4) for photo in kind(number, 20, 2)]
     predicted, shares = model.predict(tests), model.predict_proba(tests)
+    assert (model.categories, model.mirror, model.zoom) == (5, None, False)
     assert model.n_categories_ == model.summary()["categories"] == 3
     assert (predicted == np.repeat([0, 1, 2, -1], 20)).mean() > 0.92
     assert shares.shape == (80, 4) and shares.sum(1) == pytest.approx(1)

@@ -1,6 +1,8 @@
 """The settings of structure pursuit."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from pgmm.features.errors import InputError, whole_number
 from pgmm.inference.dp.handler import ChainDP
@@ -35,6 +37,12 @@ class Pursuit:
     clusters: int = 8
     aspect_photos: int = 40
     dp: ChainDP = EM_DP
+
+    @classmethod
+    def for_tokens(cls, **changes: Any) -> Self:
+        """The defaults for DINOv2's features, with some changed."""
+        usual = cls(max_nodes=8, spacing=0.6, max_shared=0.4, max_spread=math.inf, aspect_photos=10)
+        return replace(usual, **changes)
 
     def __post_init__(self) -> None:
         if self.max_nodes < 3 or min(self.words, self.triplets) < 1:

@@ -36,12 +36,8 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
 def dinov2_with(weights: str | None) -> "Dinov2 | None":
-    """The extractor that ``--weights`` asks for. A folder's path is made absolute, to be saved."""
-    if weights is None:
-        return None
-    return pgmm.features.Dinov2(
-        weights=os.path.abspath(weights) if os.path.isdir(weights) else weights
-    )
+    """The extractor that ``--weights`` asks for."""
+    return None if weights is None else pgmm.features.Dinov2(weights=weights)
 
 
 def load_with(model: Path, weights: str | None) -> "pgmm.GrammarModel":

@@ -126,10 +126,10 @@ def detect(
 
         photos = find_photos(images)
         loaded = load_with(model, weights)
+        gallery = None if draw is None else Gallery(draw, photos)
         if coco is not None:
             check_output(coco, [model, *photos, *filter(None, [output])])
         records = []
-        gallery = None if draw is None else Gallery(draw, photos)
         with open_lines(output, [model, *photos]) as lines:
             for record in loaded.iter_detect(
                 photos, min_probability=min_probability, max_objects=max_objects, progress=progress

@@ -134,6 +134,11 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             "background": background.name,
             "preset": self.preset,
             "max_aspects": recipe.max_aspects,
+            "arguments": {
+                "categories": recipe.categories or "auto",
+                "mirror": self.mirror,
+                "zoom": self.zoom,
+            },
             "seed": seed,
             "inference": recipe.method.name,
             "history": [{**step._asdict(), "nodes": [*step.nodes]} for step in history],
@@ -304,6 +309,7 @@ def load_grammar(path: PathName, **own: Any) -> GrammarModel:
         priors=components.priors or None,
         background=None if training["background"] == "sketch" else training["background"],
         **{name: training[name] for name in ("max_aspects", "preset", "inference", "seed")},
+        **training["arguments"],
     )
     model._learnt, model._draws = learnt, {}
     return model

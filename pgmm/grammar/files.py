@@ -31,6 +31,7 @@ from pgmm.prior_files import describe_priors, restore_priors
 from pgmm.storage import read_file, write_file
 
 TRAINING = ("photos", "background", "preset", "max_aspects", "seed", "history", "inference")
+ARGUMENTS = ("categories", "mirror", "zoom")  # kept as given, for learning again
 BUILT_IN: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
@@ -95,6 +96,8 @@ class Learnt:
                 zeros = [0] * len(header["nodes"])
                 header |= {"categories": zeros, "offsets": zeros, "outlines": None, "views": {}}
             training = {name: header["training"][name] for name in TRAINING}
+            given = header["training"].get("arguments", {})
+            training["arguments"] = {name: given[name] for name in ARGUMENTS if name in given}
             return cls(_restore("features", header, own), _detector(header, arrays, own), training)
         except InputError as error:
             raise InputError(f"{os.fspath(path)}: {error}") from error
@@ -156,7 +159,10 @@ def _restore(role: str, header: dict[str, Any], own: Mapping[str, Any]) -> Any:
     description = header[role]
     if "own" not in description:
         if description["class"] == "Dinov2" and type(given := own.get(role)) is Dinov2:
-            return replace(Dinov2(**description["settings"]), weights=given.weights)
+            saved = Dinov2(**description["settings"])
+            if given.count not in (saved.count, Dinov2.count):
+                raise InputError(f"it was learnt with count={saved.count}; give only the weights")
+            return replace(saved, weights=given.weights)
         if type(own.get(role)) is Dinov2:
             raise InputError("it does not use DINOv2; leave out --weights, or features=")
         if own.get(role) is not None:

@@ -58,9 +58,7 @@ PRESETS = {
 TOKENS = replace(
     PRESETS[None],
     appearance=GaussianAppearance(dimensions=64, variance_floor=0.15),
-    pursuit=Pursuit(
-        max_nodes=8, spacing=0.6, max_shared=0.4, max_spread=math.inf, aspect_photos=10
-    ),
+    pursuit=Pursuit.for_tokens(),
     grouping=Grouping(affinity=0.5, node_gain=18, photos=5),
     own_share=math.exp(-25),  # so that no node gains much more from a token that is merely strange
 )

@@ -112,11 +112,11 @@ class Scanner:
         """A record for each photo. A sure object is taken out, and the rest searched again."""
         records = self._best(photos, 0.0)
         pending = [(n, photos[n], record) for n, record in enumerate(records)]
-        for _ in range(max_objects - 1):
+        for _ in range(2 * (max_objects - 1)):  # a search may find only what is left of an object
             pending = [
                 (n, photo.without(last.objects[0].box), last)
                 for n, photo, last in pending
-                if last.probability >= SURE
+                if last.probability >= SURE and len(records[n].objects) < max_objects
             ]
             further = self._best([photo for _, photo, _ in pending], SURE)
             pending = [
