@@ -6,14 +6,10 @@ import zlib
 import cv2
 import numpy as np
 
-from pgmm.features.photos import decode, read_bytes
+from pgmm.features.photos import read_photo as read
 
 CANVAS, AREA = (640, 480), 60_000
 TURNED_SIDE = 480
-
-
-def read(photo):
-    return decode(read_bytes(photo))
 
 
 def random_for(photo):

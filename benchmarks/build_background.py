@@ -12,8 +12,8 @@ import numpy as np
 from caltech import argument_parser, numbered
 
 from pgmm.features import Dinov2, KadirBradySift
+from pgmm.features.album import Album
 from pgmm.features.attributed import Array
-from pgmm.features.extraction import usable_features
 from pgmm.features.pca import Basis
 from pgmm.grammar.generic import GenericBackground, generic_path
 from pgmm.grammar.recipe import TOKENS
@@ -67,7 +67,7 @@ def main() -> None:
     images = [*paths, *(graphic(rng) for _ in range(2 * GRAPHICS))]
     for name in options.features:
         extractor, looks, stored = EXTRACTORS[name]
-        fitted, held_out = (usable_features(images[start::2], extractor) for start in (0, 1))
+        fitted, held_out = (Album.of(images[start::2], extractor).read() for start in (0, 1))
         density = Background.fit(
             fitted, looks.dimensions, sized=name != "dinov2", variance_floor=looks.variance_floor
         )

@@ -1,6 +1,7 @@
 """Two peers without parts: bag of words with an SVM, and neighbours on DINOv2's class token."""
 
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 from sklearn.cluster import MiniBatchKMeans
@@ -8,8 +9,10 @@ from sklearn.metrics.pairwise import chi2_kernel
 from sklearn.svm import SVC
 
 from pgmm.features import Dinov2, KadirBradySift, extract
-from pgmm.features.cache import cached
-from pgmm.features.photos import decode, read_bytes
+from pgmm.features.cache import CachedFeatures
+from pgmm.features.decoding import decode
+from pgmm.features.duplicates import thumbnail
+from pgmm.features.photos import read_bytes
 from pgmm.features.runtime import cache_folder
 
 WORDS, NEIGHBOURS = 500, 3
@@ -20,8 +23,8 @@ def class_token(photo):
     content = read_bytes(photo)
     path = cache_folder() / "class-tokens" / f"{hashlib.sha256(content).hexdigest()[:32]}.npy"
     if not path.exists():
-        features, token = Dinov2().with_class_token(decode(content))
-        cached(content, Dinov2(), lambda: features)
+        features, token = Dinov2().with_class_token(pixels := decode(content))
+        CachedFeatures(content, Dinov2()).write(replace(features, thumbnail=thumbnail(pixels)))
         path.parent.mkdir(parents=True, exist_ok=True)
         np.save(path, token / np.linalg.norm(token))
     return np.load(path)

@@ -14,7 +14,7 @@ from sklearn.metrics.cluster import contingency_matrix
 from tables import timed
 
 import pgmm
-from pgmm.features.photos import as_rgb, decode
+from pgmm.features.decoding import as_rgb, decode
 from pgmm.features.textures import Textures
 from pgmm.segmentation.segment import WINDOW
 

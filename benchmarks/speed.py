@@ -14,7 +14,7 @@ from caltech import argument_parser, split
 
 import pgmm
 from pgmm.features import KadirBradySift
-from pgmm.features.photos import decode, read_bytes
+from pgmm.features.photos import read_photo
 from pgmm.features.working import working_image
 from pgmm.models import TripletFactor
 
@@ -27,7 +27,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 def main() -> None:
     training, positives, _ = split(argument_parser(__doc__).parse_args().data, "Faces", False)
-    greys = [working_image(decode(read_bytes(p)), KadirBradySift.pixels)[0] for p in training]
+    greys = [working_image(read_photo(p), KadirBradySift.pixels)[0] for p in training]
     threads, sift = cv2.getNumThreads(), cv2.SIFT.create()
     cv2.setNumThreads(1)
     peer = seconds(lambda: [sift.detectAndCompute(grey, None) for grey in greys]) / len(greys)
@@ -50,7 +50,7 @@ def main() -> None:
         report("`pgmm learn`, features not cached", seconds(learn), len(training))
         model = pgmm.load(path)
 
-    photos = [decode(read_bytes(path)) for path in positives]
+    photos = [read_photo(path) for path in positives]
     model.detect(photos[:2])
     alone = seconds(lambda: [model.detect(photo) for photo in photos])
     report("`detect`, one photo a call, features included", alone / len(photos), 1)

@@ -1,7 +1,7 @@
 """Attributed features (paper, section III-A), and what an extractor of them provides."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -24,6 +24,7 @@ class Features:
         descriptor: appearance, ``(features, dimensions)``.
         frame: ``(x0, y0, x1, y1)``, the area that was searched.
         size: ``(width, height)`` of the whole photo.
+        thumbnail: what copies of the photo are known by. pgmm adds it.
     """
 
     position: Array
@@ -32,6 +33,7 @@ class Features:
     descriptor: Array
     frame: Box
     size: tuple[int, int]
+    thumbnail: Array | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         arrays = (self.position, self.radius, self.angle, self.descriptor)

@@ -2,9 +2,7 @@
 
 import math
 import os
-import threading
 from dataclasses import asdict, dataclass, replace
-from functools import cache
 from typing import Any, ClassVar
 
 import cv2
@@ -12,13 +10,12 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from pgmm.features.attributed import Array, Features
-from pgmm.features.errors import InputError, whole_number
+from pgmm.features.errors import whole_number
 from pgmm.features.views import selected
 from pgmm.features.working import is_blank, unpadded
 
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of the network's inputs
 SHARPNESS = 8  # of the weights on like tokens, by their cosine
-ONE_AT_A_TIME = threading.Lock()  # torch spreads one photo over the cores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,22 +84,18 @@ class Dinov2:
 
     def with_class_token(self, photo: Array) -> tuple[Features, Array]:
         """The features, and the token that describes the whole photo."""
-        import torch
+        from pgmm.features.dinov2_network import network
 
         grey = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)
         frame = x0, y0, x1, y1 = unpadded(grey)
         side = math.sqrt((x1 - x0) * (y1 - y0) / self.count)
         grid = np.rint([(x1 - x0) / side, (y1 - y0) / side]).clip(1, self.count).astype(int)
-        with ONE_AT_A_TIME, torch.inference_mode():
-            network = _network(self.weights)
-            patch = network.config.patch_size
-            method = cv2.INTER_AREA if side > patch else cv2.INTER_CUBIC
-            pixels = cv2.resize(photo[y0:y1, x0:x1], (patch * grid).tolist(), interpolation=method)
-            inputs = torch.from_numpy((pixels / 255 - MEAN) / DEVIATION).float().permute(2, 0, 1)
-            outputs = network(inputs[None], output_attentions=True)
-        tokens, patches = outputs.last_hidden_state[0].numpy(), grid.prod()
-        attention = outputs.attentions[-1][0, :, 0, -patches:].mean(0).numpy()
-        order = np.argsort(-attention, kind="stable")[: 0 if is_blank(grey) else None]
+        forward, patches = network(self.weights), grid.prod()
+        method = cv2.INTER_AREA if side > forward.patch else cv2.INTER_CUBIC
+        size = (forward.patch * grid).tolist()
+        pixels = cv2.resize(photo[y0:y1, x0:x1], size, interpolation=method)
+        tokens, attention = forward(((pixels / 255 - MEAN) / DEVIATION).astype(np.float32))
+        order = np.argsort(-attention[-patches:], kind="stable")[: 0 if is_blank(grey) else None]
         cell = np.array([x1 - x0, y1 - y0]) / grid
         features = Features(
             position=(np.column_stack([order % grid[0], order // grid[0]]) + 0.5) * cell + (x0, y0),
@@ -113,45 +106,3 @@ class Dinov2:
             size=(photo.shape[1], photo.shape[0]),
         )
         return features, tokens[0]
-
-
-@cache
-def _network(weights: str) -> Any:
-    try:
-        import transformers
-    except ImportError as error:
-        raise InputError(
-            "DINOv2 features need the extra `deep`; run pip install 'pgmm[deep]'"
-        ) from error
-    is_path = os.path.isabs(weights) or weights.startswith(".") or weights.count("/") > 1
-    if is_path and not os.path.isfile(os.path.join(weights, "config.json")):
-        raise InputError(
-            f"{weights}: DINOv2's weights cannot be loaded, as this is no folder with a "
-            "config.json; give their folder as --weights, or as Dinov2(weights=...)"
-        )
-    logging = transformers.utils.logging
-    bars = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
-    options: dict[str, Any] = {"attn_implementation": "eager", "use_safetensors": True}
-    try:
-        try:  # without asking the hub, where the weights are here already
-            network = transformers.AutoModel.from_pretrained(
-                weights, local_files_only=True, trust_remote_code=False, **options
-            )
-        except OSError:
-            network = transformers.AutoModel.from_pretrained(
-                weights, trust_remote_code=False, **options
-            )
-    except Exception as error:  # the hub's clients raise many kinds
-        raise InputError(
-            f"{weights}: DINOv2's weights cannot be loaded from a folder or the hub "
-            f"({str(error).partition(chr(10))[0][:200]}); "
-            "go online once, or run `hf download facebook/dinov2-small --local-dir DIR` elsewhere "
-            "and give that folder as --weights, or as Dinov2(weights=...)"
-        ) from error
-    finally:
-        if bars:
-            logging.enable_progress_bar()
-    if not network.config.model_type.startswith("dinov2"):
-        raise InputError(f"{weights}: is a {network.config.model_type}; give a DINOv2 model")
-    return network.eval()

@@ -2,26 +2,27 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import tee
 from typing import NamedTuple
 
 import numpy as np
 
 from pgmm.features.attributed import Array, Extractor, Features
-from pgmm.features.cache import cached
+from pgmm.features.cache import CachedFeatures
+from pgmm.features.decoding import UnreadablePhotoError, as_rgb, decode
+from pgmm.features.duplicates import thumbnail
 from pgmm.features.errors import InputError, PgmmWarning
-from pgmm.features.photos import (
-    PathName,
-    UnreadablePhotoError,
-    as_rgb,
-    decode,
-    find_photos,
-    read_bytes,
-)
-from pgmm.features.runtime import Progress, silent, thread_map
+from pgmm.features.photos import PathName, find_photos, read_bytes
+from pgmm.features.resources import current, own_threads, runs_of, thread_map
+from pgmm.features.runtime import Progress, silent
 
 Image = PathName | Array | Features
 Images = Image | Iterable[Image]
+
+SENT_AT_ONCE = 8  # photos, to a worker
 
 
 class Extracted(NamedTuple):
@@ -30,6 +31,22 @@ class Extracted(NamedTuple):
     name: str
     features: Features | None
     error: str | None = None
+
+
+class Source(NamedTuple):
+    """A named image, or its file's bytes, or the reason why those cannot be had."""
+
+    name: str
+    image: Image | bytes | UnreadablePhotoError
+
+    def portable(self) -> "Source":
+        """With the file's content in place of its path, for a worker that cannot see the file."""
+        if not isinstance(self.image, str | os.PathLike):
+            return self
+        try:
+            return Source(self.name, read_bytes(self.image))
+        except UnreadablePhotoError as error:
+            return Source(self.name, error)
 
 
 def list_images(images: Images) -> list[Image]:
@@ -46,44 +63,84 @@ def list_images(images: Images) -> list[Image]:
     return [image for group in images for image in list_images(group)]
 
 
+def list_sources(images: Images) -> list[Source]:
+    """The same, each named by its path or its number."""
+    return [
+        Source(str(os.fspath(image)) if isinstance(image, str | os.PathLike) else f"#{n}", image)
+        for n, image in enumerate(list_images(images))
+    ]
+
+
 def extract(
     images: Images, extractor: Extractor, progress: Progress = silent
 ) -> Iterator[Extracted]:
     """Yield a result for each image, in order. An unreadable one is named in a warning."""
-    listed = list_images(images)
-
-    def attempt(number: int) -> Extracted:
-        image = listed[number]
-        name = str(os.fspath(image)) if isinstance(image, str | os.PathLike) else f"#{number}"
-        try:
-            return Extracted(name, _features_of(image, extractor))
-        except UnreadablePhotoError as error:
-            return Extracted(name, None, str(error))
-
-    for done, result in enumerate(thread_map(attempt, range(len(listed))), start=1):
+    sources = list_sources(images)
+    for done, result in enumerate(extract_sources(sources, extractor), start=1):
         if result.error:
-            warnings.warn(f"skipped {result.name}: {result.error}", PgmmWarning, stacklevel=2)
-        progress("Reading photos", done, len(listed))
+            warn_skipped(result.name, result.error)
+        progress("Reading photos", done, len(sources))
         yield result
 
 
-def usable_features(
-    images: Images, extractor: Extractor, progress: Progress = silent
-) -> list[Features]:
-    """The features of the images that can be read and have at least a triplet."""
-    usable = []
-    for name, features, _ in extract(images, extractor, progress):
-        if features is not None and len(features) >= 3:
-            usable.append(features)
-        elif features is not None:
-            warnings.warn(f"skipped {name}: blank, or nearly so", PgmmWarning, stacklevel=2)
-    return usable
+def warn_skipped(name: str, reason: str) -> None:
+    """Tell the user that the run goes on without a photo."""
+    warnings.warn(f"skipped {name}: {reason}", PgmmWarning, stacklevel=3)
 
 
-def _features_of(image: Image, extractor: Extractor) -> Features:
-    if isinstance(image, Features):
-        return image
-    if isinstance(image, np.ndarray):
-        return extractor(as_rgb(image))
-    content = read_bytes(image)
-    return cached(content, extractor, lambda: extractor(decode(content)))
+def extract_sources(sources: Sequence[Source], extractor: Extractor) -> Iterator[Extracted]:
+    """The same without a word, here or on the cluster."""
+    with own_threads():
+        if current().client is None:
+            yield from thread_map(partial(_attempt, extractor), sources)
+        else:
+            yield from _on_cluster(sources, extractor)
+
+
+def _attempt(extractor: Extractor, source: Source) -> Extracted:
+    name, image = source.portable()
+    try:
+        if isinstance(image, UnreadablePhotoError):
+            raise image
+        if isinstance(image, bytes):
+            stored = CachedFeatures(image, extractor)
+            known = stored.read()
+            image = stored.write(features_of(decode(image), extractor)) if known is None else known
+        elif isinstance(image, np.ndarray):
+            image = features_of(as_rgb(image), extractor)
+    except UnreadablePhotoError as error:
+        return Extracted(name, None, str(error))
+    assert isinstance(image, Features)
+    return Extracted(name, image)
+
+
+def features_of(pixels: Array, extractor: Extractor) -> Features:
+    """The extractor's features, with the thumbnail."""
+    return replace(extractor(pixels), thumbnail=thumbnail(pixels))
+
+
+def _attempt_all(extractor: Extractor, sources: list[Source]) -> list[Extracted]:
+    return [*extract_sources(sources, extractor)]
+
+
+def _on_cluster(sources: Sequence[Source], extractor: Extractor) -> Iterator[Extracted]:
+    """Workers get only what this machine's cache lacks, and their results go into it."""
+    from pgmm.features.cluster import cluster_map
+
+    def looked_up(source: Source) -> tuple[Source, CachedFeatures | None]:
+        name, image = source = source.portable()
+        stored = CachedFeatures(image, extractor) if isinstance(image, bytes) else None
+        known = stored.read() if stored else None
+        return (source, stored) if known is None else (Source(name, known), None)
+
+    def is_sent(source: Source) -> bool:
+        return isinstance(source.image, bytes | np.ndarray)
+
+    kept, ahead = tee(runs_of(map(looked_up, sources), SENT_AT_ONCE))
+    work = ([source for source, _ in run if is_sent(source)] for run in ahead)
+    for run, results in zip(kept, cluster_map(_attempt_all, extractor, work), strict=True):
+        for source, stored in run:
+            result = results.pop(0) if is_sent(source) else _attempt(extractor, source)
+            if stored and result.features is not None:
+                stored.write(result.features)
+            yield result

@@ -1,24 +1,20 @@
 """Finding and reading photos."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-import cv2
-import numpy as np
-
 from pgmm.features.attributed import Array
-from pgmm.features.errors import InputError
+from pgmm.features.decoding import UnreadablePhotoError, decode
+from pgmm.features.errors import InputError, PgmmWarning
 
 PathName = str | os.PathLike[str]
 
 PHOTO_SUFFIXES = frozenset(
-    {".bmp", ".gif", ".heic", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    ".avif .bmp .gif .heic .heif .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
 )
-
-
-class UnreadablePhotoError(InputError):
-    """A file that cannot be opened or decoded."""
+MOST_BYTES = 2**31
 
 
 def find_photos(paths: Iterable[PathName]) -> list[str]:
@@ -41,60 +37,35 @@ def find_photos(paths: Iterable[PathName]) -> list[str]:
 
 
 def files_under(folder: str) -> Iterable[str]:
-    """Every file that is not hidden, following links but not their loops."""
+    """Every file that is not hidden. Links are followed, but no folder is entered twice."""
+
+    def unlisted(error: OSError) -> None:
+        message = f"skipped {error.filename}: cannot be listed ({error.strerror})"
+        warnings.warn(message, PgmmWarning, stacklevel=2)
+
     visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        visited.add(os.path.realpath(parent))
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith(".") and os.path.realpath(Path(parent, name)) not in visited
-        )
-        for name in names:
-            if not name.startswith("."):
-                yield os.path.join(parent, name)
+    for parent, folders, names in os.walk(folder, onerror=unlisted, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in visited or (Path(folder).resolve().is_relative_to(real) and visited):
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for path in (os.path.join(parent, name) for name in names if not name.startswith(".")):
+            if os.path.isfile(path) or not os.path.exists(path):  # reading a pipe would not end
+                yield path
 
 
 def read_bytes(path: PathName) -> bytes:
     """The content of a photo's file."""
     try:
+        if os.path.getsize(path) > MOST_BYTES or Path(path).is_char_device():
+            raise UnreadablePhotoError(f"is no file of up to {MOST_BYTES >> 30} GB; scale it down")
         return Path(path).read_bytes()
     except OSError as error:
         raise UnreadablePhotoError(f"cannot be opened ({error.strerror})") from error
 
 
-def decode(content: bytes) -> Array:
-    """8-bit RGB pixels, turned as the EXIF orientation says.
-
-    ``cv2.imread`` is avoided: it crashes on a name that is not UTF-8, and fills a truncated JPEG
-    with grey.
-    """
-    if not content:
-        raise UnreadablePhotoError("the file is empty")
-    try:
-        pixels = cv2.imdecode(
-            np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
-        )
-    except cv2.error:
-        pixels = None
-    if pixels is None:
-        raise UnreadablePhotoError("damaged, or not in a known image format")
-    return as_rgb(pixels[..., ::-1])
-
-
-def as_rgb(pixels: Array) -> Array:
-    """8-bit RGB from grey, RGB or RGBA pixels. Other depths are scaled to their brightest value."""
-    if pixels.ndim == 2:
-        pixels = pixels[..., None]
-    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or pixels.size == 0:
-        raise UnreadablePhotoError(
-            f"a photo has shape (height, width) or (height, width, 1, 3 or 4), not {pixels.shape}"
-        )
-    pixels = pixels[..., :3]
-    if pixels.dtype != np.uint8:
-        if pixels.dtype.kind not in "buif" or not np.isfinite(pixels).all() or pixels.min() < 0:
-            raise UnreadablePhotoError("pixels must be finite numbers, and not negative")
-        brightest = float(pixels.max())
-        white = 1.0 if brightest <= 1 else max(brightest, 255.0)
-        pixels = np.rint(pixels * np.float32(255 / white)).astype(np.uint8)
-    return np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
+def read_photo(path: PathName) -> Array:
+    """Its 8-bit RGB pixels."""
+    return decode(read_bytes(path))

@@ -1,12 +1,10 @@
-"""The cache folder, compiled kernels, threads, progress and safe writes."""
+"""The cache folder, compiled kernels, progress and safe writes."""
 
 import hashlib
 import inspect
 import os
 import uuid
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -14,8 +12,6 @@ from typing import Any, TypeVar, cast
 
 import platformdirs
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 Progress = Callable[[str, int, int | None], None]
@@ -31,33 +27,13 @@ def cache_folder() -> Path:
     return Path(os.environ.get("PGMM_CACHE") or platformdirs.user_cache_dir("pgmm"))
 
 
-def core_count() -> int:
-    """The number of cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Map in order on every core, running only a little ahead of the consumer."""
-    workers = core_count()
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 4 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
-
 @cache
 def _kernel_digest(folder: Path) -> str:
     sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*kernel.py")))
     return hashlib.sha256(sources).hexdigest()[:16]
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Function, **options: Any) -> Function:
     """Compile a serial kernel that releases the GIL, cached in the user's cache folder.
 
     numba notices a change to a kernel's own file but not to a function that it calls, so the
@@ -70,12 +46,16 @@ def compiled(function: Function) -> Function:
     digest = _kernel_digest(Path(inspect.getfile(function)).parent)
     config.CACHE_DIR = str(cache_folder() / "kernels" / digest)
     try:
-        jit = numba.njit(
-            cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nsz", "arcp"}
-        )
+        liberties = {"contract", "nsz", "arcp"}
+        jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=liberties, **options)
         return cast(Function, jit(function))
     finally:
         config.CACHE_DIR = previous
+
+
+def compiled_inner(function: Function) -> Function:
+    """The same for one that makes no array, and so need not count references to those it gets."""
+    return compiled(function, _nrt=False)
 
 
 @contextmanager

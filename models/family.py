@@ -33,6 +33,10 @@ class Family(ABC):
     def log_likelihood(self, parameters: Parameters, statistics: Tensor) -> Tensor:
         """The expected complete-data log likelihood, up to a constant."""
 
+    def combine(self, first: Tensor, second: Tensor) -> Tensor:
+        """The statistics of two sets of data together."""
+        return first + second
+
     def under(self, site: str, prior: Distribution) -> "Family | None":
         """The same group with another prior on a site, if that prior is conjugate."""
         return None

@@ -155,6 +155,9 @@ class WithPriors(Family):
     def log_likelihood(self, parameters: Parameters, statistics: Tensor) -> Tensor:
         return self.base.log_likelihood(parameters, statistics)
 
+    def combine(self, first: Tensor, second: Tensor) -> Tensor:
+        return self.base.combine(first, second)
+
     def nearby(self, parameters: Parameters) -> Parameters:
         """The values, moved where the priors give them no mass."""
         return parameters | {k: prior.nearby(parameters[k]) for k, prior in self.priors.items()}

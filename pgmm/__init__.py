@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         TwoSidedClustering,
     )
     from pgmm.features.errors import InputError, PgmmWarning
+    from pgmm.features.resources import using
     from pgmm.grammar.coco import to_coco
     from pgmm.grammar.detection import DetectedObject, Detection, Part, Pose
     from pgmm.grammar.estimator import GrammarModel
@@ -44,6 +45,7 @@ __all__ = [
     "load",
     "segment",
     "to_coco",
+    "using",
 ]
 
 # Imported on first use, because torch takes seconds and `pgmm --help` should not.
@@ -56,6 +58,7 @@ _HOMES = {
         "TwoSidedClustering",
     ),
     "features.errors": ("InputError", "PgmmWarning"),
+    "features.resources": ("using",),
     "grammar.coco": ("to_coco",),
     "grammar.detection": ("DetectedObject", "Detection", "Part", "Pose"),
     "grammar.estimator": ("GrammarModel",),

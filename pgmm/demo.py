@@ -8,7 +8,7 @@ import numpy as np
 from skimage import data
 
 from pgmm.features.attributed import Array, Box
-from pgmm.features.photos import as_rgb
+from pgmm.features.decoding import as_rgb
 from pgmm.features.runtime import Progress, silent
 from pgmm.grammar.drawing import Gallery
 from pgmm.grammar.estimator import GrammarModel

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from copy import deepcopy
 from dataclasses import replace
 
 import cv2
@@ -14,7 +15,7 @@ from typer.testing import CliRunner
 
 import pgmm
 from pgmm.cli.main import app
-from pgmm.features import Dinov2, dinov2
+from pgmm.features import Dinov2, dinov2_network
 from pgmm.features.views import for_learning
 from pgmm.grammar.evaluation import intersection_over_union
 from pgmm.models import ConditionalGeometry
@@ -34,9 +35,23 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="module")
 def real():
     try:
-        return dinov2._network(Dinov2().weights)
+        return dinov2_network.load(Dinov2().weights)
     except pgmm.InputError as error:
         pytest.skip(str(error))
+
+
+@pytest.mark.parametrize(("halved", "error"), [(False, 1e-4), (True, 0.05)])
+def test_one_pass_gives_the_librarys_own_tokens_and_attention(real, halved, error):
+    pixels = (cv2.resize(data.chelsea(), (140, 98)) / 64 - 2).astype(np.float32)
+    plain = type(real).from_pretrained(
+        Dinov2().weights, attn_implementation="eager", local_files_only=True
+    )
+    with torch.no_grad():
+        outputs = plain(torch.from_numpy(pixels).permute(2, 0, 1)[None], output_attentions=True)
+    expected = outputs.last_hidden_state[0], outputs.attentions[-1][0, :, 0].mean(0)
+    found = dinov2_network.Network(deepcopy(real), "cpu", halved)(pixels)
+    for own, true in zip(found, expected, strict=True):
+        assert np.linalg.norm(own - true.numpy()) < error * true.norm()
 
 
 def test_a_token_lies_on_its_patch_inside_the_padding(tiny):
@@ -72,7 +87,7 @@ def test_what_is_missing_is_named_with_its_remedy(tiny, tmp_path, monkeypatch):
         with pytest.raises(pgmm.InputError, match=message):
             pgmm.GrammarModel(features="dinov2", **arguments).fit([photo])
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(pgmm.InputError, match=r"pip install 'pgmm\[deep\]'"):
+    with pytest.raises(pgmm.InputError, match=r"pip install '\.\[deep\]'"):
         Dinov2(weights=tmp_path / "other")(photo)
 
 

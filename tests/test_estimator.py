@@ -21,7 +21,7 @@ from synthetic import GEOMETRIES, planted, random_features, sampled_features
 
 import pgmm
 from pgmm import GrammarModel, InputError, PgmmWarning, storage
-from pgmm.features import Features, KadirBradySift, runtime
+from pgmm.features import Features, KadirBradySift
 from pgmm.grammar.calibration import Calibration
 from pgmm.inference import Pursuit
 from pgmm.models import ConditionalGeometry, PairFactor, TripletFactor, TripletVectorGeometry
@@ -124,12 +124,13 @@ def test_samples_of_a_model_are_detected_by_it():
     np.testing.assert_equal(vars(model.sample(1, seed=1)[0]), vars(scenes[0]))
 
 
-def test_learning_is_repeatable_on_any_number_of_cores_and_leaves_global_state_alone(monkeypatch):
+def test_learning_is_repeatable_on_any_number_of_cores_and_leaves_global_state_alone():
     expected, images = fitted("upright"), photos("upright", 5, 1, 3)
-    monkeypatch.setattr(runtime, "core_count", lambda: 5)
-    state = torch.get_rng_state()
-    again = clone(expected).fit(photos("upright", 60, 0.7, 2))
-    assert records(again, images) == records(expected, images)
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+    for jobs in 1, 5:
+        with pgmm.using(jobs=jobs):
+            found = records(clone(expected).fit(photos("upright", 60, 0.7, 2)), images)
+        assert found == records(expected, images) and torch.get_num_threads() == threads
     assert torch.equal(state, torch.get_rng_state()) and not [*pyro.get_param_store()]
 
 
@@ -328,6 +329,6 @@ def test_degenerate_folders_give_a_model_or_a_clear_error(features, copies, stac
     try:
         model = GrammarModel(preset=preset).fit(images[:1] * 5 if copies else images)
     except InputError as error:
-        assert "no three features recur" in str(error)
+        assert ("5 different ones" if copies else "no three features recur") in str(error)
     else:
         json.dumps(records(model, images), allow_nan=False)

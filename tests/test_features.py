@@ -183,7 +183,7 @@ def test_folders_are_searched_recursively_once(tmp_path):
 
 def test_arrays_of_any_depth_give_the_same_features():
     grey = cv2.normalize(PHOTO[..., 1], None, 0, 255, cv2.NORM_MINMAX)
-    forms = [grey, grey / 255, grey.astype(np.uint16) * 257, np.dstack([grey] * 4)]
+    forms = [grey, grey / 255, grey.astype(np.uint16) * 257, np.dstack([grey] * 3 + [grey | 255])]
     first, *others = (item.features.descriptor for item in extract(forms, KadirBradySift()))
     assert all(np.array_equal(first, other) for other in others)
 

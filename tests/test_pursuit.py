@@ -9,6 +9,7 @@ from synthetic import GEOMETRIES, planted, random_features, sampled_features
 
 from pgmm.inference.pursuit.search import Search
 from pgmm.inference.pursuit.settings import Pursuit
+from pgmm.inference.pursuit.structure import Fit
 from pgmm.inference.pursuit.words import Words
 from pgmm.models import NodeFactor
 
@@ -17,7 +18,8 @@ def pursue(components, photos, max_aspects=4):
     scenes, generator = components.background.encode(photos), torch.Generator().manual_seed(0)
     words = Words.learn(scenes, 60, components.appearance, generator)
     components = replace(components, part_covariance=words.pooled_covariance)
-    return Search(components, scenes, words, Pursuit(), generator).run(max_aspects)
+    aspects = Search(components, scenes, words, Pursuit(), generator).run(max_aspects)
+    return Fit.of(components, aspects, scenes, Pursuit().dp, 6)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ orientation, and the background's log density of its size.
 import math
 
 from pgmm.features.attributed import Array
-from pgmm.features.runtime import compiled
+from pgmm.features.runtime import compiled_inner
 
 NO_GEOMETRY, UPRIGHT, CONDITIONAL, UPRIGHT_VECTOR, VECTOR = range(5)
 X, Y, SIZE, COS, SIN, BACKGROUND = range(6)
@@ -15,14 +15,14 @@ SHORTEST = 1e-6
 FIRST_MISSING, MIDDLE_MISSING = 1, 2
 
 
-@compiled
+@compiled_inner
 def polar(edge: complex) -> tuple[float, complex]:
     """An edge's floored length, and the edge divided by it."""
     length = max(math.sqrt(edge.real**2 + edge.imag**2), SHORTEST)
     return length, complex(edge.real / length, edge.imag / length)
 
 
-@compiled
+@compiled_inner
 def edge_frames(kind: int, attributes: Array, first: int, second: int, frames: Array) -> None:
     """Fill ``frames[j, i]`` with the axis, inverse length and log length of each edge i to j."""
     for j in range(attributes.shape[2]):
@@ -36,7 +36,7 @@ def edge_frames(kind: int, attributes: Array, first: int, second: int, frames: A
             frames[j, i, 3] = math.log(length)
 
 
-@compiled
+@compiled_inner
 def measure(
     kind: int,
     attributes: Array,

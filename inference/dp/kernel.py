@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmm.features.attributed import Array
-from pgmm.features.runtime import compiled
+from pgmm.features.runtime import compiled, compiled_inner
 from pgmm.inference.dp.geometry_kernel import (
     BACKGROUND,
     CONDITIONAL,
@@ -69,13 +69,13 @@ class Work(NamedTuple):
     y: Array
 
 
-@compiled
+@compiled_inner
 def overlap(dx: float, dy: float, radii: float) -> bool:
     """Whether two discs overlap, given their offset and the sum of their radii."""
     return dx * dx + dy * dy < radii * radii
 
 
-@compiled
+@compiled_inner
 def fill_terms(problem: Problem, work: Work, image: int, edge: int, j: int) -> int:
     """Fill a slice of ``work.terms``, note each row's (clique, i), and return the row count."""
     graph, weights, kind = problem.graph, problem.weights, problem.kind
@@ -136,7 +136,7 @@ def fill_terms(problem: Problem, work: Work, image: int, edge: int, j: int) -> i
     return rows
 
 
-@compiled
+@compiled_inner
 def combine(terms: Array, rows: int, column: int, semiring: int, cut: float) -> float:
     """A column's maximum, or its log sum without the terms more than ``cut`` below that."""
     best = IMPOSSIBLE
@@ -154,7 +154,7 @@ def combine(terms: Array, rows: int, column: int, semiring: int, cut: float) -> 
     return best if total == 1 else best + math.log(total)
 
 
-@compiled
+@compiled_inner
 def share(terms: Array, rows: int, column: int, semiring: int, cut: float, uniform: float) -> None:
     """Replace a column by the gradient of its combination: a softmax, or a single one."""
     top = 0
@@ -177,7 +177,7 @@ def share(terms: Array, rows: int, column: int, semiring: int, cut: float, unifo
         terms[row, column] = terms[row, column] / total if semiring == SUM else row == top
 
 
-@compiled
+@compiled_inner
 def forward(problem: Problem, work: Work, image: int, edge: int) -> None:
     """Compute one edge's messages from those before it."""
     weights, discs, messages = problem.weights, problem.discs[image], work.messages
@@ -196,7 +196,7 @@ def forward(problem: Problem, work: Work, image: int, edge: int) -> None:
         edge_frames(problem.kind, problem.attributes[image], b, c, work.frames[edge])
 
 
-@compiled
+@compiled_inner
 def backward(
     problem: Problem, work: Work, image: int, edge: int, scale: float, gradient: Weights
 ) -> None:

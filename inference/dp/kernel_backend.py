@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pgmm.features.attributed import Array
-from pgmm.features.runtime import thread_map
+from pgmm.features.resources import thread_map
 from pgmm.inference.dp import geometry_kernel, kernel
 from pgmm.inference.dp.lattice import Fused, Lattice, Semiring, Totals
 from pgmm.models.grammar.conditional import ConditionalGeometry

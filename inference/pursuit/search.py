@@ -12,6 +12,7 @@ from pgmm.features.runtime import Progress, silent
 from pgmm.inference.grammar_em import grammar_posterior
 from pgmm.inference.pursuit.alignment import Alignment, separation
 from pgmm.inference.pursuit.extensions import propose_nodes
+from pgmm.inference.pursuit.journal import Journal
 from pgmm.inference.pursuit.ordering import chain_order
 from pgmm.inference.pursuit.settings import Pursuit
 from pgmm.inference.pursuit.structure import Fit, Nodes, assemble
@@ -32,7 +33,7 @@ STUNTED = 0.26  # of the most nodes: an aspect that grows no further has often f
 ATTEMPTS = 2  # at a new aspect, if the first is stunted
 ENOUGH_TO_TRIM = 10  # nodes; among fewer, a few wrong matches make a true part look unsteady
 MERGED = 0.6  # of the spacing: nodes that EM draws closer than this are one node
-TRIAL_STEPS, FINAL_STEPS = 2, 6
+TRIAL_STEPS = 2
 
 
 class Step(NamedTuple):
@@ -55,10 +56,11 @@ class Search:
     generator: torch.Generator
     progress: Progress = silent
     history: list[Step] = field(default_factory=list)
+    journal: Journal = field(default_factory=Journal)
 
     def run(
         self, max_aspects: int | None, start: Fit | None = None, clusters: Sequence[Tensor] = ()
-    ) -> Fit:
+    ) -> list[Nodes]:
         """Add aspects, each grown on the photos explained worst, until one does not pay.
 
         Without a start, the first ones are grown in ``clusters`` of photos.
@@ -83,7 +85,7 @@ class Search:
             best = self.accept("OR", trial)
         if max(len(best.aspects), len(clusters)) > 1 or len(self.scenes) > GROWTH_PHOTOS:
             best = self._regrow(best)
-        return self._fit([*map(self._steady, best.aspects)], FINAL_STEPS)
+        return [*map(self._steady, best.aspects)]
 
     def _steady(self, nodes: Nodes) -> Nodes:
         """Without the nodes that wander, which are mostly on what lies around the object."""
@@ -115,7 +117,7 @@ class Search:
         for number, aligned in enumerate(best.alignments):
             if len(aspects[number]) < self.settings.max_nodes and len(aligned.images) > 1:
                 part = self._on(aligned.images)
-                aspects[number] = part._grow(part._fit([aspects[number]], 1)).aspects[0]
+                aspects[number] = part._grow(aspects[number], seed=False).aspects[0]
         if tuple(map(len, aspects)) == best.grammar.chains.sizes:
             return best
         trial = self._prune(self._fit(aspects))
@@ -124,21 +126,26 @@ class Search:
     def _on(self, images: Tensor) -> "Search":
         """The same search, on a random sample of ``images``."""
         images = images[torch.randperm(len(images), generator=self.generator)[:GROWTH_PHOTOS]]
-        return replace(self, scenes=self.scenes[images], words=self.words.of_images(images))
+        scenes, words = self.scenes[images], self.words.of_images(images)
+        return replace(self, scenes=scenes, words=words, journal=self.journal.about(images))
 
     def _new_aspect(self, images: Tensor) -> Nodes | None:
         """The OR extension: the best triplet of some photos, grown on those photos alone."""
         if len(images) < min(FEWEST_PHOTOS, len(self.scenes)):
             return None
         part, grown = self._on(images), []
-        for seed in part._seeds()[:ATTEMPTS]:
-            grown.append(part._grow(part.accept("seed", part._fit(seed.aspects))))
+        for seed in part._seeds():
+            grown.append(part._grow(seed, seed=True))
             if len(grown[-1].aspects[0]) > STUNTED * self.settings.max_nodes:
                 break
         return max(grown, key=lambda fit: fit.score).aspects[0] if grown else None
 
-    def _seeds(self) -> list[Fit]:
+    def _seeds(self) -> list[Nodes]:
         """A few fitted triplets, the best first."""
+        note = self.journal.about("seeds")
+        if noted := note.read():
+            joined = Nodes.from_tensors(noted[1])
+            return [joined[first : first + 3] for first in range(0, len(joined), 3)]
         rotate = self.components.geometry.rotation_invariant
         proposals = propose_aspects(self.scenes, self.words, self.settings, rotate, SCREENED)
         if not proposals:
@@ -150,27 +157,43 @@ class Search:
         gains = torch.logaddexp(by_aspect[:, :-1], by_aspect[:, -1:]).sum(0)
         survivors = gains.argsort(descending=True)[:SURVIVORS].tolist()
         fits = [self._fit([proposals[index]]) for index in survivors]
-        return sorted(fits, key=lambda fit: -fit.score)
+        seeds = [fit.aspects[0] for fit in sorted(fits, key=lambda fit: -fit.score)[:ATTEMPTS]]
+        note.write(None, Nodes.join(seeds).tensors())
+        return seeds
 
-    def _grow(self, best: Fit) -> Fit:
-        """The AND extension of a lone aspect: several nodes at once, or else the best one."""
-        for _ in range(self.settings.max_nodes):
-            own, photos = best.aspects[0], len(best.alignments[0].images)
-            room = min(self.settings.max_nodes - len(own), max(len(own) // 2, 2))
-            if room <= 0 or photos < 2:
-                break
-            proposals, gains = propose_nodes(best, self.words, self.settings.spacing)
-            promising = gains > self.settings.min_gain * photos
-            proposals = proposals[promising][:room] if promising.any() else proposals[:1]
-            for size in sorted({len(proposals), min(len(proposals), 1)} - {0}, reverse=True):
-                grown = Nodes.join([own, proposals[:size]])
-                trial = self._prune(self._fit([grown[chain_order(grown.template)]]))
-                if self._pays(trial, best, photos):
-                    best = self.accept("AND", trial)
-                    break
-            else:
-                break
+    def _grow(self, start: Nodes, *, seed: bool) -> Fit:
+        """Extend a lone aspect while that pays, from where an interrupted run left it."""
+        note, earlier = self.journal.about(*start.tensors().values()), len(self.history)
+        if noted := note.read():
+            (steps, done), tensors = noted
+            best = Fit.from_tensors(self.components, tensors, self.scenes, self.settings.dp)
+            self.history += [Step(move, tuple(nodes), *rest) for move, nodes, *rest in steps]
+        else:
+            best = self.accept("seed", self._fit([start])) if seed else self._fit([start], 1)
+            done = False
+        while not done:
+            note.write([self.history[earlier:], False], best.tensors())
+            trial = self._extend(best)
+            best = self.accept("AND", trial) if trial else best
+            done = trial is None or len(self.history) - earlier > self.settings.max_nodes
+        note.write([self.history[earlier:], True], best.tensors())
         return best
+
+    def _extend(self, best: Fit) -> Fit | None:
+        """The AND extension: several nodes at once, or else the best one."""
+        own, photos = best.aspects[0], len(best.alignments[0].images)
+        room = min(self.settings.max_nodes - len(own), max(len(own) // 2, 2))
+        if room <= 0 or photos < 2:
+            return None
+        proposals, gains = propose_nodes(best, self.words, self.settings.spacing)
+        promising = gains > self.settings.min_gain * photos
+        proposals = proposals[promising][:room] if promising.any() else proposals[:1]
+        for size in sorted({len(proposals), min(len(proposals), 1)} - {0}, reverse=True):
+            grown = Nodes.join([own, proposals[:size]])
+            trial = self._prune(self._fit([grown[chain_order(grown.template)]]))
+            if self._pays(trial, best, photos):
+                return trial
+        return None
 
     def _settle(self, aspects: Sequence[Nodes]) -> Fit:
         """Fit aspects together on all the photos, and drop the rare and the stunted."""

@@ -13,6 +13,7 @@ from pgmm.inference.dp.handler import ChainDP
 from pgmm.inference.em import EMResult
 from pgmm.inference.grammar_em import EStep, fit_parameters
 from pgmm.inference.pursuit.alignment import Alignment, estimate_template
+from pgmm.inference.pursuit.journal import Tensors, taken_template, template_tensors
 from pgmm.models.family import Parameters
 from pgmm.models.grammar.grammar import Components, Grammar
 from pgmm.models.grammar.scenes import Scenes
@@ -47,6 +48,16 @@ class Nodes:
         """The nodes of several groups, in turn."""
         columns = zip(*((g.mean, g.precision, g.observed) for g in groups), strict=True)
         return cls(Template.join([g.template for g in groups]), *map(torch.cat, columns))
+
+    @classmethod
+    def from_tensors(cls, tensors: Tensors) -> "Nodes":
+        """The reverse of :meth:`tensors`."""
+        return cls(taken_template(rest := dict(tensors)), **rest)
+
+    def tensors(self) -> Tensors:
+        """All that it holds, by name."""
+        own = {"mean": self.mean, "precision": self.precision, "observed": self.observed}
+        return template_tensors(self.template) | own
 
     def __len__(self) -> int:
         return len(self.template)
@@ -88,6 +99,20 @@ class Fit:
         grammar, start = assemble(components, aspects)
         em = fit_parameters(grammar, start, scenes, dp=dp, max_steps=steps, tolerance=EM_TOLERANCE)
         return cls(grammar, scenes, em)
+
+    @classmethod
+    def from_tensors(
+        cls, components: Components, tensors: Tensors, scenes: Scenes, dp: ChainDP
+    ) -> "Fit":
+        """The fit of a lone aspect again, by one E-step."""
+        grammar = Grammar(components, (taken_template(rest := dict(tensors)),))
+        frozen = replace(dp, candidates=rest.pop("candidates"))
+        return cls(grammar, scenes, fit_parameters(grammar, rest, scenes, dp=frozen, max_steps=0))
+
+    def tensors(self) -> Tensors:
+        """What :meth:`from_tensors` needs."""
+        [template], candidates = self.grammar.templates, self.em.statistics.expected.candidates
+        return template_tensors(template) | self.em.parameters | {"candidates": candidates}
 
     @property
     def responsibility(self) -> Tensor:

@@ -128,6 +128,9 @@ class LocationScale(Gaussians):
         weights, kept = weights.topk(int((weights > LEAST_WEIGHT).sum(1).max()))
         return torch.cat([weights[..., None], values.take_along_dim(kept[..., None], 1)], -1)
 
+    def combine(self, first: Tensor, second: Tensor) -> Tensor:
+        return torch.cat([first, second], 1)
+
     def moments(self, statistics: Tensor) -> Tensor:
         return moments(statistics[..., 1:], statistics[..., 0])
 

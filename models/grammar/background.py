@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pgmm.features.attributed import Array, Features
 from pgmm.features.pca import Basis
+from pgmm.features.resources import thread_map
 from pgmm.models.grammar.scenes import Scenes, as_double
 from pgmm.models.quadratic import gaussian_log_density
 
@@ -48,11 +49,12 @@ class Mixture:
 
     def log_prob(self, values: Tensor) -> Tensor:
         """Log densities of ``(items, dimensions)`` values."""
-        chunks = [
-            gaussian_log_density(chunk[:, None], self.mean, self.root) + self.weight.log()
-            for chunk in values.split(512)
-        ]
-        return torch.cat(chunks).logsumexp(-1)
+
+        def of_chunk(chunk: Tensor) -> Tensor:
+            densities = gaussian_log_density(chunk[:, None], self.mean, self.root)
+            return (densities + self.weight.log()).logsumexp(-1)
+
+        return torch.cat([*thread_map(of_chunk, values.split(256))])
 
     def distribution(self) -> dist.TorchDistribution:
         """For drawing."""

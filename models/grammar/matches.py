@@ -12,6 +12,7 @@ from pyro.distributions import Categorical, TorchDistribution, constraints
 from pyro.ops.provenance import detach_provenance, get_provenance, track_provenance
 from torch import Tensor
 
+from pgmm.features.resources import thread_map
 from pgmm.models.grammar.chains import START, STOP, Chains
 from pgmm.models.grammar.factors import IMPOSSIBLE, Factor, NodeFactor
 from pgmm.models.grammar.scenes import Parts, Scenes
@@ -48,21 +49,25 @@ class Matches:
         chains = self.chains
         return Parts(self.scenes, image, feature, chains.aspect_of[row], chains.node_of[row], row)
 
-    @torch.no_grad()
     def shortlist(self, factors: Sequence[Factor], count: int) -> Tensor:
         """Each node's best features under the node factors, ``(images, nodes, count)``."""
         rows, features = torch.arange(len(self.chains.node_of)), torch.arange(self.scenes.width)
         batch = max(RANKING_BUDGET // (len(rows) * len(features)), 1)
         padding = torch.where(self.scenes.real, 0, -torch.inf)
-        best = []
-        for images in torch.arange(len(self.scenes)).split(batch):
+        own = [factor for factor in factors if isinstance(factor, NodeFactor)]
+
+        @torch.no_grad()
+        def best(images: Tensor) -> Tensor:
             parts = self.parts(images[:, None, None], rows[:, None], features)
             scores = padding[images, None].expand(-1, len(rows), -1)
-            for factor in factors:
-                if isinstance(factor, NodeFactor):
-                    scores = scores + (factor.estimate or factor)(parts)
-            best.append(scores.topk(min(count, len(features))).indices)
-        return torch.cat(best)
+            for factor in own:
+                scores = scores + (factor.estimate or factor)(parts)
+            return scores.topk(min(count, len(features))).indices
+
+        batches = torch.arange(len(self.scenes)).split(batch)
+        if all(factor.estimate for factor in own):  # a user's function may call Pyro
+            return torch.cat([*thread_map(best, batches)])
+        return torch.cat([*map(best, batches)])
 
     def states(self, aspect: Tensor, candidates: Tensor) -> Tensor:
         """The states that keep to the candidates, ``(states, *aspect's dimensions, images)``."""

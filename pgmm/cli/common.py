@@ -33,6 +33,11 @@ Weights = Annotated[
     str | None, Option(metavar="NAME|DIR", help="DINOv2's weights: a name on the hub, or a folder.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Jobs = Annotated[int | None, Option(min=1, help="The threads to use; by default one a core.")]
+Device = Annotated[str, Option(metavar="cpu|cuda", help="Where the heavy sums are taken.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers share the work.")
+]
 
 
 def dinov2_with(weights: str | None) -> "Dinov2 | None":

@@ -10,10 +10,13 @@ from typer import Argument, Option
 
 import pgmm
 from pgmm.cli.common import (
+    Device,
     Inference,
     InferenceName,
+    Jobs,
     Json,
     NoSeed,
+    Scheduler,
     Seed,
     about,
     check_output,
@@ -87,10 +90,13 @@ def fit(
         bool, Option("--keep-stop-words", help="Keep the commonest English words of documents.")
     ] = False,
     raw: Raw = False,
+    jobs: Jobs = None,
+    device: Device = "cpu",
+    scheduler: Scheduler = None,
     seed: Seed = 0,
 ) -> None:
     """Fit a model. Temperature, smoothing and restarts are chosen unless given."""
-    with reporting() as progress:
+    with reporting() as progress, pgmm.using(jobs=jobs, device=device, scheduler=scheduler):
         if y_classes is not None and model != ModelName.TWO_SIDED:
             raise pgmm.InputError("--ky counts clusters of y; give it with --model two-sided")
         sizes = {"n_components": class_count("-k", classes)}

@@ -11,10 +11,13 @@ from typer.core import TyperCommand
 
 import pgmm
 from pgmm.cli.common import (
+    Device,
     Inference,
     InferenceName,
+    Jobs,
     Json,
     NoSeed,
+    Scheduler,
     Seed,
     Weights,
     check_output,
@@ -52,7 +55,9 @@ def learn(
     output: Annotated[Path, Option("-o", "--output", help="The model file to write.")],
     features: Annotated[
         FeatureName,
-        Option(help="sift needs no download. dinov2 is far more accurate, and needs pgmm[deep]."),
+        Option(
+            help="sift needs no download. dinov2 is far more accurate, and needs the extra deep."
+        ),
     ] = FeatureName.SIFT,
     pose: Annotated[
         PoseName | None,
@@ -77,10 +82,13 @@ def learn(
     weights: Weights = None,
     preset: Annotated[PresetName | None, Option(help="Use the paper's own choices.")] = None,
     inference: Inference = InferenceName.EM,
+    jobs: Jobs = None,
+    device: Device = "cpu",
+    scheduler: Scheduler = None,
     seed: Seed = 0,
 ) -> None:
     """Learn which objects recur in unlabelled photos, and their parts, geometry and aspects."""
-    with reporting() as progress:
+    with reporting() as progress, pgmm.using(jobs=jobs, device=device, scheduler=scheduler):
         from pgmm.features.photos import find_photos
 
         if weights is not None and features != FeatureName.DINOV2:
@@ -117,10 +125,13 @@ def detect(
     draw: Annotated[Path | None, Option(help="A folder for pictures of the parses.")] = None,
     coco: Annotated[Path | None, Option(help="A file for the objects as COCO JSON.")] = None,
     weights: Weights = None,
+    jobs: Jobs = None,
+    device: Device = "cpu",
+    scheduler: Scheduler = None,
     seed: NoSeed = 0,
 ) -> None:
     """Find the objects in photos, and write a line of JSON for each."""
-    with reporting() as progress:
+    with reporting() as progress, pgmm.using(jobs=jobs, device=device, scheduler=scheduler):
         from pgmm.features.photos import find_photos
         from pgmm.grammar.drawing import Gallery
 
@@ -167,10 +178,13 @@ def evaluate(
     boxes: Annotated[Path | None, Option(help="A CSV file: image,x0,y0,x1,y1.")] = None,
     as_json: Json = False,
     weights: Weights = None,
+    jobs: Jobs = None,
+    device: Device = "cpu",
+    scheduler: Scheduler = None,
     seed: NoSeed = 0,
 ) -> None:
     """Measure accuracy, and with boxes localisation, on labelled photos."""
-    with reporting() as progress:
+    with reporting() as progress, pgmm.using(jobs=jobs, device=device, scheduler=scheduler):
         figures = pgmm.evaluate(
             load_with(model, weights), positives, negatives, boxes, progress=progress
         )

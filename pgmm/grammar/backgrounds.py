@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pgmm.features.album import HELD, Album
 from pgmm.features.attributed import Features
 from pgmm.features.errors import InputError, PgmmWarning
-from pgmm.features.extraction import usable_features
 from pgmm.features.runtime import Progress
 from pgmm.features.views import for_learning
 from pgmm.grammar.generic import generic_for
@@ -64,7 +64,7 @@ def choose_background(
 
     photos = training
     if name is None:
-        photos = usable_features(choice, extractor, progress)
+        photos = Album.of(choice, extractor, progress).sample(HELD, seed).read()
         name = os.fsdecode(choice) if isinstance(choice, str | os.PathLike) else "given photos"
         if len(photos) < FEWEST_PHOTOS:
             raise InputError(

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pgmm.features.attributed import Array, Features
-from pgmm.features.photos import PathName, decode, read_bytes
+from pgmm.features.photos import PathName, read_photo
 from pgmm.grammar.detection import Detection
 from pgmm.pictures import colour, write_picture
 from pgmm.storage import make_folder
@@ -104,7 +104,7 @@ class Gallery:
     def add(self, record: Detection) -> None:
         """Draw the record of a photo file, unless that could not be read."""
         if record.error is None:
-            picture = draw_parse(decode(read_bytes(record.image)), record)
+            picture = draw_parse(read_photo(record.image), record)
             write_picture(self.path_for(record.image, "parse"), picture)
 
     def path_for(self, image: str, kind: str) -> Path:

@@ -9,20 +9,21 @@ from pyro import poutine
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from pgmm.features.album import Album
 from pgmm.features.attributed import Array, Extractor, Features
 from pgmm.features.errors import InputError, PgmmWarning, whole_number
-from pgmm.features.extraction import Extracted, Image, Images, extract, list_images, usable_features
+from pgmm.features.extraction import Extracted, Image, Images, extract, list_images
 from pgmm.features.photos import PathName
+from pgmm.features.resources import own_threads, runs_of
 from pgmm.features.runtime import Progress, silent
 from pgmm.features.views import for_learning
-from pgmm.grammar.backgrounds import choose_background
 from pgmm.grammar.detection import Detection
 from pgmm.grammar.explanation import Explanation, explain
 from pgmm.grammar.files import Learnt
 from pgmm.grammar.learning import learn
 from pgmm.grammar.recipe import Recipe
 from pgmm.grammar.sampling import sample_features
-from pgmm.grammar.scanning import Scanner, batches
+from pgmm.grammar.scanning import BATCH, Scanner
 from pgmm.grammar.sketch import Sketch
 from pgmm.grammar.starts import Start
 from pgmm.inference.grammar_em import GrammarProblem
@@ -112,26 +113,23 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
     def fit(self, images: Images, y: object = None, *, progress: Progress = silent) -> Self:
         """Learn structure and parameters. Unreadable and blank photos are named and skipped."""
         recipe, seed = Recipe.of(self.get_params(deep=False)), int(self.seed)
-        photos = usable_features(images, recipe.extractor, progress)
-        if len(photos) < FEWEST_PHOTOS:
+        album = Album.of(images, recipe.extractor, progress)
+        if len(album) < FEWEST_PHOTOS:
             raise InputError(
-                f"only {len(photos)} usable photos; give at least {FEWEST_PHOTOS} that can be read "
-                "and are not blank (20 or more learn better)"
+                f"only {len(album)} usable photos; give at least {FEWEST_PHOTOS} different ones "
+                "that can be read and are not blank (20 or more learn better)"
             )
-        if len(lengths := {photo.descriptor.shape[1] for photo in photos}) > 1:
-            raise InputError(f"descriptors have the lengths {sorted(lengths)}; use one extractor")
-        background = choose_background(recipe, photos, seed, progress)
-        with poutine.block():
-            detector, history, result = learn(photos, recipe, background, seed, progress)
+        with poutine.block(), own_threads():
+            detector, history, result, background = learn(album, recipe, seed, progress)
         if result:
             warn_unless_converged(result)
-        telling = min(len(photos), 2 * FEWEST_PHOTOS)  # a handful can always be learnt by heart
+        telling = min(len(album), 2 * FEWEST_PHOTOS)  # a handful can always be learnt by heart
         if not any(step.score > 0 for step in history if step.photos >= telling):
             message = "nothing recurs in these photos more than by chance; give more of one object"
             warnings.warn(message, PgmmWarning, stacklevel=2)
         training = {
-            "photos": len(photos),
-            "background": background.name,
+            "photos": len(album),
+            "background": background,
             "preset": self.preset,
             "max_aspects": recipe.max_aspects,
             "arguments": {
@@ -234,7 +232,9 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
 
     def score(self, images: Images, y: object = None) -> float:
         """The readable images' mean log ratio of the whole model to the background."""
-        groups = filter(None, map(_readable, batches(images, self._fitted.extractor)))
+        groups = filter(
+            None, map(_readable, runs_of(extract(images, self._fitted.extractor), BATCH))
+        )
         ratios = [self._fitted.detector.posterior(photos).log_likelihood() for photos in groups]
         if not ratios:
             raise InputError("no readable photos to score; give at least one")

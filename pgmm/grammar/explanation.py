@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from pgmm.features.attributed import Array, Features
-from pgmm.features.photos import PathName, as_rgb, decode, read_bytes
+from pgmm.features.decoding import as_rgb
+from pgmm.features.photos import PathName, read_photo
 from pgmm.grammar.detector import Detector
 from pgmm.grammar.drawing import draw_posterior
 from pgmm.pictures import check_picture_name, write_picture
@@ -37,9 +38,7 @@ class Explanation:
         if isinstance(source := self._source, Features):
             pixels = None
         else:
-            pixels = (
-                as_rgb(source) if isinstance(source, np.ndarray) else decode(read_bytes(source))
-            )
+            pixels = as_rgb(source) if isinstance(source, np.ndarray) else read_photo(source)
         picture = draw_posterior(pixels, self._photo, self.aspects, self.matches)
         if path is not None:
             check_picture_name(Path(path))

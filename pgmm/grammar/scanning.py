@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,27 +11,19 @@ from scipy.special import softmax
 from torch import Tensor
 
 from pgmm.features.attributed import Array, Box, Extractor, Features
-from pgmm.features.extraction import Extracted, Image, Images, extract, list_images
-from pgmm.features.runtime import Progress, silent
+from pgmm.features.extraction import Images, Source, extract_sources, list_sources, warn_skipped
+from pgmm.features.resources import current, own_threads, runs_of
+from pgmm.features.runtime import Progress
 from pgmm.features.views import Zooming, at_usual_density, has_detail, mirrored, selected
 from pgmm.grammar.categories import NONE
 from pgmm.grammar.detection import DetectedObject, Detection
 from pgmm.grammar.detector import LOWEST_SCORE, Detector, aspect_scores, photo_scores
 from pgmm.inference.dp.by_node import NodePosterior
 
-BATCH = 64
+BATCH = 32
 SURE = 0.5  # the probability of an object that is not a photo's first
 MOST_OVERLAP = 0.3  # of the smaller of two boxes
 LEAST_SHARE = 0.3  # of an object's score above the threshold, for another that touches it
-
-
-def batches(
-    images: Images, extractor: Extractor, progress: Progress = silent
-) -> Iterator[list[Extracted]]:
-    """The images' features, a few at a time."""
-    results = extract(images, extractor, progress)
-    while batch := [*islice(results, BATCH)]:
-        yield batch
 
 
 class Levels(NamedTuple):
@@ -81,28 +73,45 @@ class Scanner:
     extractor: Extractor
 
     def scan(self, images: Images, max_objects: int, progress: Progress) -> Iterator[Detection]:
-        """A record for each image, in order."""
-        sources = iter(listed := list_images(images))
-        for batch in batches(listed, self.extractor, progress):
-            read = [
-                (source, Levels(name, features))
-                for (name, features, _), source in zip(batch, sources, strict=False)
-                if features is not None
-            ]
-            records = iter(self.detect(self._with_closer_looks(read), max_objects))
-            for name, _, error in batch:
-                yield Detection(name, score=LOWEST_SCORE, error=error) if error else next(records)
+        """A record for each image, in order. Workers take a batch each."""
+        sources = list_sources(images)
+        if current().client is None:
+            records = self._scan(sources, max_objects)
+        else:
+            from pgmm.features.cluster import cluster_map
 
-    def _with_closer_looks(self, read: Sequence[tuple[Image, Levels]]) -> list[Levels]:
+            work = runs_of(map(Source.portable, sources), BATCH)
+            records = chain.from_iterable(cluster_map(_scan_batch, (self, max_objects), work))
+        for done, record in enumerate(records, start=1):
+            if record.error:
+                warn_skipped(record.image, record.error)
+            progress("Reading photos", done, len(sources))
+            yield record
+
+    def _scan(self, sources: Sequence[Source], max_objects: int) -> Iterator[Detection]:
+        with own_threads():
+            results = zip(sources, extract_sources(sources, self.extractor), strict=True)
+            for batch in runs_of(results, BATCH):
+                read = [
+                    (source, Levels(name, features))
+                    for source, (name, features, _) in batch
+                    if features is not None
+                ]
+                found = iter(self.detect(self._with_closer_looks(read), max_objects))
+                for _, (name, _, error) in batch:
+                    yield Detection(name, score=LOWEST_SCORE, error=error) if error else next(found)
+
+    def _with_closer_looks(self, read: Sequence[tuple[Source, Levels]]) -> list[Levels]:
         photos, extractor = [photo for _, photo in read], self.extractor
         if self.detector.zoom_cost is None or not isinstance(extractor, Zooming):
             return photos
         large = {
             number: source
             for number, (source, photo) in enumerate(read)
-            if not isinstance(source, Features) and has_detail(photo.whole, extractor)
+            if not isinstance(source.image, Features) and has_detail(photo.whole, extractor)
         }
-        for number, item in zip(large, extract(large.values(), extractor.zoomed()), strict=True):
+        closer = extract_sources([*large.values()], extractor.zoomed())
+        for number, item in zip(large, closer, strict=True):
             if item.features:
                 close = at_usual_density(item.features, extractor)
                 photos[number] = photos[number]._replace(close=close)
@@ -191,6 +200,11 @@ class Scanner:
             for row, (n, own, _, is_flipped) in enumerate(plain + flipped):
                 views[n].append(_View(own, is_flipped, scores[row], run, row))
         return views
+
+
+def _scan_batch(shared: tuple[Scanner, int], sources: list[Source]) -> list[Detection]:
+    scanner, max_objects = shared
+    return [*scanner._scan(sources, max_objects)]
 
 
 def _overlap(first: Box, second: Box) -> float:

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from pgmm.features.attributed import Array
+from pgmm.features.decoding import UnreadablePhotoError, as_rgb
 from pgmm.features.errors import InputError, PgmmWarning, whole_number
-from pgmm.features.photos import PathName, UnreadablePhotoError, as_rgb, decode, read_bytes
+from pgmm.features.photos import PathName, read_photo
 from pgmm.features.runtime import Progress, silent
 from pgmm.features.textures import Textures
 from pgmm.inference.dyadic.recipes import OneSidedRecipe
@@ -90,7 +91,7 @@ def _pixels(image: PathName | Array) -> Array:
     if not isinstance(image, str | os.PathLike):
         return as_rgb(np.asarray(image))
     try:
-        return decode(read_bytes(image))
+        return read_photo(image)
     except UnreadablePhotoError as error:
         raise InputError(f"{os.fspath(image)}: {error}; give a photo") from error
 

@@ -1,0 +1,184 @@
+"""What the work may use: threads, a GPU, or a Dask cluster.
+
+Work is cut into tasks by its size alone, and each task runs on one thread. So sums are taken in
+the same order, and results are the same, on any number of cores.
+"""
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from itertools import islice
+from typing import Any, TypeVar
+
+from pgmm.features.errors import InputError, whole_number
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MOST_JOBS = 1024
+LOOK_AHEAD = 4  # tasks for each job that may be done before their results are wanted
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The arguments of :func:`using`, with the scheduler as a client."""
+
+    jobs: int | None = None
+    device: str = "cpu"
+    client: Any = None
+
+
+_CURRENT: ContextVar[Resources | None] = ContextVar("resources", default=None)
+
+
+def current() -> Resources:
+    """What is in force here."""
+    return _CURRENT.get() or Resources()
+
+
+@contextmanager
+def using(
+    *, jobs: int | None = None, device: str | None = None, scheduler: Any = None
+) -> Iterator[None]:
+    """Choose where the work inside the block runs. What is left out stays as it was.
+
+    Args:
+        jobs: the number of threads; by default one for each core.
+        device: ``"cpu"``, ``"cuda"``, or ``"cuda:N"``.
+        scheduler: a Dask ``Client``, or the address of a scheduler.
+    """
+    chosen = current()
+    if jobs is not None:
+        chosen = replace(chosen, jobs=whole_number("jobs", jobs, 1, MOST_JOBS))
+    if device is not None:
+        chosen = replace(chosen, device=checked_device(str(device)))
+    with ExitStack() as stack:
+        if scheduler is not None:
+            from pgmm.features.cluster import connected
+
+            chosen = replace(chosen, client=stack.enter_context(connected(scheduler)))
+        stack.enter_context(in_force(chosen))
+        yield
+
+
+@contextmanager
+def in_force(resources: Resources) -> Iterator[None]:
+    """Replace all the resources for the block."""
+    token = _CURRENT.set(resources)
+    try:
+        yield
+    finally:
+        _CURRENT.reset(token)
+
+
+def checked_device(device: str) -> str:
+    """The name, if this machine has that device."""
+    if device == "cpu":
+        return device
+    kind, colon, number = device.partition(":")
+    if kind != "cuda" or (colon and not number.isdecimal()):
+        raise InputError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {device!r}")
+    import torch
+
+    if int(number or 0) >= torch.cuda.device_count():
+        cause = "finds no such GPU" if torch.version.cuda else "was built without CUDA"
+        raise InputError(
+            f"the device {device} cannot be used, as torch {torch.__version__} {cause}; "
+            "use the device cpu, or install a CUDA build on a machine with an NVIDIA GPU"
+        )
+    return device
+
+
+def core_count() -> int:
+    """The number of cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def job_count() -> int:
+    """The number of threads that may work at once."""
+    return current().jobs or core_count()
+
+
+@cache
+def _pool(process: int, jobs: int) -> ThreadPoolExecutor:
+    """One for each process, because a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(jobs, "pgmm")
+
+
+def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Map in order, running only a little ahead of the consumer. A task's own maps are serial."""
+    jobs, alone = job_count(), replace(current(), jobs=1)
+    if jobs == 1 or (isinstance(items, Sized) and len(items) < 2):
+        yield from map(function, items)
+        return
+
+    def task(item: Item) -> Result:
+        with in_force(alone):
+            if (torch := sys.modules.get("torch")) and hasattr(torch, "__future__"):
+                torch.init_num_threads()  # OpenMP keeps a count for each thread
+            return function(item)
+
+    pool, pending = _pool(os.getpid(), jobs), deque[Future[Result]]()
+    try:
+        for item in items:
+            pending.append(pool.submit(copy_context().run, task, item))
+            if len(pending) > LOOK_AHEAD * jobs:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def runs_of(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """Lists of ``size`` items in a row; the last may be shorter."""
+    left = iter(items)
+    while run := [*islice(left, size)]:
+        yield run
+
+
+@lru_cache(maxsize=1)
+def _native_pools(modules: int) -> Any:
+    """Finding them is slow, so it is repeated only after further imports."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+class _Serial:
+    """Counts the blocks that are open, on any thread: the libraries' settings are global."""
+
+    lock, depth, undo = threading.Lock(), 0, ExitStack()
+
+
+@contextmanager
+def own_threads() -> Iterator[None]:
+    """Keep torch, BLAS and OpenCV to one thread each, and leave the cores to ``thread_map``."""
+    with _Serial.lock:
+        if not _Serial.depth:
+            for name, read, write in (
+                ("torch", "get_num_threads", "set_num_threads"),
+                ("cv2", "getNumThreads", "setNumThreads"),
+            ):
+                if module := sys.modules.get(name):
+                    _Serial.undo.callback(getattr(module, write), getattr(module, read)())
+                    getattr(module, write)(1)
+            _Serial.undo.enter_context(_native_pools(len(sys.modules)).limit(limits=1))
+        _Serial.depth += 1
+    try:
+        yield
+    finally:
+        with _Serial.lock:
+            _Serial.depth -= 1
+            if not _Serial.depth:
+                _Serial.undo.close()
