@@ -29,7 +29,8 @@ def cache_folder() -> Path:
 
 @cache
 def _kernel_digest(folder: Path) -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*kernel.py")))
+    paths = [*sorted(folder.glob("*kernel.py")), Path(__file__).with_name("vector_kernel.py")]
+    sources = b"".join(path.read_bytes() for path in paths)
     return hashlib.sha256(sources).hexdigest()[:16]
 
 
@@ -37,7 +38,7 @@ def compiled(function: Function, **options: Any) -> Function:
     """Compile a serial kernel that releases the GIL, cached in the user's cache folder.
 
     numba notices a change to a kernel's own file but not to a function that it calls, so the
-    cache is keyed by all the ``*kernel.py`` files beside it.
+    cache is keyed by all the ``*kernel.py`` files beside it, and the vectors'.
     """
     import numba
 

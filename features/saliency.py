@@ -2,7 +2,6 @@
 
 import cv2
 import numpy as np
-from scipy.special import xlogy
 
 from pgmm.features import saliency_kernel as kernel
 from pgmm.features.attributed import Array
@@ -13,9 +12,6 @@ NEIGHBOURHOOD = 9  # grid points
 EVENNESS = 0.5  # the power of the strongest saliency nearby, by which a disc's rank is divided
 LEAST_SALIENCY = 0.05  # the threshold T; faint noise on a flat ground stays below it
 LARGEST_RADIUS = 50  # a larger disc's votes would overflow a 16-bit count
-
-_COUNTS = np.arange(2**16)
-_COUNT_LOG_COUNT = xlogy(_COUNTS, _COUNTS).astype(np.float32)
 
 
 def salient_regions(
@@ -58,5 +54,5 @@ def disc_statistics(grey: Array, radii: Array) -> tuple[Array, Array]:
     margin = int(radii[-1])
     room = radii[:, None] ** 2 - np.arange(-margin, margin + 1) ** 2
     half_widths = np.where(room >= 0, np.sqrt(np.abs(room)), -1).astype(np.int64)
-    sums = kernel.running_histograms(np.pad(grey, margin, mode="symmetric"))
-    return kernel.entropy_and_change(sums, half_widths, margin, STRIDE, _COUNT_LOG_COUNT)
+    sums = kernel.running_histograms(np.pad(grey, margin, mode="symmetric"), STRIDE)
+    return kernel.entropy_and_change(sums, half_widths, *grey[::STRIDE, ::STRIDE].shape)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from pgmm.models import gaussian_kernel
 from pgmm.models.family import Family, Parameters
 from pgmm.models.wishart import Wishart
 
@@ -213,6 +214,20 @@ def gaussian_log_density(values: Tensor, mean: Tensor, root: Tensor) -> Tensor:
     whitened, log_volume = whiten(values, mean, root)
     constant = log_volume - mean.shape[-1] * math.log(math.tau) / 2
     return constant - torch.linalg.vector_norm(whitened, dim=-1).square() / 2  # type: ignore[no-any-return]
+
+
+def gaussian_log_densities(table: Tensor, index: Tensor, mean: Tensor, root: Tensor) -> Tensor:
+    """The same for each Gaussian at its row of ``table[index]``, or all at its one row.
+
+    It is compiled, works in the precision of ``root``, and has no gradient.
+    """
+    size = mean.shape[-1]
+    padded = torch.nn.functional.pad(root, (0, -size % gaussian_kernel.AXES))
+    distances = root.new_empty(len(root), index.shape[1])
+    arrays = table, index, padded, (mean.to(root)[:, None] @ padded)[:, 0], distances
+    gaussian_kernel.squared_distances(*(each.contiguous().numpy(force=True) for each in arrays))
+    log_volume = root.diagonal(dim1=-2, dim2=-1).log().sum(-1, keepdim=True)
+    return distances.mul_(-0.5).add_(log_volume.detach() - size * math.log(math.tau) / 2)
 
 
 def gaussian_form(mean: Tensor, precision: Tensor) -> Tensor:

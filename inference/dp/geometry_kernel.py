@@ -8,11 +8,15 @@ import math
 
 from pgmm.features.attributed import Array
 from pgmm.features.runtime import compiled_inner
+from pgmm.features.vector_kernel import filled, if_below, loader, log, sqrt, store
+from pgmm.models.grammar.geometry import SHORTEST
 
 NO_GEOMETRY, UPRIGHT, CONDITIONAL, UPRIGHT_VECTOR, VECTOR = range(5)
 X, Y, SIZE, COS, SIN, BACKGROUND = range(6)
-SHORTEST = 1e-6
 FIRST_MISSING, MIDDLE_MISSING = 1, 2
+LANES = 8  # the candidates of attributes, discs and scratch space are padded to a multiple
+
+load = loader(LANES)
 
 
 @compiled_inner
@@ -24,16 +28,18 @@ def polar(edge: complex) -> tuple[float, complex]:
 
 @compiled_inner
 def edge_frames(kind: int, attributes: Array, first: int, second: int, frames: Array) -> None:
-    """Fill ``frames[j, i]`` with the axis, inverse length and log length of each edge i to j."""
-    for j in range(attributes.shape[2]):
-        for i in range(attributes.shape[2]):
-            dx = attributes[second, X, j] - attributes[first, X, i]
-            dy = attributes[second, Y, j] - attributes[first, Y, i]
-            length = max(math.sqrt(dx * dx + dy * dy), SHORTEST)
-            frames[j, i, 0] = dx / length if kind == CONDITIONAL else 1.0
-            frames[j, i, 1] = dy / length if kind == CONDITIONAL else 0.0
-            frames[j, i, 2] = 1 / length
-            frames[j, i, 3] = math.log(length)
+    """Fill ``frames[:, i, j]`` with the axis, inverse length and log length of each edge i to j."""
+    for i in range(frames.shape[1]):
+        for j in range(0, frames.shape[2], LANES):
+            dx = load(attributes, (second, X, j)) - attributes[first, X, i]
+            dy = load(attributes, (second, Y, j)) - attributes[first, Y, i]
+            length = sqrt(dx * dx + dy * dy)
+            length = if_below(length, SHORTEST, SHORTEST, length)
+            inverse = 1 / length
+            store(frames, (0, i, j), dx * inverse if kind == CONDITIONAL else filled(dx, 1.0))
+            store(frames, (1, i, j), dy * inverse if kind == CONDITIONAL else filled(dx, 0.0))
+            store(frames, (2, i, j), inverse)
+            store(frames, (3, i, j), log(length))
 
 
 @compiled_inner

@@ -6,16 +6,18 @@ column for each candidate k of c.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pgmm.features.attributed import Array
 from pgmm.features.runtime import compiled, compiled_inner
+from pgmm.features.vector_kernel import any_below, exp, filled, if_below, log, store
 from pgmm.inference.dp.geometry_kernel import (
     BACKGROUND,
     CONDITIONAL,
     COS,
+    LANES,
     NO_GEOMETRY,
     SIN,
     SIZE,
@@ -23,13 +25,15 @@ from pgmm.inference.dp.geometry_kernel import (
     X,
     Y,
     edge_frames,
+    load,
     measure,
 )
 from pgmm.inference.dp.lattice import Graph
+from pgmm.models.grammar.factors import IMPOSSIBLE
 
 SUM, MAX, SAMPLE = range(3)
-IMPOSSIBLE = -1e30
 DEAD = -1e20  # anything lower counts as impossible
+WIDEST_CUT = 700.0  # the exponential underflows beyond it
 
 
 class Weights(NamedTuple):
@@ -59,7 +63,7 @@ class Problem(NamedTuple):
 
 
 class Work(NamedTuple):
-    """One thread's scratch space. Messages and flows are ``(edges, c, b)``."""
+    """One thread's scratch space. Messages and flows are ``(edges, b, c)``."""
 
     messages: Array
     flows: Array
@@ -70,9 +74,12 @@ class Work(NamedTuple):
 
 
 @compiled_inner
-def overlap(dx: float, dy: float, radii: float) -> bool:
-    """Whether two discs overlap, given their offset and the sum of their radii."""
-    return dx * dx + dy * dy < radii * radii
+def apart(terms: Any, discs: Array, other: int, i: int, node: int, k: int) -> Any:
+    """The terms of a node's candidates from k on, but impossible where they overlap the other."""
+    dx = load(discs, (node, 0, k)) - discs[other, 0, i]
+    dy = load(discs, (node, 1, k)) - discs[other, 1, i]
+    radii = load(discs, (node, 2, k)) + discs[other, 2, i]
+    return if_below(dx * dx + dy * dy, radii * radii, IMPOSSIBLE, terms)
 
 
 @compiled_inner
@@ -81,40 +88,49 @@ def fill_terms(problem: Problem, work: Work, image: int, edge: int, j: int) -> i
     graph, weights, kind = problem.graph, problem.weights, problem.kind
     terms, origins, messages, frames = work.terms, work.origins, work.messages, work.frames
     discs, at, y, q = problem.discs[image], problem.attributes[image], work.y, weights.form
-    table, candidates = weights.clique_table, terms.shape[1]
+    table, candidates = weights.clique_table, messages.shape[1]
     b, c = graph.edges[edge, 0], graph.edges[edge, 1]
     rows = 0
     for t in range(graph.first_clique[edge], graph.first_clique[edge + 1]):
-        a, source = graph.cliques[t, 0], graph.source[t]
+        a, source, first = graph.cliques[t, 0], graph.source[t], rows
         for i in range(candidates if a >= 0 else 1):
-            base = messages[source, j, i] if a >= 0 else weights.unary[image, b, j]
-            if base < DEAD:
-                continue
-            base += weights.weight[t]
-            if a >= 0 and kind in (UPRIGHT, CONDITIONAL):
-                # yᵀ Q y, written out for the entries of Q that these geometries use.
-                cos, sin = frames[source, j, i, 0], frames[source, j, i, 1]
-                real, imag = cos * frames[source, j, i, 2], sin * frames[source, j, i, 2]
-                log_length, x0, y0 = frames[source, j, i, 3], at[b, X, j], at[b, Y, j]
-                base += q[t, 0, 0] - 2 * log_length
-                qu, qv, qs = 2 * q[t, 0, 1], 2 * q[t, 0, 2], 2 * q[t, 0, 3]
-                quu, qvv, qss = q[t, 1, 1], q[t, 2, 2], q[t, 3, 3]
-                quv, qus, qvs = 2 * q[t, 1, 2], 2 * q[t, 1, 3], 2 * q[t, 2, 3]
-                of_cos = 2 * (q[t, 0, 6] * cos - q[t, 0, 7] * sin)
-                of_sin = 2 * (q[t, 0, 6] * sin + q[t, 0, 7] * cos)
-                for k in range(candidates):
-                    dx, dy = at[c, X, k] - x0, at[c, Y, k] - y0
-                    u, v = dx * real + dy * imag, dy * real - dx * imag
-                    s = at[c, SIZE, k] - log_length
-                    terms[rows, k] = (
-                        (base - at[c, BACKGROUND, k])
+            if (messages[source, i, j] if a >= 0 else weights.unary[image, b, j]) >= DEAD:
+                origins[rows, 0], origins[rows, 1] = t, i
+                rows += 1
+        if a >= 0 and kind in (UPRIGHT, CONDITIONAL):
+            # yᵀ Q y, written out for the entries of Q that these geometries use.
+            qu, qv, qs = 2 * q[t, 0, 1], 2 * q[t, 0, 2], 2 * q[t, 0, 3]
+            quu, qvv, qss = q[t, 1, 1], q[t, 2, 2], q[t, 3, 3]
+            quv, qus, qvs = 2 * q[t, 1, 2], 2 * q[t, 1, 3], 2 * q[t, 2, 3]
+            for k in range(0, candidates, LANES):
+                dx, dy = load(at, (c, X, k)) - at[b, X, j], load(at, (c, Y, k)) - at[b, Y, j]
+                size, c_cos, c_sin = (
+                    load(at, (c, SIZE, k)),
+                    load(at, (c, COS, k)),
+                    load(at, (c, SIN, k)),
+                )
+                fixed = weights.weight[t] + q[t, 0, 0] - load(at, (c, BACKGROUND, k))
+                of_cos = 2 * (q[t, 0, 6] * c_cos + q[t, 0, 7] * c_sin)
+                of_sin = 2 * (q[t, 0, 6] * c_sin - q[t, 0, 7] * c_cos)
+                for row in range(first, rows):
+                    i = np.uintp(origins[np.uintp(row), 1])
+                    frame = frames[np.uintp(source), :, i, np.uintp(j)]
+                    cos, sin, inverse, log_length = frame[0], frame[1], frame[2], frame[3]
+                    u, v = (dx * cos + dy * sin) * inverse, (dy * cos - dx * sin) * inverse
+                    s = size - log_length
+                    term = (
+                        (fixed + (messages[np.uintp(source), i, np.uintp(j)] - 2 * log_length))
                         + u * (qu + quu * u + quv * v + qus * s)
                         + (v * (qv + qvv * v + qvs * s) + s * (qs + qss * s))
-                        + (of_cos * at[c, COS, k] + of_sin * at[c, SIN, k])
+                        + (of_cos * cos + of_sin * sin)
                     )
-            else:
+                    store(terms, (row, k), apart(term, discs, np.uintp(a), i, c, k))
+        else:
+            for row in range(first, rows):
+                i = origins[row, 1]
+                base = messages[source, i, j] if a >= 0 else weights.unary[image, b, j]
                 for k in range(candidates):
-                    total = base
+                    total = base + weights.weight[t]
                     if kind != NO_GEOMETRY:
                         measure(kind, at, problem.guides, t, (a, b, c), (i, j, k), y)
                         for p in range(len(y)):
@@ -122,36 +138,45 @@ def fill_terms(problem: Problem, work: Work, image: int, edge: int, j: int) -> i
                             for r in range(p):
                                 partial += 2 * q[t, p, r] * y[r]
                             total += partial * y[p]
-                    terms[rows, k] = total
-            if len(table):
-                for k in range(candidates):
-                    terms[rows, k] += table[image, t, i, j, k]
-            if a >= 0:
-                xa, ya, ra = discs[a, 0, i], discs[a, 1, i], discs[a, 2, i]
-                for k in range(candidates):
-                    if overlap(discs[c, 0, k] - xa, discs[c, 1, k] - ya, discs[c, 2, k] + ra):
-                        terms[rows, k] = IMPOSSIBLE
-            origins[rows, 0], origins[rows, 1] = t, i
-            rows += 1
+                    terms[row, k] = total
+                for k in range(0, candidates if a >= 0 else 0, LANES):
+                    store(terms, (row, k), apart(load(terms, (row, k)), discs, a, i, c, k))
+    for row in range(rows if len(table) else 0):
+        for k in range(candidates):
+            terms[row, k] += table[image, origins[row, 0], origins[row, 1], j, k]
     return rows
 
 
 @compiled_inner
-def combine(terms: Array, rows: int, column: int, semiring: int, cut: float) -> float:
-    """A column's maximum, or its log sum without the terms more than ``cut`` below that."""
+def combine_lanes(terms: Array, rows: int, k: int, semiring: int, cut: float) -> Any:
+    """Some columns' maxima, or their log sums without the terms more than ``cut`` below those."""
+    best = filled(load(terms, (0, k)), IMPOSSIBLE)
+    for row in range(rows):
+        term = load(terms, (row, k))
+        best = if_below(best, term, term, best)
+    if semiring == MAX:
+        return best
+    total, least = filled(best, 0.0), if_below(best, DEAD, 0.0, best - cut)
+    for row in range(rows):
+        term = load(terms, (row, k))
+        if any_below(least, term):
+            total += if_below(least, term, exp(term - best), 0.0)
+    return best + log(if_below(total, 1.0, 1.0, total))
+
+
+@compiled_inner
+def combine(terms: Array, rows: int, semiring: int, cut: float) -> float:
+    """The same for a single column."""
     best = IMPOSSIBLE
     for row in range(rows):
-        best = max(best, terms[row, column])
+        best = max(best, terms[row, 0])
     if semiring == MAX or best < DEAD:
         return best
     total = 0.0
     for row in range(rows):
-        gap = terms[row, column] - best
-        if gap == 0:
-            total += 1
-        elif gap > -cut:
-            total += math.exp(gap)
-    return best if total == 1 else best + math.log(total)
+        if terms[row, 0] - best > -cut:
+            total += math.exp(terms[row, 0] - best)
+    return best + math.log(total)
 
 
 @compiled_inner
@@ -182,16 +207,17 @@ def forward(problem: Problem, work: Work, image: int, edge: int) -> None:
     """Compute one edge's messages from those before it."""
     weights, discs, messages = problem.weights, problem.discs[image], work.messages
     b, c = problem.graph.edges[edge, 0], problem.graph.edges[edge, 1]
-    cut = -math.log(problem.tolerance)
-    for j in range(messages.shape[1]):
+    cut, candidates = min(-math.log(problem.tolerance), WIDEST_CUT), messages.shape[1]
+    for j in range(candidates):
         rows = fill_terms(problem, work, image, edge, j)
-        for k in range(messages.shape[1]):
-            value = combine(work.terms, rows, k, problem.semiring, cut) + weights.unary[image, c, k]
+        for k in range(0, candidates, LANES):
+            combined = combine_lanes(work.terms, rows, k, problem.semiring, cut)
+            store(messages, (edge, j, k), apart(combined, discs, b, j, c, k))
+        for k in range(candidates):
+            messages[edge, j, k] += weights.unary[image, c, k]
             if len(weights.edge_table):
-                value += weights.edge_table[image, edge, j, k]
-            dx, dy = discs[c, 0, k] - discs[b, 0, j], discs[c, 1, k] - discs[b, 1, j]
-            clash = overlap(dx, dy, discs[c, 2, k] + discs[b, 2, j])
-            messages[edge, k, j] = IMPOSSIBLE if clash else value
+                messages[edge, j, k] += weights.edge_table[image, edge, j, k]
+        messages[edge, j, candidates:] = IMPOSSIBLE
     if problem.kind in (UPRIGHT, CONDITIONAL):
         edge_frames(problem.kind, problem.attributes[image], b, c, work.frames[edge])
 
@@ -207,7 +233,7 @@ def backward(
     for j in range(flows.shape[1]):
         rows = -1
         for k in range(flows.shape[1]):
-            flow = flows[edge, k, j]
+            flow = flows[edge, j, k]
             if flow <= tolerance:
                 continue
             if rows < 0:
@@ -224,7 +250,7 @@ def backward(
                 a, mass = graph.cliques[t, 0], scale * flow * terms[row, k]
                 gradient.weight[t] += mass
                 if a >= 0:
-                    flows[graph.source[t], j, i] += flow * terms[row, k]
+                    flows[graph.source[t], i, j] += flow * terms[row, k]
                 else:
                     gradient.unary[image, b, j] += mass
                 if len(gradient.clique_table):
@@ -252,15 +278,16 @@ def run(
     widest = 1
     for edge in range(edges):
         widest = max(widest, graph.first_clique[edge + 1] - graph.first_clique[edge])
+    padded = problem.discs.shape[3]
     work = Work(
-        np.empty((edges, candidates, candidates)),
-        np.empty((edges, candidates, candidates)),
-        np.empty((edges, candidates, candidates, 4)),
-        np.empty((widest * candidates, candidates)),
+        np.empty((edges, candidates, padded)),
+        np.empty((edges, candidates, padded)),
+        np.empty((edges, 4, candidates, padded)),
+        np.zeros((widest * candidates, padded)),
         np.empty((widest * candidates, 2), np.int64),
         np.empty(weights.form.shape[1]),
     )
-    area, cut = candidates**2, -math.log(problem.tolerance)
+    area, cut = candidates * padded, -math.log(problem.tolerance)
     messages, ends = work.messages.reshape(-1, 1), work.flows.reshape(-1, 1)
     choice = np.empty((branches, 1))
     for image in range(start, stop):
@@ -270,11 +297,11 @@ def run(
             if last > first and value > DEAD:
                 for edge in range(first, last):
                     forward(problem, work, image, edge)
-                    for state in range(edge * area, (edge + 1) * area):
-                        ends[state, 0] = messages[state, 0] + weights.closing[edge]
-                value += combine(ends[first * area :], (last - first) * area, 0, semiring, cut)
+                    for state in range(edge * area, (edge + 1) * area, LANES):
+                        store(ends, (state, 0), load(messages, (state, 0)) + weights.closing[edge])
+                value += combine(ends[first * area :], (last - first) * area, semiring, cut)
             by_branch[image, branch] = choice[branch, 0] = max(value, IMPOSSIBLE)
-        totals[image] = combine(choice, branches, 0, semiring, cut)
+        totals[image] = combine(choice, branches, semiring, cut)
         if not len(upstream) or totals[image] < DEAD:
             continue
         share(choice, branches, 0, semiring, cut, problem.uniform[image, -1])
@@ -286,7 +313,8 @@ def run(
             draw = problem.uniform[image, -2]
             share(ends[first * area :], (last - first) * area, 0, semiring, cut, draw)
             for state in range(first * area, last * area):
-                ends[state, 0] *= choice[branch, 0]
-                gradient.closing[state // area] += upstream[image] * ends[state, 0]
+                if ends[state, 0]:
+                    ends[state, 0] *= choice[branch, 0]
+                    gradient.closing[state // area] += upstream[image] * ends[state, 0]
             for edge in range(last - 1, first - 1, -1):
                 backward(problem, work, image, edge, upstream[image], gradient)

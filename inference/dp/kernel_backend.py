@@ -58,9 +58,9 @@ def solve(
     problem = kernel.Problem(
         graph=lattice.graph,
         weights=kernel.Weights(*map(_array, weights)),
-        discs=_array(lattice.discs),
+        discs=_in_lanes(lattice.discs),
         kind=fused.kind,
-        attributes=_array(fused.attributes),
+        attributes=_in_lanes(fused.attributes),
         guides=_array(fused.guides),
         semiring=int(semiring),
         uniform=_array(draw(images, nodes + 2, dtype=torch.float64)),
@@ -119,3 +119,8 @@ def _run(
 
 def _array(tensor: Tensor) -> Array:
     return np.ascontiguousarray(tensor.detach().numpy(), np.float64)
+
+
+def _in_lanes(tensor: Tensor) -> Array:
+    missing = -tensor.shape[-1] % geometry_kernel.LANES
+    return _array(torch.nn.functional.pad(tensor, (0, missing)) if missing else tensor)

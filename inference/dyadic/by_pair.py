@@ -10,11 +10,30 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from pgmm.inference.dyadic.recording import Latent, Recorder
-from pgmm.inference.dyadic.sums import tempered_pairs
+from pgmm.inference.dyadic.sums import tempered_pairs, tempered_total
 from pgmm.models.dyadic.distributions import Lookup, Potential
-from pgmm.models.dyadic.dyads import PAIRS
+from pgmm.models.dyadic.dyads import PAIRS, Dyads
 
 CHUNK = 2**19  # entries of pairs × classes that are held at once
+
+
+def total_by_shard(latent: Latent, dyads: Dyads, beta: float) -> Tensor | None:
+    """The scaled total of :func:`sum_by_pair`, if the plate is just the table's counted pairs."""
+    unscaled = not isinstance(latent.scale, Tensor) and latent.scale == 1 and dyads.all_ones
+    tables = {id(index): table for index, table in _two_tables(latent)}
+    if tables.keys() != {id(dyads.x), id(dyads.y)} or not (unscaled or latent.scale is dyads.count):
+        return None
+    left, right = tables[id(dyads.x)], tables[id(dyads.y)]
+    if (len(left), len(right)) != dyads.shape:
+        return None
+    figures = tempered_total(left, right, dyads, beta)
+    return figures[0] if _in_range(figures[1:], left.dtype, beta) else None
+
+
+def _in_range(log_prob: Tensor, precision: torch.dtype, beta: float) -> bool:
+    limit = -0.7 * math.log(torch.finfo(precision).tiny) / max(beta, 1)
+    least, most = log_prob.detach().aminmax()
+    return bool(least.item() > -limit and most.item() < limit)
 
 
 def sum_by_pair(run: Callable[[], object], recorder: Recorder, beta: float) -> Tensor:
@@ -27,9 +46,7 @@ def sum_by_pair(run: Callable[[], object], recorder: Recorder, beta: float) -> T
     if sides := _two_tables(latent):
         (x, left), (y, right) = sides
         log_prob = tempered_pairs(left, right, x, y, beta)
-        limit = -0.7 * math.log(torch.finfo(log_prob.dtype).tiny) / max(beta, 1)
-        least, most = log_prob.detach().aminmax()
-        if least.item() > -limit and most.item() < limit:
+        if _in_range(log_prob, log_prob.dtype, beta):
             return log_prob
 
     def of_chunk(index: Tensor) -> Tensor:

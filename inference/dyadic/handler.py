@@ -12,13 +12,13 @@ from pyro.poutine.runtime import _PYRO_STACK
 from torch import Tensor
 
 from pgmm.features.errors import InputError
-from pgmm.inference.dyadic.by_pair import sum_by_pair
+from pgmm.inference.dyadic.by_pair import sum_by_pair, total_by_shard
 from pgmm.inference.dyadic.mean_field import mean_field, tempered_softmax
 from pgmm.inference.dyadic.recording import Latent, Recorder, Term
 from pgmm.inference.dyadic.sums import tempered_paths
 from pgmm.inference.hiding import UnsupportedProgramError, Within
 from pgmm.models.dyadic.distributions import Paths, pick
-from pgmm.models.dyadic.dyads import PAIRS
+from pgmm.models.dyadic.dyads import PAIRS, Dyads
 
 
 class ClassPosterior(NamedTuple):
@@ -72,15 +72,17 @@ class Collapse:
 
     def posterior(self, program: Callable[..., Any], *args: Any, **kwargs: Any) -> ClassPosterior:
         """Run the program once."""
-        sums, logits, memberships = self._run(partial(program, *args, **kwargs))
+        dyads = next((each for each in args if isinstance(each, Dyads)), None)
+        sums, logits, memberships = self._run(partial(program, *args, **kwargs), dyads)
         if not sums:
             raise UnsupportedProgramError("the program has no enumerated site that is free")
         totals = [(each.log_prob * each.scale).sum().double() for each in sums]
         return ClassPosterior(sum(totals[1:], totals[0]), logits, memberships)
 
     def _run(
-        self, run: Callable[[], object]
+        self, run: Callable[[], object], dyads: Dyads | None = None
     ) -> tuple[list[_Sum], dict[str, Tensor], dict[str, Tensor]]:
+        """Given the table, the pairs may be added up without a term for each."""
         if any(isinstance(outer, IndepMessenger) for outer in _PYRO_STACK):
             raise UnsupportedProgramError(
                 "the program cannot run inside a plate; leave vectorize_particles and parallel off"
@@ -92,7 +94,11 @@ class Collapse:
         sums, logits, memberships = [], {}, {}
         for plate, latent in recorder.latents.items():
             if plate == PAIRS:
-                log_prob = sum_by_pair(run, recorder, float(self._beta(latent.name)))
+                power = float(self._beta(latent.name))
+                if dyads and (total := total_by_shard(latent, dyads, power)) is not None:
+                    sums.append(_Sum(latent.name, total, (), 1.0))
+                    continue
+                log_prob = sum_by_pair(run, recorder, power)
             else:
                 table, beta = self._table(latent)
                 log_prob = (beta * table).logsumexp(1) / beta[:, 0]

@@ -8,19 +8,14 @@ from typing import Any
 import numpy as np
 
 from pgmm.features.attributed import Array
-from pgmm.features.runtime import compiled
-from pgmm.inference.dyadic.vector_kernel import (
-    LANES,
-    add_product,
-    dot,
-    load,
-    scaled_ratio,
-    spread,
-    store,
-)
+from pgmm.features.runtime import compiled, compiled_inner
+from pgmm.features.vector_kernel import filled, loader, store, total
 
+LANES = 16
 PRODUCTS_FOR_A_LOG = 8  # float64 holds a product of about this many probabilities
-LONGEST_RUN = 256  # of pairs that are taken together, so that their rows stay in the cache
+LONGEST_RUN = 64  # of pairs that are taken together, so that their rows stay in the cache
+
+load = loader(LANES)
 
 
 @compiled
@@ -37,51 +32,60 @@ def _checked(index: int, size: int) -> int:
     return index
 
 
-@compiled
-def _run_end(x: Array, start: int) -> int:
-    end, limit, row = start + 1, min(len(x), start + LONGEST_RUN), x[start]
-    while end < limit and x[np.uintp(end)] == row:
-        end += 1
-    return end
+@compiled_inner
+def _product(left: Array, right: Array, row: int, column: int) -> Any:
+    sums = load(left, (row, 0)) * load(right, (column, 0))
+    for k in range(LANES, left.shape[1], LANES):
+        sums += load(left, (row, k)) * load(right, (column, k))
+    return total(sums)
 
 
 @compiled
 def pair_products(left: Array, right: Array, x: Array, y: Array, out: Array) -> None:
-    """out[i] += left[x[i]] · right[y[i]]. It is quickest with x sorted."""
-    start = 0
-    while start < len(x):
-        end = _run_end(x, start)
-        for k in range(0, left.shape[1], LANES):
-            own = load(left, _checked(x[start], len(left)), k)
-            for i in range(np.uintp(start), np.uintp(end)):
-                out[i] += dot(own, load(right, _checked(y[i], len(right)), k))
-        start = end
+    """out[i] = left[x[i]] · right[y[i]]."""
+    for i in range(len(x)):
+        out[i] = _product(left, right, _checked(x[i], len(left)), _checked(y[i], len(right)))
 
 
-@compiled
+@compiled_inner
 def pair_gradients(
     left: Array, right: Array, x: Array, y: Array, weight: Array, of_left: Array, of_right: Array
 ) -> None:
     """Add the gradients of Σ weight[i] out[i]."""
-    start = 0
-    while start < len(x):
-        end = _run_end(x, start)
+    for i in range(len(x)):
         for k in range(0, left.shape[1], LANES):
-            own, total = load(left, x[start], k), load(of_left, x[start], k)
-            for i in range(np.uintp(start), np.uintp(end)):
-                column, each = y[i], spread(weight[i])
-                total = add_product(total, each, load(right, column, k))
-                store(of_right, column, k, add_product(load(of_right, column, k), each, own))
-            store(of_left, x[start], k, total)
-        start = end
+            row, column = (x[i], k), (y[i], k)
+            store(of_left, row, load(of_left, row) + weight[i] * load(right, column))
+            store(of_right, column, load(of_right, column) + weight[i] * load(left, row))
 
 
 @compiled
+def row_gradients(
+    left: Array, right: Array, starts: Array, y: Array, count: Array, out: Array, of_left: Array
+) -> None:
+    """``pair_products``, and add the gradient of Σ count[i] log out[i] for the left table alone."""
+    ratios = np.empty(LONGEST_RUN, left.dtype)
+    for row in range(len(left)):
+        for first in range(starts[row], starts[row + 1], LONGEST_RUN):
+            last = min(first + LONGEST_RUN, starts[row + 1])
+            columns, counts, products = y[first:last], count[first:last], out[first:last]
+            for i in range(len(columns)):
+                products[i] = _product(left, right, row, columns[i])
+                ratios[i] = counts[i] / products[i]
+            for k in range(0, left.shape[1], LANES):
+                even = load(of_left, (row, k))
+                odd = filled(even, 0)  # two sums, so that each need not wait for the last
+                for i in range(len(columns)):
+                    even, odd = odd, even + ratios[i] * load(right, (columns[i], k))
+                store(of_left, (row, k), even + odd)
+
+
+@compiled_inner
 def _mix(levels: Array, items: Array, row: int, column: int, first: int, depth: int) -> Any:
     """Σ_d levels[row, d, c] items[column, d, c], for a vector of leaves."""
-    mixed = spread(levels.dtype.type(0))
-    for at in range(first, first + depth * LANES, LANES):
-        mixed = add_product(mixed, load(levels, row, at), load(items, column, at))
+    mixed = load(levels, (row, first)) * load(items, (column, first))
+    for at in range(first + LANES, first + depth * LANES, LANES):
+        mixed += load(levels, (row, at)) * load(items, (column, at))
     return mixed
 
 
@@ -100,7 +104,7 @@ def path_sums(
         for k in range(0, out.shape[1], LANES):
             pending = 0
             for i in range(starts[row], starts[row + 1]):
-                store(mixed, 0, 0, _mix(levels, items, row, y[i], k * depth, depth))
+                store(mixed, (0, 0), _mix(levels, items, row, y[i], k * depth, depth))
                 if count[i] == 1 or count[i] == 2 or count[i] == 3:
                     for _ in range(int(count[i])):
                         pending += 1
@@ -138,9 +142,8 @@ def path_gradients(
             for i in range(starts[row], starts[row + 1]):
                 column = y[i]
                 mixed = _mix(levels, items, row, column, k * depth, depth)
-                share = scaled_ratio(spread(count[i]), load(weight, row, k), mixed)
+                share = count[i] * load(weight, (row, k)) / mixed
                 for at in range(k * depth, (k + LANES) * depth, LANES):
-                    total = add_product(load(of_levels, row, at), share, load(items, column, at))
-                    store(of_levels, row, at, total)
-                    total = add_product(load(of_items, column, at), share, load(levels, row, at))
-                    store(of_items, column, at, total)
+                    own, item = (row, at), (column, at)
+                    store(of_levels, own, load(of_levels, own) + share * load(items, item))
+                    store(of_items, item, load(of_items, item) + share * load(levels, own))

@@ -8,19 +8,23 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pgmm.features.attributed import Array
-from pgmm.inference.dyadic import kernel, single_kernel
-from pgmm.inference.dyadic.vector_kernel import LANES
+from pgmm.features.resources import thread_map
+from pgmm.inference.dyadic import kernel, shard_sums, single_kernel
+from pgmm.inference.dyadic.kernel import LANES
+from pgmm.inference.dyadic.shard_sums import arrays, scale_by_ratio, scaled_log
 from pgmm.inference.hiding import UnsupportedProgramError
 from pgmm.models.dyadic.distributions import Mixture, Paths
 from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.dyadic.shards import joined
+
+PIECE = 2**19  # entries of a table that make a thread's task
 
 
 def mixture_at(mixture: Mixture, x: Tensor, y: Tensor) -> Tensor:
     """P(y|x) at these pairs only."""
     left, right = (_padded(table) for table in (mixture.weights, mixture.items.T))
     out = left.new_zeros(len(x))
-    kernel.pair_products(*_arrays(left, right.to(left), x, y, out))
+    kernel.pair_products(*arrays(left, right.to(left), x, y, out))
     return out
 
 
@@ -34,6 +38,12 @@ def tempered_pairs(left: Tensor, right: Tensor, x: Tensor, y: Tensor, beta: floa
     kind = torch.promote_types(left.dtype, right.dtype)
     tables = _padded(left.to(kind)), _padded(right.to(kind))
     return _TemperedPairs.apply(*tables, x.long(), y.long(), beta)  # type: ignore[no-any-return, no-untyped-call]
+
+
+def tempered_total(left: Tensor, right: Tensor, dyads: Dyads, beta: float) -> Tensor:
+    """The same, added up over a table's counts, and then the least and the most of any pair."""
+    kind = torch.promote_types(left.dtype, right.dtype)
+    return _TemperedTotal.apply(_padded(left.to(kind)), _padded(right.to(kind)), dyads, beta)  # type: ignore[no-any-return, no-untyped-call]
 
 
 def tempered_paths(paths: Paths, beta: float) -> Tensor:
@@ -58,7 +68,8 @@ def tempered_paths(paths: Paths, beta: float) -> Tensor:
 def sum_of_logs(values: Tensor) -> float:
     """Σ log values, without a gradient."""
     if values.dtype == torch.float32:
-        total = single_kernel.sum_of_logs(values.detach().numpy().ravel("K"))
+        flat = values.detach().numpy().ravel("K")
+        total = sum(thread_map(single_kernel.sum_of_logs, [flat[at] for at in _pieces(len(flat))]))
         if math.isfinite(total):
             return total * math.log(2)
     return float(values.detach().log().sum())
@@ -70,28 +81,47 @@ def _padded(table: Tensor, value: float = 0) -> Tensor:
     return padded.contiguous()
 
 
-def _arrays(*tensors: Tensor) -> list[Array]:
-    return [np.ascontiguousarray(tensor.numpy(force=True)) for tensor in tensors]
-
-
-def _flat(*tensors: Tensor) -> list[Array]:
-    return [array.reshape(-1) for array in _arrays(*tensors)]
+def _pieces(size: int) -> list[slice]:
+    return [slice(first, first + PIECE) for first in range(0, size, PIECE)]
 
 
 def _power(values: Tensor, beta: float) -> Tensor:
     if values.dtype != torch.float32 or beta >= 1:
-        return values**beta
+        return values.detach() ** beta
     out = values.new_empty(values.shape)
-    single_kernel.powers(values.detach().numpy().ravel(), np.float32(beta), out.numpy().ravel())
+    given, powers = values.detach().numpy().ravel(), out.numpy().ravel()
+
+    def task(some: slice) -> None:
+        single_kernel.powers(given[some], np.float32(beta), powers[some])
+
+    [*thread_map(task, _pieces(len(given)))]
     return out
 
 
-def _scaled_log(values: Tensor, factor: float) -> Tensor:
-    if values.dtype != torch.float32:
-        return values.log().mul_(factor)
-    out = torch.empty_like(values)
-    single_kernel.logs(values.numpy(), np.float32(factor * math.log(2)), out.numpy())
-    return out
+class _TemperedTotal(torch.autograd.Function):
+    """A pass by rows and one by columns, so that no two shards write to the same place."""
+
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor, dyads: Dyads, beta: float) -> Tensor:
+        ctx.powers, ctx.dyads = (_power(left, beta), _power(right, beta)), dyads
+        ctx.save_for_backward(left, right)
+        parts = dyads.shards.map(shard_sums.pair_statistics, ctx.powers[:1], ctx.powers[1], True)
+        of_left, totals, least, most = zip(*parts, strict=True)
+        ctx.of_left = scale_by_ratio(joined([*of_left]), ctx.powers[0], left)
+        figures = math.fsum(totals), np.min(least), np.max(most)
+        return torch.tensor(figures, dtype=torch.float64) / beta
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, weight: Tensor) -> tuple[Tensor | None, ...]:
+        (left, right), gradients = ctx.powers, [ctx.of_left, None]
+        if ctx.needs_input_grad[1]:
+            shards = ctx.dyads.transposed.shards
+            parts = shards.map(shard_sums.pair_statistics, (right,), left, False)
+            of_right = joined([part[0] for part in parts])
+            gradients[1] = scale_by_ratio(of_right, right, ctx.saved_tensors[1])
+        scale = float(weight[0])
+        return *(g if g is None or scale == 1 else g * scale for g in gradients), None, None
 
 
 class _TemperedPairs(torch.autograd.Function):
@@ -102,16 +132,16 @@ class _TemperedPairs(torch.autograd.Function):
             (_power(left, beta), _power(right, beta), x, y),
             left.new_zeros(len(x)),
         )
-        kernel.pair_products(*_arrays(*ctx.inputs, ctx.sums))
-        return _scaled_log(ctx.sums, 1 / beta)
+        kernel.pair_products(*arrays(*ctx.inputs, ctx.sums))
+        return scaled_log(ctx.sums, 1 / beta)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, weight: Tensor) -> tuple[Tensor | None, ...]:
         gradients = [torch.zeros_like(table) for table in ctx.inputs[:2]]
-        kernel.pair_gradients(*_arrays(*ctx.inputs, weight / ctx.sums, *gradients))
+        kernel.pair_gradients(*arrays(*ctx.inputs, weight / ctx.sums, *gradients))
         for tables in zip(gradients, ctx.inputs, ctx.saved_tensors, strict=False):
-            kernel.scale_by_ratio(*_flat(*tables))
+            scale_by_ratio(*tables)
         return *gradients, None, None, None
 
 
@@ -128,22 +158,28 @@ class _TemperedPaths(torch.autograd.Function):
         ctx.values, ctx.depth = (levels, items), len(nodes)
         ctx.powers = _power(levels, beta), _power(items, beta)
         along_paths = ctx.powers[1].gather(1, ctx.nodes.expand(len(items), -1))
-        ctx.inputs = ctx.powers[0], along_paths, dyads.row_starts, dyads.y, dyads.count.to(items)
-        out = items.new_zeros(len(levels), len(ctx.nodes) // ctx.depth)
-        kernel.path_sums(*_arrays(*ctx.inputs, out))
-        return out[:, : nodes.shape[1]].div(beta)
+        ctx.along_paths, ctx.shards = along_paths, dyads.shards
+        parts = dyads.shards.map(shard_sums.path_sums, ctx.powers[:1], along_paths, ctx.depth)
+        return joined([*parts])[:, : nodes.shape[1]].div(beta)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, weight: Tensor) -> tuple[Tensor | None, ...]:
-        of_levels, along_paths = (torch.zeros_like(table) for table in ctx.inputs[:2])
         noticed = weight.abs() > weight.abs().amax(1, True) * torch.finfo(weight.dtype).eps
-        kernel.path_gradients(
-            *_arrays(*ctx.inputs, _padded(weight * noticed), of_levels, along_paths)
-        )
+        by_row, rows, along_paths = (ctx.powers[0], _padded(weight * noticed)), [], None
+        for own, shared in ctx.shards.map(  # each shard makes a whole table of items
+            shard_sums.path_gradients,
+            by_row,
+            ctx.along_paths,
+            fewest_pairs=8 * len(ctx.along_paths),
+        ):
+            rows.append(own)
+            along_paths = shared if along_paths is None else along_paths.add_(shared)
+        assert along_paths is not None
+        of_levels = joined(rows)
         nodes = ctx.nodes.expand(along_paths.shape)
         of_items = torch.zeros_like(ctx.values[1]).scatter_add_(1, nodes, along_paths)
         for tables in zip((of_levels, of_items), ctx.powers, ctx.values, strict=True):
-            kernel.scale_by_ratio(*_flat(*tables))
+            scale_by_ratio(*tables)
         by_level = of_levels.unflatten(1, (-1, ctx.depth, LANES)).transpose(1, 2).flatten(2)
         return by_level[..., : weight.shape[1]], of_items, None, None, None

@@ -1,6 +1,5 @@
 """The argument of every dyadic program: the non-zeros of a table, as tensors."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from torch import Tensor
 
 from pgmm.features.table import Table
 from pgmm.features.table_input import as_table
+from pgmm.models.dyadic.shards import Shard, Shards, joined, product
 
 PAIRS, ROWS, COLUMNS = "pairs", "rows", "columns"  # the plates
 
@@ -107,12 +107,9 @@ class Dyads:
         return bool((self.count == 1).all())
 
     @cached_property
-    def _matrix(self) -> Tensor:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            return torch.sparse_csr_tensor(
-                self.row_starts, self.y, self.count, self.shape, check_invariants=True
-            )
+    def shards(self) -> Shards:
+        """The table in pieces, for sums over its pairs."""
+        return Shards(Shard(self.row_starts, self.y, self.count, self.shape[1]))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -136,7 +133,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, dyads: Dyads, values: Tensor) -> Tensor:
         ctx.dyads = dyads
-        return dyads._matrix.to(values.dtype) @ values.contiguous()
+        return joined([*dyads.shards.map(product, (), values.detach().contiguous())])
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:

@@ -12,7 +12,13 @@ from torch import Tensor
 from pgmm.features.errors import InputError
 from pgmm.models.family import Parameters
 from pgmm.models.grammar.scenes import Parts
-from pgmm.models.quadratic import Gaussians, gaussian_log_density, moments, whiten
+from pgmm.models.quadratic import (
+    Gaussians,
+    gaussian_log_densities,
+    gaussian_log_density,
+    moments,
+    whiten,
+)
 
 LEAST_WEIGHT = 1e-9  # of an example that an M-step looks at
 
@@ -169,15 +175,35 @@ class AppearanceRatio:
     """The log ratio of a node's appearance density to the background's."""
 
     def __init__(self, appearance: Appearance, mean: Tensor, precision: Tensor) -> None:
-        self.log_density = appearance.log_density
-        self.mean, self.root = mean, torch.linalg.cholesky(precision)
+        self.appearance, self.mean, self.root = appearance, mean, torch.linalg.cholesky(precision)
 
-    def __call__(self, part: Parts) -> Tensor:
-        density = self.log_density(part.appearance, self.mean[part.row], self.root[part.row])
-        return density - part.gather(part.scenes.appearance_background)
+    def __call__(self, part: Parts, precision: torch.dtype = torch.float64) -> Tensor:
+        background = part.gather(part.scenes.appearance_background)
+        if (density := self._compiled(part, precision)) is None:
+            values = part.appearance, self.mean[part.row], self.root[part.row]
+            density = self.appearance.log_density(*(value.to(precision) for value in values))
+        return density - background
 
     def estimate(self, part: Parts) -> Tensor:
         """The same in single precision, which is enough to choose candidates."""
-        values = part.appearance, self.mean[part.row], self.root[part.row]
-        density = self.log_density(*(value.float() for value in values))
-        return density - part.gather(part.scenes.appearance_background)
+        return self(part, torch.float32)
+
+    def _compiled(self, part: Parts, precision: torch.dtype) -> Tensor | None:
+        """For Gaussians without gradients, where the nodes have an axis of their own."""
+        table, rank = part.scenes.appearance, max(part.image.dim(), part.feature.dim())
+        axes = [axis for axis in range(-part.row.dim(), 0) if part.row.shape[axis] > 1]
+        plain = all(
+            type(each) is Tensor
+            and each.is_cpu
+            and not (each.requires_grad and torch.is_grad_enabled())
+            for each in (table, self.mean, self.root)
+        )
+        if type(self.appearance) is not GaussianAppearance or not plain:
+            return None
+        if len(axes) != 1 or rank < max(part.row.dim(), 2):
+            return None
+        index = (part.image * table.shape[1] + part.feature % table.shape[1]).movedim(axes[0], 0)
+        rows = part.row.flatten()
+        gaussians = self.mean[rows], self.root[rows].to(precision)
+        density = gaussian_log_densities(table.flatten(0, 1), index.flatten(1), *gaussians)
+        return density.unflatten(1, index.shape[1:]).movedim(0, axes[0])

@@ -13,7 +13,7 @@ from pgmm.features.attributed import Array, Features
 from pgmm.features.pca import Basis
 from pgmm.features.resources import thread_map
 from pgmm.models.grammar.scenes import Scenes, as_double
-from pgmm.models.quadratic import gaussian_log_density
+from pgmm.models.quadratic import gaussian_log_densities
 
 FEATURES_PER_COMPONENT = 1000
 FEATURES_PER_COMPONENT_AT_MOST = 2500
@@ -48,13 +48,14 @@ class Mixture:
         return cls(as_double(mixture.weights_), as_double(mixture.means_), root)
 
     def log_prob(self, values: Tensor) -> Tensor:
-        """Log densities of ``(items, dimensions)`` values."""
+        """Log densities of ``(items, dimensions)`` values, without a gradient."""
 
         def of_chunk(chunk: Tensor) -> Tensor:
-            densities = gaussian_log_density(chunk[:, None], self.mean, self.root)
-            return (densities + self.weight.log()).logsumexp(-1)
+            every = torch.arange(len(chunk))[None]
+            densities = gaussian_log_densities(chunk, every, self.mean, self.root)
+            return densities.add_(self.weight.log()[:, None]).logsumexp(0)
 
-        return torch.cat([*thread_map(of_chunk, values.split(256))])
+        return torch.cat([*thread_map(of_chunk, values.split(4096))])
 
     def distribution(self) -> dist.TorchDistribution:
         """For drawing."""

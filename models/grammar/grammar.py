@@ -18,7 +18,7 @@ from pgmm.models.grammar.clutter import Clutter, PoissonClutter
 from pgmm.models.grammar.conditional import ConditionalGeometry
 from pgmm.models.grammar.factors import Factor, NodeFactor, OpeningFactor, TripletFactor
 from pgmm.models.grammar.geometry import Geometry, Shape, ShapePotential
-from pgmm.models.grammar.scenes import Scenes, as_double
+from pgmm.models.grammar.scenes import Parts, Scenes, as_double
 from pgmm.models.grammar.template import Template
 from pgmm.models.priors import Priors, apply_priors, check_priors
 from pgmm.models.quadratic import Gaussians
@@ -136,9 +136,13 @@ class Grammar:
         clutter, rate = self.components.clutter, parameters["clutter_rate"]
         potential = ShapePotential(self.shape, self.shape.form(parameters))
         looks = AppearanceRatio(self.components.appearance, *self.appearance.unpack(parameters))
+
+        def claim(part: Parts) -> Tensor:
+            return clutter.log_gain(rate, part.scenes.count[part.image])
+
         built_in = (
             NodeFactor(looks, looks.estimate),
-            NodeFactor(lambda part: clutter.log_gain(rate, part.scenes.count[part.image])),
+            NodeFactor(claim, claim),
             OpeningFactor(potential),
             TripletFactor(potential),
         )
@@ -149,7 +153,8 @@ class Grammar:
         weights = expected.correspondence.transpose(0, 1).flatten(1)
         images = torch.arange(len(scenes))[:, None]
         slots = images * scenes.width + expected.candidates.transpose(0, 1).contiguous()
-        looks = scenes.appearance.flatten(0, 1)[slots.flatten(1)]
+        weights, used = weights.topk(int(weights.count_nonzero(1).max()))
+        looks = scenes.appearance.flatten(0, 1)[slots.flatten(1).gather(1, used)]
         unexplained = scenes.count.sum() - weights.sum()
         return {
             "aspect_probability": expected.aspect.sum(0),

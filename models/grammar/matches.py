@@ -17,7 +17,7 @@ from pgmm.models.grammar.chains import START, STOP, Chains
 from pgmm.models.grammar.factors import IMPOSSIBLE, Factor, NodeFactor
 from pgmm.models.grammar.scenes import Parts, Scenes
 
-RANKING_BUDGET = 50_000  # (node, feature) pairs scored at once, so that they stay in cache
+RANKING_BUDGET = 200_000  # (node, feature) pairs scored at once, so that they stay in cache
 
 
 @dataclass(frozen=True, eq=False)

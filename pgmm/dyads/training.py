@@ -12,6 +12,7 @@ import torch
 from pgmm.dyads.arguments import make_plan
 from pgmm.dyads.fitted import Fitted, Rows
 from pgmm.features.errors import InputError, PgmmWarning
+from pgmm.features.resources import own_threads
 from pgmm.features.runtime import Progress
 from pgmm.features.table import Pairs, Table
 from pgmm.inference.dyadic.em import information
@@ -40,7 +41,8 @@ def train(
     depths = [name for name in named if is_within(str(name), "level_probability")]  # of the tree
     check_priors(plan.priors, [*recipe.program_type.sites, *depths])
     working = replace(dyads, count=dyads.count.to(_precision(dyads, plan)))
-    learnt = learn(recipe, working, plan, progress)
+    with own_threads():
+        learnt = learn(recipe, working, plan, progress)
     record = {
         "sizes": [*learnt.sizes],
         "curve": [{"sizes": [*k], "perplexity": value} for k, value in learnt.curve.items()],
