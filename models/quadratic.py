@@ -15,6 +15,8 @@ from pgmm.models import gaussian_kernel
 from pgmm.models.family import Family, Parameters
 from pgmm.models.wishart import Wishart
 
+LEAST_WEIGHT = 1e-9  # of an example that an M-step looks at
+
 
 class QuadraticFamily(Family):
     """Rows of densities whose logarithm is yᵀ Q y, for y = (1, x). The statistics are Σ y yᵀ."""
@@ -195,6 +197,12 @@ def moments(values: Tensor, weights: Tensor) -> Tensor:
     """Σ w y yᵀ for y = (1, x), from ``(rows, items, d)`` values and ``(rows, items)`` weights."""
     weighted = values * weights[..., None]
     return _bordered(weights.sum(-1).to(values), 2 * weighted.sum(-2), weighted.mT @ values)
+
+
+def moments_at(table: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    """The same for the values ``table[index]``, without those that have next to no weight."""
+    weights, used = weights.topk(int((weights > LEAST_WEIGHT).sum(1).max()), sorted=False)
+    return moments(table[index.gather(1, used)], weights)
 
 
 def symmetric_inverse(matrices: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ class Alignment:
     ) -> "Alignment":
         """Undo the poses of the ``chosen`` photos."""
         images = chosen.nonzero()[:, 0]
-        scenes, matched = scenes[images], matched[images, : len(template)]
+        scenes, matched = scenes.layouts()[images], matched[images, : len(template)]
         centre, turn = (value[:, None] for value in template.poses(scenes, matched, rotate))
         log_scale = turn.abs().log()
         position = (scenes.position - centre) / turn

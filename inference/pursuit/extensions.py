@@ -1,20 +1,22 @@
 """New nodes for an aspect, the AND extension: places and words that recur in the object's frame."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
 
+from pgmm.features.resources import thread_map
 from pgmm.inference.pursuit.alignment import Alignment, estimate_template, first_guess, separation
 from pgmm.inference.pursuit.structure import OCCAM_WEIGHT, Fit, Nodes
 from pgmm.inference.pursuit.words import Words
 from pgmm.models.grammar.appearance import AppearanceRatio
 from pgmm.models.grammar.scenes import Parts
 from pgmm.models.grammar.template import Template
-from pgmm.models.quadratic import moments
+from pgmm.models.quadratic import moments_at
 
-PROPOSALS = 64
+PROPOSALS, AT_ONCE = 64, 16
 NEIGHBOURS = 8  # features of each photo that a proposal may be matched to
 STEPS = 4
 CROWDING_RANGE = 1.25  # in sums of two nodes' radii
@@ -25,16 +27,19 @@ REACH = 16  # in radii: how far beyond its nodes an aspect may grow at once
 def propose_nodes(fit: Fit, words: Words, spacing: float) -> tuple[Nodes, Tensor]:
     """Nodes that lie apart from a lone aspect's and from each other, with their likely gains."""
     aligned, own = fit.alignments[0], fit.aspects[0]
-    scenes = fit.scenes[aligned.images]
-    free = scenes.real.clone()
+    real = fit.scenes.real[aligned.images]
+    free = real.clone()
     photo, node = (aligned.matched >= 0).nonzero().T
     free[photo, aligned.matched[photo, node]] = False
     proposals = _vote(aligned, free, own.template, words.of_images(aligned.images), spacing)
     if not len(proposals):
         return proposals, proposals.observed
-    proposals, gains = _screen(fit, proposals, free)
+    runs = [proposals[first : first + AT_ONCE] for first in range(0, len(proposals), AT_ONCE)]
+    spread: Any = map if fit.grammar.components.factors else thread_map  # a user's may call Pyro
+    screened, gained = zip(*spread(lambda run: _screen(fit, run, free), runs), strict=True)
+    proposals, gains = Nodes.join(screened), torch.cat(gained)
     if not fit.grammar.components.geometry.uses_sizes:
-        gains = gains * _occupancy(proposals.template, aligned, scenes.real) ** 4
+        gains = gains * _occupancy(proposals.template, aligned, real) ** 4
 
     order = _spread_out(own.template, proposals.template, gains, spacing)
     return proposals[order], gains[order]
@@ -83,12 +88,14 @@ def _vote(aligned: Alignment, free: Tensor, own: Template, words: Words, spacing
     peaks = (votes * (votes == max_pool2d(votes, 3, 1, 1))).ravel()
     top = peaks.topk(min(PROPOSALS, int((peaks > 0).sum()))).indices
     best_word, best_row, best_column = (c[:, None] for c in torch.unravel_index(top, votes.shape))
-    near = ((row - best_row).abs() <= 1) & ((column - best_column).abs() <= 1)
-    share = weight * (near & (word == best_word))
+    tops = torch.zeros_like(peaks).index_fill_(0, top, 1).view_as(votes)
+    voters = max_pool2d(tops, 3, 1, 1)[word, row, column].nonzero()[:, 0]
+    near = ((row[voters] - best_row).abs() <= 1) & ((column[voters] - best_column).abs() <= 1)
+    share = weight[voters] * (near & (word[voters] == best_word))
     share = share / share.sum(1, keepdim=True)
 
     def average(values: Tensor) -> Tensor:
-        return share.to(values.dtype) @ values  # type: ignore[no-any-return]
+        return share.to(values.dtype) @ values[voters]  # type: ignore[no-any-return]
 
     guess = first_guess(average(position), average(log_size), average((1j * angle).exp()).angle())
     chosen = best_word[:, 0]
@@ -117,6 +124,7 @@ def _screen(fit: Fit, proposals: Nodes, free: Tensor) -> tuple[Nodes, Tensor]:
     fixed = fixed.masked_fill(~free[photo, feature], -torch.inf)
     fixed = sum((f(parts) for f in components.factors.values() if f.arity == 1), fixed)
     family = components.appearance.family(len(guess), components.part_covariance)
+    slots = (parts.image * fit.scenes.width + feature).flatten(1)
 
     for _ in range(STEPS):
         template, observed = proposals.template, proposals.observed[:, None]
@@ -131,7 +139,7 @@ def _screen(fit: Fit, proposals: Nodes, free: Tensor) -> tuple[Nodes, Tensor]:
             ratio -= torch.special.i0e(concentration).log()
         total = torch.logaddexp(ratio.logsumexp(-1) + observed.log(), (1 - observed).log())
         weight = (ratio + (observed.log() - total)[..., None]).exp().flatten(1)
-        statistics = moments(parts.appearance.flatten(1, 2), weight)
+        statistics = moments_at(fit.scenes.appearance.flatten(0, 1), slots, weight)
         examples = (values.flatten(1) for values in (position, log_size, angle))
         proposals = Nodes(
             estimate_template(examples, weight, guess),

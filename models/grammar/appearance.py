@@ -13,14 +13,13 @@ from pgmm.features.errors import InputError
 from pgmm.models.family import Parameters
 from pgmm.models.grammar.scenes import Parts
 from pgmm.models.quadratic import (
+    LEAST_WEIGHT,
     Gaussians,
     gaussian_log_densities,
     gaussian_log_density,
     moments,
     whiten,
 )
-
-LEAST_WEIGHT = 1e-9  # of an example that an M-step looks at
 
 
 @dataclass(frozen=True, kw_only=True)

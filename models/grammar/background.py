@@ -19,6 +19,7 @@ FEATURES_PER_COMPONENT = 1000
 FEATURES_PER_COMPONENT_AT_MOST = 2500
 VARIANCE_FLOOR = 0.02
 OWN_SHARE, OWN_COMPONENTS = 0.1, 6
+AT_ONCE = 4  # photos
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,13 +50,9 @@ class Mixture:
 
     def log_prob(self, values: Tensor) -> Tensor:
         """Log densities of ``(items, dimensions)`` values, without a gradient."""
-
-        def of_chunk(chunk: Tensor) -> Tensor:
-            every = torch.arange(len(chunk))[None]
-            densities = gaussian_log_densities(chunk, every, self.mean, self.root)
-            return densities.add_(self.weight.log()[:, None]).logsumexp(0)
-
-        return torch.cat([*thread_map(of_chunk, values.split(4096))])
+        every = torch.arange(len(values))[None]
+        densities = gaussian_log_densities(values, every, self.mean, self.root)
+        return densities.add_(self.weight.log()[:, None]).logsumexp(0)
 
     def distribution(self) -> dist.TorchDistribution:
         """For drawing."""
@@ -157,7 +154,7 @@ class Background:
         edges in photos of aircraft, outscores the object's real parts.
         """
         assert isinstance(self.appearance, Mixture)
-        values = np.concatenate([self.basis.project(photo.descriptor) for photo in photos])
+        values = np.concatenate([*thread_map(self.basis.project, [p.descriptor for p in photos])])
         base, own = self.appearance, Mixture.fit(values, OWN_COMPONENTS, seed, variance_floor)
         weight = torch.cat([(1 - share) * base.weight, share * own.weight])
         mean, root = torch.cat([base.mean, own.mean]), torch.cat([base.root, own.root])
@@ -166,23 +163,31 @@ class Background:
     def encode(self, photos: Sequence[Features]) -> Scenes:
         """Put features into the model's units and appearance space, as one padded batch."""
         count = torch.tensor([len(photo) for photo in photos])
-        real = torch.arange(max(int(count.max()), 1)) < count[:, None]
-
-        def joined(arrays: list[Array]) -> Tensor:
-            return as_double(np.concatenate(arrays))
-
-        def padded(values: Tensor) -> Tensor:
-            return values.new_zeros(*real.shape, *values.shape[1:]).index_put_((real,), values)
-
-        position = joined([(photo.position - photo.centre) / photo.unit for photo in photos])
-        log_size = joined([np.log(photo.radius / photo.unit) for photo in photos])
-        appearance = joined([self.basis.project(photo.descriptor) for photo in photos])
-        return Scenes(
-            count=count,
-            position=padded(torch.complex(*position.T)),
-            log_size=padded(log_size),
-            angle=padded(joined([photo.angle for photo in photos])),
-            appearance=padded(appearance),
-            appearance_background=padded(self.appearance.log_prob(appearance)),
-            size_background=padded(self.size.log_prob(log_size[:, None])),
+        shape = len(photos), max(int(count.max()), 1)
+        scenes = Scenes(
+            count,
+            torch.zeros(shape, dtype=torch.complex128),
+            *torch.zeros(2, *shape, dtype=torch.float64),
+            torch.zeros(*shape, self.basis.axes.shape[1], dtype=torch.float64),
+            *torch.zeros(2, *shape, dtype=torch.float64),
         )
+
+        def fill(some: slice) -> None:
+            own, rows = photos[some], scenes[some]
+            position, log_size, angle, appearance = (
+                as_double(np.concatenate(arrays))
+                for arrays in (
+                    [(photo.position - photo.centre) / photo.unit for photo in own],
+                    [np.log(photo.radius / photo.unit) for photo in own],
+                    [photo.angle for photo in own],
+                    [self.basis.project(photo.descriptor) for photo in own],
+                )
+            )
+            real = rows.real.nonzero(as_tuple=True)
+            rows.position[real], rows.log_size[real] = torch.complex(*position.T), log_size
+            rows.angle[real], rows.appearance[real] = angle, appearance
+            rows.appearance_background[real] = self.appearance.log_prob(appearance)
+            rows.size_background[real] = self.size.log_prob(log_size[:, None])
+
+        [*thread_map(fill, [slice(n, n + AT_ONCE) for n in range(0, len(photos), AT_ONCE)])]
+        return scenes

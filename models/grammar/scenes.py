@@ -1,6 +1,6 @@
 """Features as the model sees them: padded batches, in units of their frames."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import torch
@@ -51,6 +51,10 @@ class Scenes:
 
     def __getitem__(self, images: slice | Tensor) -> "Scenes":
         return Scenes(*(getattr(self, field.name)[images] for field in fields(self)))
+
+    def layouts(self) -> "Scenes":
+        """Without the appearance vectors, which are most of what selecting images would copy."""
+        return replace(self, appearance=self.appearance[..., :0])
 
     def widened(self) -> "Scenes":
         """With one more feature of padding."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
+import pyro
 import torch
 
 import pgmm
@@ -55,7 +56,8 @@ def learn(album: Album, recipe: Recipe, seed: int, progress: Progress) -> Outcom
         recipe.pursuit.dp,
     )
     search = _search(scenes, recipe, background.density, seed, progress)
-    grammar, parameters = _structure(search, recipe, seed)
+    with pyro.validation_enabled(bool(recipe.factors or recipe.start)):
+        grammar, parameters = _structure(search, recipe, seed)
 
     def sharded(grammar: Grammar) -> Problem:
         readers = _readers(album, scenes, background.density)

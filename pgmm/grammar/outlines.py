@@ -12,6 +12,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from pgmm.features.attributed import Array
+from pgmm.features.resources import thread_map
 from pgmm.inference.pursuit.alignment import Alignment
 from pgmm.models.grammar.scenes import Scenes
 from pgmm.models.grammar.template import Template
@@ -61,12 +62,16 @@ def _agreement(cells: Array, scenes: Scenes, blur: float) -> Array:
     total = np.zeros((CELLS, CELLS, scenes.appearance.shape[-1]), np.float32)
     squares = np.zeros((CELLS, CELLS))
     inside = scenes.real.numpy() & ((cells >= 0) & (cells < CELLS)).all(-1)
-    for place, looks, kept in zip(cells, scenes.appearance.numpy(), inside, strict=True):
+
+    def smoothed(photo: int) -> Array:
+        place, looks, kept = cells[photo], scenes.appearance[photo].numpy(), inside[photo]
         sums = np.zeros((CELLS, CELLS, looks.shape[1] + 1), np.float32)
         np.add.at(sums, tuple(place[kept].T), np.column_stack([looks[kept], np.ones(kept.sum())]))
         sums = ndimage.gaussian_filter(sums, (blur, blur, 0), mode="constant", truncate=2.5)
         count = sums[..., -1:]
-        mean = sums[..., :-1] / (count + 0.2 * count.max() + 1e-9)
+        return np.asarray(sums[..., :-1] / (count + 0.2 * count.max() + 1e-9))
+
+    for mean in thread_map(smoothed, range(len(scenes))):
         total += mean
         squares += np.square(mean).sum(-1)
     return np.asarray(np.square(total).sum(-1) - squares)
