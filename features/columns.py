@@ -41,14 +41,24 @@ class Columns:
     count: str | int | None = None
     usual: tuple[str | int, ...] = ()
 
+    @property
+    def chosen(self) -> bool:
+        """Whether the user has named a column."""
+        return bool(self.x or self.y or self.count not in (None, "none"))
+
     def resolve(
-        self, names: Sequence[str] | int, source: str, numeric: Callable[[int], bool]
+        self,
+        names: Sequence[str] | int,
+        source: str,
+        numeric: Callable[[int], bool],
+        long: bool = False,
     ) -> "Resolved":
         """Those chosen, then those that the names give, then the first left.
 
         Args:
             names: the header, or without one the number of columns.
             numeric: whether a column holds numbers.
+            long: whether the table is known to list pairs.
         """
         keys: list[str | int] = [*range(1, names + 1)] if isinstance(names, int) else [*names]
         names, choices = [*map(str, keys)], {"x": self.x, "y": self.y, "count": self.count}
@@ -63,20 +73,22 @@ class Columns:
         found = {k: _position(str(v), names, source) for k, v in choices.items() if v is not None}
         if len(set(found.values())) < len(found):
             raise InputError(f"{source}: x, y and the count must be different columns")
-        if not (found or has_role(names, "y")) and _is_wide(names, numeric):
+        if not (long or found or has_role(names, "y")) and _is_wide(names, numeric):
             raise InputError(
-                f"{source}: looks like a matrix, with a column for each y; give a line for each "
-                "pair, or name their columns (--x, --y); in Python, make the labels its index"
+                f"{source}: looks like a matrix, with a column for each y; give --wide if it is "
+                "one, and else --long, or --x and --y; in Python, make the labels its index"
             )
         _fill_in(found, [*choices], names, source)
-        others = [place for place in range(len(names)) if place not in found.values()]
+        others = [p for p, name in enumerate(names) if p not in found.values() and (name or p)]
         if others and "count" not in found and not uncounted:
             if len(names) == 3 and numeric(others[0]) and not NO_COUNT.search(names[others[0]]):
                 found["count"] = others[0]
             else:
                 warnings.warn(
                     f"{source}: each line counts once, and {', '.join(names[p] for p in others)} "
-                    "went unused; name a column of counts with --count, or call it count",
+                    "went unused; name a column of counts with --count, or call it count"
+                    + "; for a matrix, give --wide"
+                    * (len(others) > 2),
                     PgmmWarning,
                     stacklevel=2,
                 )

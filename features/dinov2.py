@@ -15,6 +15,7 @@ from pgmm.features.views import selected
 from pgmm.features.working import is_blank, unpadded
 
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of the network's inputs
+MOST_PATCHES = 20_000
 SHARPNESS = 8  # of the weights on like tokens, by their cosine
 
 
@@ -41,7 +42,7 @@ class Dinov2:
         object.__setattr__(
             self, "weights", os.path.abspath(weights) if os.path.isdir(weights) else weights
         )
-        whole_number("count", self.count, 9)
+        whole_number("count", self.count, 9, MOST_PATCHES)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -55,7 +56,7 @@ class Dinov2:
 
     def zoomed(self) -> "Dinov2":
         """The same, on ``zoom`` times the area."""
-        return replace(self, count=self.zoom * self.count)
+        return replace(self, count=min(self.zoom * self.count, MOST_PATCHES))
 
     def mirrored(self, descriptors: Array) -> Array:
         """A token says what is there, which a mirror hardly changes."""

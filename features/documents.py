@@ -11,7 +11,7 @@ from scipy import sparse
 from pgmm.features.errors import InputError, PgmmWarning
 from pgmm.features.photos import files_under
 from pgmm.features.table import Table
-from pgmm.features.text import decode_text, read_content
+from pgmm.features.text import read_text
 
 
 def read_documents(folder: str, kept_words: frozenset[str] | None = frozenset()) -> Table:
@@ -26,8 +26,7 @@ def read_documents(folder: str, kept_words: frozenset[str] | None = frozenset())
     bags: dict[str, Counter[str]] = {}
     for path in sorted(files_under(folder)):
         try:
-            text = decode_text(read_content(path)) if os.path.isfile(path) else "\0"
-            if "\0" in text or text.startswith("%PDF"):
+            if (text := read_text(path)).startswith("%PDF"):
                 raise InputError(f"{path}: is not plain text")
         except InputError as error:
             warnings.warn(f"{error}; skipped", PgmmWarning, stacklevel=2)

@@ -15,6 +15,7 @@ from pgmm.features.working import working_image
 DIMENSIONS = 128
 BASE_SIGMA = 1.6  # OpenCV's blur at octave 0, layer 0
 LAYERS = 3
+MOST_FEATURES, MOST_PIXELS, WIDEST = 1_000_000, 50_000_000, 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,11 @@ class KadirBradySift:
             )
         if min(self.count, self.pixels, self.overlap, self.context, self.gamma) <= 0:
             raise InputError(f"the settings must be positive in {self}")
+        if self.count > MOST_FEATURES or self.pixels > MOST_PIXELS or self.context > WIDEST:
+            raise InputError(
+                f"count, pixels and context can be at most {MOST_FEATURES}, {MOST_PIXELS} and "
+                f"{WIDEST} in {self}"
+            )
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -59,7 +65,8 @@ class KadirBradySift:
 
     def zoomed(self) -> "KadirBradySift":
         """The same, on ``zoom`` times the area."""
-        return replace(self, count=self.zoom * self.count, pixels=self.zoom * self.pixels)
+        count, pixels = self.zoom * self.count, self.zoom * self.pixels
+        return replace(self, count=min(count, MOST_FEATURES), pixels=min(pixels, MOST_PIXELS))
 
     def mirrored(self, descriptors: Array) -> Array | None:
         """A mirror only reorders a histogram's rows, columns and directions."""

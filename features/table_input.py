@@ -9,8 +9,8 @@ import pandas as pd
 from scipy import sparse
 
 from pgmm.features.columns import Columns, has_role, role
-from pgmm.features.delimited import Layout
 from pgmm.features.errors import InputError
+from pgmm.features.records import Layout
 from pgmm.features.table import Pairs, Table, check_counts
 from pgmm.features.table_files import read_dyads
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pgmm.grammar.explanation import Explanation
     from pgmm.grammar.sketch import Node, Sketch
     from pgmm.loading import load
+    from pgmm.reports import report
     from pgmm.segmentation.segment import Segmentation, segment
 
 __version__ = "0.1.0"
@@ -43,6 +44,7 @@ __all__ = [
     "diagnose",
     "evaluate",
     "load",
+    "report",
     "segment",
     "to_coco",
     "using",
@@ -66,12 +68,13 @@ _HOMES = {
     "grammar.explanation": ("Explanation",),
     "grammar.sketch": ("Node", "Sketch"),
     "loading": ("load",),
+    "reports": ("report",),
     "segmentation.segment": ("Segmentation", "segment"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("features", "models", "inference", "diagnostics"):
+    if name in ("features", "models", "inference", "diagnostics", "plots"):
         return import_module(f"pgmm.{name}")
     for home, names in _HOMES.items():
         if name in names:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pgmm.features.errors import InputError
 from pgmm.features.photos import PathName
-from pgmm.storage import read_file
+from pgmm.storage import DAMAGE, Content, read_file
 
 if TYPE_CHECKING:
     from pgmm.dyads.base import DyadicModel
@@ -29,26 +29,30 @@ def load(
 
     It holds no code, so give again any component that you wrote yourself.
     """
-    if read_file(path, "grammar", "dyads")[0]["kind"] == "grammar":
+    content = read_file(path, "grammar", "dyads")
+    if content[0]["kind"] == "grammar":
         from pgmm.grammar.estimator import load_grammar
 
         own = {"features": features, "geometry": geometry, "appearance": appearance}
-        return load_grammar(path, **own, factors=factors, priors=priors)
+        return load_grammar(path, content, **own, factors=factors, priors=priors)
     if any(component is not None for component in (features, geometry, appearance)):
         raise InputError(
             f"{os.fspath(path)}: holds a dyads file, which takes only factors= and priors="
         )
-    return load_dyadic(path, factors, priors)
+    return load_dyadic(path, content, factors, priors)
 
 
 def load_dyadic(
-    path: PathName, factors: Mapping[str, Any] | None = None, priors: "Priors | None" = None
+    path: PathName,
+    content: Content | None = None,
+    factors: Mapping[str, Any] | None = None,
+    priors: "Priors | None" = None,
 ) -> "DyadicModel":
     """Read a file that must hold a dyadic model."""
     from pgmm.dyads.estimators import ESTIMATORS
     from pgmm.dyads.files import KIND, restore_fitted
 
-    header, arrays = read_file(path, KIND)
+    header, arrays = content or read_file(path, KIND)
     try:
         model = ESTIMATORS[header["model"]](**header["arguments"], factors=factors)
         recipe = model.recipe_type(dict(factors or {}))
@@ -57,13 +61,6 @@ def load_dyadic(
         model.summary()
     except InputError:
         raise
-    except (
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except DAMAGE as error:
         raise InputError(f"{os.fspath(path)}: damaged ({error!r}); fit the model again") from error
     return model

@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,10 +15,16 @@ from safetensors.numpy import load, save
 
 from pgmm.features.attributed import Array
 from pgmm.features.errors import InputError
+from pgmm.features.limits import check_memory
 from pgmm.features.photos import PathName
 from pgmm.features.runtime import replacing
 
 FORMATS = {"grammar": 3, "dyads": 2, "background": 2}
+LONGEST_HEADER = 100_000_000  # that safetensors reads
+DAMAGE = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
+"""What making a model of a wrong header or wrong arrays may raise."""
+
+Content = tuple[dict[str, Any], dict[str, Array]]
 
 
 @contextmanager
@@ -33,10 +40,15 @@ def writing(path: PathName) -> Iterator[None]:
 
 def check_writable(path: PathName) -> None:
     """Fail now, rather than after the work, if a file cannot be written at ``path``."""
-    if Path(path).is_dir():
-        raise InputError(f"{os.fspath(path)}: is a folder; give the name of a file")
-    if Path(path).is_file() or not Path(path).exists():
-        make_folder(Path(path).parent)
+    with writing(path):
+        if Path(path).is_dir():
+            raise InputError(f"{os.fspath(path)}: is a folder; give the name of a file")
+        if Path(path).is_file() or not Path(path).exists():
+            make_folder(
+                Path(os.path.realpath(path)).parent
+                if Path(path).is_symlink()
+                else Path(path).parent
+            )
 
 
 def make_folder(path: PathName) -> None:
@@ -50,10 +62,9 @@ def write_file(
     path: PathName, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Array]
 ) -> None:
     """Write atomically: whatever happens, ``path`` holds either the old file or the new."""
-    metadata = {
-        "pgmm": json.dumps({"format": FORMATS[kind], "kind": kind, **header}, allow_nan=False)
-    }
-    content = save({name: np.array(a, order="C") for name, a in arrays.items()}, metadata)
+    text = json.dumps({"format": FORMATS[kind], "kind": kind, **header}, allow_nan=False)
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    content = save(arrays, {"pgmm": f'{text[:-1]}, "checksum": {_checksum(text, arrays)}}}'})
     check_writable(path)
     with writing(path), replacing(Path(path)) as temporary, temporary.open("wb") as file:
         file.write(content)
@@ -61,28 +72,45 @@ def write_file(
         os.fsync(file.fileno())
 
 
-def read_file(path: PathName, *kinds: str) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The header and arrays of a file of one of these kinds."""
-    name = os.fspath(path)
+def _checksum(text: str, arrays: Mapping[str, Array]) -> int:
+    checksum = zlib.crc32(text.encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8), checksum)
+    return checksum
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
     try:
-        content = Path(path).read_bytes()
-        arrays = load(content)
-        length = int.from_bytes(content[:8], "little")
-        header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"]["pgmm"])
-        found = header["kind"]
-        newer = header["format"] > (latest := FORMATS.get(found, max(FORMATS.values())))
+        yield
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"{name}: cannot be opened ({error.strerror}); check the path") from error
-    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+    except (SafetensorError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise InputError(
             f"{name}: damaged, or not a pgmm model; "
             "give a file that `pgmm learn` or `pgmm dyads fit` wrote"
         ) from error
-    if newer:
-        raise InputError(
-            f"{name}: has format {header['format']}, and this pgmm reads up to {latest}; "
-            "upgrade pgmm"
-        )
-    if found not in kinds:
-        raise InputError(f"{name}: holds a {found} file; give a {' or '.join(kinds)} file")
+
+
+def read_file(path: PathName, *kinds: str) -> Content:
+    """The header and arrays of a file of one of these kinds. The header is checked first."""
+    with _reading(name := os.fspath(path)), open(path, "rb") as file:
+        start = file.read(8)
+        if (length := int.from_bytes(start, "little")) > LONGEST_HEADER:
+            raise ValueError(length)
+        header = json.loads(json.loads(listing := file.read(length))["__metadata__"]["pgmm"])
+        found, latest = header["kind"], FORMATS.get(header["kind"], max(FORMATS.values()))
+        if header["format"] > latest:
+            raise InputError(
+                f"{name}: has format {header['format']}, and this pgmm reads up to {latest}; "
+                "upgrade pgmm"
+            )
+        if found not in kinds:
+            raise InputError(f"{name}: holds a {found} file; give a {' or '.join(kinds)} file")
+        check_memory(3 * os.fstat(file.fileno()).st_size, f"{name}: it", "use a larger machine")
+        arrays, checksum = load(start + listing + file.read()), header.pop("checksum", None)
+        if checksum is not None and checksum != _checksum(json.dumps(header), arrays):
+            raise InputError(f"{name}: damaged, as its checksum shows; use another copy of it")
     return header, arrays

@@ -36,7 +36,7 @@ def test_a_clone_without_links_builds_a_wheel_with_every_file(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "package", [pgmm, pgmm.features, pgmm.models, pgmm.inference, pgmm.diagnostics]
+    "package", [pgmm, pgmm.features, pgmm.models, pgmm.inference, pgmm.diagnostics, pgmm.plots]
 )
 def test_every_public_name_exists_and_is_documented(package):
     assert all(getattr(package, name).__doc__ for name in package.__all__)

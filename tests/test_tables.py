@@ -15,7 +15,8 @@ from pgmm import InputError, PgmmWarning
 from pgmm.cli.dyadic_console import write_csv
 from pgmm.features import as_table
 from pgmm.features.columns import Columns
-from pgmm.features.delimited import Layout, read_delimited
+from pgmm.features.delimited import read_delimited
+from pgmm.features.records import Layout
 from pgmm.features.table_files import read_dyads
 
 BODY = "007,NA,2\n7,café,1.5\n7,null,1\n007,NA,1\n"
@@ -130,16 +131,21 @@ MARKET = "%%MatrixMarket matrix coordinate integer general\n% note\n2 2 2\n1 1 1
         ("x,y,count\n", "no pairs"),
         ("", "empty"),
         ("a\nb\n", "only one column"),
-        (",p,q\na,1,2\nb,3,4\n", "looks like a matrix"),
-        ("name,p,q,r\na,1,2,3\n", "looks like a matrix"),
+        (",p,q\na,1,2\na,3,4\n", "looks like a matrix.*--wide"),
+        (",p,q\n0,1,2\n1,3,4\n", "--long or --wide"),
+        (",p,q\na,1,-2\nb,3,4\n", "line 2: the count '-2'"),
+        ("x,y\na," + "b" * 200_000, "line 2: a cell has over"),
+        (b"PK\x03\x04\x00\x00", "not a workbook"),
+        (b"PAR1\x15\x00", "not a Parquet file"),
         ('x,y\na,"Heroes" (live)\n', "line 2: a quote"),
-        (b"PK\x03\x04\x00\x00", "not a text file"),
+        (b"\x89PNG\x00\x00", "not a text file"),
         (b"\x1f\x8b\x08", "damaged gzip"),
         (f"{MARKET}2 2 -1\n", "line 5: the count '-1'"),
         (f"{MARKET}2 2 2x\n", "line 5: the count '2x'"),
         (f"{MARKET}3 2 1\n", "Line 5"),
         (MARKET, "not a Matrix Market"),
     ],
+    ids=lambda value: ascii(value[:20]),
 )
 def test_a_fault_is_named_with_its_file_and_line(tmp_path, content, cause):
     with pytest.raises(InputError, match=f"pairs.csv.*{cause}"):
@@ -183,8 +189,8 @@ labels = st.text("'=+-@\t\r\n,;\" a1.é", min_size=1, max_size=5).filter(lambda 
 def test_written_labels_are_never_formulas_and_come_back_as_they_were(texts):
     file = io.StringIO(newline="")
     write_csv(pd.DataFrame({"x": texts, "y": texts[::-1], "count": 1}), file, raw=False)
-    assert [*read_delimited(file.getvalue(), "it", Layout()).x] == texts
-    written = read_delimited(file.getvalue(), "it", Layout(raw=True)).x
+    assert [*read_delimited(io.StringIO(file.getvalue(), newline=""), "it", Layout()).x] == texts
+    written = read_delimited(io.StringIO(file.getvalue(), newline=""), "it", Layout(raw=True)).x
     for cell, text in zip(written, texts, strict=True):
         is_number = not np.isnan(pd.to_numeric(text, errors="coerce"))
         assert cell == text if is_number else cell[0] not in "=+-@"
@@ -195,7 +201,7 @@ def test_written_labels_are_never_formulas_and_come_back_as_they_were(texts):
 @pytest.mark.filterwarnings("ignore::pgmm.PgmmWarning")
 def test_any_text_gives_counts_or_an_input_error(text):
     try:
-        pairs = read_delimited(text, "it", Layout())
+        pairs = read_delimited(io.StringIO(text, newline=""), "it", Layout())
     except InputError as error:
         assert str(error).startswith("it")
     else:

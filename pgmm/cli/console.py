@@ -1,5 +1,6 @@
 """Progress, warnings and errors on standard error, and results on standard output."""
 
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,7 @@ import typer
 if TYPE_CHECKING:
     from pgmm.features.runtime import Progress
 
+OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory|can't start new thread")
 LABELS = {
     "positives": "Photos with the object",
     "negatives": "Photos without it",
@@ -76,6 +78,16 @@ def reporting() -> Iterator["Progress"]:
             yield progress
     except InputError as error:
         note(f"error: {error}")
+        raise typer.Exit(2) from None
+    except (MemoryError, RuntimeError) as error:  # torch has no class for this on the CPU
+        if not (isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error))):
+            raise
+        note("error: the memory ran out; give fewer classes, less data, or fewer --jobs")
+        raise typer.Exit(2) from None
+    except BrokenPipeError:
+        raise  # the reader has had enough, and typer ends quietly
+    except OSError as error:
+        note(f"error: {error}; check the path and the disk")
         raise typer.Exit(2) from None
 
 

@@ -12,7 +12,7 @@ from typer import Argument, Option
 import pgmm
 from pgmm.cli.common import Json, Seed, Weights, check_output, dinov2_with
 from pgmm.cli.console import note, printable, reporting
-from pgmm.cli.dyads import Count, Header, Raw, X, Y, read_table
+from pgmm.cli.tables import Count, Header, Raw, Reading, Sheet, Wide, X, Y
 
 if TYPE_CHECKING:
     from pgmm.diagnostics import Finding
@@ -55,6 +55,8 @@ def diagnose(
     y: Y = None,
     count: Count = None,
     header: Header = None,
+    wide: Wide = None,
+    sheet: Sheet = None,
     raw: Raw = False,
     weights: Weights = None,
     seed: Seed = 0,
@@ -70,15 +72,15 @@ def diagnose(
         from pgmm.grammar.drawing import Gallery
 
         loaded, gallery = pgmm.load(model, features=dinov2_with(weights)), None
+        reading = Reading(x, y, count, header, wide, sheet, raw)
         if isinstance(loaded, pgmm.GrammarModel):
-            if raw or any(option is not None for option in (x, y, count, header)):
-                raise pgmm.InputError(f"{model}: is a grammar; leave out the options for tables")
+            reading.refuse(model)
             data = given = find_photos(data)
             gallery = None if draw is None else Gallery(draw, data)
         elif len(data) > 1 or draw is not None:
             raise pgmm.InputError(f"{model}: is a dyadic model; give one table, and no --draw")
         else:
-            given = read_table(Path(data[0]), loaded, x, y, count, header, raw)
+            given = reading.table_for(loaded, data)
         check_output(output, [model, *data])
         result = pgmm.diagnose(
             loaded, given, inference=chosen, unit=unit and unit.value, seed=seed, progress=progress

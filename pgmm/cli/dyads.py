@@ -3,7 +3,7 @@
 import json
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -23,8 +23,9 @@ from pgmm.cli.common import (
     class_count,
     open_lines,
 )
-from pgmm.cli.console import note, reporting
+from pgmm.cli.console import reporting
 from pgmm.cli.dyadic_console import print_dyadic_summary, print_top, write_csv
+from pgmm.cli.tables import Count, Header, Raw, Reading, Sheet, Wide, X, Y
 
 if TYPE_CHECKING:
     from pgmm.dyads.base import DyadicModel
@@ -49,17 +50,10 @@ class Side(StrEnum):
     Y = "y"
 
 
-TABLE = Argument(help="Delimited pairs, a Matrix Market file, or a folder of text documents.")
+TABLE = Argument(help="Text, Excel, Parquet, Matrix Market, a folder of documents, or - for stdin.")
 Table = Annotated[Path, TABLE]
 Model = Annotated[Path, Argument(help="A file written by `pgmm dyads fit`.")]
 Output = Annotated[Path | None, Option("-o", "--output", help="A CSV file, not standard output.")]
-X = Annotated[str | None, Option("--x", metavar="COL", help="The name or position (from 1) of x.")]
-Y = Annotated[str | None, Option("--y", metavar="COL", help="The same for y.")]
-Count = Annotated[str | None, Option(metavar="COL|none", help="The same for the counts.")]
-Header = Annotated[
-    bool | None, Option("--header/--no-header", help="Whether the first line names the columns.")
-]
-Raw = Annotated[bool, Option("--raw", help="Neither add nor remove apostrophes before formulas.")]
 Many = Annotated[int, Option("-n", min=1, help="How many to list.")]
 
 
@@ -86,6 +80,8 @@ def fit(
     y: Y = None,
     count: Count = None,
     header: Header = None,
+    wide: Wide = None,
+    sheet: Sheet = None,
     keep_stop_words: Annotated[
         bool, Option("--keep-stop-words", help="Keep the commonest English words of documents.")
     ] = False,
@@ -103,7 +99,7 @@ def fit(
         if y_classes is not None:
             sizes["y_components"] = class_count("--ky", y_classes)
         check_output(output, [table])
-        data = read_table(table, None, x, y, count, header, raw, keep_stop_words)
+        data = Reading(x, y, count, header, wide, sheet, raw).read(table, None, keep_stop_words)
         from pgmm.dyads.estimators import ESTIMATORS
 
         chosen = {"beta": beta, "smoothing": smoothing, "restarts": restarts}
@@ -131,13 +127,15 @@ def score(
     y: Y = None,
     count: Count = None,
     header: Header = None,
+    wide: Wide = None,
+    sheet: Sheet = None,
     raw: Raw = False,
     seed: NoSeed = 0,
 ) -> None:
     """Measure the perplexity of a table's observations."""
     with reporting():
         loaded = _load(model)
-        data = read_table(table, loaded, x, y, count, header, raw)
+        data = Reading(x, y, count, header, wide, sheet, raw).read(table, loaded)
         with about(table):
             figures = loaded.evaluate(data)
     if as_json:
@@ -157,13 +155,15 @@ def predict(
     x: X = None,
     y: Y = None,
     header: Header = None,
+    wide: Wide = None,
+    sheet: Sheet = None,
     raw: Raw = False,
     seed: NoSeed = 0,
 ) -> None:
     """Write P(y|x) for each pair. An unseen x gets P(y), and an unseen y gets 0."""
     with reporting(), open_lines(output, [model, table]) as lines:
         loaded = _load(model)
-        data = read_table(table, loaded, x, y, "none", header, raw)
+        data = Reading(x, y, "none", header, wide, sheet, raw).read(table, loaded)
         with about(table):
             write_csv(loaded.predict_pairs(data), lines, raw)
 
@@ -178,13 +178,15 @@ def assign(
     y: Y = None,
     count: Count = None,
     header: Header = None,
+    wide: Wide = None,
+    sheet: Sheet = None,
     raw: Raw = False,
     seed: NoSeed = 0,
 ) -> None:
     """Write the likeliest class of each training label, or of those in a table."""
     with reporting(), open_lines(output, [model, table or model]) as lines:
         loaded = _load(model)
-        data = table and read_table(table, loaded, x, y, count, header, raw)
+        data = table and Reading(x, y, count, header, wide, sheet, raw).read(table, loaded)
         with about(table or model):
             write_csv(loaded.assign(data, side=side.value), lines, raw)
 
@@ -210,28 +212,3 @@ def _load(path: Path) -> "DyadicModel":
     from pgmm.loading import load_dyadic
 
     return load_dyadic(path)
-
-
-def read_table(
-    path: Path,
-    model: "DyadicModel | None",
-    x: str | None,
-    y: str | None,
-    count: str | None,
-    header: bool | None,
-    raw: bool,
-    keep_stop_words: bool = False,
-) -> Any:
-    """Read a table as the options say, and otherwise as the model's own was read."""
-    from pgmm.features.columns import Columns
-    from pgmm.features.delimited import Layout
-    from pgmm.features.table import Pairs
-    from pgmm.features.table_files import read_dyads
-
-    usual = () if model is None else tuple(model.summary()["columns"])
-    words = None if keep_stop_words else frozenset(() if model is None else model.y_labels_)
-    data = read_dyads(path, Layout(Columns(x, y, count, usual), header, raw, words))
-    if isinstance(data, Pairs) and data.columns:
-        used = zip(("x", "y", "counts"), data.columns, strict=False)
-        note(f"{path}: {', '.join(f'{k} from column {v!r}' for k, v in used if v != 'none')}")
-    return data

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 import pgmm
-from pgmm.cli import datasets, diagnose, dyads, photos
+from pgmm.cli import datasets, diagnose, dyads, photos, report
 from pgmm.cli.common import (
     Json,
     NoSeed,
@@ -106,6 +106,7 @@ def info(
         print_summary(summary)
 
 
+app.command(epilog=report.EXAMPLE)(report.report)
 app.command(epilog=diagnose.EXAMPLE)(diagnose.diagnose)
 
 

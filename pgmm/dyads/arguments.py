@@ -11,7 +11,7 @@ from pgmm.inference.dyadic.recipe import Settings, Sizes
 from pgmm.inference.methods.choice import as_method
 from pgmm.inference.methods.point import EM
 
-MOST_CLASSES = 4096
+MOST_CLASSES, MOST_FITS = 4096, 100_000
 
 
 def make_plan(arguments: Mapping[str, Any], largest: Sizes) -> Plan:
@@ -36,7 +36,7 @@ def make_plan(arguments: Mapping[str, Any], largest: Sizes) -> Plan:
         sizes=tuple(sizes),
         given=_given(arguments),
         max_classes=whole_number("max_components", arguments["max_components"], 1, MOST_CLASSES),
-        ensemble=whole_number("ensemble", arguments["ensemble"], 1),
+        ensemble=whole_number("ensemble", arguments["ensemble"], 1, MOST_FITS),
         restarts=None if _is_auto(restarts) else whole_number("restarts", restarts, 1),
         max_steps=whole_number("max_steps", arguments["max_steps"], 1),
         tolerance=float(tolerance),

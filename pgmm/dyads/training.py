@@ -11,6 +11,7 @@ import torch
 
 from pgmm.dyads.arguments import make_plan
 from pgmm.dyads.fitted import Fitted, Rows
+from pgmm.dyads.limits import within_limits
 from pgmm.features.errors import InputError, PgmmWarning
 from pgmm.features.resources import own_threads
 from pgmm.features.runtime import Progress
@@ -18,6 +19,7 @@ from pgmm.features.table import Pairs, Table
 from pgmm.inference.dyadic.em import information
 from pgmm.inference.dyadic.learning import Plan, learn
 from pgmm.inference.dyadic.recipe import Recipe
+from pgmm.inference.dyadic.recipes import HierarchyRecipe
 from pgmm.inference.methods.reporting import NotConvergedWarning, warn_unless_converged
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.family import is_within
@@ -41,6 +43,7 @@ def train(
     depths = [name for name in named if is_within(str(name), "level_probability")]  # of the tree
     check_priors(plan.priors, [*recipe.program_type.sites, *depths])
     working = replace(dyads, count=dyads.count.to(_precision(dyads, plan)))
+    plan = within_limits(plan, working, isinstance(recipe, HierarchyRecipe))
     with own_threads():
         learnt = learn(recipe, working, plan, progress)
     record = {

@@ -10,7 +10,7 @@ from unicodedata import normalize
 from pgmm.features.attributed import Box
 from pgmm.features.errors import InputError
 from pgmm.features.photos import PathName
-from pgmm.features.text import decode_text, read_content
+from pgmm.features.text import read_text
 
 COLUMNS = ("image", "x0", "y0", "x1", "y1")
 
@@ -39,7 +39,7 @@ class Boxes:
 
     def _rows(self) -> list[tuple[int, dict[str, str]]]:
         # Bytes that are not UTF-8 stay as they are in the names of files.
-        text = decode_text(read_content(self.path), fallback="utf-8")
+        text = read_text(self.path, fallback="utf-8")
         for delimiter in ",;\t":
             reader = csv.reader(
                 io.StringIO(normalize("NFC", text), newline=""), delimiter=delimiter

@@ -21,6 +21,13 @@ FAINTEST = 0.005  # the least probability of a match that is drawn
 
 
 def draw_parse(photo: Array, record: Detection) -> Array:
+    """The objects, above a caption."""
+    what = ", ".join(f"category {found.category}" for found in record.objects) or "no object"
+    text = f"{what}   probability {record.probability:.2f}   score {record.score:.1f}"
+    return _captioned(draw_objects(photo, record), text)
+
+
+def draw_objects(photo: Array, record: Detection) -> Array:
     """The photo with each object's box, chain and parts. A node always has the same colour."""
     picture, zoom = _resized(photo)
 
@@ -33,9 +40,7 @@ def draw_parse(photo: Array, record: Detection) -> Array:
             cv2.line(picture, point(a.x, a.y), point(b.x, b.y), WHITE, 1, cv2.LINE_AA)
         for part in found.parts:
             _ring(picture, point(part.x, part.y), round(part.radius * zoom), part.node)
-    what = ", ".join(f"category {found.category}" for found in record.objects) or "no object"
-    text = f"{what}   probability {record.probability:.2f}   score {record.score:.1f}"
-    return _captioned(picture, text)
+    return picture
 
 
 def draw_posterior(

@@ -39,6 +39,7 @@ from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
 from pgmm.models.priors import Priors
 from pgmm.prior_files import prior_names
+from pgmm.storage import Content, read_file
 
 FEWEST_PHOTOS = 5
 MAX_OBJECTS = 10
@@ -297,9 +298,9 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         )
 
 
-def load_grammar(path: PathName, **own: Any) -> GrammarModel:
+def load_grammar(path: PathName, content: Content | None = None, **own: Any) -> GrammarModel:
     """Read a file that must hold a grammar, with the components that the user wrote."""
-    learnt = Learnt.load(path, own)
+    learnt = Learnt.restore(path, content or read_file(path, "grammar"), own)
     components, training = learnt.detector.grammar.components, learnt.training
     model = GrammarModel(
         features=learnt.extractor,

@@ -28,7 +28,7 @@ from pgmm.models.grammar.scenes import as_double
 from pgmm.models.grammar.template import Template
 from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
 from pgmm.prior_files import describe_priors, restore_priors
-from pgmm.storage import read_file, write_file
+from pgmm.storage import DAMAGE, Content, write_file
 
 TRAINING = ("photos", "background", "preset", "max_aspects", "seed", "history", "inference")
 ARGUMENTS = ("categories", "mirror", "zoom")  # kept as given, for learning again
@@ -86,9 +86,9 @@ class Learnt:
         write_file(path, "grammar", header, arrays)
 
     @classmethod
-    def load(cls, path: PathName, own: Mapping[str, Any]) -> "Learnt":
-        """Read it, taking the user's own components from ``own``."""
-        header, arrays = read_file(path, "grammar")
+    def restore(cls, path: PathName, content: Content, own: Mapping[str, Any]) -> "Learnt":
+        """Rebuild it from a file's content, taking the user's own components from ``own``."""
+        header, arrays = content
         try:
             if header["format"] == 1:
                 header |= {"priors": {}, "training": header["training"] | {"inference": "em"}}
@@ -101,7 +101,7 @@ class Learnt:
             return cls(_restore("features", header, own), _detector(header, arrays, own), training)
         except InputError as error:
             raise InputError(f"{os.fspath(path)}: {error}") from error
-        except (LookupError, RuntimeError, TypeError, ValueError) as error:
+        except DAMAGE as error:
             raise InputError(f"{os.fspath(path)}: damaged ({error}); learn it again") from error
 
 

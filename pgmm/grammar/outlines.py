@@ -87,3 +87,10 @@ def box_of(outline: Array, centre: complex, turn: complex) -> Array:
     sides = np.array([2, 3, 0, 1]) * (math.pi / 2) - np.angle(turn)
     reach = abs(turn) * np.interp(sides, ANGLES, outline, period=math.tau)
     return np.asarray(np.tile([centre.real, centre.imag], 2) + reach * (-1, -1, 1, 1))
+
+
+def corners(outline: Array) -> Array:
+    """``(directions, 2)`` points, where each side meets the next."""
+    sides = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)])
+    pairs = (np.stack([each, np.roll(each, -1, 0)], 1) for each in (sides, outline[:, None]))
+    return np.asarray(np.linalg.solve(*pairs)[..., 0])

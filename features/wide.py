@@ -1,0 +1,122 @@
+"""Contingency tables: a line for each x, and a column for each y."""
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+
+from pgmm.features.columns import NO_COUNT, role
+from pgmm.features.counts import Counts, is_number
+from pgmm.features.errors import InputError, PgmmWarning
+from pgmm.features.text import check_line_count
+
+PIVOT_CORNER = "Row Labels"  # as Excel writes it
+MARGINS = {"total", "totals", "grand total", "sum", "all"}
+NARROW = 6  # columns: a list of pairs seldom has more
+
+
+def looks_wide(rows: list[list[str]], source: str, usual: Sequence[str | int]) -> bool:
+    """Whether distinct labels head the lines and the columns, and the rest is numbers."""
+    (corner, *names), body = _header(rows), rows[1:]
+    narrow, labels = len(names) < NARROW, [row[0] for row in body]
+    cells = [cell for row in body for cell in row[1:] if cell]
+    if (
+        len(names) < 2
+        or not cells
+        or any(map(role, names if narrow else names[:1]))
+        or (usual and {*usual[:2]} <= {corner, *names})
+        or len({*names} - {""}) < len(names)
+        or len({*labels}) < len(labels)
+        or sum(map(is_number, cells)) < 0.9 * len(cells)
+        or is_number(corner)
+    ):
+        return False
+    numbered = all(map(is_number, names))
+    if not corner:
+        if narrow and labels == [*map(str, range(len(labels)))]:
+            raise InputError(
+                f"{source}: could be numbered pairs or a matrix; give --long or --wide, "
+                "or in Python a DataFrame"
+            )
+        return True
+    if not narrow or corner == PIVOT_CORNER or (numbered and role(corner) == "x"):
+        return True
+    if numbered or any(map(NO_COUNT.search, names)):
+        return False
+    if len(names) > 2 and (role(corner) == "x" or not all(map(is_number, labels))):
+        return True
+    if len(labels) > 1:
+        message = f"{source}: was read as pairs, though no x recurs; if it is a matrix, give --wide"
+        warnings.warn(message, PgmmWarning, stacklevel=2)
+    return False
+
+
+def triples(
+    rows: list[list[str]],
+    records: Iterator[tuple[int, list[str]]],
+    source: str,
+    header: bool,
+    separator: str | None,
+) -> Iterator[tuple[str, str, float]]:
+    """x, y and the count of each cell above 0. What has no labels is numbered from 1."""
+    body = rows[header:]
+    names = _header(rows) if header else [*map(str, range(1, max(map(len, rows)) + 1))]
+    labelled = _has_labels(names[0] if header else None, [row[0] for row in body])
+    names = names[labelled:] if header else names[: len(names) - labelled]
+    parse = Counts((cell for row in body for cell in row[labelled:]), source, separator)
+    if "" in names:
+        raise InputError(f"{source}: column {names.index('') + 1 + labelled} has no y; name it")
+    if header:
+        next(records)
+    margin = (
+        len(names) > 1
+        and names[-1].casefold() in MARGINS
+        and all(_adds_up(row[labelled:], len(names)) for row in body)
+    )
+    sums, filled = [0.0] * (len(names) - margin), 0
+    for number, (line, cells) in enumerate(records, 1):
+        x = cells[0] if labelled else str(number)
+        if not x or len(cells) - labelled > len(names):
+            fault = "has no x" if not x else "has more cells than the header"
+            raise InputError(f"{source}, line {line}: {fault}; mend it, or drop the line")
+        counts = [parse(cell or "0", line) for cell in cells[labelled:]][: len(sums)]
+        counts += [0.0] * (len(sums) - len(counts))
+        if x.casefold() in MARGINS and number > 2 and all(map(_close, counts, sums)):
+            _left_out(source, f"the line {x!r}")
+            continue
+        for place, count in enumerate(counts):
+            if count:
+                sums[place] += count
+                filled += 1
+                yield x, names[place], count
+        if not number % 1000:
+            check_line_count(filled, source)
+    if margin:
+        _left_out(source, f"the column {names[-1]!r}")
+
+
+def _header(rows: list[list[str]]) -> list[str]:
+    """R writes no corner above the lines' labels."""
+    short = len(rows) > 1 and all(len(row) == len(rows[0]) + 1 for row in rows[1:])
+    return [""] * short + rows[0]
+
+
+def _has_labels(corner: str | None, first_column: list[str]) -> bool:
+    if not all(is_number(cell or "0") for cell in first_column):
+        return True
+    if corner is None:
+        return False
+    named = not corner or corner == PIVOT_CORNER or role(corner) or NO_COUNT.search(corner)
+    return bool(named) or len({*first_column}) == len(first_column) > NARROW
+
+
+def _adds_up(cells: list[str], width: int) -> bool:
+    values = [float(cell.replace(",", ".")) if is_number(cell) else 0.0 for cell in cells]
+    return _close(sum(values[: width - 1]), sum(values[width - 1 :]))
+
+
+def _close(first: float, second: float) -> bool:
+    return math.isclose(first, second, rel_tol=1e-6)
+
+
+def _left_out(source: str, what: str) -> None:
+    warnings.warn(f"{source}: {what} holds totals, and is left out", PgmmWarning, stacklevel=2)

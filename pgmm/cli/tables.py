@@ -1,0 +1,66 @@
+"""The options that say how to read a table."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+from typer import Option
+
+import pgmm
+from pgmm.cli.console import note
+
+if TYPE_CHECKING:
+    from pgmm.dyads.base import DyadicModel
+
+X = Annotated[str | None, Option("--x", metavar="COL", help="The name or position (from 1) of x.")]
+Y = Annotated[str | None, Option("--y", metavar="COL", help="The same for y.")]
+Count = Annotated[str | None, Option(metavar="COL|none", help="The same for the counts.")]
+Header = Annotated[
+    bool | None, Option("--header/--no-header", help="Whether the first line names the columns.")
+]
+Raw = Annotated[bool, Option("--raw", help="Neither add nor remove apostrophes before formulas.")]
+Wide = Annotated[
+    bool | None, Option("--wide/--long", help="A column for each y, or a line for each pair.")
+]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
+
+
+class Reading(NamedTuple):
+    """Their values."""
+
+    x: str | None
+    y: str | None
+    counts: str | None
+    header: bool | None
+    wide: bool | None
+    sheet: str | None
+    raw: bool
+
+    def read(self, path: Path, model: "DyadicModel | None", keep_stop_words: bool = False) -> Any:
+        """Read a table as the options say, and otherwise as the model's own was read."""
+        from pgmm.features.columns import Columns
+        from pgmm.features.records import Layout
+        from pgmm.features.table import Pairs
+        from pgmm.features.table_files import read_dyads
+
+        usual = () if model is None else tuple(model.summary()["columns"])
+        words = None if keep_stop_words else frozenset(() if model is None else model.y_labels_)
+        columns = Columns(self.x, self.y, self.counts, usual)
+        data = read_dyads(
+            path, Layout(columns, self.header, self.raw, words, self.wide, self.sheet)
+        )
+        if isinstance(data, Pairs):
+            used = zip(("x", "y", "counts"), data.columns, strict=False)
+            told = ", ".join(f"{k} from column {v!r}" for k, v in used if v != "none")
+            note(f"{path}: {told or 'a wide table, with an x on each line and a y in each column'}")
+        return data
+
+    def table_for(self, model: "DyadicModel", data: list[str]) -> Any:
+        """The one table among a command's ``DATA``."""
+        if len(data) != 1:
+            raise pgmm.InputError(f"a dyadic model takes one table, not {len(data)}; give one")
+        return self.read(Path(data[0]), model)
+
+    def refuse(self, model: Path) -> None:
+        """For a grammar, to which none of them applies."""
+        if self.raw or any(option is not None for option in self[:-1]):
+            raise pgmm.InputError(f"{model}: is a grammar; leave out the options for tables")

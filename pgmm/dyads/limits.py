@@ -1,0 +1,48 @@
+"""How large a dyadic fit may be."""
+
+import json
+import math
+from dataclasses import replace
+
+from pgmm.features.errors import InputError
+from pgmm.features.limits import check_memory, memory_size
+from pgmm.inference.dyadic.learning import Plan
+from pgmm.models.dyadic.dyads import Dyads
+
+MOST_PARAMETERS = 2**31
+MOST_LABEL_TEXT = 90_000_000  # a model file's header holds 100 MB
+COPIES, MEMBER_COPIES = 12, 4  # of the parameters that a fit holds, and each further member
+LEAST_CLASSES = 16  # that the kernels' tables are padded to
+
+
+def within_limits(plan: Plan, dyads: Dyads, is_tree: bool) -> Plan:
+    """Refuse sizes that are given and too large, and keep those that are chosen small enough."""
+    if (
+        len(json.dumps([[*map(str, side)] for side in (dyads.x_labels, dyads.y_labels)]))
+        > MOST_LABEL_TEXT
+    ):
+        raise InputError(
+            f"the labels hold over {MOST_LABEL_TEXT // 10**6} MB of text; shorten them"
+        )
+
+    def parameters(classes: int) -> float:
+        sizes = [size or classes for size in plan.sizes] * 2
+        depth = math.log2(sizes[0]) / 2 + 2 if is_tree else 1
+        return depth * sum(
+            n * max(k, LEAST_CLASSES) for n, k in zip(dyads.shape, sizes, strict=False)
+        )
+
+    def size(classes: int) -> float:
+        copies = COPIES + MEMBER_COPIES * (plan.ensemble - 1)
+        return copies * dyads.count.element_size() * parameters(classes)
+
+    what = "{:,} x by {:,} y with {} classes".format(*dyads.shape, plan.sizes[0] or "any")
+    what += f", in {plan.ensemble:,} fits," * (plan.ensemble > 1)
+    remedy = "give fewer classes (-k) or fits (--ensemble), or drop rare labels"
+    if plan.ensemble * parameters(1) > MOST_PARAMETERS:
+        raise InputError(f"{what} need over {MOST_PARAMETERS:,} parameters; {remedy}")
+    check_memory(size(1), what, remedy)
+    most = plan.max_classes
+    while size(most) > memory_size() or plan.ensemble * parameters(most) > MOST_PARAMETERS:
+        most //= 2
+    return replace(plan, max_classes=most)

@@ -1,0 +1,49 @@
+"""What the plots share. They leave pyplot and the user's settings alone."""
+
+from typing import Any, TypeVar
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from pgmm.features.errors import InputError
+from pgmm.pictures import colour
+
+Model = TypeVar("Model")
+
+BLUE, RED, GREY = "#2b6cb0", "#c53030", "#718096"
+LONGEST_LABEL = 24
+
+
+def canvas(width: float = 4.6, height: float = 3.2, *, bare: bool = False) -> tuple[Figure, Axes]:
+    """A figure with one pair of axes, which are hidden if ``bare``."""
+    figure = Figure((width, height), layout="constrained")
+    axes = figure.add_subplot()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=9)
+    if bare:
+        axes.set_axis_off()
+    return figure, axes
+
+
+def node_colour(node: int) -> tuple[float, float, float]:
+    """That of the drawn parses."""
+    red, green, blue = (value / 255 for value in colour(node))
+    return red, green, blue
+
+
+def visible(label: Any) -> str:
+    """With control characters, and bytes that are not text, as escapes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(label))
+
+
+def short(label: Any, longest: int = LONGEST_LABEL) -> str:
+    """The same, cut to fit. Draw it with ``parse_math=False``."""
+    text = visible(label)
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
+
+
+def require(model: Any, kind: type[Model]) -> Model:
+    """The model, if this plot is for its kind."""
+    if not isinstance(model, kind):
+        raise InputError(f"this plot needs a {kind.__name__}, not a {type(model).__name__}")
+    return model
