@@ -14,6 +14,7 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from pgmm.features.errors import InputError
+from pgmm.features.resources import current
 from pgmm.inference.dp import kernel_backend, torch_backend
 from pgmm.inference.dp.by_node import by_node, declared
 from pgmm.inference.dp.by_step import by_step
@@ -42,7 +43,7 @@ class ChainDP:
     Attributes:
         candidates: how many features each node of a grammar keeps, ``None`` for all, or those of
             an earlier posterior to freeze them. Pruning gives a lower bound on the likelihood.
-        backend: the fused numba kernel, or plain torch.
+        backend: the fused numba kernel, or plain torch, which a GPU always uses.
         tolerance: the kernel drops terms whose share of a sum is below this.
     """
 
@@ -99,9 +100,10 @@ class ChainMessenger(Messenger):
         settings, recording = self.settings, self.recording
         if not recording.variables:
             raise UnsupportedProgramError("the program has no enumerated site that is free")
-        solver = Solver(BACKENDS[settings.backend], settings.tolerance)
+        backend = settings.backend if current().device == "cpu" else "torch"
+        solver = Solver(BACKENDS[backend], settings.tolerance)
         if chain := declared(recording):
-            return by_node(recording, chain, solver, fused=settings.backend == "kernel")
+            return by_node(recording, chain, solver, fused=backend == "kernel")
         return by_step(recording, solver)
 
     def _pyro_sample(self, msg: Any) -> None:

@@ -74,7 +74,7 @@ class Work(NamedTuple):
 
 
 @compiled_inner
-def apart(terms: Any, discs: Array, other: int, i: int, node: int, k: int) -> Any:
+def apart(terms: Any, discs: Array, other: Any, i: Any, node: int, k: int) -> Any:
     """The terms of a node's candidates from k on, but impossible where they overlap the other."""
     dx = load(discs, (node, 0, k)) - discs[other, 0, i]
     dy = load(discs, (node, 1, k)) - discs[other, 1, i]
@@ -113,18 +113,18 @@ def fill_terms(problem: Problem, work: Work, image: int, edge: int, j: int) -> i
                 of_cos = 2 * (q[t, 0, 6] * c_cos + q[t, 0, 7] * c_sin)
                 of_sin = 2 * (q[t, 0, 6] * c_sin - q[t, 0, 7] * c_cos)
                 for row in range(first, rows):
-                    i = np.uintp(origins[np.uintp(row), 1])
-                    frame = frames[np.uintp(source), :, i, np.uintp(j)]
+                    early: Any = np.uintp(origins[np.uintp(row), 1])
+                    frame = frames[np.uintp(source), :, early, np.uintp(j)]
                     cos, sin, inverse, log_length = frame[0], frame[1], frame[2], frame[3]
                     u, v = (dx * cos + dy * sin) * inverse, (dy * cos - dx * sin) * inverse
                     s = size - log_length
                     term = (
-                        (fixed + (messages[np.uintp(source), i, np.uintp(j)] - 2 * log_length))
+                        (fixed + (messages[np.uintp(source), early, np.uintp(j)] - 2 * log_length))
                         + u * (qu + quu * u + quv * v + qus * s)
                         + (v * (qv + qvv * v + qvs * s) + s * (qs + qss * s))
                         + (of_cos * cos + of_sin * sin)
                     )
-                    store(terms, (row, k), apart(term, discs, np.uintp(a), i, c, k))
+                    store(terms, (row, k), apart(term, discs, np.uintp(a), early, c, k))
         else:
             for row in range(first, rows):
                 i = origins[row, 1]

@@ -26,6 +26,11 @@ KINDS = {
 }
 
 
+def is_built_in(shape: Shape) -> bool:
+    """Whether the kernel knows its geometry."""
+    return (type(shape.geometry), shape.geometry.rotation_invariant) in KINDS
+
+
 def fuse(shape: Shape, parts: Parts) -> Fused | None:
     """The kernel's view of a geometry on the candidates, or ``None`` if it does not know it."""
     kind = KINDS.get((type(shape.geometry), shape.geometry.rotation_invariant))

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from pgmm.features.attributed import Array
+from pgmm.features.resources import current
 
-TABLE_BUDGET = 2**21  # entries of triplet tables that are held at once
+TABLE_BUDGET, ON_A_GPU = 2**21, 8  # entries of triplet tables that are held at once; a multiple
 
 
 class Semiring(IntEnum):
@@ -108,7 +109,8 @@ class Lattice:
         images, _, candidates = self.unary.shape
         size = images
         if self.tables is not None and not self.stored:
-            size = max(TABLE_BUDGET // (len(self.weight) * candidates**3), 2)
+            budget = TABLE_BUDGET * (1 if current().device == "cpu" else ON_A_GPU)
+            size = max(budget // (len(self.weight) * candidates**3), 2)
         return (slice(start, start + size) for start in range(0, images, size))
 
     def select(self, images: slice) -> tuple["Lattice", Tensor | None, Tensor | None]:

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from pgmm.features.resources import current
+from pgmm.inference.dp.kernel_backend import is_built_in
 from pgmm.inference.dp.lattice import Graph
 from pgmm.models.grammar.chains import START
 from pgmm.models.grammar.factors import Factor, OpeningFactor
 from pgmm.models.grammar.geometry import ShapePotential
 from pgmm.models.grammar.matches import Matches
-from pgmm.models.grammar.scenes import Parts
+from pgmm.models.grammar.scenes import Parts, Scenes
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,24 +30,34 @@ class FactorTables:
         opens = cliques[:, 0] == START
         images, _, width = self.candidates[some].shape
         edge_table = clique_table = None
+        device = current().device
         for factor in self.factors:
+            scenes = self.matches.scenes
             if self.potential and factor.function is self.potential:
-                factor = replace(factor, function=replace(self.potential, form=form))
+                # A user's own code may hold tensors, so it stays on the CPU.
+                place = device if is_built_in(self.potential.shape) else "cpu"
+                factor = replace(factor, function=replace(self.potential, form=form.to(place)))
+                scenes = scenes if place == "cpu" else scenes.layouts().to(place)
             if factor.arity == 2 and type(factor) is not OpeningFactor:
-                values = factor(*self._parts(some, edges)).expand(images, len(edges), width, width)
+                values = factor(*self._parts(scenes, some, edges)).to(device)
+                values = values.expand(images, len(edges), width, width)
                 edge_table = values if edge_table is None else edge_table + values
                 continue
             if clique_table is None:
-                clique_table = form.new_zeros(images, len(cliques), width, width, width)
+                clique_table = form.new_zeros(
+                    images, len(cliques), width, width, width, device=device
+                )
             if factor.arity == 2:
-                clique_table[:, opens, 0] += factor(*self._parts(some, cliques[opens, 1:]))
+                clique_table[:, opens, 0] += factor(
+                    *self._parts(scenes, some, cliques[opens, 1:])
+                ).to(device)
             else:
-                values = factor(*self._parts(some, cliques[~opens]))
+                values = factor(*self._parts(scenes, some, cliques[~opens])).to(device)
                 values = values.expand(images, int((~opens).sum()), width, width, width)
-                clique_table.index_add_(1, (~opens).nonzero()[:, 0], values)
+                clique_table.index_add_(1, (~opens).nonzero()[:, 0].to(device), values)
         return edge_table, clique_table
 
-    def _parts(self, some: slice, rows: Tensor) -> list[Parts]:
+    def _parts(self, scenes: Scenes, some: slice, rows: Tensor) -> list[Parts]:
         """A part for each column of ``rows``, with its candidates along an axis of its own."""
         images, arity = torch.arange(len(self.candidates))[some], rows.shape[1]
         parts = []
@@ -53,7 +65,6 @@ class FactorTables:
             shape = [-1 if other == axis else 1 for other in range(arity)]
             feature = self.candidates[some][:, row].reshape(len(images), len(row), *shape)
             ones = [1] * arity
-            parts.append(
-                self.matches.parts(images.view(-1, 1, *ones), row.view(-1, *ones), feature)
-            )
+            part = self.matches.parts(images.view(-1, 1, *ones), row.view(-1, *ones), feature)
+            parts.append(replace(part, scenes=scenes))
         return parts

@@ -1,11 +1,14 @@
-"""The recursion of equation 22 in plain torch, differentiated by autograd."""
+"""The recursion of equation 22 in plain torch on the current device, with autograd."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from pgmm.features.resources import current
 from pgmm.inference.dp.lattice import Lattice, Semiring, Totals
 from pgmm.models.grammar.factors import IMPOSSIBLE
 
@@ -32,10 +35,14 @@ def solve(
     tolerance: float,
 ) -> Totals:
     """Combine all paths. Nothing is dropped here, whatever the ``tolerance``."""
-    graph, reduce = lattice.graph, REDUCTIONS[semiring]
+    graph, reduce, device = lattice.graph, REDUCTIONS[semiring], current().device
+    moved: dict[str, Any] = {
+        k: v.to(device) for k, v in vars(lattice).items() if isinstance(v, Tensor)
+    }
+    lattice = replace(lattice, **moved)
     unary, discs = lattice.unary.unbind(1), lattice.discs.unbind(1)
-    edge_tables = None if edge_table is None else edge_table.unbind(1)
-    clique_tables = None if clique_table is None else clique_table.unbind(1)
+    edge_tables = None if edge_table is None else edge_table.to(device).unbind(1)
+    clique_tables = None if clique_table is None else clique_table.to(device).unbind(1)
 
     def distinct(first: int, second: int) -> Tensor:
         x, y, radius = discs[first][..., :, None].unbind(1)
@@ -64,4 +71,4 @@ def solve(
         for start, stop in pairwise(graph.first_edge.tolist())
     ]
     by_branch = torch.stack(chains, 1) + lattice.prior
-    return Totals(reduce(by_branch), by_branch.detach())
+    return Totals(reduce(by_branch).cpu(), by_branch.detach().cpu())

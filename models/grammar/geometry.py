@@ -185,13 +185,17 @@ class ShapePotential:
             measured = shape.geometry.measure_opening(*parts)
         else:
             first, second, third = parts
-            measured = shape.geometry.measure_triplet(first, second, third, shape.guides[clique])
+            guide = shape.guides[clique].to(self.form.device)
+            measured = shape.geometry.measure_triplet(first, second, third, guide)
         return (torch.einsum("...p,...pq->...q", measured, self.form[clique]) * measured).sum(-1)
 
 
 def stack_entries(*entries: Tensor | float) -> Tensor:
     """y = (1, *entries), broadcast and stacked along a new last axis."""
-    tensors = [torch.as_tensor(entry, dtype=torch.float64) for entry in (1.0, *entries)]
+    device = next((entry.device for entry in entries if isinstance(entry, Tensor)), None)
+    tensors = [
+        torch.as_tensor(entry, dtype=torch.float64, device=device) for entry in (1.0, *entries)
+    ]
     return torch.stack(torch.broadcast_tensors(*tensors), -1)
 
 

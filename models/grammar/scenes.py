@@ -56,6 +56,10 @@ class Scenes:
         """Without the appearance vectors, which are most of what selecting images would copy."""
         return replace(self, appearance=self.appearance[..., :0])
 
+    def to(self, device: str) -> "Scenes":
+        """The same on a device."""
+        return Scenes(*(getattr(self, field.name).to(device) for field in fields(self)))
+
     def widened(self) -> "Scenes":
         """With one more feature of padding."""
         count, *columns = (getattr(self, field.name) for field in fields(self))
