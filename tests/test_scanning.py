@@ -23,6 +23,7 @@ from pgmm.grammar import outlines
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.evaluation import intersection_over_union
 from pgmm.grammar.recipe import Recipe
+from pgmm.grammar.silhouettes import learn_silhouette, region_corners
 from pgmm.inference.pursuit.alignment import Alignment
 from pgmm.models import NodeFactor
 from pgmm.models.grammar.template import Template
@@ -119,6 +120,25 @@ def test_a_turned_outlines_box_is_that_of_its_turned_discs(angle, seed):
     expected = np.concatenate([points.min(0) - 0.3, points.max(0) + 0.3])
     found = outlines.box_of(outlines.of_nodes(template), 5 + 7j, turn)
     assert found == pytest.approx(expected, abs=0.1 * np.ptp(points, axis=0).max())
+
+
+def test_a_silhouette_finds_this_photos_own_extent_and_no_other_objects():
+    rng, (x, y) = np.random.default_rng(0), np.mgrid[-9:10, -9:10].reshape(2, -1).astype(float)
+
+    def photo(mask):
+        looks, ones = rng.normal(size=(len(x), 4)) * 0.5 + 3 * mask[:, None], np.ones(len(x))
+        return Features(
+            np.column_stack([x, y]), ones, 0 * ones, looks, (-0.5, -0.5, 0.5, 0.5), (1, 1)
+        )
+
+    encode, outline = plain_background(4).encode, np.full(outlines.DIRECTIONS, 4.0)
+    batch = encode([photo(np.hypot(x, y) < 4) for _ in range(9)])
+    aligned = Alignment(torch.arange(9), None, None, batch.position, None, None)
+    weights = learn_silhouette(outline, aligned, batch, encode([photo(x > 99)]))
+    new = photo(((x >= -2) & (x <= 5) & (abs(y) <= 1)) | ((abs(x) <= 1) & (y == 4)))
+    reach, middle = outlines.relative_reach(outline, x + 1j * y), np.array([len(x) // 2])
+    corners = region_corners(weights, new, new.descriptor, reach, middle)
+    assert corners.ravel() == pytest.approx([-2.5, -1.5, 5.5, 1.5])
 
 
 @given(st.floats(150, 2000), st.floats(-300, 0))

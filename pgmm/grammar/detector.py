@@ -13,7 +13,8 @@ from torch import Tensor
 from pgmm.features.attributed import Array, Box, Features
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.detection import Part, Pose
-from pgmm.grammar.outlines import box_of
+from pgmm.grammar.outlines import box_of, relative_reach
+from pgmm.grammar.silhouettes import region_corners
 from pgmm.inference.dp.by_node import NodePosterior
 from pgmm.inference.dp.handler import ChainDP
 from pgmm.inference.grammar_em import grammar_posterior
@@ -52,6 +53,7 @@ class Detector:
         offsets: taken from each aspect's scores, so that all score alike where there is no object.
         outlines: each aspect's, or ``None`` for boxes around the nodes.
         mirror_cost, zoom_cost: taken from the scores of those views; ``None`` leaves them out.
+        silhouettes: each aspect's, for dense features. A box is the mean of its and the outline's.
     """
 
     grammar: Grammar
@@ -63,6 +65,7 @@ class Detector:
     outlines: Array | None = None
     mirror_cost: float | None = None
     zoom_cost: float | None = None
+    silhouettes: Array | None = None
 
     def posterior(self, photos: Sequence[Features]) -> NodePosterior:
         """The posterior over aspects and correspondences."""
@@ -96,9 +99,15 @@ class Detector:
         if self.outlines is None:
             corners = np.vstack([position - radius[:, None], position + radius[:, None]])
         else:
-            corners = photo.centre + flip * box_of(self.outlines[aspect], middle, turn).reshape(
-                2, 2
-            )
+            outline, real = self.outlines[aspect], slice(len(photo))
+            corners = np.sort(photo.centre + flip * box_of(outline, middle, turn).reshape(2, 2), 0)
+            if self.silhouettes is not None and self.silhouettes[aspect].any():
+                reach = relative_reach(
+                    outline, ((scene.position[0, real] - offset) / stretch).numpy()
+                )
+                looks = scene.appearance[0, real].numpy()
+                region = region_corners(self.silhouettes[aspect], photo, looks, reach, features)
+                corners = (corners + region) / 2
             corners = np.vstack([corners, position[nodes]])
         x0, y0, x1, y1 = np.clip([corners.min(0), corners.max(0)], 0, photo.size).ravel().tolist()
         return Placed((x0, y0, x1, y1), pose, parts)

@@ -9,12 +9,13 @@ from scipy.special import logsumexp
 
 from pgmm.features.attributed import Array, Features
 from pgmm.features.runtime import Progress
-from pgmm.features.views import OBJECT_SHARE, Zooming, for_learning, mirrored
+from pgmm.features.views import OBJECT_SHARE, Dense, Zooming, for_learning, mirrored
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.categories import NONE, Responses
 from pgmm.grammar.detector import LOWEST_SCORE, Detector, aspect_scores
 from pgmm.grammar.outlines import learn_outline
 from pgmm.grammar.recipe import Recipe
+from pgmm.grammar.silhouettes import learn_silhouette
 from pgmm.inference.dp.handler import ChainDP
 from pgmm.inference.grammar_em import GrammarProblem, fit_parameters, grammar_posterior
 from pgmm.inference.m_step import MStep
@@ -52,7 +53,12 @@ def finish(
         return [encode(each) for each in (some, known) if each]
 
     progress("Calibrating", 1, 3)
-    absent = _scores(grammar, parameters, views(null), dp)
+    absent = _scores(grammar, parameters, empty := views(null), dp)
+    silhouettes = None
+    if isinstance(recipe.extractor, Dense):
+        whole = encode(for_learning(photos, recipe.extractor, 1))
+        pairs = zip(outlines, replace(fit, scenes=whole).alignments, strict=True)
+        silhouettes = np.stack([learn_silhouette(*each, whole, empty[0]) for each in pairs])
     progress("Calibrating", 2, 3)
     present = _held_out_scores(fit, views(photos), dp)
     owner = fit.responsibility.argmax(1).numpy()
@@ -76,6 +82,7 @@ def finish(
         categories=tuple(categories.tolist()),
         offsets=torch.from_numpy(offsets),
         outlines=np.stack(outlines),
+        silhouettes=silhouettes,
         mirror_cost=cost if len(costs) > 1 else None,
         zoom_cost=cost if recipe.zoom and isinstance(recipe.extractor, Zooming) else None,
     )

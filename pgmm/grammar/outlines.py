@@ -94,3 +94,8 @@ def corners(outline: Array) -> Array:
     sides = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)])
     pairs = (np.stack([each, np.roll(each, -1, 0)], 1) for each in (sides, outline[:, None]))
     return np.asarray(np.linalg.solve(*pairs)[..., 0])
+
+
+def relative_reach(outline: Array, position: Array) -> Array:
+    """For points in the object's frame: by how much the outline must be scaled to hold each."""
+    return np.asarray(((position[:, None] * np.exp(-1j * ANGLES)).real / outline).max(1))
