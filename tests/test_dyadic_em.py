@@ -1,6 +1,7 @@
 """Tempered EM on the dyadic programs: its objective, precision and memory."""
 
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from pgmm.inference import Collapse
 from pgmm.inference.dyadic import by_pair
 from pgmm.inference.dyadic.em import fit_parameters
+from pgmm.inference.dyadic.merging import merge_clusters
 from pgmm.models import (
     Aspects,
     DyadFactor,
@@ -111,3 +113,24 @@ def test_no_tensor_has_an_entry_for_every_cell_observation_or_pair_and_class(pro
     with LargestTensor() as largest:
         fit_parameters(program, start, dyads, Collapse(0.8, sweeps=1), max_steps=1, tolerance=-1)
     assert 0 < largest.size <= 2 * len(dyads.count)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("columns", [3, 300])
+def test_each_merge_loses_the_least_likelihood(columns, dtype):
+    def log_likelihood(row):
+        return torch.xlogy(row, row / row.sum()).sum()
+
+    counts = torch.poisson(20 * torch.rand(9, columns, dtype=torch.float64) ** 3) + torch.eye(
+        9, columns
+    )
+    counts[:, 0] += 1
+    rows, parents = dict(enumerate(counts)), merge_clusters(counts.to(dtype), 2)
+    for node in range(9, 16):
+        losses = {
+            (a, b): sum(map(log_likelihood, (rows[a], rows[b]))) - log_likelihood(rows[a] + rows[b])
+            for a, b in combinations(rows, 2)
+        }
+        pair = tuple(child for child, parent in enumerate(parents) if parent == node)
+        assert losses[pair] <= min(losses.values()) + 1e-2
+        rows[node] = rows.pop(pair[0]) + rows.pop(pair[1])

@@ -9,7 +9,7 @@ import numpy as np
 
 from pgmm.features.attributed import Array
 from pgmm.features.runtime import compiled, compiled_inner
-from pgmm.features.vector_kernel import filled, loader, store, total
+from pgmm.features.vector_kernel import filled, loader, log, store, total
 
 LANES = 16
 PRODUCTS_FOR_A_LOG = 8  # float64 holds a product of about this many probabilities
@@ -147,3 +147,17 @@ def path_gradients(
                     own, item = (row, at), (column, at)
                     store(of_levels, own, load(of_levels, own) + share * load(items, item))
                     store(of_items, item, load(of_items, item) + share * load(levels, own))
+
+
+@compiled_inner
+def joint_entropies(counts: Array, own: Array, others: Array, out: Array) -> None:
+    """out[i] = N log N - Σ n log n, for the positive n = own + counts[others[i]] of total N."""
+    for i in range(len(others)):
+        size = terms = 0.0
+        for first in range(0, len(own), LANES**2):  # float32 would round a longer sum too much
+            sizes = sums = filled(load(own, (0,)), 0)
+            for k in range(first, min(first + LANES**2, len(own)), LANES):
+                count = load(own, (k,)) + load(counts, (others[i], k))
+                sizes, sums = sizes + count, sums + count * log(count)
+            size, terms = size + total(sizes), terms + total(sums)
+        out[i] = size * np.log(size) - terms

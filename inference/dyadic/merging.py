@@ -2,8 +2,13 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from pgmm.features.attributed import Array
+from pgmm.inference.dyadic.kernel import joint_entropies
+from pgmm.inference.dyadic.sums import padded
 
 
 def merge_clusters(counts: Tensor, left: int) -> tuple[int, ...]:
@@ -14,32 +19,32 @@ def merge_clusters(counts: Tensor, left: int) -> tuple[int, ...]:
         at most two levels deeper than a balanced one, because its cost follows its depth.
     """
     size = len(counts)
-    counts = counts.contiguous() + 1e-20
-    entropies = _entropies(counts)
-    losses = torch.full((size, size), math.inf, dtype=torch.float64)
+    table = padded(counts).numpy() + 1e-20
+    entropies = _entropies(table, 0 * table[0], np.arange(size))
+    losses = np.full((size, size), math.inf)
 
-    def compare(cluster: int, others: Tensor) -> None:
-        loss = _entropies(counts[others].add_(counts[cluster])) - entropies[others]
+    def compare(cluster: int, others: Array) -> None:
+        loss = _entropies(table, table[cluster], others) - entropies[others]
         losses[cluster, others] = losses[others, cluster] = loss - entropies[cluster]
 
     for cluster in range(1, size):
-        compare(cluster, torch.arange(cluster))
+        compare(cluster, np.arange(cluster))
     # A subtree of height h fills 2^h of the slots at the lowest level.
-    slots, spare = torch.ones(size), 2 ** (math.ceil(math.log2(size)) + 2) - size
+    slots, spare = np.ones(size), 2 ** (math.ceil(math.log2(size)) + 2) - size
     nodes, parents = dict(enumerate(range(size))), [-1] * size
     while len(nodes) > left:
-        growth = (slots[:, None] - slots).abs()
-        allowed = losses.masked_fill(growth > spare, math.inf) if left == 1 else losses
+        growth = abs(slots[:, None] - slots)
+        allowed = np.where(growth > spare, math.inf, losses) if left == 1 else losses
         kept, gone = divmod(int(allowed.argmin()), size)
         spare -= int(growth[kept, gone])
-        slots[kept] = 2 * slots[[kept, gone]].max().clamp(max=2**20)
+        slots[kept] = 2 * min(max(slots[kept], slots[gone]), 2**20)
         parents[nodes[kept]] = parents[nodes.pop(gone)] = len(parents)
         nodes[kept] = len(parents)
         parents.append(-1)
-        counts[kept] += counts[gone]
-        entropies[kept] = _entropies(counts[kept])
+        entropies[kept] += entropies[gone] + losses[kept, gone]
+        table[kept] += table[gone]
         losses[gone] = losses[:, gone] = math.inf
-        compare(kept, torch.tensor([other for other in nodes if other != kept], dtype=torch.long))
+        compare(kept, np.array([other for other in nodes if other != kept], np.int64))
     return tuple(parents)
 
 
@@ -51,7 +56,7 @@ def roots(parents: tuple[int, ...], clusters: int) -> Tensor:
     return torch.tensor(root[:clusters]).unique(return_inverse=True)[1]  # type: ignore[no-any-return]
 
 
-def _entropies(counts: Tensor) -> Tensor:
-    """Minus the log likelihood of each row under its own frequencies."""
-    totals = counts.sum(-1).double()
-    return totals * totals.log() - counts.log().mul_(counts).sum(-1).double()
+def _entropies(table: Array, own: Array, others: Array) -> Array:
+    """Minus the log likelihood of each of the others with ``own``, under their frequencies."""
+    joint_entropies(table, own, others, out := np.empty(len(others)))
+    return out

@@ -22,7 +22,7 @@ PIECE = 2**19  # entries of a table that make a thread's task
 
 def mixture_at(mixture: Mixture, x: Tensor, y: Tensor) -> Tensor:
     """P(y|x) at these pairs only."""
-    left, right = (_padded(table) for table in (mixture.weights, mixture.items.T))
+    left, right = (padded(table) for table in (mixture.weights, mixture.items.T))
     out = left.new_zeros(len(x))
     kernel.pair_products(*arrays(left, right.to(left), x, y, out))
     return out
@@ -36,14 +36,14 @@ def ensemble_at(mixtures: list[Mixture], x: Tensor, y: Tensor) -> Tensor:
 def tempered_pairs(left: Tensor, right: Tensor, x: Tensor, y: Tensor, beta: float) -> Tensor:
     """(1/β) log Σ_a (left[x, a] right[y, a])^β for each pair."""
     kind = torch.promote_types(left.dtype, right.dtype)
-    tables = _padded(left.to(kind)), _padded(right.to(kind))
+    tables = padded(left.to(kind)), padded(right.to(kind))
     return _TemperedPairs.apply(*tables, x.long(), y.long(), beta)  # type: ignore[no-any-return, no-untyped-call]
 
 
 def tempered_total(left: Tensor, right: Tensor, dyads: Dyads, beta: float) -> Tensor:
     """The same, added up over a table's counts, and then the least and the most of any pair."""
     kind = torch.promote_types(left.dtype, right.dtype)
-    return _TemperedTotal.apply(_padded(left.to(kind)), _padded(right.to(kind)), dyads, beta)  # type: ignore[no-any-return, no-untyped-call]
+    return _TemperedTotal.apply(padded(left.to(kind)), padded(right.to(kind)), dyads, beta)  # type: ignore[no-any-return, no-untyped-call]
 
 
 def tempered_paths(paths: Paths, beta: float) -> Tensor:
@@ -75,10 +75,11 @@ def sum_of_logs(values: Tensor) -> float:
     return float(values.detach().log().sum())
 
 
-def _padded(table: Tensor, value: float = 0) -> Tensor:
+def padded(table: Tensor, value: float = 0) -> Tensor:
+    """With a multiple of the kernels' lanes as its last size."""
     missing = -table.shape[-1] % LANES
-    padded = torch.nn.functional.pad(table, (0, missing), value=value) if missing else table
-    return padded.contiguous()
+    wider = torch.nn.functional.pad(table, (0, missing), value=value) if missing else table
+    return wider.contiguous()
 
 
 def _pieces(size: int) -> list[slice]:
@@ -154,7 +155,7 @@ class _TemperedPaths(torch.autograd.Function):
             return torch.unflatten(table, -1, (-1, LANES)).transpose(-2, -3).flatten(-3)
 
         # The leaves that fill the last block lie at node 0, with no weight in the result.
-        levels, ctx.nodes = in_blocks(_padded(levels, 1)), in_blocks(_padded(nodes))
+        levels, ctx.nodes = in_blocks(padded(levels, 1)), in_blocks(padded(nodes))
         ctx.values, ctx.depth = (levels, items), len(nodes)
         ctx.powers = _power(levels, beta), _power(items, beta)
         along_paths = ctx.powers[1].gather(1, ctx.nodes.expand(len(items), -1))
@@ -166,7 +167,7 @@ class _TemperedPaths(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, weight: Tensor) -> tuple[Tensor | None, ...]:
         noticed = weight.abs() > weight.abs().amax(1, True) * torch.finfo(weight.dtype).eps
-        by_row, rows, along_paths = (ctx.powers[0], _padded(weight * noticed)), [], None
+        by_row, rows, along_paths = (ctx.powers[0], padded(weight * noticed)), [], None
         for own, shared in ctx.shards.map(  # each shard makes a whole table of items
             shard_sums.path_gradients,
             by_row,

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from pgmm.features.resources import current, thread_map
+from pgmm.models.dyadic.product_kernel import add_product
 
 Result = TypeVar("Result")
 
@@ -100,7 +101,7 @@ class Shards:
         def task(number: int) -> Result:
             own = (table[rows[number]] for table in by_row)
             with torch.no_grad():
-                return shards[number].run(function, *own, *shared)  # type: ignore[no-any-return]
+                return shards[number].run(function, *own, *shared)
 
         return thread_map(task, range(len(shards)))
 
@@ -120,7 +121,13 @@ class Shards:
 
 def product(shard: Shard, values: Tensor) -> Tensor:
     """Σ_y n(x, y) values[y]."""
-    return shard.matrix.to(values.dtype) @ values
+    if len(values) != shard.columns:
+        raise ValueError(f"expected values for {shard.columns} columns, got {len(values)}")
+    if current().device != "cpu":
+        return shard.matrix.to(values.dtype) @ values
+    out = values.new_zeros(len(shard.starts) - 1, values.shape[1])
+    add_product(*(t.numpy() for t in (shard.starts, shard.y, shard.count.to(values), values, out)))
+    return out
 
 
 def joined(parts: list[Tensor]) -> Tensor:
