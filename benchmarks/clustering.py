@@ -3,11 +3,12 @@
 import argparse
 
 import numpy as np
+from measuring import timed
 from mosaics import accuracy
 from scipy.sparse import csr_matrix
 from sklearn.cluster import KMeans, SpectralCoclustering
 from sklearn.feature_extraction.text import TfidfTransformer
-from tables import labelled, timed
+from tables import labelled
 
 import pgmm
 

@@ -26,16 +26,26 @@ def gensim(counts, classes):
 
 def tomotopy(counts, classes):
     """Collapsed Gibbs sampling: the mean of 20 samples, 25 sweeps apart, after 500 sweeps."""
+    model, total = tomotopy_model(counts, classes), np.zeros(counts.shape)
+    model.train(500, workers=1)
+    for _ in range(20):
+        model.train(25, workers=1)
+        total += tomotopy_sample(model, counts.shape)
+    return by_row(total)
+
+
+def tomotopy_model(counts, classes):
     from tomotopy import LDAModel
 
     model = LDAModel(k=classes, seed=0)
     for start, end in zip(counts.indptr[:-1], counts.indptr[1:], strict=True):
         tokens = np.repeat(counts.indices[start:end], counts.data[start:end].astype(int))
         model.add_doc([*map(str, tokens)])
-    model.train(500, workers=1)
-    total, columns = np.zeros(counts.shape), [*map(int, model.used_vocabs)]
-    for _ in range(20):
-        model.train(25, workers=1)
-        topics = np.array([model.get_topic_word_dist(k) for k in range(classes)])
-        total[:, columns] += np.array([row.get_topic_dist() for row in model.docs]) @ topics
-    return by_row(total)
+    return model
+
+
+def tomotopy_sample(model, shape):
+    """P(y|x) in the chain's present state."""
+    topics = np.zeros((model.k, shape[1]), np.float32)
+    topics[:, [*map(int, model.used_vocabs)]] = [*map(model.get_topic_word_dist, range(model.k))]
+    return np.array([row.get_topic_dist() for row in model.docs]) @ topics

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 from caltech import split
-from tables import timed, train_and_test
+from measuring import timed
+from tables import train_and_test
 
 import pgmm
 from pgmm.inference import EM, MAP

@@ -5,10 +5,11 @@ import argparse
 import lda_peers
 import numpy as np
 import torch
+from measuring import timed
 from scipy import sparse
 from scipy.optimize import minimize_scalar
 from sklearn.metrics import roc_auc_score
-from tables import by_row, perplexity, timed, train_and_test
+from tables import by_row, perplexity, train_and_test
 
 import pgmm
 

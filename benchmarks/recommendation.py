@@ -3,7 +3,8 @@
 import argparse
 
 import numpy as np
-from tables import timed, train_and_test
+from measuring import timed
+from tables import train_and_test
 
 import pgmm
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from measuring import timed
 from mosaics import accuracy, mosaic
 from scipy.io import loadmat
 from skimage.metrics import variation_of_information
 from skimage.segmentation import felzenszwalb
 from sklearn.cluster import KMeans
 from sklearn.metrics.cluster import contingency_matrix
-from tables import timed
 
 import pgmm
 from pgmm.features.decoding import as_rgb, decode

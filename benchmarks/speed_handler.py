@@ -1,4 +1,4 @@
-"""The DP handler against stock enumeration: value and gradient on the same program, in one run."""
+"""The part of speed.py that takes a value and gradient by the DP handler, and by stock Pyro."""
 
 import statistics
 import time
@@ -10,6 +10,7 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
+from measuring import apart, row
 from pyro import poutine
 from pyro.infer import Trace_ELBO, TraceEnum_ELBO
 from torch import Tensor
@@ -22,7 +23,7 @@ from pgmm.models.grammar.grammar import Components, Grammar
 from pgmm.models.grammar.template import Template
 
 FEATURES, NODES, IMAGES, DIMENSIONS = 24, 6, 4, 15
-REPEATS = 3
+REPEATS = 1
 
 Program = Callable[[], Any]
 
@@ -100,28 +101,26 @@ def timed(elbo: Any, program: Program, leaves: list[Tensor]) -> tuple[float, flo
     return statistics.median(seconds[1:]), value.item(), torch.cat([p.ravel() for p in parts])
 
 
-def main() -> None:
-    data = photos_of_a_hexagon(np.random.default_rng(0))
-    unpruned = {
-        "handler, unpruned": ChainDP(candidates=None),
-        "handler, unpruned, torch": ChainDP(candidates=None, backend="torch"),
-    }
+def measured(build: Any, dp: ChainDP | None) -> tuple[float, float, np.ndarray]:
+    program, leaves = build(*photos_of_a_hexagon(np.random.default_rng(0)))
+    elbo = Trace_ELBO() if dp else TraceEnum_ELBO(max_plate_nesting=1)
+    seconds, value, gradient = timed(elbo, dp(program) if dp else program, leaves)
+    return seconds, value, gradient.numpy()
+
+
+def handler(data: object) -> None:
     cases = {
-        "grammar": (grammar_program, {"handler, default pruning": ChainDP(), **unpruned}),
-        "plain chain": (plain_program, unpruned),
+        grammar_program: {
+            "The handler on the grammar": (ChainDP(), 1e-3),
+            "The same, unpruned": (ChainDP(candidates=None), 1e-9),
+            "The same, unpruned, in torch": (ChainDP(candidates=None, backend="torch"), 1e-9),
+        },
+        plain_program: {"The handler on a plain chain": (ChainDP(candidates=None), 1e-9)},
     }
-    print("| Program | Method | Seconds | Times faster | Value less stock's | Gradient error |")
-    print("|---|---|---|---|---|---|")
-    for name, (build, methods) in cases.items():
-        program, leaves = build(*data)
-        stock, value, gradient = timed(TraceEnum_ELBO(max_plate_nesting=1), program, leaves)
-        print(f"| {name} | stock `TraceEnum_ELBO` | {stock:.3f} | 1 | | |")
-        for method, dp in methods.items():
-            seconds, ours, slope = timed(Trace_ELBO(), dp(program), leaves)
-            error = float((slope - gradient).abs().max() / gradient.abs().max())
-            cells = f"{seconds:.3f} | {stock / seconds:.1f} | {ours - value:.0e} | {error:.0e}"
-            print(f"| {name} | {method} | {cells} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    for build, methods in cases.items():
+        (stock, value, gradient), most = apart(measured, build, None)
+        for name, (dp, tolerance) in methods.items():
+            (seconds, ours, slope), peak = apart(measured, build, dp)
+            np.testing.assert_allclose(ours, value, rtol=0, atol=tolerance)
+            np.testing.assert_allclose(slope, gradient, 0, tolerance * abs(gradient).max())
+            row(name, seconds, f"`TraceEnum_ELBO` ({most:.2f} GB)", stock, peak)

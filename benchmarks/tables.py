@@ -1,6 +1,5 @@
 """The real tables of the dyadic benchmarks, and their figures."""
 
-import time
 from pathlib import Path
 
 import numpy as np
@@ -41,9 +40,3 @@ def by_row(matrix):
     """Dense, with rows that sum to one."""
     matrix = matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix, float)
     return matrix / matrix.sum(1, keepdims=True)
-
-
-def timed(function, *args, **kwargs):
-    """The result, and the seconds that it took."""
-    start = time.perf_counter()
-    return function(*args, **kwargs), time.perf_counter() - start

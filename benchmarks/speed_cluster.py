@@ -1,0 +1,71 @@
+"""The part of speed.py that takes EM steps on two Dask workers, and counts the bytes that move."""
+
+import pickle
+from functools import partial
+from unittest.mock import patch
+
+from distributed import Client, LocalCluster
+from measuring import quickest, row
+from speed_photos import FACES, faces
+from speed_tables import GIVEN, ROWS, planted_table
+
+import pgmm
+from pgmm.features import cluster as clusters
+from pgmm.features.resources import own_threads
+from pgmm.inference.dp.handler import ChainDP
+from pgmm.inference.dyadic.em import DyadicProblem
+from pgmm.inference.grammar_shards import SHARD, ShardedProblem
+from pgmm.models import Dyads
+
+
+def exchanged(step):
+    """The megabytes of a step's arguments and results."""
+    on_placed, sizes = clusters.on_placed, []
+
+    def counted(values):
+        for value in values:
+            sizes.append(len(pickle.dumps(value)))
+            yield value
+
+    def spy(function, placed, arguments):
+        return counted(on_placed(function, placed, counted(arguments)))
+
+    with patch.object(clusters, "on_placed", spy):
+        step()
+    return sum(sizes) / 1e6
+
+
+def of_grammar(data):
+    photos = faces(data)[:FACES]
+    model = pgmm.GrammarModel().fit(photos)
+    shards = [model.scenes(photos[first : first + SHARD]) for first in range(0, FACES, SHARD)]
+    readers, start = [partial(_same, shard) for shard in shards], model.parameters_
+    return lambda: partial(
+        ShardedProblem(model.grammar_, readers, FACES, start, ChainDP()).expect, {**start}
+    )
+
+
+def _same(scenes):
+    return scenes
+
+
+def of_table():
+    model = pgmm.AspectModel(64, **GIVEN, max_steps=1).fit(table := planted_table(ROWS // 4))
+    start = {site: value.float() for site, value in model.parameters_.items()}
+    dyads = Dyads.of(table, start["y_given_aspect"].dtype)
+    return lambda: partial(
+        DyadicProblem(model.program_, dyads, start, model.handler_).expect, start
+    )
+
+
+def cluster(data):
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    tasks = {f"{FACES} faces": of_grammar(data), "2.5 million non-zeros": of_table()}
+    with LocalCluster(2, **options) as workers, Client(workers) as client:
+        for name, make_step in tasks.items():
+            with pgmm.using(jobs=1), own_threads():
+                [local] = quickest(5, make_step())
+            with pgmm.using(scheduler=client):
+                [remote] = quickest(5, step := make_step())
+                task = f"An E-step for {name} on two workers ({exchanged(step):.3g} MB exchanged)"
+            row(task, remote, "One job, no cluster", local)

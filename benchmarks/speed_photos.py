@@ -1,0 +1,103 @@
+"""The parts of speed.py that learn and detect faces. The peer is OpenCV's own SIFT."""
+
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+from caltech import numbered
+from measuring import command, quickest, row, timed
+
+import pgmm
+from pgmm.features import KadirBradySift
+from pgmm.features.photos import read_photo
+from pgmm.features.working import working_image
+
+FACES, OPENCV = 250, "OpenCV's SIFT, one thread"
+
+
+def faces(data):
+    return numbered(data / "caltech101", "Faces")
+
+
+def opencv(photos):
+    """A function that runs the peer on these pixels, at pgmm's working size."""
+    greys = [working_image(photo, KadirBradySift.pixels)[0] for photo in photos]
+    cv2.setNumThreads(1)
+    return lambda: [cv2.SIFT.create().detectAndCompute(grey, None) for grey in greys]
+
+
+def learn(photos, cache, *options, cached=False):
+    """The command's seconds and peak."""
+    if not cached:
+        shutil.rmtree(Path(cache, "features"), ignore_errors=True)
+    output = Path(cache, "model.pgmm")
+    return command("-m", "pgmm", "learn", *photos, "-o", output, *options, PGMM_CACHE=cache)
+
+
+def start(data):
+    lines = ("-m", "pgmm", "--help"), ("-c", "import typer")
+    ours, peer = quickest(10, *(partial(command, *line) for line in lines))
+    row("`pgmm --help`", ours, "`import typer`", peer)
+
+
+def detection(data):
+    model = pgmm.GrammarModel().fit(faces(data)[:FACES])
+    photos = [*map(read_photo, faces(data)[FACES : FACES + 100])]
+    peer = opencv(photos)
+
+    def batch(jobs):
+        with pgmm.using(jobs=jobs):
+            model.detect(photos)
+
+    def singly():
+        with pgmm.using(jobs=1):
+            [*map(model.detect, photos)]
+
+    def peer_twice():
+        with ThreadPoolExecutor(2) as pool:
+            [*pool.map(lambda _: peer(), range(2))]
+
+    seconds = quickest(3, singly, partial(batch, 1), partial(batch, 2), peer, peer_twice)
+    alone, one, two, theirs, twice = np.divide(seconds, len(photos))
+    row("`detect`, one photo a call, one thread", alone, OPENCV, theirs)
+    row("`detect`, a photo of a batch, one thread", one, OPENCV, theirs)
+    row("The same, two jobs", two, "One job", one)
+    row("Control: OpenCV's SIFT on two threads", twice / 2, "One thread", theirs)
+
+
+def learning(data):
+    photos = faces(data)[:FACES]
+    peer = opencv(map(read_photo, photos))
+    with tempfile.TemporaryDirectory() as cache:
+        first = learn(photos, cache)
+        rounds = [
+            [learn(photos, cache, "--jobs", jobs) for jobs in (2, 1)] + [timed(peer)[1]]
+            for _ in range(2)
+        ]
+        two, one, theirs = map(min, zip(*rounds, strict=True))
+        again = learn(photos, cache, cached=True)
+    row(f"`pgmm learn`, {FACES} faces, features not cached", two[0], OPENCV, theirs, two[1])
+    row("The same, against one job", two[0], "One job", one[0])
+    row("The same, features cached", again[0], OPENCV, theirs, again[1])
+    row("The same, first run, which compiles", first[0], OPENCV, theirs, first[1])
+
+
+def many_photos(data):
+    """Random crops make 4,000 distinct photos of the 435 faces."""
+    pixels, random = [cv2.imread(str(path)) for path in faces(data)], np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as cache:
+        photos = [Path(cache, f"{number:04}.jpg") for number in range(4000)]
+        for number, path in enumerate(photos):
+            photo = pixels[number % len(pixels)]
+            (top, left), (low, right) = (random.uniform(0, 0.1, (2, 2)) * photo.shape[:2]).astype(
+                int
+            )
+            cv2.imwrite(str(path), photo[top : -low - 1, left : -right - 1])
+        del pixels
+        learn(photos[:20], cache)  # compiles the kernels
+        few, many = learn(photos[:400], cache), learn(photos, cache)
+    row("`pgmm learn`, 4,000 photos", many[0], f"400 photos ({few[1]:.2f} GB)", few[0], many[1])
