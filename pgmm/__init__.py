@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pgmm._version import VERSION
+
 if TYPE_CHECKING:
     from pgmm.diagnostics import compare, diagnose
     from pgmm.dyads.estimators import (
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from pgmm.reports import report
     from pgmm.segmentation.segment import Segmentation, segment
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "AspectModel",
     "DetectedObject",

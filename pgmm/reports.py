@@ -13,9 +13,10 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-import pgmm
 from pgmm import plots
+from pgmm._version import VERSION
 from pgmm.dyads.base import DyadicModel
+from pgmm.dyads.estimators import HierarchicalClustering
 from pgmm.features.errors import InputError
 from pgmm.features.extraction import list_images
 from pgmm.features.photos import PathName
@@ -75,7 +76,7 @@ def report(
             progress("Drawing", len(sections), None)
     pages = jinja2.Environment(autoescape=True, finalize=visible, trim_blocks=True)
     template = pages.from_string(TEMPLATE.read_text(encoding="utf-8"))
-    page = template.render(title=title, sections=sections, version=pgmm.__version__)
+    page = template.render(title=title, sections=sections, version=VERSION)
     if path is not None:
         with writing(path), replacing(Path(path)) as temporary:
             temporary.write_text(page, encoding="utf-8")
@@ -195,7 +196,7 @@ def _of_dyads(model: DyadicModel, data: Any) -> Iterator[Section]:
         "than their totals would suggest.",
         [_picture(plots.matrix(model))],
     )
-    if isinstance(model, pgmm.HierarchicalClustering):
+    if isinstance(model, HierarchicalClustering):
         text = "Each x belongs to a blue leaf. A grey node holds what all below it share."
         yield Section("Tree", text, [_picture(plots.tree(model))])
     yield Section(

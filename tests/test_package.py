@@ -27,7 +27,7 @@ def test_a_clone_without_links_builds_a_wheel_with_every_file(tmp_path):
         for path in tmp_path.rglob("*")
         if path.is_file()
     }
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", "NOTICE"):
         shutil.copy(ROOT / name, tmp_path)
     command = [sys.executable, "-m", "build", "--wheel", "--no-isolation"]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)

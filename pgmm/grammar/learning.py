@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyro
 import torch
 
-import pgmm
+from pgmm._version import VERSION
 from pgmm.features.album import HELD, Album
 from pgmm.features.resources import current
 from pgmm.features.runtime import Progress, cache_folder
@@ -127,7 +127,7 @@ def _journal(components: Components, scenes: Scenes, recipe: Recipe, seed: int) 
     parts = components.geometry, components.appearance, components.clutter
     if components.factors or not {*map(type, parts)} <= {*BUILT_IN.values()}:
         return Journal()
-    settings = repr((pgmm.__version__, seed, recipe.pursuit, *parts))
+    settings = repr((VERSION, seed, recipe.pursuit, *parts))
     looks = scenes.appearance_background, scenes.size_background, components.part_covariance
     name = digest([settings, scenes.position, scenes.log_size, scenes.angle, *looks])
     return Journal(cache_folder() / "searches" / name)
