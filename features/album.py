@@ -33,7 +33,7 @@ class Album:
     @classmethod
     def of(cls, images: Images, extractor: Extractor, progress: Progress = silent) -> "Album":
         """The distinct images that can be read and have at least a triplet."""
-        listed, sources, fingerprints, lengths = list_images(images), [], [], set()
+        listed, sources, fingerprints, lengths = list_images(images), list[Source](), [], set()
         for (name, features, _), image in zip(
             extract(listed, extractor, progress), listed, strict=True
         ):

@@ -90,7 +90,7 @@ def as_rgb(pixels: Array) -> Array:
     colour = _as_bytes(pixels[..., :3])
     if pixels.shape[2] == 4 and (alpha := _as_bytes(pixels[..., 3:])).any():
         opacity = np.repeat(alpha, 3, 2)  # some programs write all zeros for "unused"
-        return np.asarray(~cv2.multiply(~colour, opacity, scale=1 / 255), np.uint8)
+        return ~np.asarray(cv2.multiply(~colour, opacity, scale=1 / 255), np.uint8)
     return np.repeat(colour, 3, 2) if pixels.shape[2] == 1 else np.ascontiguousarray(colour)
 
 
@@ -102,4 +102,4 @@ def _as_bytes(values: Array) -> Array:
         raise UnreadablePhotoError("pixels must be finite numbers, and not negative")
     brightest = float(values.max())
     white = next((2**n - 1 for n in (1, *DEPTHS) if brightest < 2**n - 0.5), brightest)
-    return np.rint((values * np.float32(255 / white)).clip(max=255)).astype(np.uint8)
+    return np.asarray(np.rint((values * np.float32(255 / white)).clip(max=255)), np.uint8)

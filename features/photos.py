@@ -43,7 +43,7 @@ def files_under(folder: str) -> Iterable[str]:
         message = f"skipped {error.filename}: cannot be listed ({error.strerror})"
         warnings.warn(message, PgmmWarning, stacklevel=2)
 
-    visited = set()
+    visited: set[str] = set()
     for parent, folders, names in os.walk(folder, onerror=unlisted, followlinks=True):
         real = os.path.realpath(parent)
         if real in visited or (Path(folder).resolve().is_relative_to(real) and visited):

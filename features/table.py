@@ -1,6 +1,7 @@
 """Co-occurrences with their labels: as a list of pairs, and as a sparse table."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
@@ -12,6 +13,13 @@ from pgmm.features.attributed import Array
 from pgmm.features.errors import InputError
 
 LARGEST_COUNT = 1e15  # float64 holds whole numbers up to about nine times this
+
+
+@contextmanager
+def any_text() -> Iterator[None]:
+    """Keep pandas from storing text with Arrow, which refuses bytes that are not UTF-8."""
+    with pd.option_context("mode.string_storage", "python"):
+        yield
 
 
 def label_text(label: Hashable) -> str:
@@ -108,6 +116,7 @@ class Pairs(NamedTuple):
         return Table(sparse.coo_array(values, shape=shape), x_labels, y_labels)
 
 
+@any_text()
 def _encode(side: str, labels: Array) -> tuple[Array, pd.Index]:
     codes, distinct = pd.factorize(labels)
     if (codes < 0).any():
@@ -126,6 +135,7 @@ def _order(text: str) -> tuple[bool, int, str]:
     return not number, len(text) if number else 0, text
 
 
+@any_text()
 def _checked_labels(side: str, labels: Any, size: int) -> pd.Index:
     if labels is None:
         return pd.RangeIndex(size)

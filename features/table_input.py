@@ -11,7 +11,7 @@ from scipy import sparse
 from pgmm.features.columns import Columns, has_role, role
 from pgmm.features.errors import InputError
 from pgmm.features.records import Layout
-from pgmm.features.table import Pairs, Table, check_counts
+from pgmm.features.table import Pairs, Table, any_text, check_counts
 from pgmm.features.table_files import read_dyads
 
 BY_NAME = Columns()
@@ -24,6 +24,7 @@ def as_table(data: Any) -> Table:
     return found.table() if isinstance(found, Pairs) else found
 
 
+@any_text()
 def recognise(data: Any, columns: Columns = BY_NAME) -> Pairs | Table:
     """Tell a list of pairs from a table. An array of numbers is always a table."""
     if isinstance(data, Pairs | Table):

@@ -41,11 +41,9 @@ def opened(path: PathName) -> Iterator[IO[bytes]]:
                 pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(pipe, file)
                 file.seek(0)
-            yield (
-                gzip.GzipFile(fileobj=file, mode="rb")
-                if first_bytes(file, 2) == b"\x1f\x8b"
-                else file
-            )
+            if first_bytes(file, 2) == b"\x1f\x8b":
+                file = gzip.GzipFile(fileobj=file, mode="rb")
+            yield file
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{name}: damaged gzip ({error}); pack it again") from error
     except OSError as error:

@@ -29,7 +29,7 @@ class Vector(types.Type):
 
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
-        super().__init__(f"Vector({dtype}, {lanes})")
+        super().__init__(f"Vector({dtype}, {lanes})")  # type: ignore[no-untyped-call]
 
 
 @register_model(Vector)
@@ -40,7 +40,7 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def _vector_of(lane: Any, lanes: int) -> Any:
-    return ir.VectorType(lane, lanes)  # type: ignore[no-untyped-call]
+    return ir.VectorType(lane, lanes)
 
 
 def _vectors(context: Any, builder: Any, kind: Vector, kinds: Any, values: Any) -> list[Any]:
@@ -169,7 +169,7 @@ class _Lanes:
         return self.real([float(value)] * self.lanes)
 
     def call(self, name: str, *values: Any) -> Any:
-        kind = ir.FunctionType(self.real, [self.real] * len(values))  # type: ignore[no-untyped-call]
+        kind = ir.FunctionType(self.real, [self.real] * len(values))
         name = f"llvm.{name}.v{self.lanes}f{self.bits}"
         function = cgutils.get_or_insert_function(self.builder.module, kind, name)
         return self.builder.call(function, values)

@@ -75,7 +75,7 @@ def write_file(
 def _checksum(text: str, arrays: Mapping[str, Array]) -> int:
     checksum = zlib.crc32(text.encode())
     for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8), checksum)
+        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
     return checksum
 
 

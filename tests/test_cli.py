@@ -119,7 +119,10 @@ def test_evaluate_takes_several_paths_and_boxes(demo, tmp_path):
         ("detect {model} {photo} -o {model}", "is also an input"),
         ("detect {model} {photo} --draw {photo}", "cannot be written"),
         ("evaluate {model} --positives {photo} --negatives {tmp}", "no photos in this folder"),
-        ("evaluate {model} --positives {photo} --negatives {photo} --boxes {photo}", "no header"),
+        (
+            "evaluate {model} --positives {photo} --negatives {photo} --boxes {photo}",
+            "not a text file",
+        ),
         ("demo -o {photo}", "cannot be written"),
     ],
 )
@@ -131,7 +134,7 @@ def test_a_mistake_exits_2_with_one_message(demo, tmp_path, command, cause):
     assert not [*tmp_path.iterdir()]
 
 
-@pytest.mark.parametrize("command", ["demo", "learn", "detect", "evaluate", "info"])
+@pytest.mark.parametrize("command", ["demo", "learn", "detect", "evaluate", "info", "report"])
 def test_help_has_an_example(command):
     assert f"Example: pgmm {command}" in pgmm(command, "--help").stdout
 

@@ -14,6 +14,7 @@ from test_dyadic_cli import QUICK, dyads
 from test_tables import BODY, CLEAN, cells
 from typer.testing import CliRunner
 
+import pgmm
 from pgmm import InputError, PgmmWarning, load
 from pgmm.cli.main import app
 from pgmm.features import text
@@ -177,3 +178,17 @@ def test_a_damaged_file_of_any_form_gives_counts_or_an_input_error(tmp_path_fact
         assert "table" in str(error)
     else:
         assert all(count > 0 for count in found.values())
+
+
+def test_labels_that_are_not_utf_8_pass_through_everything(tmp_path):
+    content = b"".join(b"x\x81%d,y\x8d%d,3\n" % (n, n % 2 + m) for n in range(6) for m in (0, 2))
+    (path := tmp_path / "pairs.csv").write_bytes(content)
+    pgmm.AspectModel(2, beta=1, smoothing=0.1).fit(path).save(tmp_path / "model")
+    model, x, y = pgmm.load(tmp_path / "model"), "x\udc810", "y\udc8d0"
+    listings = model.top(), model.recommend(), model.sample(999), model.predict_pairs(path)
+    assert all(y in listing["y"].tolist() for listing in listings)
+    assert x in model.assign(path)["x"].tolist() and model.joint().loc[x, y] > 0
+    for form in [(x, y)], {(x, y): 1}, [{"x": x, "y": y}]:
+        assert model.conditional(form) == pytest.approx(model.conditional(x, y))
+    posterior = pgmm.diagnose(model, inference=pgmm.inference.Variational(steps=8, draws=8))
+    assert posterior.posterior.sizes["x"] == 6

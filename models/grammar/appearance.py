@@ -41,6 +41,12 @@ class Appearance(ABC):
     covariance_strength: float = 50.0
     variance_floor: float = 1e-3
 
+    def __post_init__(self) -> None:
+        if not all(
+            n >= 0 for n in (self.mean_strength, self.covariance_strength, self.variance_floor)
+        ):
+            raise InputError(f"the strengths and variance_floor must be 0 or more in {self}")
+
     @abstractmethod
     def standard(self, dimensions: int) -> dist.TorchDistribution:
         """The distribution of a vector whose mean is zero and whose precision is the identity."""
@@ -103,6 +109,7 @@ class StudentTAppearance(Appearance):
     freedom: float = 5.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not 0 < self.freedom < math.inf:
             raise InputError(f"freedom must be a number above 0, not {self.freedom}")
 
@@ -205,4 +212,4 @@ class AppearanceRatio:
         rows = part.row.flatten()
         gaussians = self.mean[rows], self.root[rows].to(precision)
         density = gaussian_log_densities(table.flatten(0, 1), index.flatten(1), *gaussians)
-        return density.unflatten(1, index.shape[1:]).movedim(0, axes[0])
+        return torch.unflatten(density, 1, index.shape[1:]).movedim(0, axes[0])

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyro.distributions as dist
@@ -164,13 +165,9 @@ class Background:
         """Put features into the model's units and appearance space, as one padded batch."""
         count = torch.tensor([len(photo) for photo in photos])
         shape = len(photos), max(int(count.max()), 1)
-        scenes = Scenes(
-            count,
-            torch.zeros(shape, dtype=torch.complex128),
-            *torch.zeros(2, *shape, dtype=torch.float64),
-            torch.zeros(*shape, self.basis.axes.shape[1], dtype=torch.float64),
-            *torch.zeros(2, *shape, dtype=torch.float64),
-        )
+        zeros = partial(torch.zeros, *shape, dtype=torch.float64)
+        position, looks = zeros(dtype=torch.complex128), zeros(self.basis.axes.shape[1])
+        scenes = Scenes(count, position, zeros(), zeros(), looks, zeros(), zeros())
 
         def fill(some: slice) -> None:
             own, rows = photos[some], scenes[some]

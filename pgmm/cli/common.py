@@ -80,8 +80,13 @@ def check_output(output: Path, inputs: Sequence[str | Path]) -> None:
 
 
 @contextmanager
-def open_lines(output: Path | None, inputs: Sequence[str | Path]) -> Iterator[TextIO]:
-    """Standard output, or a file that replaces ``output`` once it is whole."""
+def open_lines(
+    output: Path | None, inputs: Sequence[str | Path], growing: bool = False
+) -> Iterator[TextIO]:
+    """Standard output, or a file that replaces ``output`` once it is whole.
+
+    If ``growing``, a new file is written in place, so that a stopped run leaves its lines.
+    """
     from pgmm.features.runtime import replacing
     from pgmm.storage import writing
 
@@ -93,7 +98,16 @@ def open_lines(output: Path | None, inputs: Sequence[str | Path]) -> Iterator[Te
     check_output(output, inputs)
     with (
         writing(output),
-        replacing(output) as temporary,
-        temporary.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+        (_new if growing and not os.path.lexists(output) else replacing)(output) as path,
+        path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
     ):
         yield file
+
+
+@contextmanager
+def _new(path: Path) -> Iterator[Path]:
+    try:
+        yield path
+    finally:
+        if path.exists() and not path.stat().st_size:
+            path.unlink()

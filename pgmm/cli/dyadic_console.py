@@ -31,7 +31,7 @@ def print_dyadic_summary(summary: Mapping[str, Any]) -> None:
     if summary["curve"]:
         points = {_sizes(point["sizes"]): point["perplexity"] for point in summary["curve"]}
         lines += _curve("Held-out perplexity", points, _sizes(summary["sizes"]), ".2f")
-    print("\n".join(lines))
+    print("\n".join(map(printable, lines)))
 
 
 def print_segments(shares: Sequence[float], curve: Mapping[int, float]) -> None:

@@ -141,7 +141,7 @@ def detect(
         if coco is not None:
             check_output(coco, [model, *photos, *filter(None, [output])])
         records = []
-        with open_lines(output, [model, *photos]) as lines:
+        with open_lines(output, [model, *photos], growing=True) as lines:
             for record in loaded.iter_detect(
                 photos, min_probability=min_probability, max_objects=max_objects, progress=progress
             ):

@@ -20,7 +20,7 @@ from pgmm.features.columns import Columns
 from pgmm.features.errors import InputError, PgmmWarning, whole_number
 from pgmm.features.photos import PathName
 from pgmm.features.runtime import Progress, silent
-from pgmm.features.table import Pairs, Table, find_labels
+from pgmm.features.table import Pairs, Table, any_text, find_labels
 from pgmm.features.table_input import as_table, recognise
 from pgmm.inference.dyadic.recipe import Recipe
 from pgmm.inference.problem import Problem
@@ -121,6 +121,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
             raise InputError("P(x) is known only for the training rows; give pairs, or no argument")
         return self.conditional().mul(self._fitted.x_share.numpy(), axis=0)
 
+    @any_text()
     def predict_pairs(self, X: Any) -> pd.DataFrame:
         """x, y and P(y|x) for each pair in order, or for each non-zero of a table."""
         found = self._recognise(X)

@@ -90,6 +90,8 @@ def _restore(
     header: Mapping[str, Any], arrays: Mapping[str, Array], recipe: Recipe, priors: Priors
 ) -> Fitted:
     labels = header["x_labels"], header["y_labels"]
+    if not all({*map(type, side)} <= {str, int} for side in labels):
+        raise ValueError("a label is neither text nor a whole number")
     values = arrays["pairs.count"], (arrays["pairs.x"], arrays["pairs.y"])
     training = Dyads.of(Table(sparse.coo_array(values, tuple(map(len, labels))), *labels))
 
@@ -123,6 +125,13 @@ def _restore(
         trace, converged = [*map(float, member["trace"])], bool(member["converged"])
         fits.append(Fit(program, parameters, {}, memberships, trace, converged))
     record = {name: header["record"][name] for name in RECORD}
+    record["curve"] = [
+        {"sizes": [*map(int, point["sizes"])], "perplexity": float(point["perplexity"])}
+        for point in record["curve"]
+    ]
+    if record["held_out_perplexity"] is not None:
+        record["held_out_perplexity"] = float(record["held_out_perplexity"])
+    record["columns"] = [*record["columns"]]
     names = recipe.defaults(training, tuple(record["sizes"]))
     settings = {name: float(header["settings"][name]) for name in names}
     fitted = Fitted(recipe, training, settings, Rows(fits), record)

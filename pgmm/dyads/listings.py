@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pgmm.dyads.fitted import Fitted, normalised
-from pgmm.features.table import Table
+from pgmm.features.table import Table, any_text
 from pgmm.models.dyadic.distributions import numpy_generator
 from pgmm.models.dyadic.hierarchy import Hierarchy
 
@@ -71,6 +71,7 @@ def recommendations(fitted: Fitted, count: int, rows: Tensor) -> pd.DataFrame:
     return pd.DataFrame(labels | {"rank": ranks, "probability": values})
 
 
+@any_text()
 def drawn_pairs(fitted: Fitted, count: int, seed: int) -> pd.DataFrame:
     """Run the drawing program for the training rows, with their clusters from the posterior."""
     training, fits = fitted.training, fitted.rows.fits

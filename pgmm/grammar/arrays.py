@@ -39,8 +39,30 @@ def background_from(arrays: Mapping[str, Array]) -> Background:
     """Rebuild what ``flatten("background", ...)`` wrote."""
     density: Any = UniformBox if "background.appearance.low" in arrays else Mixture
     size: Any = NoSize if "background.size.usual" in arrays else Mixture
-    return Background(
+    background = Background(
         unflatten("background.basis", Basis, arrays, np.asarray),
         unflatten("background.appearance", density, arrays),
         unflatten("background.size", size, arrays),
+    )
+    length, dimensions = background.basis.axes.shape
+    if background.basis.mean.shape != (length,) or not (
+        _is_density(background.appearance, dimensions) and _is_density(background.size, 1)
+    ):
+        raise ValueError("its background's arrays do not fit together")
+    return background
+
+
+def _is_density(density: Mixture | UniformBox | NoSize, dimensions: int) -> bool:
+    """The kernels check no index, so the shapes must be right."""
+    if isinstance(density, NoSize):
+        return density.usual.shape == (dimensions,)
+    if isinstance(density, UniformBox):
+        ends = density.low, density.high
+        return {end.shape for end in ends} == {(dimensions,)} and bool(torch.lt(*ends).all())
+    [count] = density.weight.shape
+    return (
+        density.mean.shape == (count, dimensions)
+        and density.root.shape == (count, dimensions, dimensions)
+        and bool((density.root.diagonal(0, 1, 2) > 0).all())
+        and bool(density.weight.min() >= 0 < density.weight.max())
     )

@@ -83,6 +83,8 @@ class Learnt:
             **flatten("template", Template.join(detector.grammar.templates)),
             **{f"parameters.{site}": value.numpy() for site, value in detector.parameters.items()},
         }
+        if detector.silhouettes is not None:
+            arrays["silhouettes"] = detector.silhouettes
         write_file(path, "grammar", header, arrays)
 
     @classmethod
@@ -96,6 +98,7 @@ class Learnt:
                 zeros = [0] * len(header["nodes"])
                 header |= {"categories": zeros, "offsets": zeros, "outlines": None, "views": {}}
             training = {name: header["training"][name] for name in TRAINING}
+            training["history"] = [_step(**step) for step in training["history"]]
             given = header["training"].get("arguments", {})
             training["arguments"] = {name: given[name] for name in ARGUMENTS if name in given}
             return cls(_restore("features", header, own), _detector(header, arrays, own), training)
@@ -105,9 +108,14 @@ class Learnt:
             raise InputError(f"{os.fspath(path)}: damaged ({error}); learn it again") from error
 
 
+def _step(move: str, nodes: list[int], photos: int, score: float) -> dict[str, Any]:
+    return {"move": move, "nodes": [*map(int, nodes)], "photos": int(photos), "score": float(score)}
+
+
 def _detector(header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str, Any]) -> Detector:
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise ValueError("it holds numbers that are not finite")
+    arrays = {k: v if k.startswith("priors.") else v.astype(float) for k, v in arrays.items()}
     factors = own.get("factors") or {}
     if sorted(factors) != header["factors"]:
         raise InputError(
@@ -130,22 +138,37 @@ def _detector(header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str
     expected = {site: value.shape for site, value in grammar.maximise().items()}
     if {site: value.shape for site, value in parameters.items()} != expected:
         raise ValueError("its parameters do not fit its structure")
+    _check_values(grammar, parameters)
     aspects, categories = len(grammar.templates), tuple(map(int, header["categories"]))
     if len(categories) != aspects or {*categories, NONE} != {*range(NONE, max(*categories, 0) + 1)}:
         raise ValueError("its categories do not fit its aspects")
     outlines = header["outlines"] and np.array(header["outlines"], float).reshape(
         aspects, DIRECTIONS
     )
+    if (silhouettes := arrays.get("silhouettes")) is not None:
+        silhouettes = silhouettes.reshape(aspects, len(components.part_covariance) + 1)
     return Detector(
         grammar,
         parameters,
-        Calibration(**header["calibration"]),
+        Calibration(**{name: float(value) for name, value in header["calibration"].items()}),
         ChainDP(**header["dp"]),
         categories,
         as_double(header["offsets"]).reshape(aspects),
         outlines,
+        silhouettes=silhouettes,
         **{name: cost and float(cost) for name, cost in header["views"].items()},
     )
+
+
+def _check_values(grammar: Grammar, parameters: dict[str, torch.Tensor]) -> None:
+    dimensions = grammar.components.background.basis.axes.shape[1]
+    if grammar.components.part_covariance.shape != (dimensions, dimensions):
+        raise ValueError("its appearance does not fit its background")
+    for site, value in parameters.items():
+        if site.endswith(".precision"):
+            torch.linalg.cholesky(value)
+        elif site.endswith(("_probability", "_rate")) and (value.min() < 0 or not value.any()):
+            raise ValueError(f"its {site} is not positive")
 
 
 def _describe(component: Any) -> dict[str, Any]:

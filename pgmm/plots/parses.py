@@ -147,9 +147,9 @@ def scores(model: GrammarModel, images: Images | None = None, *, records: Record
         values = [each.record.score for each in _ranked(model, images, records)]
         values = np.maximum(values, calibration.threshold - 10 * calibration.spread).tolist()
         ends = [min(ends[0], *values), max(ends[1], *values)]
-        axes.hist(values, 40, (ends[0], ends[1]), color=BLUE)
+        axes.hist(values, 40, range=(ends[0], ends[1]), color=BLUE)
         axes.set(xlabel="Score", ylabel="Photos")
-        axes = axes.twinx()  # type: ignore[assignment]
+        axes = axes.twinx()
         axes.spines["top"].set_visible(False)
     grid = np.linspace(ends[0], ends[1], 400)
     axes.plot(grid, calibration(grid), color=RED)
