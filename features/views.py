@@ -9,7 +9,7 @@ import numpy as np
 
 from pgmm.features.attributed import Array, Extractor, Features
 
-PART_SHARE, OBJECT_SHARE, FEWEST_SALIENT = 0.18, 0.55, 12  # of a dense extractor's features
+PART_SHARE, OBJECT_SHARE, FEWEST_SALIENT = 0.14, 0.55, 12  # of a dense extractor's features
 LEAST_AREA, LEAST_FRAME = 4, 2  # of a photo that gets a closer look, in working images
 
 

@@ -17,6 +17,7 @@ from pgmm.models.grammar.scenes import Scenes
 INSIDE, OUTSIDE, FARTHEST = 0.8, 1.3, 1.5  # in reaches of the outline
 NULL_FEATURES = 8000
 NEIGHBOURS = 1.2  # in sides of a patch: not across a corner
+MARGIN = 0.8  # the same: a patch that lies across the object's edge is seldom marked
 
 
 def learn_silhouette(outline: Array, aligned: Alignment, scenes: Scenes, null: Scenes) -> Array:
@@ -43,5 +44,5 @@ def region_corners(
     position, side = photo.position[kept], photo.radius[0]
     region = connected_components(cdist(position, position) < NEIGHBOURS * side)[1]
     position = position[np.isin(region, region[kept.cumsum()[parts] - 1])]
-    half = np.sqrt(3 * position.var(0) + side**2 / 4)
+    half = np.sqrt(3 * position.var(0) + side**2 / 4) + MARGIN * side
     return np.asarray(position.mean(0) + np.outer([-1, 1], half))
