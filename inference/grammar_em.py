@@ -1,10 +1,12 @@
 """A grammar of fixed structure as a problem. Its E-step runs the program under the DP handler."""
 
 import copy
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
+import pyro
 import torch
 from pyro import poutine
 from torch import Tensor
@@ -40,10 +42,16 @@ def grammar_posterior(
     grammar: Grammar, parameters: Parameters, scenes: Scenes, dp: ChainDP
 ) -> NodePosterior:
     """The posterior over aspects and correspondences."""
-    with torch.no_grad():
+    with torch.no_grad(), _validation(grammar):
         posterior = dp.posterior(poutine.condition(score_scenes, parameters), grammar, scenes)
     assert isinstance(posterior, NodePosterior)
     return posterior
+
+
+def _validation(grammar: Grammar) -> AbstractContextManager[None]:
+    """Pyro's checks take a fifth of a short run, and only a user's own parts need them."""
+    own = grammar.components.factors or grammar.components.priors
+    return nullcontext() if own else pyro.validation_enabled(False)
 
 
 class GrammarProblem(Problem):

@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from pgmm.features.resources import thread_map
 from pgmm.models import gaussian_kernel
 from pgmm.models.family import Family, Parameters
 from pgmm.models.wishart import Wishart
 
+DENSITIES_AT_ONCE = 4000  # for a thread
 LEAST_WEIGHT = 1e-9  # of an example that an M-step looks at
 
 
@@ -232,8 +234,15 @@ def gaussian_log_densities(table: Tensor, index: Tensor, mean: Tensor, root: Ten
     size = mean.shape[-1]
     padded = torch.nn.functional.pad(root, (0, -size % gaussian_kernel.AXES))
     distances = root.new_empty(len(root), index.shape[1])
-    arrays = table, index, padded, (mean.to(root)[:, None] @ padded)[:, 0], distances
-    gaussian_kernel.squared_distances(*(each.contiguous().numpy(force=True) for each in arrays))
+    tensors = table, index, padded, (mean.to(root)[:, None] @ padded)[:, 0], distances
+    values, rows, *own = (each.contiguous().numpy(force=True) for each in tensors)
+
+    def task(some: slice) -> None:
+        chosen = rows[some] if len(rows) > 1 else rows
+        gaussian_kernel.squared_distances(values, chosen, *(each[some] for each in own))
+
+    step = max(DENSITIES_AT_ONCE // max(index.shape[1], 1), 1) if len(rows) > 1 else len(root)
+    [*thread_map(task, [slice(first, first + step) for first in range(0, len(root), step)])]
     log_volume = root.diagonal(dim1=-2, dim2=-1).log().sum(-1, keepdim=True)
     return distances.mul_(-0.5).add_(log_volume.detach() - size * math.log(math.tau) / 2)
 

@@ -218,13 +218,17 @@ class ChainMessenger(Messenger):
         if self.context is None:
             self.context = plates, scale
             self.recording.images = plates[0].size if plates else 1
-        if [plate.dim for plate in plates] not in ([], [-1]) or plates != self.context[0]:
+        same = [*map(tuple, plates)] == [*map(tuple, self.context[0])]  # a frame's own == is slow
+        if [plate.dim for plate in plates] not in ([], [-1]) or not same:
             raise UnsupportedProgramError(
                 f"the site {msg['name']!r} is in the plates {[plate.name for plate in plates]}; "
                 "the chain's sites must all be in one plate at dimension -1, or in none"
             )
         first = self.context[1]
-        if scale is not first and not torch.equal(torch.as_tensor(scale), torch.as_tensor(first)):
+        same = scale is first or (
+            isinstance(scale, float) and isinstance(first, float) and scale == first
+        )
+        if not same and not torch.equal(torch.as_tensor(scale), torch.as_tensor(first)):
             raise UnsupportedProgramError(
                 f"the site {msg['name']!r} is scaled unlike the other sites of the chain; "
                 "scale them all alike, or multiply the factor's value instead"

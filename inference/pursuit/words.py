@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pgmm.features.resources import thread_map
 from pgmm.models.grammar.appearance import GaussianAppearance
 from pgmm.models.grammar.scenes import Scenes
 from pgmm.models.quadratic import gaussian_log_density, moments
@@ -53,11 +54,16 @@ class Words:
 
         members = word.argsort().split(word.bincount(minlength=size).tolist())
         family = appearance.family(size, pooled)
-        statistics = torch.stack([moments(looks[own], looks.new_ones(len(own))) for own in members])
+        statistics = torch.stack(
+            [*thread_map(lambda own: moments(looks[own], looks.new_ones(len(own))), members)]
+        )
         mean, precision = family.unpack(family.maximise(statistics))
         evidence = -scenes.appearance_background[scenes.real]
-        for own, centre, root in zip(members, mean, torch.linalg.cholesky(precision), strict=True):
-            evidence[own] += gaussian_log_density(looks[own], centre, root)
+        root = torch.linalg.cholesky(precision)
+        densities = thread_map(
+            lambda n: gaussian_log_density(looks[members[n]], mean[n], root[n]), range(size)
+        )
+        evidence[torch.cat(members)] += torch.cat([*densities])
 
         def padded(values: Tensor, fill: float) -> Tensor:
             return values.new_full(scenes.real.shape, fill).masked_scatter(scenes.real, values)

@@ -5,8 +5,10 @@ Stock Pyro calls their ``log_prob`` on every state. The DP handler reads their i
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from pyro.distributions import Categorical, TorchDistribution, constraints
 from pyro.ops.provenance import detach_provenance, get_provenance, track_provenance
@@ -78,6 +80,9 @@ class Matches:
         return torch.nn.functional.pad(states, (0, 1), value=self.stop).movedim(-1, 0)
 
 
+_joint_shape = lru_cache(maxsize=256)(lambda *shapes: torch.Size(np.broadcast_shapes(*shapes)))
+
+
 class Lazy(TorchDistribution):
     """A distribution that keeps the aspect and the latest states, and computes nothing yet."""
 
@@ -87,8 +92,9 @@ class Lazy(TorchDistribution):
         self, matches: Matches, aspect: Tensor, states: Sequence[Tensor], event_shape: Sequence[int]
     ) -> None:
         self.matches, self.aspect, self.states = matches, aspect, tuple(states)
-        values = map(detach_provenance, (matches.scenes.count, aspect, *states))
-        batch_shape = torch.broadcast_tensors(*values)[0].shape
+        batch_shape = _joint_shape(
+            *(detach_provenance(value).shape for value in (matches.scenes.count, aspect, *states))
+        )
         super().__init__(batch_shape, torch.Size(event_shape), validate_args=False)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> Any:

@@ -52,6 +52,13 @@ class Scenes:
     def __getitem__(self, images: slice | Tensor) -> "Scenes":
         return Scenes(*(getattr(self, field.name)[images] for field in fields(self)))
 
+    def selected(self, images: list[int], features: list[Tensor]) -> "Scenes":
+        """Some features of each of some images."""
+        count = torch.tensor([*map(len, features)])
+        index = torch.nn.utils.rnn.pad_sequence([*features, count.new_zeros(1)], batch_first=True)
+        rows = torch.tensor(images)[:, None]
+        return Scenes(count, *(getattr(self, f.name)[rows, index[:-1]] for f in fields(self)[1:]))
+
     def layouts(self) -> "Scenes":
         """Without the appearance vectors, which are most of what selecting images would copy."""
         return replace(self, appearance=self.appearance[..., :0])

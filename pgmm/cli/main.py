@@ -1,5 +1,6 @@
 """The ``pgmm`` command. Heavy libraries are imported only once a command runs."""
 
+import gc
 import json
 from pathlib import Path
 from typing import Annotated
@@ -112,4 +113,9 @@ app.command(epilog=diagnose.EXAMPLE)(diagnose.diagnose)
 
 def main() -> None:
     """Run the command."""
-    app(prog_name="pgmm")
+    # Collecting the libraries' objects takes a tenth of a short command, and most of its exit.
+    gc.set_threshold(gc.get_threshold()[0], 10, 100)
+    try:
+        app(prog_name="pgmm")
+    finally:
+        gc.freeze()

@@ -1,6 +1,7 @@
 """Finding every object in some photos: over their views, and one object after another."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
@@ -19,6 +20,8 @@ from pgmm.grammar.categories import NONE
 from pgmm.grammar.detection import DetectedObject, Detection
 from pgmm.grammar.detector import LOWEST_SCORE, Detector, aspect_scores, photo_scores
 from pgmm.inference.dp.by_node import NodePosterior
+from pgmm.inference.grammar_em import grammar_posterior
+from pgmm.models.grammar.scenes import Scenes, as_double
 
 BATCH = 32
 SURE = 0.5  # the probability of an object that is not a photo's first
@@ -33,19 +36,18 @@ class Levels(NamedTuple):
     whole: Features
     close: Features | None = None
 
-    def without(self, box: Box) -> "Levels":
-        """Without the features whose centres lie in the box."""
 
-        def outside(photo: Features) -> Features:
-            beyond = (photo.position < box[:2]) | (photo.position > box[2:])
-            return selected(photo, beyond[:, 0] | beyond[:, 1])
+class _Look(NamedTuple):
+    """The features of one of a batch's photos, and what their scores pay."""
 
-        return Levels(self.name, outside(self.whole), self.close and outside(self.close))
+    number: int
+    photo: Features
+    mirrored: bool
+    cost: float
 
 
 class _View(NamedTuple):
-    photo: Features
-    mirrored: bool
+    look: _Look
     by_aspect: Tensor
     run: "_Run"
     row: int
@@ -63,6 +65,10 @@ class _Run:
         if self.matched is None:
             self.matched = self.posterior.parse(self.aspects)
         return self.matched[row]
+
+
+_Views = defaultdict[int, list[_View]]
+"""Those of each photo of a batch."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,25 +125,23 @@ class Scanner:
 
     def detect(self, photos: Sequence[Levels], max_objects: int) -> list[Detection]:
         """A record for each photo. A sure object is taken out, and the rest searched again."""
-        records = self._best(photos, 0.0)
-        pending = [(n, photos[n], record) for n, record in enumerate(records)]
+        views = self._views(photos)
+        records = [self._best(photo, views[n], 0.0) for n, photo in enumerate(photos)]
+        last = dict(enumerate(records))
         for _ in range(2 * (max_objects - 1)):  # a search may find only what is left of an object
-            pending = [
-                (n, photo.without(last.objects[0].box), last)
-                for n, photo, last in pending
-                if last.probability >= SURE and len(records[n].objects) < max_objects
-            ]
-            further = self._best([photo for _, photo, _ in pending], SURE)
-            pending = [
-                (n, photo, last)
-                for (n, photo, _), last in zip(pending, further, strict=True)
-                if last.objects
-            ]
-            for n, _, last in pending:
-                earlier, [found] = records[n].objects, last.objects
-                if self._is_new(found, earlier):
-                    ranked = sorted([*earlier, found], key=lambda each: -each.probability)
-                    records[n] = replace(records[n], objects=ranked)
+            boxes = {
+                n: record.objects[0].box
+                for n, record in last.items()
+                if record.probability >= SURE and len(records[n].objects) < max_objects
+            }
+            views = self._without(views, boxes)
+            last = {n: self._best(photos[n], views[n], SURE) for n in boxes}
+            for n, record in last.items():
+                if record.objects and self._is_new(record.objects[0], records[n].objects):
+                    found = sorted(
+                        records[n].objects + record.objects, key=lambda o: -o.probability
+                    )
+                    records[n] = replace(records[n], objects=found)
         return records
 
     def _is_new(self, found: DetectedObject, earlier: Sequence[DetectedObject]) -> bool:
@@ -150,25 +154,21 @@ class Scanner:
                 return False
         return True
 
-    def _best(self, photos: Sequence[Levels], least: float) -> list[Detection]:
-        """Each photo's score, with its best parse if the probability reaches ``least``."""
-        detector, records = self.detector, []
-        for photo, views in zip(photos, self._views(photos), strict=True):
-            terms = torch.stack([view.by_aspect for view in views])
-            score, objects = float(photo_scores(terms.reshape(1, -1))[0]), []
-            number, aspect = divmod(int(terms.argmax()), terms.shape[1])
-            parsed = bool(terms.max() > LOWEST_SCORE)
-            probability = float(detector.calibration(np.array(score))) * parsed
-            if parsed and probability >= least:
-                own, flipped, _, run, row = views[number]
-                scene = run.posterior.matches.scenes[row : row + 1]
-                place = detector.locate(own, scene, aspect, run.parse(row), flipped)
-                kind, term = detector.categories[aspect], float(terms.max())
-                objects = [DetectedObject(kind, aspect, term, probability, *place)]
-            shares = (probability * self._category_shares(terms)).tolist()
-            size = photo.whole.size
-            records.append(Detection(photo.name, *size, score, probability, objects, None, shares))
-        return records
+    def _best(self, photo: Levels, views: Sequence[_View], least: float) -> Detection:
+        """A photo's score, with its best parse if the probability reaches ``least``."""
+        detector, terms = self.detector, torch.stack([view.by_aspect for view in views])
+        score, objects = float(photo_scores(terms.reshape(1, -1))[0]), []
+        number, aspect = divmod(int(terms.argmax()), terms.shape[1])
+        parsed = bool(terms.max() > LOWEST_SCORE)
+        probability = float(detector.calibration(np.array(score))) * parsed
+        if parsed and probability >= least:
+            look, _, run, row = views[number]
+            scene = run.posterior.matches.scenes[row : row + 1]
+            place = detector.locate(look.photo, scene, aspect, run.parse(row), look.mirrored)
+            kind, term = detector.categories[aspect], float(terms.max())
+            objects = [DetectedObject(kind, aspect, term, probability, *place)]
+        shares = (probability * self._category_shares(terms)).tolist()
+        return Detection(photo.name, *photo.whole.size, score, probability, objects, None, shares)
 
     def _category_shares(self, terms: Tensor) -> Array:
         """Raw ratios are overconfident, so the categories compete on the calibrated scale."""
@@ -179,27 +179,44 @@ class Scanner:
         ]
         return np.asarray(softmax(self.detector.calibration.log_odds(np.concatenate(scores))))
 
-    def _views(self, photos: Sequence[Levels]) -> list[list[_View]]:
-        detector = self.detector
-        views: list[list[_View]] = [[] for _ in photos]
+    def _views(self, photos: Sequence[Levels]) -> _Views:
+        detector, views = self.detector, _Views(list)
         for level, cost in ("whole", 0.0), ("close", detector.zoom_cost or 0.0):
             listed = [(n, getattr(photo, level)) for n, photo in enumerate(photos)]
-            plain = [(n, own, own, False) for n, own in listed if own is not None]
-            flipped = [
-                (n, own, seen, True)
-                for n, own, _, _ in (() if detector.mirror_cost is None else plain)
-                if (seen := mirrored(own, self.extractor)) is not None
-            ]
-            if not plain:
-                continue
-            posterior = detector.posterior([seen for _, _, seen, _ in plain + flipped])
-            scores = aspect_scores(posterior, detector.parameters) - detector.offsets - cost
-            scores[:, torch.tensor(detector.categories) == NONE] = -torch.inf
-            scores[len(plain) :] -= detector.mirror_cost or 0.0
-            run = _Run(posterior, scores.argmax(1))
-            for row, (n, own, _, is_flipped) in enumerate(plain + flipped):
-                views[n].append(_View(own, is_flipped, scores[row], run, row))
+            looks = [_Look(n, own, False, cost) for n, own in listed if own is not None]
+            seen = [look.photo for look in looks]
+            if detector.mirror_cost is not None:
+                for look in [*looks]:
+                    if (flipped := mirrored(look.photo, self.extractor)) is not None:
+                        looks.append(look._replace(mirrored=True, cost=cost + detector.mirror_cost))
+                        seen.append(flipped)
+            if looks:
+                self._score(looks, detector.grammar.components.background.encode(seen), views)
         return views
+
+    def _without(self, earlier: _Views, boxes: Mapping[int, Box]) -> _Views:
+        """Some photos' views again, without the features whose centres lie in their boxes."""
+        wanted, views = [view for n in boxes for view in earlier[n]], _Views(list)
+        for run in dict.fromkeys(view.run for view in wanted):
+            looks, rows, kept = [], [], []
+            for look, _, _, row in (view for view in wanted if view.run is run):
+                box, position = boxes[look.number], look.photo.position
+                outside = np.flatnonzero(((position < box[:2]) | (position > box[2:])).any(1))
+                looks.append(look._replace(photo=selected(look.photo, outside)))
+                rows.append(row)
+                kept.append(torch.from_numpy(outside))
+            self._score(looks, run.posterior.matches.scenes.selected(rows, kept), views)
+        return views
+
+    def _score(self, looks: Sequence[_Look], scenes: Scenes, views: _Views) -> None:
+        """Run the program, and add each look to its photo's views."""
+        detector, costs = self.detector, as_double([look.cost for look in looks])
+        posterior = grammar_posterior(detector.grammar, detector.parameters, scenes, detector.dp)
+        scores = aspect_scores(posterior, detector.parameters) - detector.offsets - costs[:, None]
+        scores[:, torch.tensor(detector.categories) == NONE] = -torch.inf
+        run = _Run(posterior, scores.argmax(1))
+        for row, look in enumerate(looks):
+            views[look.number].append(_View(look, scores[row], run, row))
 
 
 def _scan_batch(shared: tuple[Scanner, int], sources: list[Source]) -> list[Detection]:
