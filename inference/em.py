@@ -32,6 +32,7 @@ def run_em(
     objectives, converged = [objective], False
     while len(objectives) <= max_steps and not converged:
         parameters = maximise(parameters, step.statistics)
+        del step  # it can be as large as the next
         objective, step = expect(parameters)
         converged = objective - objectives[-1] < tolerance
         objectives.append(objective)

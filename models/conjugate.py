@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from pgmm.models.family import Family, Parameters
+from pgmm.models.large import elementwise
 
 LEAST_PSEUDO_COUNT = 1e-10
 """What a smoothing of zero becomes, so that empty rows and columns stay finite."""
@@ -71,8 +72,8 @@ class Proportions(Family):
         if isinstance(self.pseudo_counts, Tensor):
             counts = (counts + self.pseudo_counts.to(counts)).clamp_(min=LEAST_PSEUDO_COUNT)
         else:
-            counts = counts + max(self.pseudo_counts, LEAST_PSEUDO_COUNT)
-        return {self.name: counts.div_(counts.sum(-1, keepdim=True))}
+            counts = elementwise(torch.add, counts, max(self.pseudo_counts, LEAST_PSEUDO_COUNT))
+        return {self.name: elementwise(torch.div, counts, counts.sum(-1, keepdim=True), out=counts)}
 
     def log_likelihood(self, parameters: Parameters, statistics: Tensor) -> Tensor:
         return (statistics * parameters[self.name].log()).sum()

@@ -13,9 +13,10 @@ from pgmm.features import album, dinov2_network
 from pgmm.features.resources import Resources, in_force, thread_map
 from pgmm.grammar import learning
 from pgmm.inference import ChainDP, grammar_shards
+from pgmm.inference.dyadic import merging
 from pgmm.inference.grammar_em import GrammarProblem
 from pgmm.inference.pursuit.search import Search
-from pgmm.models import PairFactor
+from pgmm.models import PairFactor, large
 from pgmm.models.dyadic import shards
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -30,6 +31,8 @@ def dyadic(kind):
 def test_a_dyadic_fit_is_the_same_on_any_threads_and_in_any_shards(kind, monkeypatch):
     whole = dyadic(kind)
     monkeypatch.setattr(shards, "FEWEST_PAIRS", 100)
+    for module in large, merging:
+        monkeypatch.setattr(module, "PIECE", 60)
     with pgmm.using(jobs=1):
         alone = dyadic(kind)
     with pgmm.using(jobs=3):

@@ -21,6 +21,7 @@ from pgmm.models.conjugate import EvenDirichlet
 from pgmm.models.dyadic.dyads import PAIRS, ROWS, Dyads
 from pgmm.models.dyadic.program import DyadicProgram
 from pgmm.models.family import Family, Parameters
+from pgmm.models.large import elementwise
 
 MEAN_FIELD = (
     "the two-sided model's clusters cannot be summed out exactly, so this posterior rests on "
@@ -106,7 +107,8 @@ class DyadicProblem(Problem):
                 )
             slopes = torch.autograd.grad(total, values) if values else ()
         counts = {
-            name: slope * parameters[name] for name, slope in zip(moving, slopes, strict=True)
+            name: elementwise(torch.mul, slope, parameters[name])
+            for name, slope in zip(moving, slopes, strict=True)
         }
         if self.two_sided:
             self.handler = replace(self.handler, columns=posterior.memberships["y_cluster"])

@@ -68,24 +68,7 @@ class Learnt(NamedTuple):
 def learn(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -> Learnt:
     """Choose what the plan leaves open on held-out observations, and fit all of them."""
     random = np.random.default_rng(plan.seed)
-    sizes, perplexity = tuple(size or 1 for size in plan.sizes), None
-    curve: dict[Sizes, float] = {}
-    settings = recipe.defaults(dyads, sizes) | plan.given
-    left_open = None in plan.sizes or settings.keys() - plan.given.keys()
-    if tuner := Tuner.of(recipe, dyads, plan.given, random) if left_open else None:
-        trial = None
-        if None in plan.sizes:
-            trial, curve = _choose_sizes(tuner, plan, progress)
-            sizes = trial.sizes
-        if trial is None or plan.ensemble > 1:
-            progress(TUNING, 0, ROUNDS)
-            members = min(plan.ensemble, TUNED_MEMBERS)
-            trial = tuner.start(sizes, plan.restarts_for(dyads, sizes, 1 / 3), members)
-        for done, better in enumerate(tuner.search(trial, ROUNDS), 1):
-            progress(TUNING, done, ROUNDS)
-            trial = better
-        settings, perplexity = tuner.for_whole(trial, dyads), math.exp(-trial.score)
-
+    sizes, settings, curve, perplexity = _choose(recipe, dyads, plan, random, progress)
     sampling = plan.method is not None and not isinstance(plan.method, PointMethod)
     final = untempered(settings, plan.given) if sampling else settings
     runs, first_steps = [], min(RESTART_STEPS, plan.max_steps - 1)
@@ -106,6 +89,29 @@ def learn(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -> Learn
         runs.append((for_prediction(fit, dyads, final, dyads), result))
     runs.sort(key=lambda run: -recipe.merit(run[0], dyads))
     return Learnt([fit for fit, _ in runs], sizes, final, curve, perplexity, runs[0][1])
+
+
+def _choose(
+    recipe: Recipe, dyads: Dyads, plan: Plan, random: np.random.Generator, progress: Progress
+) -> tuple[Sizes, Settings, dict[Sizes, float], float | None]:
+    sizes, perplexity = tuple(size or 1 for size in plan.sizes), None
+    curve: dict[Sizes, float] = {}
+    settings = recipe.defaults(dyads, sizes) | plan.given
+    left_open = None in plan.sizes or settings.keys() - plan.given.keys()
+    if tuner := Tuner.of(recipe, dyads, plan.given, random) if left_open else None:
+        trial = None
+        if None in plan.sizes:
+            trial, curve = _choose_sizes(tuner, plan, progress)
+            sizes = trial.sizes
+        if trial is None or plan.ensemble > 1:
+            progress(TUNING, 0, ROUNDS)
+            members = min(plan.ensemble, TUNED_MEMBERS)
+            trial = tuner.start(sizes, plan.restarts_for(dyads, sizes, 1 / 3), members)
+        for done, better in enumerate(tuner.search(trial, ROUNDS), 1):
+            progress(TUNING, done, ROUNDS)
+            trial = better
+        settings, perplexity = tuner.for_whole(trial, dyads), math.exp(-trial.score)
+    return sizes, settings, curve, perplexity
 
 
 def _choose_sizes(tuner: Tuner, plan: Plan, progress: Progress) -> tuple[Trial, dict[Sizes, float]]:

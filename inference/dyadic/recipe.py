@@ -17,6 +17,7 @@ from pgmm.inference.m_step import MStep
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadicFactor
 from pgmm.models.dyadic.program import DyadicProgram
+from pgmm.models.large import PIECE
 from pgmm.models.priors import apply_priors
 
 Settings = dict[str, float]
@@ -142,7 +143,10 @@ def noise(
     random: np.random.Generator, shape: tuple[int, ...], spread: float, like: Tensor
 ) -> Tensor:
     """Log-normal multipliers."""
-    return torch.from_numpy(random.standard_normal(shape)).to(like).mul_(spread).exp_()
+    values = like.new_empty(shape)
+    for piece in values.view(-1).split(PIECE):
+        piece.copy_(torch.from_numpy(random.standard_normal(len(piece))))
+    return values.mul_(spread).exp_()
 
 
 def item_smoothing(dyads: Dyads, classes: int, share: float) -> float:

@@ -117,8 +117,8 @@ class OneSidedRecipe(Recipe):
         first = min(usual / 2, 4 * filled_rows(dyads) / dyads.total)
         stages = [*schedule(first, usual), *schedule(usual, end), end, end]
         while stages:
-            stage, rows = stages.pop(0), rows * noise(random, rows.shape, 0.05, rows)
-            fit = self.start_at(dyads, rows / rows.sum(1, keepdim=True), settings["smoothing"])
+            stage, rows = stages.pop(0), rows.mul_(noise(random, rows.shape, 0.05, rows))
+            fit = self.start_at(dyads, rows.div_(rows.sum(1, keepdim=True)), settings["smoothing"])
             fit = self.advance(fit, dyads, settings | {"beta": stage}, STAGE_STEPS, -np.inf)
             rows = fit.memberships["cluster"]
             if not stages and stage < 1 and _decidedness(rows, dyads) < UNFORMED:

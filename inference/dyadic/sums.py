@@ -15,9 +15,7 @@ from pgmm.inference.dyadic.shard_sums import arrays, scale_by_ratio, scaled_log
 from pgmm.inference.hiding import UnsupportedProgramError
 from pgmm.models.dyadic.distributions import Mixture, Paths
 from pgmm.models.dyadic.dyads import Dyads
-from pgmm.models.dyadic.shards import joined
-
-PIECE = 2**19  # entries of a table that make a thread's task
+from pgmm.models.large import PIECE, empty_like, joined
 
 
 def mixture_at(mixture: Mixture, x: Tensor, y: Tensor) -> Tensor:
@@ -89,7 +87,7 @@ def _pieces(size: int) -> list[slice]:
 def _power(values: Tensor, beta: float) -> Tensor:
     if values.dtype != torch.float32 or beta >= 1:
         return values.detach() ** beta
-    out = values.new_empty(values.shape)
+    out = empty_like(values := values.contiguous())
     given, powers = values.detach().numpy().ravel(), out.numpy().ravel()
 
     def task(some: slice) -> None:

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from pgmm.features.table import Table
 from pgmm.features.table_input import as_table
-from pgmm.models.dyadic.shards import Shard, Shards, joined, product
+from pgmm.models.dyadic.shards import Shard, Shards, product
+from pgmm.models.large import joined
 
 PAIRS, ROWS, COLUMNS = "pairs", "rows", "columns"  # the plates
 

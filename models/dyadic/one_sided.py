@@ -10,6 +10,7 @@ from pgmm.models.dyadic.distributions import Mixture, pick
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.program import DyadicProgram, Memberships, Shape
 from pgmm.models.family import Family, Parameters
+from pgmm.models.large import log
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class OneSided(DyadicProgram):
 
     def __call__(self, dyads: Dyads) -> None:
         parameters = self.sample_parameters(dyads.shape)
-        log_likelihood = dyads.times(parameters["y_given_cluster"].log().T)
+        log_likelihood = dyads.times(log(parameters["y_given_cluster"]).T)
         with self.clusters("cluster", parameters, dyads.x_labels) as (x, cluster):
             pyro.factor("items", pick(log_likelihood, x, cluster))
 

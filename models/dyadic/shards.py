@@ -128,8 +128,3 @@ def product(shard: Shard, values: Tensor) -> Tensor:
     out = values.new_zeros(len(shard.starts) - 1, values.shape[1])
     add_product(*(t.numpy() for t in (shard.starts, shard.y, shard.count.to(values), values, out)))
     return out
-
-
-def joined(parts: list[Tensor]) -> Tensor:
-    """The shards' rows, one after another."""
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
