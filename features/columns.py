@@ -13,6 +13,9 @@ NAMES = {
     "y": "y col column target item iid product movie word term token tag",
     "count": "count counts n freq frequency weight value quantity plays",
 }
+VAGUE = re.compile(
+    "row|source|col|target", re.IGNORECASE
+)  # where more telling names are beside them
 NO_COUNT = re.compile(r"time(?!s$)|date|year|unnamed|_at$|^ts$|id$", re.IGNORECASE)
 
 
@@ -64,9 +67,10 @@ class Columns:
         names, choices = [*map(str, keys)], {"x": self.x, "y": self.y, "count": self.count}
         if len(names) < 2:
             raise InputError(f"{source}: has only one column; give one for x and one for y")
-        if self.x is None and self.y is None and set(self.usual[:2]) <= set(keys):
+        known = {*map(_folded, keys)}
+        if self.x is None and self.y is None and {*map(_folded, self.usual[:2])} <= known:
             for kind, key in zip([*choices], self.usual, strict=False):
-                choices[kind] = choices[kind] or (key if key in (*keys, "none") else None)
+                choices[kind] = choices[kind] or (key if _folded(key) in {*known, "none"} else None)
         uncounted = choices["count"] == "none" and "none" not in names
         if uncounted:
             del choices["count"]
@@ -105,6 +109,10 @@ class Resolved(NamedTuple):
     used: tuple[str | int, ...]
 
 
+def _folded(key: str | int) -> str | int:
+    return key.casefold() if isinstance(key, str) else key
+
+
 def _is_wide(names: Sequence[str], numeric: Callable[[int], bool]) -> bool:
     labelled = not names[0] or (len(names) > 3 and not numeric(0))
     return labelled and all(map(numeric, range(1, len(names))))
@@ -124,6 +132,10 @@ def _fill_in(found: dict[str, int], kinds: list[str], names: Sequence[str], sour
             found[kind] = named[0]
     missing = [kind for kind in ("x", "y") if kind not in found]
     familiar = [p for p in free() if role(names[p]) in ("x", "y")]
+    if len(missing) == 2 < len(familiar):
+        telling = [p for p in familiar if not VAGUE.match(names[p])]
+        first, *rest = telling if len(telling) > 1 else familiar
+        familiar = [first, *sorted(rest, key=lambda p: role(names[p]) == role(names[first]))]
     ranked = familiar if len(familiar) >= len(missing) else [p for p in free() if names[p]]
     if len(ranked) < len(missing):
         raise InputError(f"{source}: no column is left for {missing[-1]}; give one for x and y")

@@ -21,6 +21,7 @@ class Counts:
         has_point = any("." in c and is_number(c) and not GROUPED.fullmatch(c) for c in cells)
         has_comma = separator == ";" or any(map(DECIMAL_COMMA.fullmatch, cells))
         self._may_group = has_comma and not has_point
+        self._commas_are_decimal = any(map(DECIMAL_COMMA.fullmatch, cells)) and not has_point
 
     def __call__(self, cell: str, line: int) -> float:
         """A count, or an error that names its line."""
@@ -37,7 +38,8 @@ class Counts:
                 f"or as {cell.replace('.', ',')}0"
             )
         count = float(cell) if NUMBER.fullmatch(cell) else math.nan
-        if math.isnan(count) and DECIMAL_COMMA.fullmatch(cell):
+        settled = self._commas_are_decimal and is_number(cell)
+        if math.isnan(count) and (settled or DECIMAL_COMMA.fullmatch(cell)):
             count = float(cell.replace(",", "."))
         if 0 <= count <= LARGEST_COUNT:
             return count

@@ -1,6 +1,8 @@
 """From a photo's file to the pixels that a viewer shows."""
 
 import io
+import struct
+from contextlib import suppress
 from functools import cache
 
 import cv2
@@ -60,7 +62,9 @@ def _formats() -> list[str]:
 
 def _pixels(image: Image.Image, content: bytes) -> Array:
     deep = _is_deep_colour(image, content)
-    ImageOps.exif_transpose(image, in_place=True)
+    image.load()
+    with suppress(AttributeError, SyntaxError, TypeError, ValueError, struct.error):
+        ImageOps.exif_transpose(image, in_place=True)  # it turns, and then may fail on another tag
     if image.mode.startswith(("I", "F")):
         return as_rgb(np.asarray(image))
     mode = "RGBA" if image.has_transparency_data else "RGB"

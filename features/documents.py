@@ -9,7 +9,7 @@ from unicodedata import category, normalize
 from scipy import sparse
 
 from pgmm.features.errors import InputError, PgmmWarning
-from pgmm.features.photos import files_under
+from pgmm.features.photos import PathName, files_under
 from pgmm.features.table import Table
 from pgmm.features.text import read_text
 
@@ -40,6 +40,14 @@ def read_documents(folder: str, kept_words: frozenset[str] | None = frozenset())
     vectoriser = DictVectorizer()
     counts = sparse.csr_array(vectoriser.fit_transform([*bags.values()]))
     return Table(counts, [*bags], vectoriser.feature_names_)
+
+
+def is_document(path: PathName) -> bool:
+    """Whether there is a file that would be read as one."""
+    try:
+        return os.path.isfile(path) and bool(read_text(path))
+    except InputError:
+        return False
 
 
 def words(text: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Pairs from the records of any kind of table, with or without titles, a header and counts."""
 
+import re
 import sys
 import warnings
 from array import array
@@ -15,9 +16,10 @@ from pgmm.features.columns import Columns, has_role, role
 from pgmm.features.counts import Counts, is_number
 from pgmm.features.errors import InputError, PgmmWarning
 from pgmm.features.table import Pairs
-from pgmm.features.text import NUMBER, unguard
+from pgmm.features.text import unguard
 
 SAMPLE, SAMPLED_CELLS = 2000, 200_000  # the lines and cells from which the layout is judged
+TIME = re.compile(r"[12]\d{9}(\d{3})?|(19|20)\d\d[01]\d[0-3]\d")  # from 1970, or as 20240131
 
 Record = tuple[int, list[str]]
 """A line's number and its cells."""
@@ -63,7 +65,10 @@ def read_records(
     if not sample:
         raise InputError(f"{source}: is empty; give a line for each pair")
     sample = sample[_titles(sample, source) :]
-    rows, records = [cells for _, cells in sample], chain(sample, records)
+    margin = 0 if layout.columns.chosen else min(_indent(cells) for _, cells in sample)
+    rows, records = [cells[margin:] for _, cells in sample], chain(sample, records)
+    if margin:
+        records = ((line, cells[min(margin, _indent(cells)) :]) for line, cells in records)
     if layout.wide and layout.columns.chosen:
         raise InputError(f"{source}: --wide takes every column; leave out --x, --y and --count")
     open_question = layout.wide is None and layout.header is not False and not layout.columns.chosen
@@ -83,6 +88,10 @@ def read_records(
     return Pairs(np.array(x, object), np.array(y, object), np.frombuffer(counts), used)
 
 
+def _indent(cells: list[str]) -> int:
+    return next((place for place, cell in enumerate(cells) if cell), 0)
+
+
 def _long(
     rows: list[list[str]],
     records: Iterator[Record],
@@ -99,6 +108,13 @@ def _long(
         long=layout.wide is False,
     )
     sample = [] if at_count is None else [row[at_count] for row in rows if at_count < len(row)]
+    named = header and at_count is not None and role(rows[0][at_count]) == "count"
+    asked = named or layout.columns.count is not None or layout.columns.usual
+    if not asked and sample[header:] and all(map(TIME.fullmatch, sample[header:])):
+        raise InputError(
+            f"{source}: column {used[2]!r} looks like times or dates; "
+            f"give --count none, or --count {used[2]} if they are counts"
+        )
     parse, broken = Counts(sample, source, separator), []
     remedy = f"put quotes around a label that holds {separator!r}" if separator else "name them all"
 
@@ -133,7 +149,9 @@ def _titles(sample: list[Record], source: str) -> int:
     """How many lines stand above the table: those with one cell, or all above a known header."""
     for count, (_, cells) in enumerate(sample[:10]):
         known = (has_role(cells, "x") and has_role(cells, "y")) or cells[0] == wide.PIVOT_CORNER
-        if known and _above_any_data(sample[:count], cells):
+        if (known or _heads_numbers(sample[count : count + 2])) and _above_any_data(
+            sample[:count], cells
+        ):
             break
     else:
         filled = (n for n, (_, cells) in enumerate(sample) if sum(map(bool, cells)) > 1)
@@ -142,6 +160,13 @@ def _titles(sample: list[Record], source: str) -> int:
         message = f"{source}: the table starts at line {sample[count][0]}; what is above is skipped"
         warnings.warn(message, PgmmWarning, stacklevel=2)
     return count
+
+
+def _heads_numbers(records: list[Record]) -> bool:
+    """Whether the first is a line of words, above one as wide that ends in a number."""
+    names, below = records[0][1], records[-1][1]
+    words = len(names) > 2 and all(names[1:]) and not any(map(is_number, names))
+    return words and len(below) == len(names) and is_number(below[-1])
 
 
 def _above_any_data(above: list[Record], header: list[str]) -> bool:
@@ -157,7 +182,7 @@ def _has_header(rows: list[list[str]], source: str, layout: Layout) -> bool:
         return True
     if first == [*map(str, range(len(first)))]:  # as pandas names columns, unless they are ids
         return len(first) > 1 and bool(body) and not all(_holds_numbers(body, n) for n in range(2))
-    if any(NUMBER.fullmatch(cell) for cell in first):
+    if any(map(is_number, first)):
         return False
     if sum(role(cell) is not None for cell in first) > 1 or (usual and set(usual) <= set(first)):
         return True
@@ -165,7 +190,7 @@ def _has_header(rows: list[list[str]], source: str, layout: Layout) -> bool:
     if any(cell in column for cell, column in zip(first, below, strict=True)):
         return any(role(cell) == "count" for cell in first[2:])
     if any(column and 2 * sum(map(is_number, column)) > len(column) for column in below):
-        return True
+        return not any(2 * sum(map(str.isdigit, cell)) > len(cell) > 7 for cell in first)  # an ISBN
     # Only words: the first line stands out if those below it repeat, and its own do not.
     header = any(len(column) > 3 * len(set(column)) for column in below)
     taken, other = ("the header", "--no-header") if header else ("a pair", "--header")

@@ -1,6 +1,7 @@
 """Contingency tables: a line for each x, and a column for each y."""
 
 import math
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 
@@ -10,8 +11,10 @@ from pgmm.features.errors import InputError, PgmmWarning
 from pgmm.features.text import check_line_count
 
 PIVOT_CORNER = "Row Labels"  # as Excel writes it
-MARGINS = {"total", "totals", "grand total", "sum", "all"}
-NARROW = 6  # columns: a list of pairs seldom has more
+TOTAL = re.compile(r"(\w+ )?totals?( \w+)?|gesamt\w*|summe|somme|totaal|totale", re.IGNORECASE)
+POSITION = re.compile(r"0|[1-9]\d*")
+ROUNDING = 0.005  # of a total
+NARROW, WIDEST_LIST = 6, 16  # columns that a list of pairs seldom exceeds, and hardly ever
 
 
 def looks_wide(rows: list[list[str]], source: str, usual: Sequence[str | int]) -> bool:
@@ -32,17 +35,18 @@ def looks_wide(rows: list[list[str]], source: str, usual: Sequence[str | int]) -
         return False
     numbered = all(map(is_number, names))
     if not corner:
-        if narrow and labels == [*map(str, range(len(labels)))]:
+        if narrow and all(map(POSITION.fullmatch, labels)):
             raise InputError(
                 f"{source}: could be numbered pairs or a matrix; give --long or --wide, "
                 "or in Python a DataFrame"
             )
         return True
-    if not narrow or corner == PIVOT_CORNER or (numbered and role(corner) == "x"):
+    if len(names) >= WIDEST_LIST or corner == PIVOT_CORNER:
         return True
-    if numbered or any(map(NO_COUNT.search, names)):
-        return False
-    if len(names) > 2 and (role(corner) == "x" or not all(map(is_number, labels))):
+    if numbered and (not narrow or role(corner) == "x"):
+        return True
+    plain = not numbered and not any(map(NO_COUNT.search, names))
+    if (not narrow or (plain and len(names) > 2)) and not all(map(POSITION.fullmatch, labels)):
         return True
     if len(labels) > 1:
         message = f"{source}: was read as pairs, though no x recurs; if it is a matrix, give --wide"
@@ -60,7 +64,7 @@ def triples(
     """x, y and the count of each cell above 0. What has no labels is numbered from 1."""
     body = rows[header:]
     names = _header(rows) if header else [*map(str, range(1, max(map(len, rows)) + 1))]
-    labelled = _has_labels(names[0] if header else None, [row[0] for row in body])
+    labelled = _has_labels(names[0] if header else None, [row[0] for row in body], source)
     names = names[labelled:] if header else names[: len(names) - labelled]
     parse = Counts((cell for row in body for cell in row[labelled:]), source, separator)
     if "" in names:
@@ -69,7 +73,7 @@ def triples(
         next(records)
     margin = (
         len(names) > 1
-        and names[-1].casefold() in MARGINS
+        and _is_margin(names[-1])
         and all(_adds_up(row[labelled:], len(names)) for row in body)
     )
     sums, filled = [0.0] * (len(names) - margin), 0
@@ -80,9 +84,11 @@ def triples(
             raise InputError(f"{source}, line {line}: {fault}; mend it, or drop the line")
         counts = [parse(cell or "0", line) for cell in cells[labelled:]][: len(sums)]
         counts += [0.0] * (len(sums) - len(counts))
-        if x.casefold() in MARGINS and number > 2 and all(map(_close, counts, sums)):
+        if _is_margin(x) and number > 2 and all(map(_close, counts, sums)):
             _left_out(source, f"the line {x!r}")
             continue
+        if TOTAL.fullmatch(x):
+            _kept(source, f"the line {x!r}")
         for place, count in enumerate(counts):
             if count:
                 sums[place] += count
@@ -92,6 +98,8 @@ def triples(
             check_line_count(filled, source)
     if margin:
         _left_out(source, f"the column {names[-1]!r}")
+    for name in filter(TOTAL.fullmatch, [names[0]] if margin else {names[0], names[-1]}):
+        _kept(source, f"the column {name!r}")
 
 
 def _header(rows: list[list[str]]) -> list[str]:
@@ -100,13 +108,23 @@ def _header(rows: list[list[str]]) -> list[str]:
     return [""] * short + rows[0]
 
 
-def _has_labels(corner: str | None, first_column: list[str]) -> bool:
+def _has_labels(corner: str | None, first_column: list[str], source: str) -> bool:
     if not all(is_number(cell or "0") for cell in first_column):
         return True
     if corner is None:
         return False
     named = not corner or corner == PIVOT_CORNER or role(corner) or NO_COUNT.search(corner)
-    return bool(named) or len({*first_column}) == len(first_column) > NARROW
+    distinct = len({*first_column}) == len(first_column)
+    if named or (distinct and len(first_column) > NARROW):
+        return True
+    if distinct:
+        message = f"{source}: the column {corner!r} was read as counts; if it holds x, name it x"
+        warnings.warn(message, PgmmWarning, stacklevel=2)
+    return False
+
+
+def _is_margin(label: str) -> bool:
+    return bool(TOTAL.fullmatch(label)) or label.casefold() in ("sum", "all")
 
 
 def _adds_up(cells: list[str], width: int) -> bool:
@@ -115,8 +133,13 @@ def _adds_up(cells: list[str], width: int) -> bool:
 
 
 def _close(first: float, second: float) -> bool:
-    return math.isclose(first, second, rel_tol=1e-6)
+    return math.isclose(first, second, rel_tol=ROUNDING)
 
 
 def _left_out(source: str, what: str) -> None:
     warnings.warn(f"{source}: {what} holds totals, and is left out", PgmmWarning, stacklevel=2)
+
+
+def _kept(source: str, what: str) -> None:
+    message = f"{source}: {what} is read as counts; remove it if it holds totals"
+    warnings.warn(message, PgmmWarning, stacklevel=2)

@@ -17,12 +17,12 @@ from pgmm import plots
 from pgmm._version import VERSION
 from pgmm.dyads.base import DyadicModel
 from pgmm.dyads.estimators import HierarchicalClustering
+from pgmm.escaping import visible
 from pgmm.features.errors import InputError
 from pgmm.features.extraction import list_images
 from pgmm.features.photos import PathName
 from pgmm.features.runtime import Progress, replacing, silent
 from pgmm.grammar.estimator import GrammarModel
-from pgmm.plots.style import visible
 from pgmm.storage import check_writable, writing
 
 MOST_PHOTOS = 300

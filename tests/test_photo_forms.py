@@ -3,6 +3,7 @@
 import io
 import os
 import shutil
+import struct
 import sys
 
 import cv2
@@ -17,6 +18,7 @@ from pgmm.demo import Composer
 from pgmm.features import KadirBradySift
 from pgmm.features.album import Album
 from pgmm.features.decoding import decode
+from pgmm.grammar.drawing import Gallery
 from pgmm.grammar.evaluation import intersection_over_union
 
 PIXELS = Composer(5).scene(True).pixels
@@ -168,3 +170,18 @@ def test_copies_at_any_size_do_not_pass_for_a_recurring_object(demo, tmp_path):
         shutil.copy(path, tmp_path)
     with pytest.warns(pgmm.PgmmWarning, match="5 copies"):
         assert len(Album.of(tmp_path, KadirBradySift(oriented=True))) == 9
+
+
+@pytest.mark.parametrize(("tag", "kind"), [(282, 2), (296, 7), (271, 5), (305, 3)])
+def test_a_mistyped_exif_tag_costs_neither_the_photo_nor_its_orientation(tag, kind):
+    entries = struct.pack("<HHII", 274, 3, 1, 6) + struct.pack("<HHI4s", tag, kind, 1, b"\x08")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4)
+    Image.new("RGB", (30, 20)).save(file := io.BytesIO(), "JPEG", exif=exif, dpi=(72, 72))
+    assert decode(file.getvalue()).shape == (30, 20, 3)
+
+
+def test_the_longest_names_get_drawings_of_their_own(tmp_path):
+    gallery = Gallery(tmp_path, [])
+    for ending in "ab":
+        gallery.path_for(f"{'é' * 125}{ending}.jpg", "posterior").touch()
+    assert len([*tmp_path.iterdir()]) == 2

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 import signal
 import struct
@@ -268,3 +269,34 @@ def test_a_stopped_detect_leaves_its_lines_or_else_the_old_file(done, tmp_path, 
         assert run("detect", DATA / "grammar-format-3.pgmm", __file__, "-o", output).exit_code
     assert old.read_text() == "kept"
     assert (output.read_text().count("photo") == 2) if done else not output.exists()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "dyads fit docs -o docs/a",
+        "dyads assign {dyads} docs -o docs/a",
+        "report {dyads} docs -o docs/a",
+        "diagnose {dyads} docs -o docs/a",
+        "detect {grammar} -o a.JPG b.jpg",
+        "detect {grammar} --coco a.JPG b.jpg",
+        "report {grammar} -o a.JPG b.jpg",
+        "learn -o a.JPG b.jpg",
+    ],
+)
+def test_no_output_takes_the_place_of_a_document_or_a_photo(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("docs").mkdir()
+    for path in (files := [*map(Path, ("docs/a", "docs/b", "a.JPG", "b.jpg"))]):
+        path.write_text("wing flow")
+    models = {"grammar": DATA / "grammar-format-3.pgmm", "dyads": DATA / "aspect-format-2.pgmm"}
+    result = run(*(word.format(**models) for word in command.split()))
+    assert result.exit_code == 2 and re.search("also an input|would be lost", result.stderr)
+    assert {path.read_text() for path in files} == {"wing flow"}
+
+
+@posix
+def test_a_private_file_stays_private_when_it_is_replaced(tmp_path):
+    (tmp_path / "model").touch(0o600)
+    storage.write_file(tmp_path / "model", "dyads", {}, {"a": np.zeros(1)})
+    assert (tmp_path / "model").stat().st_mode & 0o777 == 0o600

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 from typer import Option
 
 import pgmm
+from pgmm.cli.console import note
 
 if TYPE_CHECKING:
     from pgmm.features import Dinov2
@@ -70,12 +71,17 @@ def about(path: Path) -> Iterator[None]:
         raise pgmm.InputError(f"{path}: {error}") from error
 
 
-def check_output(output: Path, inputs: Sequence[str | Path]) -> None:
+def check_output(output: Path, inputs: Sequence[str | Path], picture: bool = False) -> None:
     """Refuse, before the work, an output that is an input or cannot be written."""
+    from pgmm.features.documents import is_document
+    from pgmm.features.photos import PHOTO_SUFFIXES
     from pgmm.storage import check_writable
 
-    if os.path.realpath(output) in map(os.path.realpath, inputs):
+    real, given = Path(os.path.realpath(output)), {Path(os.path.realpath(p)) for p in inputs}
+    if real in given or (given & {*real.parents} and is_document(real)):
         raise pgmm.InputError(f"{output}: is also an input or an output; choose another file")
+    if not picture and output.suffix.lower() in PHOTO_SUFFIXES and os.path.isfile(output):
+        raise pgmm.InputError(f"{output}: is a photo, and would be lost; give -o a name of its own")
     check_writable(output)
 
 
@@ -96,6 +102,8 @@ def open_lines(
         yield sys.stdout
         return
     check_output(output, inputs)
+    if output.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz"):
+        note(f"warning: {output} will hold plain text, whatever its name says")
     with (
         writing(output),
         (_new if growing and not os.path.lexists(output) else replacing)(output) as path,

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from pgmm.escaping import visible
+
 if TYPE_CHECKING:
     from pgmm.features.runtime import Progress
 
@@ -28,9 +30,8 @@ LABELS = {
 
 def printable(text: object) -> str:
     """Text that cannot drive the terminal: control characters are escaped, as is what it lacks."""
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    return shown.encode(encoding, "backslashreplace").decode(encoding)
+    return visible(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def note(text: object) -> None:

@@ -79,10 +79,10 @@ def segment(
         from pgmm.pictures import check_picture_name, write_picture
 
         check_picture_name(output, (".png",))
-        check_output(output, [image])
+        check_output(output, [image], picture=True)
         if draw is not None:
             check_picture_name(draw)
-            check_output(draw, [image, output])
+            check_output(draw, [image, output], picture=True)
         found = pgmm.segment(image, class_count("-k", classes), seed=seed, progress=progress)
         write_picture(output, found.labels)
         if draw is not None:

@@ -34,7 +34,7 @@ def report(
     with reporting() as progress, pgmm.using(jobs=jobs):
         from pgmm.features.photos import find_photos
 
-        check_output(output, [model, *(data or ())])
+        check_output(output, [model])
         loaded = pgmm.load(model, features=dinov2_with(weights))
         reading = Reading(x, y, count, header, wide, sheet, raw)
         given: Any
@@ -42,6 +42,7 @@ def report(
             reading.refuse(model)
             check_output(output, given := find_photos(data or ()))
         else:
+            check_output(output, data or ())
             given = reading.table_for(loaded, data) if data else None
         pgmm.report(loaded, given, output, title=model.name, seed=seed, progress=progress)
     note(f"The report is in {output}")

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import os
+import re
 from pathlib import Path, PurePath
 from unicodedata import normalize
 
@@ -32,9 +33,14 @@ class Boxes:
 
     def find(self, image: str) -> Box | None:
         """The box whose path is the longest ending of the image's."""
-        path = Path(normalize("NFC", os.path.abspath(image)))
-        keys = self._by_name.get(path.name, [])
-        endings = [key for key in keys if path.parts[-len(key) :] == key]
+        parts = Path(normalize("NFC", os.path.abspath(image))).parts
+        forms = {parts, tuple(map(_as_windows_wrote, parts))}
+        endings = [
+            key
+            for own in forms
+            for key in self._by_name.get(own[-1], [])
+            if own[-len(key) :] == key
+        ]
         return self._boxes[max(endings, key=len)] if endings else None
 
     def _rows(self) -> list[tuple[int, dict[str, str]]]:
@@ -69,7 +75,7 @@ class Boxes:
     def _box(self, line: int, row: dict[str, str]) -> Box:
         cells = [row[name] for name in COLUMNS[1:]]
         try:
-            x0, y0, x1, y1 = map(float, cells)
+            x0, y0, x1, y1 = (float(re.sub(r",(?!\d{3}$)", ".", cell)) for cell in cells)
         except ValueError:
             x0 = y0 = x1 = y1 = math.nan
         if not (x0 <= x1 and y0 <= y1 and math.isfinite(x0 + y0 + x1 + y1)):
@@ -78,3 +84,11 @@ class Boxes:
                 "with x0 <= x1 and y0 <= y1"
             )
         return x0, y0, x1, y1
+
+
+def _as_windows_wrote(name: str) -> str:
+    """How the name reads in a Windows-1252 file."""
+    try:
+        return name.encode("cp1252").decode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        return name

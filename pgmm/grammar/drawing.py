@@ -16,6 +16,7 @@ from pgmm.pictures import colour, write_picture
 from pgmm.storage import make_folder
 
 LONGEST_SIDE = 640
+LONGEST_STEM = 230  # bytes, of the 255 in a name
 WHITE, GREY, BLACK = (255, 255, 255), (110, 110, 110), (0, 0, 0)
 FAINTEST = 0.005  # the least probability of a match that is drawn
 
@@ -115,6 +116,8 @@ class Gallery:
     def path_for(self, image: str, kind: str) -> Path:
         """A new name for a picture of a photo file."""
         stem = Path(image).stem
+        while len(os.fsencode(stem)) > LONGEST_STEM:
+            stem = stem[:-1]
         for number in count(1):
             path = self.folder / f"{stem}{f'-{number}' * (number > 1)}.{kind}.jpg"
             if (key := os.path.realpath(path).casefold()) not in self._taken:

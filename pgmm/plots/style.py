@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pgmm.escaping import visible
 from pgmm.features.errors import InputError
 from pgmm.pictures import colour
 
@@ -31,13 +32,8 @@ def node_colour(node: int) -> tuple[float, float, float]:
     return red, green, blue
 
 
-def visible(label: Any) -> str:
-    """With control characters, and bytes that are not text, as escapes."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(label))
-
-
 def short(label: Any, longest: int = LONGEST_LABEL) -> str:
-    """The same, cut to fit. Draw it with ``parse_math=False``."""
+    """Visible, and cut to fit. Draw it with ``parse_math=False``."""
     text = visible(label)
     return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
