@@ -2,10 +2,10 @@
 
 import os
 import warnings
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import tee
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from pgmm.features.decoding import UnreadablePhotoError, as_rgb, decode
 from pgmm.features.duplicates import thumbnail
 from pgmm.features.errors import InputError, PgmmWarning
 from pgmm.features.photos import PathName, find_photos, read_bytes
-from pgmm.features.resources import current, own_threads, runs_of, thread_map
+from pgmm.features.resources import current, runs_of, thread_map, with_own_threads
 from pgmm.features.runtime import Progress, silent
 
 Image = PathName | Array | Features
@@ -90,11 +90,9 @@ def warn_skipped(name: str, reason: str) -> None:
 
 def extract_sources(sources: Sequence[Source], extractor: Extractor) -> Iterator[Extracted]:
     """The same without a word, here or on the cluster."""
-    with own_threads():
-        if current().client is None:
-            yield from thread_map(partial(_attempt, extractor), sources)
-        else:
-            yield from _on_cluster(sources, extractor)
+    if current().client is None:
+        return with_own_threads(partial(thread_map, partial(_attempt, extractor)), sources)
+    return _on_cluster(sources, extractor)
 
 
 def _attempt(extractor: Extractor, source: Source) -> Extracted:
@@ -136,10 +134,15 @@ def _on_cluster(sources: Sequence[Source], extractor: Extractor) -> Iterator[Ext
     def is_sent(source: Source) -> bool:
         return isinstance(source.image, bytes | np.ndarray)
 
-    kept, ahead = tee(runs_of(map(looked_up, sources), SENT_AT_ONCE))
-    work = ([source for source, _ in run if is_sent(source)] for run in ahead)
-    for run, results in zip(kept, cluster_map(_attempt_all, extractor, work), strict=True):
-        for source, stored in run:
+    waiting: deque[list[tuple[Source, CachedFeatures | None]]] = deque()
+
+    def work() -> Iterator[list[Source]]:
+        for run in runs_of(map(looked_up, sources), SENT_AT_ONCE):
+            waiting.append(run)
+            yield [source for source, _ in run if is_sent(source)]
+
+    for results in cluster_map(_attempt_all, extractor, work()):
+        for source, stored in waiting.popleft():
             result = results.pop(0) if is_sent(source) else _attempt(extractor, source)
             if stored and result.features is not None:
                 stored.write(result.features)

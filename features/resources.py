@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
@@ -23,6 +23,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MOST_JOBS = 1024
+BETWEEN_PAUSES = 64  # items, where a user's loop takes the results
 LOOK_AHEAD = 4  # tasks for each job that may be done before their results are wanted
 
 
@@ -121,11 +122,19 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
         yield from map(function, items)
         return
 
+    torch: Any = sys.modules.get("torch")
+    modes = hasattr(torch, "__future__") and (
+        torch.is_inference_mode_enabled(),
+        torch.is_grad_enabled(),
+    )
+
     def task(item: Item) -> Result:
         with in_force(alone):
-            if (torch := sys.modules.get("torch")) and hasattr(torch, "__future__"):
-                torch.init_num_threads()  # OpenMP keeps a count for each thread
-            return function(item)
+            if not modes:
+                return function(item)
+            torch.init_num_threads()  # OpenMP's count, like the modes, is each thread's own
+            with torch.inference_mode(modes[0]), torch.set_grad_enabled(modes[1]):
+                return function(item)
 
     pool, pending = _pool(os.getpid(), jobs), deque[Future[Result]]()
     try:
@@ -182,3 +191,17 @@ def own_threads() -> Iterator[None]:
             _Serial.depth -= 1
             if not _Serial.depth:
                 _Serial.undo.close()
+
+
+def with_own_threads(
+    work: Callable[[Sequence[Item]], Iterable[Result]], items: Sequence[Item]
+) -> Iterator[Result]:
+    """The results of work under ``own_threads``, without holding a caller's loop to one thread."""
+    if _Serial.depth:
+        with own_threads():
+            yield from work(items)
+        return
+    for run in runs_of(items, BETWEEN_PAUSES):
+        with own_threads():
+            results = [*work(run)]
+        yield from results

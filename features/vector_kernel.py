@@ -29,14 +29,14 @@ class Vector(types.Type):
 
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
-        super().__init__(f"Vector({dtype}, {lanes})")  # type: ignore[no-untyped-call]
+        super().__init__(f"Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
         lane = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, _vector_of(lane, kind.lanes))
+        super().__init__(manager, kind, _vector_of(lane, kind.lanes))  # type: ignore[no-untyped-call]
 
 
 def _vector_of(lane: Any, lanes: int) -> Any:

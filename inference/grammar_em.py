@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
-import pyro
 import torch
 from pyro import poutine
 from torch import Tensor
@@ -15,7 +14,7 @@ from pgmm.inference.dp.by_node import NodePosterior
 from pgmm.inference.dp.handler import ChainDP
 from pgmm.inference.em import EMResult, run_em
 from pgmm.inference.m_step import MStep
-from pgmm.inference.problem import Problem
+from pgmm.inference.problem import Problem, validation
 from pgmm.models.family import Parameters
 from pgmm.models.grammar.grammar import Expectations, Grammar
 from pgmm.models.grammar.programs import IMAGES, score_scenes
@@ -42,16 +41,16 @@ def grammar_posterior(
     grammar: Grammar, parameters: Parameters, scenes: Scenes, dp: ChainDP
 ) -> NodePosterior:
     """The posterior over aspects and correspondences."""
-    with torch.no_grad(), _validation(grammar):
+    with torch.no_grad(), _checks(grammar):
         posterior = dp.posterior(poutine.condition(score_scenes, parameters), grammar, scenes)
     assert isinstance(posterior, NodePosterior)
     return posterior
 
 
-def _validation(grammar: Grammar) -> AbstractContextManager[None]:
+def _checks(grammar: Grammar) -> AbstractContextManager[None]:
     """Pyro's checks take a fifth of a short run, and only a user's own parts need them."""
     own = grammar.components.factors or grammar.components.priors
-    return nullcontext() if own else pyro.validation_enabled(False)
+    return nullcontext() if own else validation(False)
 
 
 class GrammarProblem(Problem):

@@ -156,10 +156,21 @@ def _median_or_refusal(site: Any) -> Any:
 
 
 @contextmanager
+def validation(enabled: bool) -> Iterator[None]:
+    """``pyro.validation_enabled``, which alone would leave torch's setting at Pyro's."""
+    torch_setting = torch.distributions.Distribution._validate_args
+    try:
+        with pyro.validation_enabled(enabled):
+            yield
+    finally:
+        torch.distributions.Distribution.set_default_validate_args(torch_setting)
+
+
+@contextmanager
 def isolated(seed: int) -> Iterator[None]:
     """Leave the caller's param store, handlers and random state as they are."""
     store = pyro.get_param_store()
     with store.scope(), poutine.block(), torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        with pyro.validation_enabled(False):
+        torch.default_generator.manual_seed(seed)
+        with validation(False):
             yield

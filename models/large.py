@@ -49,7 +49,7 @@ def elementwise(
 
 def log(table: Tensor) -> Tensor:
     """``table.log()``, with its gradient."""
-    return table.log() if table.numel() <= PIECE else _Log.apply(table)  # type: ignore[no-any-return, no-untyped-call]
+    return table.log() if table.numel() <= PIECE else _Log.apply(table)  # type: ignore[no-untyped-call]
 
 
 class _Log(torch.autograd.Function):

@@ -267,6 +267,13 @@ def test_a_file_of_format_1_still_gives_its_results():
     [record] = pgmm.load(DATA / "grammar-format-1.pgmm").detect(photo)
     assert [record.score, record.probability] == pytest.approx(expected["result"])
     assert [*record.objects[0].box] == pytest.approx(expected["box"])
+    twice = {name: np.concatenate([values, values]) for name, values in arrays.items()}
+    twice["position"][len(photo) :, 0] += 256
+    old, two = (
+        pgmm.load(DATA / "grammar-format-1.pgmm"),
+        Features(**twice, frame=(0, 0, 512, 256), size=(512, 256)),
+    )
+    assert [len(old.detect(two, max_objects=most)[0].objects) for most in (None, 5)] == [1, 2]
 
 
 def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):

@@ -1,5 +1,9 @@
 """Threads, devices, streaming and resuming: none of them changes a result."""
 
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -7,12 +11,16 @@ from planted import KINDS, QUICK, plant
 from skimage import data
 from synthetic import GEOMETRIES, random_grammar, random_scenes
 from test_estimator import fit, photos, records
+from threadpoolctl import threadpool_limits
+from torch.distributions import Distribution
 
 import pgmm
-from pgmm.features import album, dinov2_network
-from pgmm.features.resources import Resources, in_force, thread_map
+from pgmm.features import album, dinov2_network, extraction
+from pgmm.features.resources import Resources, current, in_force, thread_map
 from pgmm.grammar import learning
 from pgmm.inference import ChainDP, grammar_shards
+from pgmm.inference.dp.lattice import Lattice
+from pgmm.inference.dp.posterior import Solver
 from pgmm.inference.dyadic import merging
 from pgmm.inference.grammar_em import GrammarProblem
 from pgmm.inference.pursuit.search import Search
@@ -162,3 +170,49 @@ def test_an_interrupted_search_goes_on_from_its_last_structure(steps, tmp_path, 
     assert len(trials) == needed - (steps - 1) and not [*tmp_path.glob("searches/*")]
     assert resumed.summary() == expected.summary()
     assert records(resumed, tests) == records(expected, tests)
+
+
+def test_the_users_own_settings_hold_inside_a_loop_and_after_it(demo, monkeypatch):
+    def settings():
+        return torch.get_num_threads(), cv2.getNumThreads(), Distribution._validate_args
+
+    monkeypatch.setattr(Distribution, "_validate_args", False)
+    model, files = pgmm.load(demo.model), sorted(demo.folder.glob("test/*"))[:9]
+    with threadpool_limits(2):
+        before = settings()
+        for results in model.iter_detect(files), pgmm.features.extract(files, model.features):
+            assert {settings() for _ in results} == {before}
+        assert dyadic("aspect").any() and settings() == before
+    with torch.inference_mode(), pgmm.using(jobs=2):
+        quick = pgmm.load(demo.model).score(files)
+    assert quick == pytest.approx(model.score(files))
+
+
+def test_a_backward_pass_on_another_thread_sees_the_same_device(monkeypatch):
+    monkeypatch.setattr(Lattice, "batches", lambda _: [slice(0, 1), slice(1, 2)])
+    devices, batch = [], Solver._batch
+    monkeypatch.setattr(Solver, "_batch", lambda *a: devices.append(current().device) or batch(*a))
+    grammar, start = random_grammar([4], GEOMETRIES["upright"])
+    problem = GrammarProblem(grammar, random_scenes(grammar, [9, 8]), start, ChainDP())
+    with in_force(Resources(device="cpu:0")):
+        total = problem.log_joint({k: v.clone().requires_grad_() for k, v in start.items()})
+    forward = len(devices)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(total.backward).result()
+    assert len(devices) > forward and set(devices) == {"cpu:0"}
+
+
+def test_a_clusters_extraction_holds_only_the_files_that_are_under_way(tmp_path, monkeypatch):
+    def nowhere(_, __, work):
+        return ([extraction.Extracted(source.name, None) for source in run] for run in work)
+
+    monkeypatch.setattr("pgmm.features.cluster.cluster_map", nowhere)
+    (tmp_path / "a.jpg").write_bytes(bytes(10**5))
+    tracemalloc.start()
+    with in_force(Resources(client=True)):
+        results = list(
+            pgmm.features.extract([tmp_path / "a.jpg"] * 500, pgmm.features.KadirBradySift())
+        )
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(results) == 500 and peak < 50 * 10**5

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextvars import copy_context
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -28,8 +30,9 @@ class Solver:
         """The sum over all paths. Tables are made again for the gradient, not kept."""
         batches = list(lattice.batches())
         if len(batches) > 1 and torch.is_grad_enabled():
-            parts = [
-                checkpoint(self._batch, lattice, images, Semiring.SUM, use_reentrant=False)
+            again = partial(checkpoint, use_reentrant=False, preserve_rng_state=False)
+            parts = [  # a GPU's backward pass has its own thread, which must see the same device
+                again(copy_context().run, self._batch, lattice, images, Semiring.SUM)
                 for images in batches
             ]
         else:

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import pyro
 import torch
 from pyro.distributions.util import scale_and_mask
 from pyro.poutine.messenger import Messenger
@@ -16,7 +15,7 @@ from pgmm.inference.dyadic.handler import ClassPosterior, Collapse
 from pgmm.inference.dyadic.sums import sum_of_logs
 from pgmm.inference.em import run_em
 from pgmm.inference.m_step import MStep
-from pgmm.inference.problem import Problem
+from pgmm.inference.problem import Problem, validation
 from pgmm.models.conjugate import EvenDirichlet
 from pgmm.models.dyadic.dyads import PAIRS, ROWS, Dyads
 from pgmm.models.dyadic.program import DyadicProgram
@@ -141,7 +140,7 @@ class DyadicProblem(Problem):
     def fit_at(self, parameters: Parameters, objectives: list[float], converged: bool) -> Fit:
         """The parameters with the posterior under them."""
         handler = replace(self.handler, sweeps=Collapse.sweeps)
-        with _Given(parameters), torch.no_grad(), pyro.validation_enabled(False):
+        with _Given(parameters), torch.no_grad(), validation(False):
             _, logits, memberships = handler.posterior(self.program, self.dyads)
         return Fit(self.program, parameters, logits, memberships, objectives, converged)
 
@@ -158,7 +157,7 @@ def fit_parameters(
 ) -> Fit:
     """Raise the tempered log joint until a step gains under ``tolerance`` an observation."""
     problem = DyadicProblem(program, dyads, parameters, handler, free)
-    with pyro.validation_enabled(False), torch.no_grad():
+    with validation(False), torch.no_grad():
         last, (posterior, _), objectives, converged = run_em(
             problem.expect,
             MStep(problem.families),

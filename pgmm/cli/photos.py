@@ -121,7 +121,9 @@ def detect(
     min_probability: Annotated[
         float, Option(min=0, max=1, help="List objects at or above this; 0 lists every best parse.")
     ] = 0.5,
-    max_objects: Annotated[int, Option(min=1, help="The most objects in a photo.")] = 10,
+    max_objects: Annotated[
+        int | None, Option(min=1, help="The most objects in a photo; by default 10.")
+    ] = None,
     draw: Annotated[Path | None, Option(help="A folder for pictures of the parses.")] = None,
     coco: Annotated[Path | None, Option(help="A file for the objects as COCO JSON.")] = None,
     weights: Weights = None,
@@ -133,6 +135,7 @@ def detect(
     """Find the objects in photos, and write a line of JSON for each."""
     with reporting() as progress, pgmm.using(jobs=jobs, device=device, scheduler=scheduler):
         from pgmm.features.photos import find_photos
+        from pgmm.features.resources import own_threads
         from pgmm.grammar.drawing import Gallery
 
         photos = find_photos(images)
@@ -141,7 +144,7 @@ def detect(
         if coco is not None:
             check_output(coco, [model, *photos, *filter(None, [output])])
         records = []
-        with open_lines(output, [model, *photos], growing=True) as lines:
+        with open_lines(output, [model, *photos], growing=True) as lines, own_threads():
             for record in loaded.iter_detect(
                 photos, min_probability=min_probability, max_objects=max_objects, progress=progress
             ):

@@ -76,7 +76,7 @@ def drawn_pairs(fitted: Fitted, count: int, seed: int) -> pd.DataFrame:
     """Run the drawing program for the training rows, with their clusters from the posterior."""
     training, fits = fitted.training, fitted.rows.fits
     with torch.random.fork_rng(devices=[]), pyro.poutine.block():
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         chances = fitted.x_share.expand(len(fits), -1).flatten().numpy() / len(fits)
         totals = torch.from_numpy(numpy_generator().multinomial(count, chances)).chunk(len(fits))
         tables = []

@@ -194,27 +194,29 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         images: Images,
         *,
         min_probability: float = 0.5,
-        max_objects: int = MAX_OBJECTS,
+        max_objects: int | None = None,
         progress: Progress = silent,
     ) -> list[Detection]:
         """A record for each image, in order, holding the objects that reach ``min_probability``."""
-        return [
-            *self.iter_detect(
-                images, min_probability=min_probability, max_objects=max_objects, progress=progress
-            )
-        ]
+        records = self.iter_detect(
+            images, min_probability=min_probability, max_objects=max_objects, progress=progress
+        )
+        with own_threads():
+            return [*records]
 
     def iter_detect(
         self,
         images: Images,
         *,
         min_probability: float = 0.5,
-        max_objects: int = MAX_OBJECTS,
+        max_objects: int | None = None,
         progress: Progress = silent,
     ) -> Iterator[Detection]:
         """The records of :meth:`detect`, as they become ready."""
         if not 0 <= min_probability <= 1:
             raise InputError(f"min_probability must be from 0 to 1, not {min_probability}")
+        if max_objects is None:  # a file from before format 3 promised at most one
+            max_objects = 1 if self._fitted.detector.outlines is None else MAX_OBJECTS
         scanner = Scanner(self._fitted.detector, self._fitted.extractor)
         for record in scanner.scan(images, whole_number("max_objects", max_objects, 1), progress):
             yield record.above(min_probability)

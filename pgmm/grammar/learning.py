@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-import pyro
 import torch
 
 from pgmm._version import VERSION
@@ -23,7 +22,7 @@ from pgmm.inference.grammar_em import GrammarProblem, fit_parameters
 from pgmm.inference.grammar_shards import SHARD, ShardedProblem
 from pgmm.inference.m_step import MStep
 from pgmm.inference.methods.point import EM
-from pgmm.inference.problem import Problem, Result
+from pgmm.inference.problem import Problem, Result, validation
 from pgmm.inference.pursuit.journal import Journal, digest
 from pgmm.inference.pursuit.search import Search, Step
 from pgmm.inference.pursuit.structure import EM_TOLERANCE, Fit, assemble
@@ -56,7 +55,7 @@ def learn(album: Album, recipe: Recipe, seed: int, progress: Progress) -> Outcom
         recipe.pursuit.dp,
     )
     search = _search(scenes, recipe, background.density, seed, progress)
-    with pyro.validation_enabled(bool(recipe.factors or recipe.start)):
+    with validation(bool(recipe.factors or recipe.start)):
         grammar, parameters = _structure(search, recipe, seed)
 
     def sharded(grammar: Grammar) -> Problem:

@@ -17,7 +17,7 @@ def draw_scenes(
     """Run the drawing program, leaving torch's random state as it was."""
     program = pyro.poutine.condition(draw_scene, parameters)
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         return [program(grammar) for _ in range(count)]
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pgmm.features.attributed import Array, Box, Extractor, Features
 from pgmm.features.extraction import Images, Source, extract_sources, list_sources, warn_skipped
-from pgmm.features.resources import current, own_threads, runs_of
+from pgmm.features.resources import current, runs_of, with_own_threads
 from pgmm.features.runtime import Progress
 from pgmm.features.views import Zooming, at_usual_density, has_detail, mirrored, selected
 from pgmm.grammar.categories import NONE
@@ -82,7 +82,7 @@ class Scanner:
         """A record for each image, in order. Workers take a batch each."""
         sources = list_sources(images)
         if current().client is None:
-            records = self._scan(sources, max_objects)
+            records = with_own_threads(lambda some: self._scan(some, max_objects), sources)
         else:
             from pgmm.features.cluster import cluster_map
 
@@ -95,17 +95,16 @@ class Scanner:
             yield record
 
     def _scan(self, sources: Sequence[Source], max_objects: int) -> Iterator[Detection]:
-        with own_threads():
-            results = zip(sources, extract_sources(sources, self.extractor), strict=True)
-            for batch in runs_of(results, BATCH):
-                read = [
-                    (source, Levels(name, features))
-                    for source, (name, features, _) in batch
-                    if features is not None
-                ]
-                found = iter(self.detect(self._with_closer_looks(read), max_objects))
-                for _, (name, _, error) in batch:
-                    yield Detection(name, score=LOWEST_SCORE, error=error) if error else next(found)
+        results = zip(sources, extract_sources(sources, self.extractor), strict=True)
+        for batch in runs_of(results, BATCH):
+            read = [
+                (source, Levels(name, features))
+                for source, (name, features, _) in batch
+                if features is not None
+            ]
+            found = iter(self.detect(self._with_closer_looks(read), max_objects))
+            for _, (name, _, error) in batch:
+                yield Detection(name, score=LOWEST_SCORE, error=error) if error else next(found)
 
     def _with_closer_looks(self, read: Sequence[tuple[Source, Levels]]) -> list[Levels]:
         photos, extractor = [photo for _, photo in read], self.extractor
