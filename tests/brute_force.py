@@ -6,9 +6,10 @@ It shares no arithmetic with the package, and takes from it only the order of th
 import cmath
 import itertools
 import math
+from functools import cache
 
 import torch
-from torch.distributions import MultivariateNormal, VonMises
+from torch.distributions import VonMises
 
 from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
 
@@ -33,8 +34,8 @@ def pattern_log_prob(pattern, observed, geometry):
 
 def gaussian(parameters, name, row, values):
     precision = parameters[f"{name}.precision"][row]
-    density = MultivariateNormal(parameters[f"{name}.mean"][row], precision_matrix=precision)
-    return density.log_prob(torch.tensor(values, dtype=torch.float64))
+    error = torch.tensor(values, dtype=torch.float64) - parameters[f"{name}.mean"][row]
+    return ((precision / math.tau).logdet() - error @ precision @ error) / 2
 
 
 def von_mises(parameters, name, row, angle):
@@ -112,7 +113,6 @@ def parses(grammar, parameters, scenes, image, extra=None):
     features = list(zip(*(column[image].tolist() for column in columns), strict=True))
     log_prior = parameters["aspect_probability"].log()
     log_prior = log_prior - log_prior.logsumexp(0)
-    memo = {}
 
     def crowded(chosen):
         return any(
@@ -120,16 +120,15 @@ def parses(grammar, parameters, scenes, image, extra=None):
             for (z, r, _), (w, s, _) in itertools.combinations([features[f] for f in chosen], 2)
         )
 
+    @cache
     def step(rows, chosen):
-        if (rows, chosen) not in memo:
-            look = scenes.appearance[image, chosen[-1]].tolist()
-            total = gaussian(parameters, "appearance", rows[-1], look)
-            total = total + sum(x * x + math.log(math.tau) for x in look) / 2
-            total = total - parameters["clutter_rate"].log()
-            if len(rows) > 1:
-                total = total + term(grammar, parameters, rows, [features[f] for f in chosen])
-            memo[rows, chosen] = total
-        return memo[rows, chosen]
+        if len(rows) > 1:
+            shape = term(grammar, parameters, rows, [features[f] for f in chosen])
+            return step(rows[-1:], chosen[-1:]) + shape
+        look = scenes.appearance[image, chosen[0]].tolist()
+        total = gaussian(parameters, "appearance", rows[0], look)
+        total = total + sum(x * x + math.log(math.tau) for x in look) / 2
+        return total - parameters["clutter_rate"].log()
 
     found, first = {(len(grammar.templates), ()): log_prior[-1]}, 0
     for aspect, size in enumerate(map(len, grammar.templates)):

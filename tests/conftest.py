@@ -1,3 +1,4 @@
+import gc
 from types import SimpleNamespace
 
 import pyro
@@ -10,6 +11,7 @@ from pgmm.features import cache
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(20_000, 20, 100)  # a full collection walks all of torch, and takes half a second
 
 
 @pytest.fixture(autouse=True)

@@ -65,6 +65,12 @@ def gradient(value, leaves):
     return [part + part.mT if part.dim() == 3 else part for part in parts]
 
 
+@cache
+def true_gradient(name, weights):
+    c = case(name)
+    return gradient((c.totals * torch.tensor(weights)).sum(), c.leaves)
+
+
 def as_parse(values, image, sizes, width):
     aspect = int(values["aspect"][image])
     states = [int(values[f"match_{step}"][image]) for step in range(max(sizes))]
@@ -78,17 +84,15 @@ def no_guide():
 
 @cases
 @backends
-@pytest.mark.parametrize("weights", [[1.0, 1, 1, 1], [0.5, -2, 1, 3]])
+@pytest.mark.parametrize("weights", [(1.0, 1, 1, 1), (0.5, -2, 1, 3)])
 def test_likelihood_and_gradient_equal_brute_force(name, backend, weights):
-    c, weights = case(name), torch.tensor(weights)
+    c = case(name)
     posterior = ChainDP(candidates=None, backend=backend).posterior(c.program)
     assert isinstance(posterior, NodePosterior)
     assert (posterior.lattice.fused is not None) == (backend == "kernel")
     value = posterior.log_likelihood()
     close(value, c.totals)
-    close(
-        gradient((value * weights).sum(), c.leaves), gradient((c.totals * weights).sum(), c.leaves)
-    )
+    close(gradient((value * torch.tensor(weights)).sum(), c.leaves), true_gradient(name, weights))
 
 
 @cases
