@@ -91,6 +91,21 @@ def test_aspects_that_answer_each_others_photos_are_one_category(most, limits, e
     assert responses.categories([5] * 5, most, limits).tolist() == expected
 
 
+@pytest.mark.parametrize("unit", [0.1, 1, 30])
+@pytest.mark.parametrize(
+    ("contrasts", "expected"),
+    [([9, 1.2, 0.8], [0, 1, -1]), ([0.8, 0.5, 0.3], [0, 1, -1]), ([3, 0.9, 0.1], [0, -1, -1])],
+)
+def test_an_aspect_that_barely_tells_its_photos_from_background_is_no_category(
+    contrasts, expected, unit
+):
+    spreads, owner = unit * np.array([4, 2, 1]), np.repeat(np.arange(3), [50, 40, 30])
+    null = np.linspace(-1.25, 1.25, 101)[:, None] * spreads  # its 90th percentile is one spread
+    usual = np.diag(spreads * (1 + np.array(contrasts)))
+    found = Responses(owner, usual[owner], null).categories([5] * 3, None, Grouping())
+    assert found.tolist() == expected
+
+
 def test_a_file_of_format_3_still_gives_its_result():
     expected = json.loads((DATA / "format-3.json").read_text())
     photo = Features(*map(np.array, expected["photo"]), (0, 0, 256, 256), (256, 256))

@@ -23,11 +23,14 @@ class Grouping:
         node_gain: what a node of an object usually scores at least, in nats. With this limit, it
             must also score half as much as the best aspect's.
         photos: a category with fewer joins the one that it has most affinity with.
+        contrast: the least usual response of an object's aspect, in units of its spread over photos
+            without the object. Where all are weak, half the best aspect's contrast is enough.
     """
 
     affinity: float = 0.1
     node_gain: float | None = None
     photos: int = 24
+    contrast: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +63,8 @@ class Responses:
         """Each aspect's category, the commonest first. The strongest always has one."""
         own = self.medians.diagonal()
         gain = (own + self.level) / nodes
-        real = own > 0
+        contrast = own / (self.level - np.median(self.null, 0)).clip(1e-9)
+        real = (own > 0) & (contrast >= min(limits.contrast, contrast.max() / 2))
         if limits.node_gain is not None:
             real &= gain >= max(limits.node_gain, gain.max() / 2)
         real[own.argmax()] = True

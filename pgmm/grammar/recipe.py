@@ -59,7 +59,7 @@ TOKENS = replace(
     PRESETS[None],
     appearance=GaussianAppearance(dimensions=64, variance_floor=0.15),
     pursuit=Pursuit.for_tokens(),
-    grouping=Grouping(affinity=0.5, node_gain=18, photos=5),
+    grouping=Grouping(affinity=0.5, node_gain=18, photos=5, contrast=0),
     own_share=math.exp(-25),  # so that no node gains much more from a token that is merely strange
 )
 TOKEN_GEOMETRY = ConditionalGeometry(sized=False, clearance=0.4)  # any two patches are apart
