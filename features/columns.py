@@ -13,9 +13,7 @@ NAMES = {
     "y": "y col column target item iid product movie word term token tag",
     "count": "count counts n freq frequency weight value quantity plays",
 }
-VAGUE = re.compile(
-    "row|source|col|target", re.IGNORECASE
-)  # where more telling names are beside them
+VAGUE = re.compile("row|source|col|target", re.IGNORECASE)  # these yield to more telling names
 NO_COUNT = re.compile(r"time(?!s$)|date|year|unnamed|_at$|^ts$|id$", re.IGNORECASE)
 
 

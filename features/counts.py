@@ -19,9 +19,9 @@ class Counts:
     def __init__(self, sample: Iterable[str], source: str, separator: str | None) -> None:
         cells, self.source, self._known = [*sample], source, dict[str, float]()
         has_point = any("." in c and is_number(c) and not GROUPED.fullmatch(c) for c in cells)
-        has_comma = separator == ";" or any(map(DECIMAL_COMMA.fullmatch, cells))
-        self._may_group = has_comma and not has_point
-        self._commas_are_decimal = any(map(DECIMAL_COMMA.fullmatch, cells)) and not has_point
+        has_comma = any(map(DECIMAL_COMMA.fullmatch, cells))
+        self._may_group = (has_comma or separator == ";") and not has_point
+        self._commas_are_decimal = has_comma and not has_point
 
     def __call__(self, cell: str, line: int) -> float:
         """A count, or an error that names its line."""

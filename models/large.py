@@ -12,6 +12,11 @@ from pgmm.features.resources import thread_map
 PIECE = 2**19  # entries of a table that make a thread's task
 
 
+def pieces(size: int, step: int = PIECE) -> list[slice]:
+    """Runs of ``step`` entries that cover ``size``."""
+    return [slice(first, first + step) for first in range(0, size, step)]
+
+
 def empty_like(table: Tensor, shape: tuple[int, ...] | None = None) -> Tensor:
     """numpy asks for huge pages, which spares most of the page faults."""
     return torch.from_numpy(np.empty_like(table.detach().numpy(), shape=shape))

@@ -10,7 +10,7 @@ from pgmm.features.attributed import Array
 from pgmm.features.resources import thread_map
 from pgmm.inference.dyadic.kernel import joint_entropies
 from pgmm.inference.dyadic.sums import padded
-from pgmm.models.large import PIECE
+from pgmm.models.large import PIECE, pieces
 
 
 def merge_clusters(counts: Tensor, left: int) -> tuple[int, ...]:
@@ -60,7 +60,6 @@ def roots(parents: tuple[int, ...], clusters: int) -> Tensor:
 
 def _entropies(table: Array, own: Array, others: Array) -> Array:
     """Minus the log likelihood of each of the others with ``own``, under their frequencies."""
-    out, step = np.empty(len(others)), max(4 * PIECE // len(own), 1)
-    pieces = [slice(first, first + step) for first in range(0, len(others), step)]
-    [*thread_map(lambda some: joint_entropies(table, own, others[some], out[some]), pieces)]
+    out, runs = np.empty(len(others)), pieces(len(others), max(4 * PIECE // len(own), 1))
+    [*thread_map(lambda some: joint_entropies(table, own, others[some], out[some]), runs)]
     return out

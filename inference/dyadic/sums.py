@@ -15,7 +15,7 @@ from pgmm.inference.dyadic.shard_sums import arrays, scale_by_ratio, scaled_log
 from pgmm.inference.hiding import UnsupportedProgramError
 from pgmm.models.dyadic.distributions import Mixture, Paths
 from pgmm.models.dyadic.dyads import Dyads
-from pgmm.models.large import PIECE, empty_like, joined
+from pgmm.models.large import empty_like, joined, pieces
 
 
 def mixture_at(mixture: Mixture, x: Tensor, y: Tensor) -> Tensor:
@@ -67,7 +67,7 @@ def sum_of_logs(values: Tensor) -> float:
     """Σ log values, without a gradient."""
     if values.dtype == torch.float32:
         flat = values.detach().numpy().ravel("K")
-        total = sum(thread_map(single_kernel.sum_of_logs, [flat[at] for at in _pieces(len(flat))]))
+        total = sum(thread_map(single_kernel.sum_of_logs, [flat[at] for at in pieces(len(flat))]))
         if math.isfinite(total):
             return total * math.log(2)
     return float(values.detach().log().sum())
@@ -80,10 +80,6 @@ def padded(table: Tensor, value: float = 0) -> Tensor:
     return wider.contiguous()
 
 
-def _pieces(size: int) -> list[slice]:
-    return [slice(first, first + PIECE) for first in range(0, size, PIECE)]
-
-
 def _power(values: Tensor, beta: float) -> Tensor:
     if values.dtype != torch.float32 or beta >= 1:
         return values.detach() ** beta
@@ -93,7 +89,7 @@ def _power(values: Tensor, beta: float) -> Tensor:
     def task(some: slice) -> None:
         single_kernel.powers(given[some], np.float32(beta), powers[some])
 
-    [*thread_map(task, _pieces(len(given)))]
+    [*thread_map(task, pieces(len(given)))]
     return out
 
 
