@@ -1,8 +1,6 @@
 """Kinds of object in a mixed folder: seeding, grouping, and what a model then reports."""
 
-import json
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,13 +9,10 @@ from sklearn.metrics import adjusted_rand_score
 from synthetic import GEOMETRIES, planted, sampled_features
 
 import pgmm
-from pgmm.features import Features
 from pgmm.grammar.categories import Grouping, Responses
 from pgmm.grammar.seeding import photo_clusters
 from pgmm.inference import Pursuit
 from pgmm.inference.pursuit.words import Words
-
-DATA = Path(__file__).parent / "data"
 
 
 @cache
@@ -104,14 +99,3 @@ def test_an_aspect_that_barely_tells_its_photos_from_background_is_no_category(
     usual = np.diag(spreads * (1 + np.array(contrasts)))
     found = Responses(owner, usual[owner], null).categories([5] * 3, None, Grouping())
     assert found.tolist() == expected
-
-
-def test_a_file_of_format_3_still_gives_its_result():
-    expected = json.loads((DATA / "format-3.json").read_text())
-    photo = Features(*map(np.array, expected["photo"]), (0, 0, 256, 256), (256, 256))
-    [record] = pgmm.load(DATA / "grammar-format-3.pgmm").detect(photo)
-    assert record.categories == pytest.approx(expected["categories"])
-    assert [found.category for found in record.objects] == expected["kinds"]
-    assert np.array([found.box for found in record.objects]) == pytest.approx(
-        np.array(expected["boxes"])
-    )

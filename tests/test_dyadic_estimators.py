@@ -358,14 +358,6 @@ def test_a_saved_or_pickled_model_gives_the_same_results(kind, tmp_path):
         pd.testing.assert_frame_equal(copy.conditional(new), model.conditional(new))
 
 
-@every_kind
-def test_files_of_format_1_still_give_their_results(kind):
-    expected = json.loads((DATA / "dyads-format-1.json").read_text())[kind]
-    model = pgmm.load(DATA / f"{kind}-format-1.pgmm")
-    np.testing.assert_allclose(model.conditional(), expected["conditional"])
-    np.testing.assert_allclose(model.transform([("new", "w01", 4)]), expected["new"], atol=1e-6)
-
-
 @pytest.mark.parametrize(
     ("header", "arrays"),
     [

@@ -260,22 +260,6 @@ def test_a_saved_or_pickled_model_detects_the_same(tmp_path):
         assert copy.summary() == model.summary()
 
 
-def test_a_file_of_format_1_still_gives_its_results():
-    expected = json.loads((DATA / "grammar-format-1.json").read_text())
-    arrays = {k: np.array(v) for k, v in expected["features"].items()}
-    photo = Features(**arrays, frame=(0, 0, 256, 256), size=(256, 256))
-    [record] = pgmm.load(DATA / "grammar-format-1.pgmm").detect(photo)
-    assert [record.score, record.probability] == pytest.approx(expected["result"])
-    assert [*record.objects[0].box] == pytest.approx(expected["box"])
-    twice = {name: np.concatenate([values, values]) for name, values in arrays.items()}
-    twice["position"][len(photo) :, 0] += 256
-    old, two = (
-        pgmm.load(DATA / "grammar-format-1.pgmm"),
-        Features(**twice, frame=(0, 0, 512, 256), size=(512, 256)),
-    )
-    assert [len(old.detect(two, max_objects=most)[0].objects) for most in (None, 5)] == [1, 2]
-
-
 def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):
     def full(_):
         raise OSError(28, "No space left on device")

@@ -292,18 +292,6 @@ def test_a_users_own_appearance_is_fitted_and_asked_for_on_loading(tmp_path):
     assert again.score(data_for("grammar")) == model.score(data_for("grammar"))
 
 
-@pytest.mark.parametrize("kind", ["aspect", "grammar"])
-def test_files_of_format_2_still_give_their_results(kind):
-    expected = json.loads((DATA / "format-2.json").read_text())[kind]
-    model = pgmm.load(DATA / f"{kind}-format-2.pgmm")
-    data = expected["data"]
-    if kind == "grammar":
-        data = pgmm.features.Features(*map(np.array, data), (0, 0, 256, 256), (256, 256))
-    problem = model.problem(data)
-    assert problem.log_joint(problem.start).item() == pytest.approx(expected["log_joint"])
-    assert {key: model.summary()[key] for key in expected["summary"]} == expected["summary"]
-
-
 @pytest.mark.parametrize(
     "prior",
     [{"class": "torch", "arguments": []}, {"class": "Gamma", "arguments": ["rate"]}, {}],

@@ -1,0 +1,52 @@
+"""What a stored model file gives, as JSON values.
+
+`PYTHONPATH=RELEASE python tests/release/stored.py` prints them for every file in tests/data.
+"""
+
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+from skimage import data
+
+import pgmm
+
+DATA = Path(__file__).parents[1] / "data"
+FILES = sorted(path.name for path in DATA.glob("*.pgmm"))
+
+
+def photos_for(model):
+    """Fixed inputs of its kind. Those for SIFT are pixels, so that the extractor is tested too."""
+    size = len(model.grammar_.components.background.basis.mean)
+    if size == 128:
+        return [data.chelsea()[::2, ::2]]
+    stored = json.loads((DATA / "photos.json").read_text())[str(size)]
+    return [pgmm.features.Features(*map(np.array, p), (0, 0, 256, 256), (256, 256)) for p in stored]
+
+
+def results(model):
+    with warnings.catch_warnings(action="ignore"):
+        if model.summary()["kind"] == "grammar":
+            given = photos_for(model)
+            found = {
+                "detect": [each.to_dict() for each in model.detect(given, min_probability=0)],
+                "predict_proba": model.predict_proba(given).tolist(),
+                "aspects": model.explain(given[0]).aspects.tolist(),
+            }
+        else:
+            given = model.dyads_.table()
+            found = {
+                "conditional": model.conditional().to_numpy()[:3].tolist(),
+                "transform": model.transform([("new", model.y_labels_[1], 4)]).tolist(),
+                "top": model.top(2).to_dict("list"),
+            }
+        problem = model.problem(given)
+        found |= {"score": model.score(given), "log joint": problem.log_joint(problem.start).item()}
+    return json.loads(json.dumps(found | {"summary": model.summary()}))
+
+
+if __name__ == "__main__":
+    rows = (f'"{name}": {json.dumps(results(pgmm.load(DATA / name)))}' for name in FILES)
+    sys.stdout.write("{\n" + ",\n".join(rows) + "\n}\n")

@@ -1,0 +1,96 @@
+"""A file of each format still opens, and gives what it gave."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import stored
+from stored import DATA
+
+import pgmm
+from pgmm.features import Features
+from pgmm.storage import FORMATS, read_file
+
+RESULTS = json.loads((Path(__file__).parent / "results-f4bbfa2.json").read_text())
+
+
+def assert_holds(found, expected, tolerance, path=""):
+    """Fields may be added."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_holds(found[key], value, tolerance, f"{path}.{key}")
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), path
+        for number, pair in enumerate(zip(found, expected, strict=True)):
+            assert_holds(*pair, tolerance, f"{path}[{number}]")
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=tolerance, abs=1e-9), path
+    else:
+        assert found == expected, path
+
+
+def test_every_format_has_a_file_and_every_file_its_results():
+    headers = [read_file(DATA / name, "grammar", "dyads")[0] for name in stored.FILES]
+    every = {(kind, n + 1) for kind in ("grammar", "dyads") for n in range(FORMATS[kind])}
+    assert {(header["kind"], header["format"]) for header in headers} == every
+    assert [*RESULTS] == stored.FILES
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_file_gives_the_released_results_also_once_it_is_saved_again(name, tmp_path):
+    # OpenCV's SIFT rounds to 8 bits, and another processor may round a few numbers the other way.
+    tolerance = 1e-2 if name.startswith("sift") else 1e-6
+    assert_holds(stored.results(model := pgmm.load(DATA / name)), RESULTS[name], tolerance)
+    model.save(tmp_path / name)
+    assert_holds(stored.results(pgmm.load(tmp_path / name)), RESULTS[name], tolerance)
+
+
+# These expect what the release that wrote each file gave.
+
+
+def test_a_file_of_format_1_still_gives_its_results():
+    expected = json.loads((DATA / "grammar-format-1.json").read_text())
+    arrays = {k: np.array(v) for k, v in expected["features"].items()}
+    photo = Features(**arrays, frame=(0, 0, 256, 256), size=(256, 256))
+    [record] = pgmm.load(DATA / "grammar-format-1.pgmm").detect(photo)
+    assert [record.score, record.probability] == pytest.approx(expected["result"])
+    assert [*record.objects[0].box] == pytest.approx(expected["box"])
+    twice = {name: np.concatenate([values, values]) for name, values in arrays.items()}
+    twice["position"][len(photo) :, 0] += 256
+    old, two = (
+        pgmm.load(DATA / "grammar-format-1.pgmm"),
+        Features(**twice, frame=(0, 0, 512, 256), size=(512, 256)),
+    )
+    assert [len(old.detect(two, max_objects=most)[0].objects) for most in (None, 5)] == [1, 2]
+
+
+def test_a_file_of_format_3_still_gives_its_result():
+    expected = json.loads((DATA / "format-3.json").read_text())
+    photo = Features(*map(np.array, expected["photo"]), (0, 0, 256, 256), (256, 256))
+    [record] = pgmm.load(DATA / "grammar-format-3.pgmm").detect(photo)
+    assert record.categories == pytest.approx(expected["categories"])
+    assert [found.category for found in record.objects] == expected["kinds"]
+    assert np.array([found.box for found in record.objects]) == pytest.approx(
+        np.array(expected["boxes"])
+    )
+
+
+@pytest.mark.parametrize("kind", ["aspect", "one-sided", "two-sided", "hierarchical"])
+def test_files_of_format_1_still_give_their_results(kind):
+    expected = json.loads((DATA / "dyads-format-1.json").read_text())[kind]
+    model = pgmm.load(DATA / f"{kind}-format-1.pgmm")
+    np.testing.assert_allclose(model.conditional(), expected["conditional"])
+    np.testing.assert_allclose(model.transform([("new", "w01", 4)]), expected["new"], atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["aspect", "grammar"])
+def test_files_of_format_2_still_give_their_results(kind):
+    expected = json.loads((DATA / "format-2.json").read_text())[kind]
+    model = pgmm.load(DATA / f"{kind}-format-2.pgmm")
+    data = expected["data"]
+    if kind == "grammar":
+        data = pgmm.features.Features(*map(np.array, data), (0, 0, 256, 256), (256, 256))
+    problem = model.problem(data)
+    assert problem.log_joint(problem.start).item() == pytest.approx(expected["log_joint"])
+    assert {key: model.summary()[key] for key in expected["summary"]} == expected["summary"]
