@@ -4,7 +4,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 # The install compiles no bytecode, so let each module's first import keep its own.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-all lint check-install
+.PHONY: install demo test test-slow test-all lint check-install
 
 install: .venv/installed
 
@@ -18,7 +18,10 @@ demo: install
 	$(BIN)/pgmm demo
 
 test: install
-	$(PYTEST) @tests/slow.txt
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
 
 test-all: install
 	$(PYTEST)

@@ -6,7 +6,7 @@ import zlib
 import cv2
 import numpy as np
 
-from pgmm.features.photos import read_photo as read
+from pgmm.features.images.files import read_photo as read
 
 CANVAS, AREA = (640, 480), 60_000
 TURNED_SIDE = 480

@@ -11,12 +11,12 @@ import cv2
 import numpy as np
 from caltech import argument_parser, numbered
 
+from pgmm._runtime.arrays import Array
 from pgmm.features import Dinov2, KadirBradySift
-from pgmm.features.album import Album
-from pgmm.features.attributed import Array
 from pgmm.features.pca import Basis
+from pgmm.features.photo_set import PhotoSet
+from pgmm.grammar.choices import TOKENS
 from pgmm.grammar.generic import GenericBackground, generic_path
-from pgmm.grammar.recipe import TOKENS
 from pgmm.models import GaussianAppearance
 from pgmm.models.grammar.background import Background
 
@@ -67,7 +67,7 @@ def main() -> None:
     images = [*paths, *(graphic(rng) for _ in range(2 * GRAPHICS))]
     for name in options.features:
         extractor, looks, stored = EXTRACTORS[name]
-        fitted, held_out = (Album.of(images[start::2], extractor).read() for start in (0, 1))
+        fitted, held_out = (PhotoSet.of(images[start::2], extractor).read() for start in (0, 1))
         density = Background.fit(
             fitted, looks.dimensions, sized=name != "dinov2", variance_floor=looks.variance_floor
         )

@@ -16,11 +16,11 @@ from caltech import BACKGROUND, CATEGORIES, numbered, split
 from sklearn.metrics import confusion_matrix
 
 import pgmm
+from pgmm._runtime.files import replacing
+from pgmm.detection.boxes import Boxes
+from pgmm.detection.evaluation import classification, intersection_over_union, placement
 from pgmm.features import Dinov2, KadirBradySift
-from pgmm.features.runtime import replacing
-from pgmm.grammar.boxes import Boxes
-from pgmm.grammar.evaluation import intersection_over_union, placement, separation
-from pgmm.grammar.recipe import PRESETS, TOKENS
+from pgmm.grammar.choices import PRESETS, TOKENS
 
 VARIANTS = {
     "sift": {},
@@ -109,7 +109,7 @@ class Experiments:
         else:
             scores = peers.nearest_neighbours(training, tests)
         records = [pgmm.Detection("", score=float(score)) for score in scores]
-        return separation(records[: len(positives)], records[len(positives) :])
+        return classification(records[: len(positives)], records[len(positives) :])
 
     @kept
     def shape_control(self, variant, category, seed):
@@ -122,7 +122,7 @@ class Experiments:
         ]
         scores = self.category(variant, category, seed)["scores"][: len(positives)]
         found = [pgmm.Detection("", score=score) for score in scores]
-        return separation(found, _best(self.plain(variant, category, seed), cropped))
+        return classification(found, _best(self.plain(variant, category, seed), cropped))
 
     @kept
     def scattered(self, variant, category):
@@ -225,7 +225,7 @@ class Experiments:
         records = [pgmm.Detection("", score=score) for score in figures["scores"]]
         for name in CATEGORIES:
             own = [record for record, kind in zip(records, truth, strict=False) if kind == name]
-            figures[name] = separation(own, records[len(truth) :])["equal_error_accuracy"]
+            figures[name] = classification(own, records[len(truth) :])["equal_error_accuracy"]
         return figures | {"purity": _purity(truth, figures["kinds"][: len(truth)])}
 
     @kept
@@ -258,7 +258,7 @@ class Experiments:
 
     def _figures(self, model, positives, negatives, boxed=False):
         found, others = _best(model, positives), _best(model, negatives)
-        figures, records = separation(found, others), found + others
+        figures, records = classification(found, others), found + others
         if boxed:
             figures |= placement([(record, self.boxes.find(record.image)) for record in found])
         return figures | {

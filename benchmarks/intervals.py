@@ -17,7 +17,7 @@ import pgmm
 from pgmm.grammar.sampling import sample_features
 from pgmm.inference import EM, NUTS, ChainDP, Collapse, Variational
 from pgmm.inference.dyadic.em import DyadicProblem
-from pgmm.inference.grammar_em import GrammarProblem
+from pgmm.inference.grammar.em import GrammarProblem
 from pgmm.models import Aspects, Hierarchy, OneSided
 
 ROWS, COLUMNS = 20, 6

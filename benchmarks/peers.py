@@ -8,12 +8,12 @@ from sklearn.cluster import MiniBatchKMeans
 from sklearn.metrics.pairwise import chi2_kernel
 from sklearn.svm import SVC
 
+from pgmm._runtime.cache import cache_folder
 from pgmm.features import Dinov2, KadirBradySift, extract
-from pgmm.features.cache import CachedFeatures
-from pgmm.features.decoding import decode
-from pgmm.features.duplicates import thumbnail
-from pgmm.features.photos import read_bytes
-from pgmm.features.runtime import cache_folder
+from pgmm.features.cached import CachedFeatures
+from pgmm.features.images.decoding import decode
+from pgmm.features.images.duplicates import thumbnail
+from pgmm.features.images.files import read_bytes
 
 WORDS, NEIGHBOURS = 500, 3
 

@@ -11,10 +11,10 @@ import numpy as np
 from caltech import CATEGORIES, argument_parser, split
 
 import pgmm
+from pgmm.detection.evaluation import classification
 from pgmm.grammar.detector import aspect_scores, photo_scores
-from pgmm.grammar.evaluation import separation
-from pgmm.inference.dp.handler import CANDIDATES
-from pgmm.inference.grammar_em import EM_DP, grammar_posterior
+from pgmm.inference.grammar.em import EM_DP, grammar_posterior
+from pgmm.inference.handlers.chain.handler import CANDIDATES
 from pgmm.models.grammar.scenes import Scenes
 
 
@@ -43,7 +43,7 @@ def main() -> None:
             start = time.perf_counter()
             groups = scores(model, positives, count), scores(model, negatives, count)
             each = 1000 * (time.perf_counter() - start) / (len(positives) + len(negatives))
-            figures = separation(*([pgmm.Detection("", score=s) for s in g] for g in groups))
+            figures = classification(*([pgmm.Detection("", score=s) for s in g] for g in groups))
             accuracy = 100 * figures["equal_error_accuracy"]
             print(
                 f"| {category} | {count} | {groups[0].mean():.1f} | {accuracy:.1f} | {each:.1f} |"

@@ -14,8 +14,8 @@ from sklearn.cluster import KMeans
 from sklearn.metrics.cluster import contingency_matrix
 
 import pgmm
-from pgmm.features.decoding import as_rgb, decode
-from pgmm.features.textures import Textures
+from pgmm.features.images.decoding import as_rgb, decode
+from pgmm.features.tables.textures import Textures
 from pgmm.segmentation.segment import WINDOW
 
 

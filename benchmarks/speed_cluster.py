@@ -10,11 +10,11 @@ from speed_photos import FACES, faces
 from speed_tables import GIVEN, ROWS, planted_table
 
 import pgmm
-from pgmm.features import cluster as clusters
-from pgmm.features.resources import own_threads
-from pgmm.inference.dp.handler import ChainDP
+from pgmm._runtime import cluster as clusters
+from pgmm._runtime.threads import own_threads
 from pgmm.inference.dyadic.em import DyadicProblem
-from pgmm.inference.grammar_shards import SHARD, ShardedProblem
+from pgmm.inference.grammar.shards import SHARD, ShardedProblem
+from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.models import Dyads
 
 

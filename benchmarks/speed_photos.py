@@ -13,8 +13,8 @@ from measuring import command, quickest, row, timed
 
 import pgmm
 from pgmm.features import KadirBradySift
-from pgmm.features.photos import read_photo
-from pgmm.features.working import working_image
+from pgmm.features.images.files import read_photo
+from pgmm.features.images.frames import working_image
 
 FACES, OPENCV = 250, "OpenCV's SIFT, one thread"
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pgmm.features.errors import InputError
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError
 
-Array = NDArray[Any]
 Box = tuple[float, float, float, float]
 
 

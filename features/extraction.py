@@ -2,22 +2,23 @@
 
 import os
 import warnings
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from pgmm.features.attributed import Array, Extractor, Features
-from pgmm.features.cache import CachedFeatures
-from pgmm.features.decoding import UnreadablePhotoError, as_rgb, decode
-from pgmm.features.duplicates import thumbnail
-from pgmm.features.errors import InputError, PgmmWarning
-from pgmm.features.photos import PathName, find_photos, read_bytes
-from pgmm.features.resources import current, runs_of, thread_map, with_own_threads
-from pgmm.features.runtime import Progress, silent
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.files import PathName
+from pgmm._runtime.progress import Progress, silent
+from pgmm._runtime.work import map_runs, map_tasks
+from pgmm.features.attributed import Extractor, Features
+from pgmm.features.cached import CachedFeatures
+from pgmm.features.images.decoding import UnreadablePhotoError, as_rgb, decode
+from pgmm.features.images.duplicates import thumbnail
+from pgmm.features.images.files import find_photos, read_bytes
 
 Image = PathName | Array | Features
 Images = Image | Iterable[Image]
@@ -89,10 +90,13 @@ def warn_skipped(name: str, reason: str) -> None:
 
 
 def extract_sources(sources: Sequence[Source], extractor: Extractor) -> Iterator[Extracted]:
-    """The same without a word, here or on the cluster."""
-    if current().client is None:
-        return with_own_threads(partial(thread_map, partial(_attempt, extractor)), sources)
-    return _on_cluster(sources, extractor)
+    """The same without a word."""
+    attempts, pack = partial(_attempts, extractor), partial(_uncached, extractor)
+    return map_runs(attempts, sources, SENT_AT_ONCE, pack)
+
+
+def _attempts(extractor: Extractor, sources: Sequence[Source]) -> Iterator[Extracted]:
+    return map_tasks(partial(_attempt, extractor), sources)
 
 
 def _attempt(extractor: Extractor, source: Source) -> Extracted:
@@ -117,13 +121,10 @@ def features_of(pixels: Array, extractor: Extractor) -> Features:
     return replace(extractor(pixels), thumbnail=thumbnail(pixels))
 
 
-def _attempt_all(extractor: Extractor, sources: list[Source]) -> list[Extracted]:
-    return [*extract_sources(sources, extractor)]
-
-
-def _on_cluster(sources: Sequence[Source], extractor: Extractor) -> Iterator[Extracted]:
-    """Workers get only what this machine's cache lacks, and their results go into it."""
-    from pgmm.features.cluster import cluster_map
+def _uncached(
+    extractor: Extractor, sources: list[Source]
+) -> tuple[list[Source], Callable[[list[Extracted]], Iterator[Extracted]]]:
+    """Only what this machine's cache lacks need travel, and the results go into that cache."""
 
     def looked_up(source: Source) -> tuple[Source, CachedFeatures | None]:
         name, image = source = source.portable()
@@ -134,16 +135,12 @@ def _on_cluster(sources: Sequence[Source], extractor: Extractor) -> Iterator[Ext
     def is_sent(source: Source) -> bool:
         return isinstance(source.image, bytes | np.ndarray)
 
-    waiting: deque[list[tuple[Source, CachedFeatures | None]]] = deque()
-
-    def work() -> Iterator[list[Source]]:
-        for run in runs_of(map(looked_up, sources), SENT_AT_ONCE):
-            waiting.append(run)
-            yield [source for source, _ in run if is_sent(source)]
-
-    for results in cluster_map(_attempt_all, extractor, work()):
-        for source, stored in waiting.popleft():
+    def unpack(results: list[Extracted]) -> Iterator[Extracted]:
+        for source, stored in run:
             result = results.pop(0) if is_sent(source) else _attempt(extractor, source)
             if stored and result.features is not None:
                 stored.write(result.features)
             yield result
+
+    run = [*map(looked_up, sources)]
+    return [source for source, _ in run if is_sent(source)], unpack

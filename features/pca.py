@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgmm.features.attributed import Array
-from pgmm.features.errors import InputError
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

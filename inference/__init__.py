@@ -1,13 +1,14 @@
 """How it is computed: the handlers that sum out discrete sites, the methods, and pursuit."""
 
-from pgmm.inference.dp.handler import ChainDP
-from pgmm.inference.dyadic.handler import Collapse
-from pgmm.inference.hiding import UnsupportedProgramError
+from pgmm._moved import old_attributes
+from pgmm.inference.grammar.pursuit.settings import Pursuit
+from pgmm.inference.handlers.chain.handler import ChainDP
+from pgmm.inference.handlers.collapse.handler import Collapse
+from pgmm.inference.handlers.outer_stack import UnsupportedProgramError
 from pgmm.inference.methods.nuts import NUTS
 from pgmm.inference.methods.point import EM, MAP, GradientEM
 from pgmm.inference.methods.variational import Variational
 from pgmm.inference.problem import Problem, Result
-from pgmm.inference.pursuit.settings import Pursuit
 
 __all__ = [
     "EM",
@@ -22,3 +23,5 @@ __all__ = [
     "UnsupportedProgramError",
     "Variational",
 ]
+
+globals()["__getattr__"] = old_attributes(__name__)  # out of sight of type checkers

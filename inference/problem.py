@@ -15,9 +15,9 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 from torch.distributions import constraints
 
-from pgmm.features.errors import InputError
-from pgmm.models.family import Family, Parameters, is_within
-from pgmm.models.priors import innermost
+from pgmm._runtime.errors import InputError
+from pgmm.models.families.base import Family, Parameters, is_within
+from pgmm.models.families.priors import innermost
 
 SINGULAR: type[Exception] = torch.linalg.LinAlgError  # type: ignore[attr-defined]
 

@@ -3,9 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pgmm._moved import old_attributes
 from pgmm._version import VERSION
 
 if TYPE_CHECKING:
+    from pgmm._runtime.errors import InputError, PgmmWarning
+    from pgmm._runtime.work import using
+    from pgmm.detection.coco import to_coco
+    from pgmm.detection.evaluation import evaluate
+    from pgmm.detection.records import DetectedObject, Detection, Part, Pose
     from pgmm.diagnostics import compare, diagnose
     from pgmm.dyads.estimators import (
         AspectModel,
@@ -13,12 +19,7 @@ if TYPE_CHECKING:
         OneSidedClustering,
         TwoSidedClustering,
     )
-    from pgmm.features.errors import InputError, PgmmWarning
-    from pgmm.features.resources import using
-    from pgmm.grammar.coco import to_coco
-    from pgmm.grammar.detection import DetectedObject, Detection, Part, Pose
     from pgmm.grammar.estimator import GrammarModel
-    from pgmm.grammar.evaluation import evaluate
     from pgmm.grammar.explanation import Explanation
     from pgmm.grammar.sketch import Node, Sketch
     from pgmm.loading import load
@@ -61,12 +62,12 @@ _HOMES = {
         "OneSidedClustering",
         "TwoSidedClustering",
     ),
-    "features.errors": ("InputError", "PgmmWarning"),
-    "features.resources": ("using",),
-    "grammar.coco": ("to_coco",),
-    "grammar.detection": ("DetectedObject", "Detection", "Part", "Pose"),
+    "_runtime.errors": ("InputError", "PgmmWarning"),
+    "_runtime.work": ("using",),
+    "detection.coco": ("to_coco",),
+    "detection.records": ("DetectedObject", "Detection", "Part", "Pose"),
     "grammar.estimator": ("GrammarModel",),
-    "grammar.evaluation": ("evaluate",),
+    "detection.evaluation": ("evaluate",),
     "grammar.explanation": ("Explanation",),
     "grammar.sketch": ("Node", "Sketch"),
     "loading": ("load",),
@@ -81,4 +82,4 @@ def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"pgmm.{home}"), name)
-    raise AttributeError(f"module 'pgmm' has no attribute {name!r}")
+    return old_attributes(__name__)(name)

@@ -7,14 +7,15 @@ import cv2
 import numpy as np
 from skimage import data
 
-from pgmm.features.attributed import Array, Box
-from pgmm.features.decoding import as_rgb
-from pgmm.features.runtime import Progress, silent
-from pgmm.grammar.drawing import Gallery
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.progress import Progress, silent
+from pgmm.detection.drawing import Gallery
+from pgmm.detection.evaluation import classification, placement
+from pgmm.features.attributed import Box
+from pgmm.features.images.decoding import as_rgb
 from pgmm.grammar.estimator import GrammarModel
-from pgmm.grammar.evaluation import placement, separation
-from pgmm.pictures import write_picture
-from pgmm.storage import make_folder
+from pgmm.io.pictures import write_picture
+from pgmm.io.storage import make_folder
 
 WIDTH, HEIGHT = 320, 240
 CLUTTER = ("brick", "camera", "chelsea", "coffee", "coins", "grass", "gravel", "rocket", "text")
@@ -96,4 +97,4 @@ def run_demo(folder: Path, seed: int = 0, progress: Progress = silent) -> dict[s
         gallery.add(record.above(0.5))
     pairs = [(record, box) for record in records if (box := test[record.image])]
     empty = [record for record in records if test[record.image] is None]
-    return separation([record for record, _ in pairs], empty) | placement(pairs)
+    return classification([record for record, _ in pairs], empty) | placement(pairs)

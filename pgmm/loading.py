@@ -4,16 +4,16 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from pgmm.features.errors import InputError
-from pgmm.features.photos import PathName
-from pgmm.storage import DAMAGE, Content, read_file
+from pgmm._runtime.errors import InputError
+from pgmm._runtime.files import PathName
+from pgmm.io.storage import DAMAGE, Content, read_file
 
 if TYPE_CHECKING:
     from pgmm.dyads.base import DyadicModel
     from pgmm.features.attributed import Extractor
+    from pgmm.models.families.priors import Priors
     from pgmm.models.grammar.appearance import Appearance
     from pgmm.models.grammar.geometry import Geometry
-    from pgmm.models.priors import Priors
 
 
 def load(

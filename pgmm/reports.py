@@ -14,16 +14,16 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pgmm import plots
+from pgmm._runtime.errors import InputError
+from pgmm._runtime.files import PathName, replacing
+from pgmm._runtime.progress import Progress, silent
 from pgmm._version import VERSION
 from pgmm.dyads.base import DyadicModel
 from pgmm.dyads.estimators import HierarchicalClustering
-from pgmm.escaping import visible
-from pgmm.features.errors import InputError
 from pgmm.features.extraction import list_images
-from pgmm.features.photos import PathName
-from pgmm.features.runtime import Progress, replacing, silent
 from pgmm.grammar.estimator import GrammarModel
-from pgmm.storage import check_writable, writing
+from pgmm.io.escaping import visible
+from pgmm.io.storage import check_writable, writing
 
 MOST_PHOTOS = 300
 TEMPLATE = Path(__file__).parent / "data" / "report.html"

@@ -7,7 +7,7 @@ from hypothesis import settings
 from typer.testing import CliRunner
 
 from pgmm.cli.main import app
-from pgmm.features import cache
+from pgmm.features import cached
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
@@ -26,7 +26,7 @@ def private_feature_cache(tmp_path_factory):
     """Compiled kernels stay in the user's cache; features do not."""
     folder = tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cache, "cache_folder", lambda: folder)
+        patch.setattr(cached, "cache_folder", lambda: folder)
         yield folder
 
 

@@ -10,17 +10,17 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
-from pgmm.features.errors import InputError
-from pgmm.inference.dyadic.handler import ClassPosterior, Collapse
-from pgmm.inference.dyadic.sums import sum_of_logs
-from pgmm.inference.em import run_em
-from pgmm.inference.m_step import MStep
+from pgmm._runtime.elementwise import elementwise
+from pgmm._runtime.errors import InputError
+from pgmm.inference.handlers.collapse.handler import ClassPosterior, Collapse
+from pgmm.inference.handlers.collapse.sums import sum_of_logs
+from pgmm.inference.methods.em import run_em
+from pgmm.inference.methods.m_step import MStep
 from pgmm.inference.problem import Problem, validation
-from pgmm.models.conjugate import EvenDirichlet
 from pgmm.models.dyadic.dyads import PAIRS, ROWS, Dyads
 from pgmm.models.dyadic.program import DyadicProgram
-from pgmm.models.family import Family, Parameters
-from pgmm.models.large import elementwise
+from pgmm.models.families.base import Family, Parameters
+from pgmm.models.families.proportions import EvenDirichlet
 
 MEAN_FIELD = (
     "the two-sided model's clusters cannot be summed out exactly, so this posterior rests on "
@@ -28,7 +28,7 @@ MEAN_FIELD = (
 )
 
 
-class Fit(NamedTuple):
+class DyadicFit(NamedTuple):
     """A program's parameters, the posterior under them, and the objective at each step."""
 
     program: DyadicProgram
@@ -137,15 +137,15 @@ class DyadicProblem(Problem):
         shared = [k for k in self.start if k.endswith("cluster_probability") or k == "association"]
         return shared or [min(self.start, key=lambda site: self.start[site].numel())]
 
-    def fit_at(self, parameters: Parameters, objectives: list[float], converged: bool) -> Fit:
+    def fit_at(self, parameters: Parameters, objectives: list[float], converged: bool) -> DyadicFit:
         """The parameters with the posterior under them."""
         handler = replace(self.handler, sweeps=Collapse.sweeps)
         with _Given(parameters), torch.no_grad(), validation(False):
             _, logits, memberships = handler.posterior(self.program, self.dyads)
-        return Fit(self.program, parameters, logits, memberships, objectives, converged)
+        return DyadicFit(self.program, parameters, logits, memberships, objectives, converged)
 
 
-def fit_parameters(
+def fit_program(
     program: DyadicProgram,
     parameters: Parameters,
     dyads: Dyads,
@@ -154,7 +154,7 @@ def fit_parameters(
     max_steps: int,
     tolerance: float,
     free: list[Family] | None = None,
-) -> Fit:
+) -> DyadicFit:
     """Raise the tempered log joint until a step gains under ``tolerance`` an observation."""
     problem = DyadicProblem(program, dyads, parameters, handler, free)
     with validation(False), torch.no_grad():
@@ -165,10 +165,10 @@ def fit_parameters(
             max_steps=max_steps,
             tolerance=tolerance * dyads.total,
         )
-    return Fit(program, last, posterior.logits, posterior.memberships, objectives, converged)
+    return DyadicFit(program, last, posterior.logits, posterior.memberships, objectives, converged)
 
 
-def information(fit: Fit, dyads: Dyads) -> float:
+def information(fit: DyadicFit, dyads: Dyads) -> float:
     """What the classes tell about y, in nats. It is 0 when they have collapsed into one."""
     weights, items = fit.program.mixture(fit.parameters, fit.memberships)
     shares, items = dyads.row_totals.double() @ weights.double() / dyads.total, items.double()

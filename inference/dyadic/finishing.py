@@ -7,23 +7,23 @@ from itertools import combinations
 import torch
 from pyro import poutine
 
-from pgmm.features.runtime import Progress
-from pgmm.inference.dyadic.em import DyadicProblem, Fit
+from pgmm._runtime.progress import Progress
+from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
 from pgmm.inference.dyadic.recipe import Recipe, Settings
-from pgmm.inference.m_step import MStep
 from pgmm.inference.methods.base import Method
+from pgmm.inference.methods.m_step import MStep
 from pgmm.inference.problem import Result
 from pgmm.models.dyadic.axes import CLUSTER, Y_CLUSTER, axes_of, renumbered
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.hierarchy import Hierarchy
-from pgmm.models.dyadic.program import DyadicProgram, Shape
-from pgmm.models.family import Parameters
+from pgmm.models.dyadic.program import DyadicProgram, TableShape
+from pgmm.models.families.base import Parameters
 
 AVERAGED_DRAWS = 30
 SWEEPS = 2  # of mean field in each evaluation, from memberships that are kept up to date
 
 
-def problem_at(recipe: Recipe, fit: Fit, dyads: Dyads, settings: Settings) -> DyadicProblem:
+def problem_at(recipe: Recipe, fit: DyadicFit, dyads: Dyads, settings: Settings) -> DyadicProblem:
     """The fit's program in double precision, with its parameters as the start."""
     dyads = replace(dyads, count=dyads.count.double())
     start = {site: value.double() for site, value in fit.parameters.items()}
@@ -39,9 +39,9 @@ def untempered(settings: Settings, given: Settings) -> Settings:
     return settings | dict.fromkeys(tempered, 1.0) | given
 
 
-def finish(
+def run_final(
     problem: DyadicProblem, method: Method, seed: int, progress: Progress
-) -> tuple[Fit, Result]:
+) -> tuple[DyadicFit, Result]:
     """Run the method. A posterior is summed up by an M-step from its expected counts.
 
     Its mean would add a whole observation to every cell, which flattens a sparse table.
@@ -61,7 +61,7 @@ def finish(
     return problem.fit_at(parameters, result.objectives, result.converged), result
 
 
-def log_prior(program: DyadicProgram, shape: Shape, parameters: Parameters) -> float:
+def log_prior(program: DyadicProgram, shape: TableShape, parameters: Parameters) -> float:
     """The log density of the continuous sites."""
     declared = poutine.trace(poutine.condition(program.sample_parameters, parameters))
     with poutine.block():

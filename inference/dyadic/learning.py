@@ -7,9 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmm.features.runtime import Progress
-from pgmm.inference.dyadic.em import Fit
-from pgmm.inference.dyadic.finishing import finish, numbered_to_suit_priors, problem_at, untempered
+from pgmm._runtime.progress import Progress
+from pgmm.inference.dyadic.em import DyadicFit
+from pgmm.inference.dyadic.finishing import (
+    numbered_to_suit_priors,
+    problem_at,
+    run_final,
+    untempered,
+)
 from pgmm.inference.dyadic.recipe import RESTART_STEPS, Recipe, Settings, Sizes, for_prediction
 from pgmm.inference.dyadic.sizes import choose_sizes
 from pgmm.inference.dyadic.tuning import Trial, Tuner
@@ -17,7 +22,7 @@ from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.point import PointMethod
 from pgmm.inference.problem import Result
 from pgmm.models.dyadic.dyads import Dyads
-from pgmm.models.priors import Priors
+from pgmm.models.families.priors import Priors
 
 TUNING, ROUNDS = "Choosing temperature and smoothing", 4
 TUNED_MEMBERS = 4  # an ensemble wants less tempering than one fit, and this many show it
@@ -49,7 +54,7 @@ class Plan:
         return math.ceil(share * wanted) if max(sizes) > 1 else 1
 
 
-class Learnt(NamedTuple):
+class TunedFits(NamedTuple):
     """The fits, the likeliest first, and how they were chosen.
 
     Attributes:
@@ -57,7 +62,7 @@ class Learnt(NamedTuple):
         result: the likeliest fit's final run, if the plan has a method.
     """
 
-    fits: list[Fit]
+    fits: list[DyadicFit]
     sizes: Sizes
     settings: Settings
     curve: dict[Sizes, float]
@@ -65,7 +70,7 @@ class Learnt(NamedTuple):
     result: Result | None
 
 
-def learn(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -> Learnt:
+def tune_and_fit(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -> TunedFits:
     """Choose what the plan leaves open on held-out observations, and fit all of them."""
     random = np.random.default_rng(plan.seed)
     sizes, settings, curve, perplexity = _choose(recipe, dyads, plan, random, progress)
@@ -85,10 +90,10 @@ def learn(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -> Learn
             fit = fit._replace(program=replace(fit.program, priors=plan.priors))
             problem = numbered_to_suit_priors(problem_at(recipe, fit, dyads, final))
             problem.max_steps, problem.tolerance = plan.max_steps, plan.tolerance
-            fit, result = finish(problem, plan.method, plan.seed + member, progress)
+            fit, result = run_final(problem, plan.method, plan.seed + member, progress)
         runs.append((for_prediction(fit, dyads, final, dyads), result))
     runs.sort(key=lambda run: -recipe.merit(run[0], dyads))
-    return Learnt([fit for fit, _ in runs], sizes, final, curve, perplexity, runs[0][1])
+    return TunedFits([fit for fit, _ in runs], sizes, final, curve, perplexity, runs[0][1])
 
 
 def _choose(

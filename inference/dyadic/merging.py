@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgmm.features.attributed import Array
-from pgmm.features.resources import thread_map
-from pgmm.inference.dyadic.kernel import joint_entropies
-from pgmm.inference.dyadic.sums import padded
-from pgmm.models.large import PIECE, pieces
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.elementwise import PIECE, pieces
+from pgmm._runtime.work import map_tasks
+from pgmm.inference.dyadic.merging_kernel import joint_entropies
+from pgmm.inference.handlers.collapse.sums import padded
 
 
 def merge_clusters(counts: Tensor, left: int) -> tuple[int, ...]:
@@ -61,5 +61,5 @@ def roots(parents: tuple[int, ...], clusters: int) -> Tensor:
 def _entropies(table: Array, own: Array, others: Array) -> Array:
     """Minus the log likelihood of each of the others with ``own``, under their frequencies."""
     out, runs = np.empty(len(others)), pieces(len(others), max(4 * PIECE // len(own), 1))
-    [*thread_map(lambda some: joint_entropies(table, own, others[some], out[some]), runs)]
+    [*map_tasks(lambda some: joint_entropies(table, own, others[some], out[some]), runs)]
     return out

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgmm.inference.dyadic.em import Fit, fit_parameters
-from pgmm.inference.dyadic.handler import Collapse
-from pgmm.inference.dyadic.mean_field import tempered_softmax
+from pgmm._runtime.elementwise import PIECE
+from pgmm.inference.dyadic.em import DyadicFit, fit_program
 from pgmm.inference.dyadic.temperatures import filled_rows, row_betas
-from pgmm.inference.m_step import MStep
+from pgmm.inference.handlers.collapse.handler import Collapse
+from pgmm.inference.handlers.collapse.mean_field import tempered_softmax
+from pgmm.inference.methods.m_step import MStep
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadicFactor
 from pgmm.models.dyadic.program import DyadicProgram
-from pgmm.models.large import PIECE
-from pgmm.models.priors import apply_priors
+from pgmm.models.families.priors import apply_priors
 
 Settings = dict[str, float]
 """Temperatures and pseudo-counts. Their names end in ``beta`` and in ``smoothing``."""
@@ -47,7 +47,7 @@ class Recipe(ABC):
     @abstractmethod
     def begin(
         self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
-    ) -> Fit:
+    ) -> DyadicFit:
         """A random start for EM."""
 
     def only_raised(self, dyads: Dyads) -> set[str]:
@@ -67,17 +67,17 @@ class Recipe(ABC):
         return {name: value for name, value in settings.items() if name.endswith("smoothing")}
 
     def advance(
-        self, fit: Fit, dyads: Dyads, settings: Settings, steps: int, tolerance: float = ROUGH
-    ) -> Fit:
+        self, fit: DyadicFit, dyads: Dyads, settings: Settings, steps: int, tolerance: float = ROUGH
+    ) -> DyadicFit:
         """Go on with EM, under these settings."""
         columns = fit.memberships.get("y_cluster")
         handler = replace(self.handler(dyads, settings, dyads), columns=columns, sweeps=1)
         program = replace(fit.program, **self.constants(dyads, settings))
-        return fit_parameters(
+        return fit_program(
             program, fit.parameters, dyads, handler, max_steps=steps, tolerance=tolerance
         )
 
-    def merit(self, fit: Fit, dyads: Dyads) -> float:
+    def merit(self, fit: DyadicFit, dyads: Dyads) -> float:
         """What runs under the same settings are compared by."""
         return fit.objectives[-1]
 
@@ -89,13 +89,15 @@ class Recipe(ABC):
         restarts: int,
         random: np.random.Generator,
         steps: int = RESTART_STEPS,
-    ) -> Fit:
+    ) -> DyadicFit:
         """Take a few steps from each of several starts, and keep the likeliest."""
         starts = (self.begin(dyads, sizes, settings, random) for _ in range(restarts))
         fits = (self.advance(start, dyads, settings, steps) for start in starts)
         return max(fits, key=lambda fit: self.merit(fit, dyads))
 
-    def fold_in(self, fit: Fit, dyads: Dyads, settings: Settings, training: Dyads) -> Fit:
+    def fold_in(
+        self, fit: DyadicFit, dyads: Dyads, settings: Settings, training: Dyads
+    ) -> DyadicFit:
         """Infer new rows, with everything that they share held fixed."""
         program = fit.program.for_new_rows(dyads.shape[1])
         free = apply_priors(program.row_families(dyads.shape), program.priors)
@@ -106,7 +108,7 @@ class Recipe(ABC):
         columns = fit.memberships.get("y_cluster")
         handler = replace(self.handler(dyads, settings, training), columns=columns, sweeps=0)
         # A fixed number of steps, so that a row's result does not depend on the other rows.
-        return fit_parameters(
+        return fit_program(
             program,
             parameters,
             dyads,
@@ -117,7 +119,7 @@ class Recipe(ABC):
         )
 
 
-def for_prediction(fit: Fit, dyads: Dyads, settings: Settings, training: Dyads) -> Fit:
+def for_prediction(fit: DyadicFit, dyads: Dyads, settings: Settings, training: Dyads) -> DyadicFit:
     """The same with the rows' memberships at ``prediction_beta``, which softens them."""
     if "cluster" not in fit.logits:
         logits, power = fit.parameters["aspect_given_x"].log(), settings["prediction_beta"]
@@ -132,11 +134,11 @@ def start_from(
     dyads: Dyads,
     counts: dict[str, Tensor],
     memberships: dict[str, Tensor],
-) -> Fit:
+) -> DyadicFit:
     """The parameters that an M-step gives from guessed counts and memberships."""
     statistics = program.statistics(dyads, counts, memberships)
     parameters = MStep(program.families(dyads.shape))({}, statistics)
-    return Fit(program, parameters, {}, memberships, [], False)
+    return DyadicFit(program, parameters, {}, memberships, [], False)
 
 
 def noise(

@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 from torch.special import entr
 
-from pgmm.inference.dyadic.em import Fit
-from pgmm.inference.dyadic.handler import Collapse
+from pgmm.inference.dyadic.em import DyadicFit
 from pgmm.inference.dyadic.merging import merge_clusters, roots
+from pgmm.inference.dyadic.predicting import mixture_at
 from pgmm.inference.dyadic.recipe import Recipe, Settings, Sizes, item_smoothing, noise, start_from
-from pgmm.inference.dyadic.sums import mixture_at
 from pgmm.inference.dyadic.temperatures import (
     STAGE_RATIO,
     filled_rows,
@@ -21,6 +20,7 @@ from pgmm.inference.dyadic.temperatures import (
     row_betas,
     schedule,
 )
+from pgmm.inference.handlers.collapse.handler import Collapse
 from pgmm.models.dyadic.aspect import Aspects
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import XFactor, YFactor
@@ -62,14 +62,14 @@ class AspectRecipe(Recipe):
     def handler(self, dyads: Dyads, settings: Settings, training: Dyads) -> Collapse:
         return Collapse(settings["beta"])
 
-    def merit(self, fit: Fit, dyads: Dyads) -> float:
+    def merit(self, fit: DyadicFit, dyads: Dyads) -> float:
         """The plain log likelihood: the tempered one rewards two copies of a large aspect."""
         mixture = fit.program.mixture(fit.parameters, fit.memberships)
         return float((dyads.count * mixture_at(mixture, dyads.x, dyads.y).log()).sum())
 
     def begin(
         self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
-    ) -> Fit:
+    ) -> DyadicFit:
         [classes] = sizes
         clusters = OneSidedRecipe().clusters(dyads, min(classes, filled_rows(dyads)), random)
         clusters = torch.nn.functional.pad(clusters, (0, classes - clusters.shape[1]))
@@ -98,7 +98,7 @@ class OneSidedRecipe(Recipe):
 
     def begin(
         self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
-    ) -> Fit:
+    ) -> DyadicFit:
         rows = self.clusters(dyads, sizes[0], random, beta=settings["beta"])
         return self.start_at(dyads, rows, settings["smoothing"])
 
@@ -128,7 +128,7 @@ class OneSidedRecipe(Recipe):
         merged = roots(merge_clusters(dyads.transposed.times(rows).T, classes), found)
         return rows.new_zeros(len(rows), classes).index_add(1, merged, rows)
 
-    def start_at(self, dyads: Dyads, rows: Tensor, smoothing: float) -> Fit:
+    def start_at(self, dyads: Dyads, rows: Tensor, smoothing: float) -> DyadicFit:
         """The parameters that these memberships give."""
         program = OneSided(rows.shape[1], smoothing, factors=self.factors)
         items = dyads.transposed.times(rows).T
@@ -170,7 +170,7 @@ class TwoSidedRecipe(Recipe):
 
     def begin(
         self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
-    ) -> Fit:
+    ) -> DyadicFit:
         on_x, on_y = (
             {name: XFactor(f.function) for name, f in self.factors.items() if isinstance(f, kind)}
             for kind in (XFactor, YFactor)
@@ -213,7 +213,7 @@ class HierarchyRecipe(Recipe):
 
     def begin(
         self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
-    ) -> Fit:
+    ) -> DyadicFit:
         rows = OneSidedRecipe(self.factors).clusters(dyads, sizes[0], random, settings["beta"])
         by_leaf = dyads.transposed.times(rows)
         tree = merge_clusters(by_leaf.T, 1)

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgmm.inference.dyadic.em import Fit, information
+from pgmm.inference.dyadic.em import DyadicFit, information
+from pgmm.inference.dyadic.predicting import ensemble_at
 from pgmm.inference.dyadic.recipe import Recipe, Settings, Sizes, for_prediction
-from pgmm.inference.dyadic.sums import ensemble_at
 from pgmm.inference.dyadic.temperatures import heat
 from pgmm.models.dyadic.dyads import Dyads
 
@@ -38,7 +38,7 @@ class Trial(NamedTuple):
 
     sizes: Sizes
     settings: Settings
-    fits: list[Fit]
+    fits: list[DyadicFit]
     log_probs: Tensor
     score: float
 
@@ -148,7 +148,7 @@ class Tuner:
                 break
         return best
 
-    def _scored(self, sizes: Sizes, settings: Settings, fits: list[Fit]) -> Trial:
+    def _scored(self, sizes: Sizes, settings: Settings, fits: list[DyadicFit]) -> Trial:
         held, kept = self.held, self.kept
         softened = (for_prediction(fit, kept, settings, kept) for fit in fits)
         mixtures = [fit.program.mixture(fit.parameters, fit.memberships) for fit in softened]

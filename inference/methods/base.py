@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 
 import torch
 
-from pgmm.features.errors import InputError, whole_number
-from pgmm.features.runtime import Progress, silent
+from pgmm._runtime.errors import InputError, whole_number
+from pgmm._runtime.progress import Progress, silent
 from pgmm.inference.problem import Problem, Result, isolated
-from pgmm.models.family import Parameters
-from pgmm.models.priors import WithPriors
+from pgmm.models.families.base import Parameters
+from pgmm.models.families.priors import WithPriors
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """From the ``inference=`` argument to a method."""
 
-from pgmm.features.errors import InputError
+from pgmm._runtime.errors import InputError
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.nuts import NUTS
 from pgmm.inference.methods.point import EM, MAP, GradientEM

@@ -14,16 +14,16 @@ from pyro.infer.mcmc.util import initialize_model
 from pyro.ops.stats import split_gelman_rubin
 from torch import Tensor
 
-from pgmm.features.errors import InputError, PgmmWarning, whole_number
-from pgmm.features.runtime import Progress
-from pgmm.inference.charts import Through, posterior_charts
+from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
+from pgmm._runtime.progress import Progress
 from pgmm.inference.methods.base import Method, group_names
+from pgmm.inference.methods.coordinates import Through, posterior_coordinates
 from pgmm.inference.problem import SINGULAR, Problem, Result
-from pgmm.models.family import Parameters
+from pgmm.models.families.base import Parameters
 
 MOST_R_HAT = 1.05
-ADAPTING_WARMUP = 200  # a shorter one estimates a mass matrix that is worse than the charts
-SCATTER = 1.5  # of the chains' starts, in the charts' standard deviations
+ADAPTING_WARMUP = 200  # a shorter one estimates a mass matrix that is worse than the coordinates
+SCATTER = 1.5  # of the chains' starts, in the coordinates' standard deviations
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,8 +84,10 @@ class NUTS(Method):
             warnings.warn(problem.caveat, PgmmWarning, stacklevel=3)
         free, problem = self._free(problem), problem.for_posterior(start)
         count = self.draws or problem.chain_draws
-        charts, centre = posterior_charts(problem, start, free)
-        model = Through(charts, {k: v for k, v in start.items() if k not in free})(problem.model)
+        coordinates, centre = posterior_coordinates(problem, start, free)
+        model = Through(coordinates, {k: v for k, v in start.items() if k not in free})(
+            problem.model
+        )
         with torch.enable_grad():
             origin, potential, transforms, _ = initialize_model(
                 model, max_plate_nesting=1, init_strategy=init_to_value(values=centre)
@@ -97,8 +99,8 @@ class NUTS(Method):
                     progress(f"NUTS, chain {chain + 1}", done, self.warmup + count)
 
                 energy = _Energy(potential)
-                scattered = energy.scattered(origin, SCATTER if charts else 0.1)
-                runs.append(self._chain(energy, scattered, count, not charts, report))
+                scattered = energy.scattered(origin, SCATTER if coordinates else 0.1)
+                runs.append(self._chain(energy, scattered, count, not coordinates, report))
         points, stats = (
             {name: torch.stack([each[name] for each in part]) for name in part[0]}
             for part in zip(*runs, strict=True)

@@ -9,15 +9,15 @@ from typing import ClassVar
 
 from pyro.optim import PyroOptim
 
-from pgmm.features.errors import InputError, whole_number
-from pgmm.features.runtime import Progress
-from pgmm.inference.ascent import ascend, check_optimiser
-from pgmm.inference.charts import charts, shrunk
-from pgmm.inference.em import run_em
-from pgmm.inference.m_step import STEPS, MStep
+from pgmm._runtime.errors import InputError, whole_number
+from pgmm._runtime.progress import Progress
+from pgmm.inference.methods.ascent import ascend, check_optimiser
 from pgmm.inference.methods.base import Method
+from pgmm.inference.methods.coordinates import coordinates_of, shrunk
+from pgmm.inference.methods.em import run_em
+from pgmm.inference.methods.m_step import STEPS, MStep
 from pgmm.inference.problem import Expected, Problem, Result
-from pgmm.models.family import Parameters
+from pgmm.models.families.base import Parameters
 
 WINDOW = 10  # the gradient steps that count as one step of EM
 RESTARTS, SHRINKING = 2, 0.1
@@ -108,7 +108,9 @@ class MAP(PointMethod):
         most = 1 + (WINDOW * problem.max_steps if self.max_steps is None else self.max_steps)
         top, best = -math.inf, start
         for restart in range(RESTARTS + 1):
-            around = {s: c for f in problem.families for s, c in charts(f, best, None).items()}
+            around = {
+                s: c for f in problem.families for s, c in coordinates_of(f, best, None).items()
+            }
             path = ascend(problem.model, best, shrunk(around, SHRINKING**restart), self.optimiser)
             before = -math.inf
             while window := [*islice(path, min(WINDOW, most - len(objectives)))]:

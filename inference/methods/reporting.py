@@ -4,7 +4,7 @@ import warnings
 
 from sklearn.exceptions import ConvergenceWarning
 
-from pgmm.features.errors import PgmmWarning
+from pgmm._runtime.errors import PgmmWarning
 from pgmm.inference.problem import Result
 
 REMEDIES = {

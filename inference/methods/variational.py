@@ -16,15 +16,15 @@ from pyro.optim import PyroOptim
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 
-from pgmm.features.errors import InputError, PgmmWarning, whole_number
-from pgmm.features.runtime import Progress
-from pgmm.inference.ascent import check_optimiser, stepper
-from pgmm.inference.charts import Through, posterior_charts
+from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
+from pgmm._runtime.progress import Progress
+from pgmm.inference.methods.ascent import check_optimiser, stepper
 from pgmm.inference.methods.base import Method, group_names
+from pgmm.inference.methods.coordinates import Through, posterior_coordinates
 from pgmm.inference.problem import SINGULAR, Problem, Result
-from pgmm.models.family import Parameters
+from pgmm.models.families.base import Parameters
 
-FIRST_RATE, LAST_RATE = 0.1, 0.005  # in the charts' standard deviations
+FIRST_RATE, LAST_RATE = 0.1, 0.005  # in the coordinates' standard deviations
 DRAWS, FEWEST_DRAWS, MOST_NUMBERS = 300, 50, 2e7
 LEAST_GAIN = 0.01  # of the ELBO, for each free number: a shift of a seventh of a deviation
 
@@ -76,14 +76,16 @@ class Variational(Method):
 
     def _fit(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
         free, problem = self._free(problem), problem.for_posterior(start)
-        charts, centre = posterior_charts(problem, start, free)
-        model = Through(charts, {k: v for k, v in start.items() if k not in free})(problem.model)
+        coordinates, centre = posterior_coordinates(problem, start, free)
+        model = Through(coordinates, {k: v for k, v in start.items() if k not in free})(
+            problem.model
+        )
         if self.batch_size:
             model = _Minibatches(*problem.batch_plate(), self.batch_size)(model)
             _try_minibatch(pyro.condition(model, centre))
         options: dict[str, Any] = {"init_loc_fn": init_to_value(values=centre)}
         usual = inspect.signature(self.guide).parameters.get("init_scale")
-        if charts and usual and "init_scale" not in getattr(self.guide, "keywords", {}):
+        if coordinates and usual and "init_scale" not in getattr(self.guide, "keywords", {}):
             options["init_scale"] = 1.0
         try:
             inspect.signature(self.guide).bind(model, **options)

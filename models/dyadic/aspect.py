@@ -7,12 +7,12 @@ import pyro
 import torch
 from torch import Tensor
 
-from pgmm.models.conjugate import Proportions
 from pgmm.models.dyadic.distributions import Lookup, Mixture, Potential, numpy_generator
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadFactor, Labels, XFactor, YFactor, tabulate
-from pgmm.models.dyadic.program import DyadicProgram, Memberships, Shape, enumerated
-from pgmm.models.family import Family, Parameters
+from pgmm.models.dyadic.program import DyadicProgram, Memberships, TableShape, enumerated
+from pgmm.models.families.base import Family, Parameters
+from pgmm.models.families.proportions import Proportions
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +52,11 @@ class Aspects(DyadicProgram):
                 table = tabulate(factor, labels, self.classes).to(dyads.count)
                 pyro.sample(f"factor.{name}", Potential(table, index), obs=aspect)
 
-    def default_families(self, shape: Shape) -> list[Family]:
+    def default_families(self, shape: TableShape) -> list[Family]:
         items = Proportions("y_given_aspect", (self.classes, shape[1]), self.smoothing)
         return [*self.row_families(shape), items]
 
-    def row_families(self, shape: Shape) -> list[Family]:
+    def row_families(self, shape: TableShape) -> list[Family]:
         return [Proportions("aspect_given_x", (shape[0], self.classes), self.x_smoothing)]
 
     def mixture(self, parameters: Parameters, memberships: Memberships) -> Mixture:
@@ -83,7 +83,7 @@ class SymmetricAspects(Aspects):
             pyro.sample("y", Lookup(parameters["y_given_aspect"], aspect), obs=y)
             self.pay_factors(dyads, x, y, aspect)
 
-    def row_families(self, shape: Shape) -> list[Family]:
+    def row_families(self, shape: TableShape) -> list[Family]:
         return [
             Proportions("aspect_probability", (self.classes,), shape[0] * self.x_smoothing),
             Proportions("x_given_aspect", (self.classes, shape[0]), self.x_smoothing),

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from pgmm.models.family import Parameters
+from pgmm.models.families.base import Parameters
 
 CLUSTER, Y_CLUSTER, NODE = "cluster", "y_cluster", "node"
 AXES = {

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from pgmm.features.errors import InputError
+from pgmm._runtime.errors import InputError
 from pgmm.models.dyadic.dyads import Dyads
 
 

@@ -13,10 +13,9 @@ from pyro.poutine.messenger import Messenger
 from scipy import sparse
 from torch import Tensor
 
-from pgmm.features.table import Table
-from pgmm.features.table_input import as_table
-from pgmm.models.dyadic.shards import Shard, Shards, product
-from pgmm.models.large import joined
+from pgmm._runtime.sparse import Shard, Shards
+from pgmm.features.tables.inputs import as_table
+from pgmm.features.tables.table import Table
 
 PAIRS, ROWS, COLUMNS = "pairs", "rows", "columns"  # the plates
 
@@ -134,7 +133,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, dyads: Dyads, values: Tensor) -> Tensor:
         ctx.dyads = dyads
-        return joined([*dyads.shards.map(product, (), values.detach().contiguous())])
+        return dyads.shards.times(values)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:

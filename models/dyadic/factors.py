@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pgmm.features.table import find_labels
+from pgmm.features.tables.table import find_labels
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,12 +8,12 @@ import pyro
 import torch
 from torch import Tensor
 
-from pgmm.features.errors import InputError
-from pgmm.models.conjugate import Proportions
+from pgmm._runtime.errors import InputError
 from pgmm.models.dyadic.distributions import Mixture, Paths
 from pgmm.models.dyadic.dyads import Dyads
-from pgmm.models.dyadic.program import DyadicProgram, Memberships, Shape
-from pgmm.models.family import Family, Parameters
+from pgmm.models.dyadic.program import DyadicProgram, Memberships, TableShape
+from pgmm.models.families.base import Family, Parameters
+from pgmm.models.families.proportions import Proportions
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +44,14 @@ class Hierarchy(DyadicProgram):
             observations = Paths(levels, items, self.nodes, dyads, x, leaf)
             pyro.sample("items", observations, obs=torch.empty(0))
 
-    def default_families(self, shape: Shape) -> list[Family]:
+    def default_families(self, shape: TableShape) -> list[Family]:
         return [
             Proportions("cluster_probability", (self.classes,), 1.0),
             Proportions("y_given_node", (len(self.parents), shape[1]), self.smoothing),
             *self.row_families(shape),
         ]
 
-    def row_families(self, shape: Shape) -> list[Family]:
+    def row_families(self, shape: TableShape) -> list[Family]:
         def pseudo_counts(length: int) -> Tensor:
             of_leaf = self.x_smoothing + self.leaf_smoothing
             return torch.tensor([self.x_smoothing] * (length - 1) + [of_leaf], dtype=torch.float64)

@@ -5,12 +5,12 @@ from typing import ClassVar
 
 import pyro
 
-from pgmm.models.conjugate import Proportions
+from pgmm._runtime.elementwise import log
 from pgmm.models.dyadic.distributions import Mixture, pick
 from pgmm.models.dyadic.dyads import Dyads
-from pgmm.models.dyadic.program import DyadicProgram, Memberships, Shape
-from pgmm.models.family import Family, Parameters
-from pgmm.models.large import log
+from pgmm.models.dyadic.program import DyadicProgram, Memberships, TableShape
+from pgmm.models.families.base import Family, Parameters
+from pgmm.models.families.proportions import Proportions
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class OneSided(DyadicProgram):
         with self.clusters("cluster", parameters, dyads.x_labels) as (x, cluster):
             pyro.factor("items", pick(log_likelihood, x, cluster))
 
-    def default_families(self, shape: Shape) -> list[Family]:
+    def default_families(self, shape: TableShape) -> list[Family]:
         return [
             Proportions("cluster_probability", (self.classes,), 1.0),
             Proportions("y_given_cluster", (self.classes, shape[1]), self.smoothing),

@@ -12,14 +12,14 @@ import pyro
 import torch
 from torch import Tensor
 
-from pgmm.features.errors import InputError
+from pgmm._runtime.errors import InputError
 from pgmm.models.dyadic.distributions import Bags, Lookup, Mixture, pick
 from pgmm.models.dyadic.dyads import COLUMNS, ROWS, Dyads
 from pgmm.models.dyadic.factors import DyadicFactor, XFactor, YFactor, tabulate
-from pgmm.models.family import Family, Parameters, sample_all
-from pgmm.models.priors import Priors, PriorShapeError, apply_priors, check_priors
+from pgmm.models.families.base import Family, Parameters, sample_all
+from pgmm.models.families.priors import Priors, PriorShapeError, apply_priors, check_priors
 
-Shape = tuple[int, int]
+TableShape = tuple[int, int]
 Memberships = Mapping[str, Tensor]
 """For each cluster site, a distribution over its values for every x or y."""
 
@@ -65,14 +65,14 @@ class DyadicProgram(ABC):
         """Score a table."""
 
     @abstractmethod
-    def default_families(self, shape: Shape) -> list[Family]:
+    def default_families(self, shape: TableShape) -> list[Family]:
         """The groups of parameters for a table of this shape, under the conjugate priors."""
 
     @abstractmethod
     def mixture(self, parameters: Parameters, memberships: Memberships) -> Mixture:
         """P(y|x, S), the slides' "Putting it all together"."""
 
-    def families(self, shape: Shape) -> list[Family]:
+    def families(self, shape: TableShape) -> list[Family]:
         """The groups of parameters for a table of this shape."""
         if not self.priors:
             return self.default_families(shape)
@@ -81,10 +81,10 @@ class DyadicProgram(ABC):
         return self._families[shape]
 
     @cached_property
-    def _families(self) -> dict[Shape, list[Family]]:
+    def _families(self) -> dict[TableShape, list[Family]]:
         return {}
 
-    def row_families(self, shape: Shape) -> list[Family]:
+    def row_families(self, shape: TableShape) -> list[Family]:
         """The default groups that belong to single rows, and so are fitted anew for new ones."""
         return []
 
@@ -103,7 +103,7 @@ class DyadicProgram(ABC):
         """Each family's sufficient statistics, given how often each probability was used."""
         return counts
 
-    def sample_parameters(self, shape: Shape) -> Parameters:
+    def sample_parameters(self, shape: TableShape) -> Parameters:
         """Declare the continuous sites."""
         return sample_all(self.families(shape))
 

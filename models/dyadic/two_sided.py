@@ -7,12 +7,13 @@ import pyro
 import torch
 from torch import Tensor
 
-from pgmm.models.conjugate import LEAST_PSEUDO_COUNT, Proportions, Rate
 from pgmm.models.dyadic.distributions import Blocks, Mixture
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import XFactor, YFactor
-from pgmm.models.dyadic.program import DyadicProgram, Memberships, Shape
-from pgmm.models.family import Family, Parameters
+from pgmm.models.dyadic.program import DyadicProgram, Memberships, TableShape
+from pgmm.models.families.base import LEAST_PSEUDO_COUNT, Family, Parameters
+from pgmm.models.families.proportions import Proportions
+from pgmm.models.families.rate import Rate
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class TwoSided(DyadicProgram):
         cells = Blocks(dyads, self.y_share, parameters["association"], (of_x, of_y))
         pyro.sample("counts", cells, obs=dyads.count)
 
-    def default_families(self, shape: Shape) -> list[Family]:
+    def default_families(self, shape: TableShape) -> list[Family]:
         strength = torch.tensor(max(self.smoothing, LEAST_PSEUDO_COUNT), dtype=torch.float64)
         return [
             Proportions("cluster_probability", (self.classes,), 1.0),

@@ -9,17 +9,16 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pgmm.features.errors import InputError
-from pgmm.models.family import Parameters
-from pgmm.models.grammar.scenes import Parts
-from pgmm.models.quadratic import (
-    LEAST_WEIGHT,
+from pgmm._runtime.errors import InputError
+from pgmm.models.families.base import Parameters
+from pgmm.models.families.gaussians import (
     Gaussians,
     gaussian_log_densities,
     gaussian_log_density,
-    moments,
     whiten,
 )
+from pgmm.models.families.quadratic import LEAST_WEIGHT, moments
+from pgmm.models.grammar.scenes import Parts
 
 
 @dataclass(frozen=True, kw_only=True)

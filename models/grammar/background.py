@@ -10,11 +10,12 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pgmm.features.attributed import Array, Features
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.work import map_tasks
+from pgmm.features.attributed import Features
 from pgmm.features.pca import Basis
-from pgmm.features.resources import thread_map
+from pgmm.models.families.gaussians import gaussian_log_densities
 from pgmm.models.grammar.scenes import Scenes, as_double
-from pgmm.models.quadratic import gaussian_log_densities
 
 FEATURES_PER_COMPONENT = 1000
 FEATURES_PER_COMPONENT_AT_MOST = 2500
@@ -24,7 +25,7 @@ AT_ONCE = 4  # photos
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class MixtureOfGaussians:
     """A mixture of Gaussians. ``root`` holds the lower Cholesky factors of their precisions."""
 
     weight: Tensor
@@ -32,7 +33,9 @@ class Mixture:
     root: Tensor
 
     @classmethod
-    def fit(cls, values: Array, components: int, seed: int, floor: float = 0.0) -> "Mixture":
+    def fit(
+        cls, values: Array, components: int, seed: int, floor: float = 0.0
+    ) -> "MixtureOfGaussians":
         """Fit as many components, up to ``components``, as the data can bear."""
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.mixture import GaussianMixture
@@ -100,8 +103,8 @@ class Background:
     """The appearance space, and the densities of clutter. Positions and angles are uniform."""
 
     basis: Basis
-    appearance: Mixture | UniformBox
-    size: Mixture | NoSize
+    appearance: MixtureOfGaussians | UniformBox
+    size: MixtureOfGaussians | NoSize
 
     @classmethod
     def fit(
@@ -126,10 +129,14 @@ class Background:
         appearance = (
             UniformBox(as_double(values.min(0)), as_double(values.max(0)))
             if uniform
-            else Mixture.fit(values, components, seed, variance_floor)
+            else MixtureOfGaussians.fit(values, components, seed, variance_floor)
         )
         sizes = np.concatenate([np.log(photo.radius / photo.unit) for photo in photos])
-        size = Mixture.fit(sizes[:, None], 4, seed) if sized else NoSize(as_double([sizes.mean()]))
+        size = (
+            MixtureOfGaussians.fit(sizes[:, None], 4, seed)
+            if sized
+            else NoSize(as_double([sizes.mean()]))
+        )
         return cls(basis, appearance, size)
 
     @classmethod
@@ -138,8 +145,10 @@ class Background:
         one, identity = as_double([1.0]), np.eye(dimensions)
         return cls(
             Basis(np.zeros(dimensions), identity),
-            Mixture(one, as_double(np.zeros((1, dimensions))), as_double(identity[None])),
-            Mixture(one, -3.4 * one[None], 2.5 * one[None, None]),
+            MixtureOfGaussians(
+                one, as_double(np.zeros((1, dimensions))), as_double(identity[None])
+            ),
+            MixtureOfGaussians(one, -3.4 * one[None], 2.5 * one[None, None]),
         )
 
     def blended(
@@ -154,12 +163,15 @@ class Background:
         Without it, a texture that is merely commoner there than in the background, such as level
         edges in photos of aircraft, outscores the object's real parts.
         """
-        assert isinstance(self.appearance, Mixture)
-        values = np.concatenate([*thread_map(self.basis.project, [p.descriptor for p in photos])])
-        base, own = self.appearance, Mixture.fit(values, OWN_COMPONENTS, seed, variance_floor)
+        assert isinstance(self.appearance, MixtureOfGaussians)
+        values = np.concatenate([*map_tasks(self.basis.project, [p.descriptor for p in photos])])
+        base, own = (
+            self.appearance,
+            MixtureOfGaussians.fit(values, OWN_COMPONENTS, seed, variance_floor),
+        )
         weight = torch.cat([(1 - share) * base.weight, share * own.weight])
         mean, root = torch.cat([base.mean, own.mean]), torch.cat([base.root, own.root])
-        return replace(self, appearance=Mixture(weight, mean, root))
+        return replace(self, appearance=MixtureOfGaussians(weight, mean, root))
 
     def encode(self, photos: Sequence[Features]) -> Scenes:
         """Put features into the model's units and appearance space, as one padded batch."""
@@ -186,5 +198,5 @@ class Background:
             rows.appearance_background[real] = self.appearance.log_prob(appearance)
             rows.size_background[real] = self.size.log_prob(log_size[:, None])
 
-        [*thread_map(fill, [slice(n, n + AT_ONCE) for n in range(0, len(photos), AT_ONCE)])]
+        [*map_tasks(fill, [slice(n, n + AT_ONCE) for n in range(0, len(photos), AT_ONCE)])]
         return scenes

@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from pgmm.features.errors import InputError
+from pgmm._runtime.errors import InputError
 
 START = -1  # stands for the nodes before the first observed one
 STOP = -2  # stands for the node after the last observed one

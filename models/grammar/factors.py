@@ -11,7 +11,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from pgmm.features.errors import InputError
+from pgmm._runtime.errors import InputError
 from pgmm.models.grammar.scenes import Parts
 
 IMPOSSIBLE = -1e30

@@ -8,20 +8,22 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pgmm.features.errors import InputError
-from pgmm.models.conjugate import Proportions, Rate
-from pgmm.models.family import Family, Parameters, prior_modes, sample_all
+from pgmm._runtime.errors import InputError
+from pgmm.models.families.base import Family, Parameters, prior_modes, sample_all
+from pgmm.models.families.gaussians import Gaussians
+from pgmm.models.families.priors import Priors, apply_priors, check_priors
+from pgmm.models.families.proportions import Proportions
+from pgmm.models.families.rate import Rate
 from pgmm.models.grammar.appearance import Appearance, AppearanceRatio, GaussianAppearance
 from pgmm.models.grammar.background import Background
 from pgmm.models.grammar.chains import Chains
 from pgmm.models.grammar.clutter import Clutter, PoissonClutter
 from pgmm.models.grammar.conditional import ConditionalGeometry
 from pgmm.models.grammar.factors import Factor, NodeFactor, OpeningFactor, TripletFactor
-from pgmm.models.grammar.geometry import Geometry, Shape, ShapePotential
+from pgmm.models.grammar.geometry import Geometry
 from pgmm.models.grammar.scenes import Parts, Scenes, as_double
+from pgmm.models.grammar.shape import Shape, ShapePotential
 from pgmm.models.grammar.template import Template
-from pgmm.models.priors import Priors, apply_priors, check_priors
-from pgmm.models.quadratic import Gaussians
 
 BUILT_IN_FACTORS = ("looks", "claim", "opening", "shape")
 

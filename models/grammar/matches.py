@@ -14,7 +14,7 @@ from pyro.distributions import Categorical, TorchDistribution, constraints
 from pyro.ops.provenance import detach_provenance, get_provenance, track_provenance
 from torch import Tensor
 
-from pgmm.features.resources import thread_map
+from pgmm._runtime.work import map_tasks
 from pgmm.models.grammar.chains import START, STOP, Chains
 from pgmm.models.grammar.factors import IMPOSSIBLE, Factor, NodeFactor
 from pgmm.models.grammar.scenes import Parts, Scenes
@@ -68,7 +68,7 @@ class Matches:
 
         batches = torch.arange(len(self.scenes)).split(batch)
         if all(factor.estimate for factor in own):  # a user's function may call Pyro
-            return torch.cat([*thread_map(best, batches)])
+            return torch.cat([*map_tasks(best, batches)])
         return torch.cat([*map(best, batches)])
 
     def states(self, aspect: Tensor, candidates: Tensor) -> Tensor:

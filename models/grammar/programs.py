@@ -9,7 +9,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pgmm.models.family import Parameters
+from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.chains import START, STOP
 from pgmm.models.grammar.geometry import Placement
 from pgmm.models.grammar.grammar import Grammar

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pgmm.features.attributed import Array
+from pgmm._runtime.arrays import Array
 
 
 def as_double(values: Array | Tensor | float | list[float]) -> Tensor:

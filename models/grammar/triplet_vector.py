@@ -7,11 +7,11 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from pgmm.models.families.gaussians import gaussian_form, symmetric_inverse
 from pgmm.models.grammar.chains import START, Chains, Observability
 from pgmm.models.grammar.geometry import Geometry, Term, length_and_direction, stack_entries
 from pgmm.models.grammar.scenes import Parts
 from pgmm.models.grammar.template import Template
-from pgmm.models.quadratic import gaussian_form, symmetric_inverse
 
 NONE_MISSING, FIRST_MISSING, MIDDLE_MISSING = 0, 1, 2
 

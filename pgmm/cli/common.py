@@ -73,9 +73,9 @@ def about(path: Path) -> Iterator[None]:
 
 def check_output(output: Path, inputs: Sequence[str | Path], picture: bool = False) -> None:
     """Refuse, before the work, an output that is an input or cannot be written."""
-    from pgmm.features.documents import is_document
-    from pgmm.features.photos import PHOTO_SUFFIXES
-    from pgmm.storage import check_writable
+    from pgmm.features.images.files import PHOTO_SUFFIXES
+    from pgmm.features.tables.documents import is_document
+    from pgmm.io.storage import check_writable
 
     real, given = Path(os.path.realpath(output)), {Path(os.path.realpath(p)) for p in inputs}
     if real in given or (given & {*real.parents} and is_document(real)):
@@ -93,8 +93,8 @@ def open_lines(
 
     If ``growing``, a new file is written in place, so that a stopped run leaves its lines.
     """
-    from pgmm.features.runtime import replacing
-    from pgmm.storage import writing
+    from pgmm._runtime.files import replacing
+    from pgmm.io.storage import writing
 
     if output is None:
         if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from pgmm.escaping import visible
+from pgmm.io.escaping import visible
 
 if TYPE_CHECKING:
-    from pgmm.features.runtime import Progress
+    from pgmm._runtime.progress import Progress
 
 OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory|can't start new thread")
 LABELS = {
@@ -45,7 +45,7 @@ def reporting() -> Iterator["Progress"]:
     from rich import progress as bars
     from rich.console import Console
 
-    from pgmm.features.errors import InputError, PgmmWarning
+    from pgmm._runtime.errors import InputError, PgmmWarning
 
     console = Console(stderr=True)
     display = bars.Progress(

@@ -37,7 +37,7 @@ def fetch(
 ) -> None:
     """Download a data set (137 MB), check it, unpack it, and print its folder."""
     with reporting() as progress:
-        from pgmm.datasets import CREDIT, fetch_caltech101
+        from pgmm.io.datasets import CREDIT, fetch_caltech101
 
         folder = fetch_caltech101(output, source=source, progress=progress)
     note(CREDIT)

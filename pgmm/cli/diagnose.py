@@ -66,10 +66,10 @@ def diagnose(
         options = {"draws": draws, "steps": steps, "batch_size": batch_size}
         names = None if groups is None else groups.replace(",", " ").split()
         chosen = _method(method, options | {"warmup": warmup, "chains": chains, "groups": names})
+        from pgmm.detection.drawing import Gallery
         from pgmm.diagnostics import review
         from pgmm.diagnostics.arviz_data import write_netcdf
-        from pgmm.features.photos import find_photos
-        from pgmm.grammar.drawing import Gallery
+        from pgmm.features.images.files import find_photos
 
         loaded, gallery = pgmm.load(model, features=dinov2_with(weights)), None
         reading = Reading(x, y, count, header, wide, sheet, raw)

@@ -61,8 +61,8 @@ def print_top(top: "pd.DataFrame") -> None:
 
 def write_csv(frame: "pd.DataFrame", file: TextIO, raw: bool) -> None:
     """Write the frame. Unless ``raw``, its labels cannot become formulas or drive a terminal."""
-    from pgmm.features.table import label_text
-    from pgmm.features.text import guard
+    from pgmm.features.tables.table import label_text
+    from pgmm.features.tables.text import guard
 
     def cell(label: Any) -> str:
         text = label if isinstance(label, str) else label_text(label)

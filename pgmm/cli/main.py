@@ -76,7 +76,7 @@ def segment(
 ) -> None:
     """Divide a photo into classes of texture and colour."""
     with reporting() as progress:
-        from pgmm.pictures import check_picture_name, write_picture
+        from pgmm.io.pictures import check_picture_name, write_picture
 
         check_picture_name(output, (".png",))
         check_output(output, [image], picture=True)

@@ -89,7 +89,7 @@ def learn(
 ) -> None:
     """Learn which objects recur in unlabelled photos, and their parts, geometry and aspects."""
     with reporting() as progress, pgmm.using(jobs=jobs, device=device, scheduler=scheduler):
-        from pgmm.features.photos import find_photos
+        from pgmm.features.images.files import find_photos
 
         if weights is not None and features != FeatureName.DINOV2:
             raise pgmm.InputError("--weights are DINOv2's; add --features dinov2")
@@ -134,9 +134,9 @@ def detect(
 ) -> None:
     """Find the objects in photos, and write a line of JSON for each."""
     with reporting() as progress, pgmm.using(jobs=jobs, device=device, scheduler=scheduler):
-        from pgmm.features.photos import find_photos
-        from pgmm.features.resources import own_threads
-        from pgmm.grammar.drawing import Gallery
+        from pgmm._runtime.threads import own_threads
+        from pgmm.detection.drawing import Gallery
+        from pgmm.features.images.files import find_photos
 
         photos = find_photos(images)
         loaded = load_with(model, weights)

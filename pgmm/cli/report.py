@@ -32,7 +32,7 @@ def report(
 ) -> None:
     """Show a model as one web page, which works offline."""
     with reporting() as progress, pgmm.using(jobs=jobs):
-        from pgmm.features.photos import find_photos
+        from pgmm.features.images.files import find_photos
 
         check_output(output, [model])
         loaded = pgmm.load(model, features=dinov2_with(weights))

@@ -37,10 +37,10 @@ class Reading(NamedTuple):
 
     def read(self, path: Path, model: "DyadicModel | None", keep_stop_words: bool = False) -> Any:
         """Read a table as the options say, and otherwise as the model's own was read."""
-        from pgmm.features.columns import Columns
-        from pgmm.features.records import Layout
-        from pgmm.features.table import Pairs
-        from pgmm.features.table_files import read_dyads
+        from pgmm.features.tables.columns import Columns
+        from pgmm.features.tables.files import read_dyads
+        from pgmm.features.tables.records import Layout
+        from pgmm.features.tables.table import Pairs
 
         usual = () if model is None else tuple(model.summary()["columns"])
         words = None if keep_stop_words else frozenset(() if model is None else model.y_labels_)

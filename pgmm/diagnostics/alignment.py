@@ -9,8 +9,8 @@ import xarray as xr
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from pgmm.diagnostics.arviz_data import assemble, groups_of
-from pgmm.features.attributed import Array
+from pgmm._runtime.arrays import Array
+from pgmm.diagnostics.arviz_data import as_inference_data, groups_of
 from pgmm.models.dyadic.axes import CLUSTER, NODE
 
 UNLIKE = 1e30  # the cost of matching subtrees of different shapes
@@ -24,7 +24,7 @@ def align(result: Any) -> Any:
     still differ.
     """
     groups = groups_of(result)
-    return assemble(groups | {"posterior": aligned(groups["posterior"])})
+    return as_inference_data(groups | {"posterior": aligned(groups["posterior"])})
 
 
 def aligned(posterior: xr.Dataset) -> xr.Dataset:

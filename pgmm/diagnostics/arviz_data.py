@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pgmm.features.attributed import Array
-from pgmm.features.errors import InputError
-from pgmm.features.photos import PathName
-from pgmm.features.runtime import replacing
-from pgmm.features.table import label_text
-from pgmm.storage import check_writable, writing
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError
+from pgmm._runtime.files import PathName, replacing
+from pgmm.features.tables.table import label_text
+from pgmm.io.storage import check_writable, writing
 
 
 @cache
@@ -72,7 +71,7 @@ def storable(labels: Iterable[Any]) -> Array:
     )
 
 
-def assemble(groups: Mapping[str, xr.Dataset]) -> Any:
+def as_inference_data(groups: Mapping[str, xr.Dataset]) -> Any:
     """The container that the installed ArviZ works on."""
     return xr.DataTree.from_dict(dict(groups)) if _is_tree() else arviz().InferenceData(**groups)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm.diagnostics.arviz_data import arviz, groups_of
-from pgmm.features.errors import InputError, PgmmWarning
 
 REMEDIES = {
     "unit": "diagnose them all with the same unit=",

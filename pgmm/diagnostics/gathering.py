@@ -10,23 +10,23 @@ import torch
 import xarray as xr
 from pyro import poutine
 
+from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.progress import Progress, silent
 from pgmm.diagnostics.alignment import aligned
-from pgmm.diagnostics.arviz_data import assemble, dataset
+from pgmm.diagnostics.arviz_data import as_inference_data, dataset
 from pgmm.diagnostics.of_dyads import DyadicSubject
 from pgmm.diagnostics.of_grammar import GrammarSubject
 from pgmm.diagnostics.subject import Subject, Values
 from pgmm.dyads.base import DyadicModel
-from pgmm.features.errors import InputError, PgmmWarning
 from pgmm.features.extraction import extract
-from pgmm.features.runtime import Progress, silent
 from pgmm.grammar.estimator import GrammarModel
 from pgmm.inference.dyadic.em import DyadicProblem
-from pgmm.inference.grammar_em import GrammarProblem
+from pgmm.inference.grammar.em import GrammarProblem
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.choice import as_method
 from pgmm.inference.methods.point import PointMethod
 from pgmm.inference.problem import SINGULAR, Problem, Result, isolated
-from pgmm.models.family import Parameters, sample_all
+from pgmm.models.families.base import Parameters, sample_all
 
 PRIOR_DRAWS = 100
 LARGE = 2**22  # an array with more entries is stored in single precision
@@ -56,7 +56,7 @@ def diagnose(
     result = method.run(subject.problem, seed=seed, progress=progress)
     with isolated(seed), torch.no_grad():
         subject.problem = subject.problem.for_posterior(result.parameters)
-        return assemble(_groups(subject, result, progress))
+        return as_inference_data(_groups(subject, result, progress))
 
 
 def _subject(

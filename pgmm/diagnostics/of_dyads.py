@@ -9,17 +9,17 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
-from pgmm.diagnostics.subject import Subject, Values, digest
-from pgmm.features.errors import InputError
-from pgmm.features.table import label_text
-from pgmm.inference.dyadic.em import DyadicProblem, Fit
+from pgmm._runtime.errors import InputError
+from pgmm.diagnostics.subject import Subject, Values, data_digest
+from pgmm.features.tables.table import label_text
+from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
 from pgmm.inference.dyadic.finishing import names_classes
-from pgmm.inference.dyadic.sums import mixture_at
+from pgmm.inference.dyadic.predicting import mixture_at
 from pgmm.models.dyadic.axes import CLUSTER, NODE, Y_CLUSTER, axes_of
 from pgmm.models.dyadic.distributions import Mixture
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.hierarchy import Hierarchy
-from pgmm.models.family import Parameters
+from pgmm.models.families.base import Parameters
 
 MOST_OBSERVATIONS = 30_000  # that have a pointwise log likelihood
 CHUNK = 2**22  # entries of observations × levels × leaves
@@ -42,7 +42,7 @@ class DyadicSubject(Subject):
         dyads = self.dyads
         self.whole = bool((dyads.count == dyads.count.round()).all())
         labels = json.dumps([[*map(label_text, side)] for side in (dyads.x_labels, dyads.y_labels)])
-        self.comparable = {"data": digest([dyads.x, dyads.y, dyads.count, np.bytes_(labels)])}
+        self.comparable = {"data": data_digest([dyads.x, dyads.y, dyads.count, np.bytes_(labels)])}
         if self.program.factors and self.unit == "row" and self.program.cluster_sites:
             self.caveats = ["its factors are"]
         self.dims = {site: axes_of(site) for site in problem.start}
@@ -96,14 +96,14 @@ class DyadicSubject(Subject):
             ),
         }
 
-    def _by_row(self, fit: Fit) -> Tensor:
+    def _by_row(self, fit: DyadicFit) -> Tensor:
         if CLUSTER in fit.logits:
             return fit.logits[CLUSTER].logsumexp(1)
         dyads = self.dyads
         logs = mixture_at(self.program.mixture(fit.parameters, {}), dyads.x, dyads.y).log()
         return dyads.x.bincount(dyads.count * logs, dyads.shape[0])
 
-    def _by_observation(self, fit: Fit, clusters: Parameters) -> Tensor:
+    def _by_observation(self, fit: DyadicFit, clusters: Parameters) -> Tensor:
         """log P(y | x, the row's other observations).
 
         Taking y out of the row's posterior q gives 1 / Σ_c q(c) / P(y|c).

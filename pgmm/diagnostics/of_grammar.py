@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pgmm.diagnostics.subject import Subject, Values, digest
+from pgmm.diagnostics.subject import Subject, Values, data_digest
 from pgmm.grammar.arrays import flatten
-from pgmm.inference.grammar_em import GrammarProblem, grammar_posterior
-from pgmm.models.family import Parameters
+from pgmm.inference.grammar.em import GrammarProblem, grammar_posterior
+from pgmm.models.families.base import Parameters
+from pgmm.models.families.gaussians import Gaussians, symmetric_inverse
 from pgmm.models.grammar.chains import START, STOP
 from pgmm.models.grammar.conditional import ConditionalGeometry
 from pgmm.models.grammar.scenes import Parts
-from pgmm.models.quadratic import Gaussians, symmetric_inverse
 
 WIDEST_MATRIX = 8  # a larger precision matrix is stored only as standard deviations
 ENTRIES = {
@@ -32,8 +32,8 @@ class GrammarSubject(Subject):
         grammar, scenes, self.unit = problem.grammar, problem.scenes, "photo"
         self.grammar, components = grammar, grammar.components
         self.comparable = {
-            "data": digest([scenes.count, scenes.position]),
-            "background": digest(flatten("", components.background).values()),
+            "data": data_digest([scenes.count, scenes.position]),
+            "background": data_digest(flatten("", components.background).values()),
         }
         conditional = isinstance(components.geometry, ConditionalGeometry)
         if components.factors or not conditional:

@@ -10,7 +10,7 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from pgmm.inference.problem import Problem
-from pgmm.models.family import Parameters
+from pgmm.models.families.base import Parameters
 
 Values = dict[str, Tensor]
 
@@ -31,7 +31,7 @@ class Subject:
         self.unit = "member of the plate"
         given = [*getattr(problem, "args", ()), *getattr(problem, "kwargs", {}).values()]
         arrays = [v.numpy(force=True) if isinstance(v, Tensor) else v for v in given]
-        self.comparable = {"data": digest(v for v in arrays if isinstance(v, np.ndarray))}
+        self.comparable = {"data": data_digest(v for v in arrays if isinstance(v, np.ndarray))}
         self.caveats: list[str] = []
 
     def variables(self, draws: Parameters) -> Values:
@@ -67,7 +67,7 @@ class Subject:
         return sum((site["log_prob"] for site in sites[1:]), sites[0]["log_prob"]).flatten()  # type: ignore[no-any-return]
 
 
-def digest(arrays: Iterable[Any]) -> str:
+def data_digest(arrays: Iterable[Any]) -> str:
     """A short fingerprint."""
     hashed = hashlib.sha256()
     for array in arrays:

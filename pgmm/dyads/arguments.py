@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-from pgmm.features.errors import InputError, whole_number
+from pgmm._runtime.errors import InputError, whole_number
 from pgmm.inference.dyadic.learning import Plan
 from pgmm.inference.dyadic.recipe import Settings, Sizes
 from pgmm.inference.methods.choice import as_method

@@ -7,18 +7,18 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from pgmm.dyads.fitted import Fitted, normalised
-from pgmm.features.attributed import Array
-from pgmm.inference.dyadic.handler import Collapse
+from pgmm._runtime.arrays import Array
+from pgmm.dyads.fitted import FittedDyads, normalised
+from pgmm.inference.handlers.collapse.handler import Collapse
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.program import DyadicProgram
-from pgmm.models.family import Parameters
+from pgmm.models.families.base import Parameters
 
 
 class FittedAttributes(BaseEstimator):  # type: ignore[misc]
     """Those of an ensemble are its likeliest member's."""
 
-    _model: Fitted
+    _model: FittedDyads
 
     @property
     def x_labels_(self) -> pd.Index:
@@ -109,6 +109,6 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
         return hasattr(self, "_model")
 
     @property
-    def _fitted(self) -> Fitted:
+    def _fitted(self) -> FittedDyads:
         check_is_fitted(self)
         return self._model

@@ -10,24 +10,24 @@ import torch
 from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
+from pgmm._runtime.files import PathName
+from pgmm._runtime.progress import Progress, silent
 from pgmm.dyads import listings
 from pgmm.dyads.attributes import FittedAttributes
 from pgmm.dyads.files import save_fitted
 from pgmm.dyads.scoring import evaluate_table, plain_number
 from pgmm.dyads.training import train
-from pgmm.features.attributed import Array
-from pgmm.features.columns import Columns
-from pgmm.features.errors import InputError, PgmmWarning, whole_number
-from pgmm.features.photos import PathName
-from pgmm.features.runtime import Progress, silent
-from pgmm.features.table import Pairs, Table, any_text, find_labels
-from pgmm.features.table_input import as_table, recognise
+from pgmm.features.tables.columns import Columns
+from pgmm.features.tables.inputs import as_table, recognise
+from pgmm.features.tables.table import Pairs, Table, any_text, find_labels
 from pgmm.inference.dyadic.recipe import Recipe
 from pgmm.inference.problem import Problem
+from pgmm.io.prior_files import prior_names
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadicFactor
-from pgmm.models.priors import Priors
-from pgmm.prior_files import prior_names
+from pgmm.models.families.priors import Priors
 
 MOST_CELLS = 2**28  # of a dense table of probabilities
 OBJECTS = ("factors", "priors", "inference")  # the arguments that are not JSON values

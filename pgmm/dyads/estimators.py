@@ -14,7 +14,7 @@ from pgmm.inference.dyadic.recipes import (
 )
 from pgmm.inference.methods.base import Method
 from pgmm.models.dyadic.factors import DyadicFactor
-from pgmm.models.priors import Priors
+from pgmm.models.families.priors import Priors
 
 Auto = Literal["auto"]
 

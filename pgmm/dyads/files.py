@@ -12,23 +12,25 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pgmm.dyads.fitted import Fitted, Rows
-from pgmm.features.attributed import Array
-from pgmm.features.errors import InputError
-from pgmm.features.photos import PathName
-from pgmm.features.table import Table, label_text
-from pgmm.inference.dyadic.em import Fit
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError
+from pgmm._runtime.files import PathName
+from pgmm.dyads.fitted import FittedDyads, Rows
+from pgmm.features.tables.table import Table, label_text
+from pgmm.inference.dyadic.em import DyadicFit
 from pgmm.inference.dyadic.recipe import Recipe
+from pgmm.io.prior_files import describe_priors, restore_priors
+from pgmm.io.storage import write_file
 from pgmm.models.dyadic.dyads import Dyads
-from pgmm.models.priors import Priors
-from pgmm.prior_files import describe_priors, restore_priors
-from pgmm.storage import write_file
+from pgmm.models.families.priors import Priors
 
 KIND = "dyads"
 RECORD = ("sizes", "curve", "held_out_perplexity", "columns", "inference")
 
 
-def save_fitted(path: PathName, fitted: Fitted, model: str, arguments: Mapping[str, Any]) -> None:
+def save_fitted(
+    path: PathName, fitted: FittedDyads, model: str, arguments: Mapping[str, Any]
+) -> None:
     """Write it. Of the user's factors, only the names are kept."""
     training, members = fitted.training, []
     arrays = {"pairs.x": training.x, "pairs.y": training.y, "pairs.count": training.count}
@@ -67,7 +69,7 @@ def restore_fitted(
     arrays: Mapping[str, Array],
     recipe: Recipe,
     own: Priors | None,
-) -> Fitted:
+) -> FittedDyads:
     """Rebuild it. Damage raises ``KeyError``, ``TypeError`` or ``ValueError``."""
     if missing := set(header["factors"]) ^ set(recipe.factors):
         raise InputError(
@@ -88,7 +90,7 @@ def restore_fitted(
 
 def _restore(
     header: Mapping[str, Any], arrays: Mapping[str, Array], recipe: Recipe, priors: Priors
-) -> Fitted:
+) -> FittedDyads:
     labels = header["x_labels"], header["y_labels"]
     if not all({*map(type, side)} <= {str, int} for side in labels):
         raise ValueError("a label is neither text nor a whole number")
@@ -123,7 +125,7 @@ def _restore(
         if {name: value.shape for name, value in (parameters | memberships).items()} != expected:
             raise ValueError("the arrays do not fit the program")
         trace, converged = [*map(float, member["trace"])], bool(member["converged"])
-        fits.append(Fit(program, parameters, {}, memberships, trace, converged))
+        fits.append(DyadicFit(program, parameters, {}, memberships, trace, converged))
     record = {name: header["record"][name] for name in RECORD}
     record["curve"] = [
         {"sizes": [*map(int, point["sizes"])], "perplexity": float(point["perplexity"])}
@@ -134,7 +136,7 @@ def _restore(
     record["columns"] = [*record["columns"]]
     names = recipe.defaults(training, tuple(record["sizes"]))
     settings = {name: float(header["settings"][name]) for name in names}
-    fitted = Fitted(recipe, training, settings, Rows(fits), record)
+    fitted = FittedDyads(recipe, training, settings, Rows(fits), record)
     if not math.isclose(fitted.y_share.sum(), 1, rel_tol=1e-6):
         raise ValueError("the probabilities do not sum to one")
     return fitted

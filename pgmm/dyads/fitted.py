@@ -10,23 +10,23 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pgmm.features.attributed import Array
-from pgmm.features.errors import InputError
-from pgmm.features.table import Table, find_labels
-from pgmm.inference.dyadic.em import DyadicProblem, Fit
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError
+from pgmm.features.tables.table import Table, find_labels
+from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
 from pgmm.inference.dyadic.finishing import problem_at, untempered
+from pgmm.inference.dyadic.predicting import ensemble_at
 from pgmm.inference.dyadic.recipe import Recipe, Settings, for_prediction
-from pgmm.inference.dyadic.sums import ensemble_at
 from pgmm.models.dyadic.distributions import Mixture
 from pgmm.models.dyadic.dyads import Dyads
-from pgmm.models.family import Parameters
+from pgmm.models.families.base import Parameters
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
     """Some rows under every member of an ensemble. Classes are those of the first."""
 
-    fits: list[Fit]
+    fits: list[DyadicFit]
 
     @cached_property
     def mixtures(self) -> list[Mixture]:
@@ -51,7 +51,7 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedDyads:
     """The fits with their training pairs. ``record`` is JSON about how they were learnt."""
 
     recipe: Recipe

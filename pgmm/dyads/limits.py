@@ -4,8 +4,8 @@ import json
 import math
 from dataclasses import replace
 
-from pgmm.features.errors import InputError
-from pgmm.features.limits import check_memory, memory_size
+from pgmm._runtime.errors import InputError
+from pgmm._runtime.limits import check_memory, memory_size
 from pgmm.inference.dyadic.learning import Plan
 from pgmm.models.dyadic.dyads import Dyads
 

@@ -6,15 +6,15 @@ import pyro
 import torch
 from torch import Tensor
 
-from pgmm.dyads.fitted import Fitted, normalised
-from pgmm.features.table import Table, any_text
+from pgmm.dyads.fitted import FittedDyads, normalised
+from pgmm.features.tables.table import Table, any_text
 from pgmm.models.dyadic.distributions import numpy_generator
 from pgmm.models.dyadic.hierarchy import Hierarchy
 
 CELLS = 2**22  # of P(y|x) that are held at once
 
 
-def top_items(fitted: Fitted, count: int) -> pd.DataFrame:
+def top_items(fitted: FittedDyads, count: int) -> pd.DataFrame:
     """For each class or node, the y that add most to its divergence from P(y)."""
     (weights, items), program = fitted.rows.mixtures[0], fitted.rows.fits[0].program
     shares = fitted.x_share @ weights
@@ -38,7 +38,7 @@ def top_items(fitted: Fitted, count: int) -> pd.DataFrame:
     return pd.DataFrame(listing)
 
 
-def y_memberships(fitted: Fitted) -> tuple[Tensor, Tensor]:
+def y_memberships(fitted: FittedDyads) -> tuple[Tensor, Tensor]:
     """Each y's classes, and the classes' shares, which serve for an unseen y."""
     fit, (weights, items) = fitted.rows.fits[0], fitted.rows.mixtures[0]
     if "y_cluster" in fit.memberships:
@@ -56,7 +56,7 @@ def assignments(labels: pd.Index, memberships: Tensor) -> pd.DataFrame:
     )
 
 
-def recommendations(fitted: Fitted, count: int, rows: Tensor) -> pd.DataFrame:
+def recommendations(fitted: FittedDyads, count: int, rows: Tensor) -> pd.DataFrame:
     """For each row, the likeliest y that it did not occur with in training."""
     training, parts = fitted.training, []
     seen = training.table().counts
@@ -72,7 +72,7 @@ def recommendations(fitted: Fitted, count: int, rows: Tensor) -> pd.DataFrame:
 
 
 @any_text()
-def drawn_pairs(fitted: Fitted, count: int, seed: int) -> pd.DataFrame:
+def drawn_pairs(fitted: FittedDyads, count: int, seed: int) -> pd.DataFrame:
     """Run the drawing program for the training rows, with their clusters from the posterior."""
     training, fits = fitted.training, fitted.rows.fits
     with torch.random.fork_rng(devices=[]), pyro.poutine.block():

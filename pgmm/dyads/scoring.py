@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgmm.dyads.fitted import Fitted
-from pgmm.features.errors import InputError, PgmmWarning
-from pgmm.features.table import Table
+from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm.dyads.fitted import FittedDyads
+from pgmm.features.tables.table import Table
 from pgmm.inference.dyadic.tuning import split
 from pgmm.models.dyadic.dyads import Dyads
 
 
-def evaluate_table(fitted: Fitted, table: Table) -> dict[str, float]:
+def evaluate_table(fitted: FittedDyads, table: Table) -> dict[str, float]:
     """The perplexity, with counts of the observations that were scored and that were unseen."""
     dyads, rows = fitted.align(table), torch.from_numpy(fitted.find_rows(table))
     if not dyads.total:
@@ -45,7 +45,7 @@ def plain_number(value: float) -> float:
     return int(value) if float(value).is_integer() else value
 
 
-def _by_halves(fitted: Fitted, dyads: Dyads) -> Tensor:
+def _by_halves(fitted: FittedDyads, dyads: Dyads) -> Tensor:
     """Each half of a new row's observations is predicted from the other, never from itself."""
     used, x = dyads.x.unique(return_inverse=True)
     dyads = replace(dyads, x=x, x_labels=dyads.x_labels[used.numpy()])
@@ -56,7 +56,7 @@ def _by_halves(fitted: Fitted, dyads: Dyads) -> Tensor:
     return (first * of_first + second * of_second) / dyads.count
 
 
-def _if_other_rows(fitted: Fitted, dyads: Dyads, log_probs: Tensor) -> Tensor | None:
+def _if_other_rows(fitted: FittedDyads, dyads: Dyads, log_probs: Tensor) -> Tensor | None:
     """Folded-in scores, if unlabelled rows only happen to be as many as the training rows.
 
     Two-fold cross-validation gives such rows. The training rows then predict them no better than

@@ -9,28 +9,28 @@ from typing import Any
 
 import torch
 
+from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.progress import Progress
+from pgmm._runtime.threads import own_threads
 from pgmm.dyads.arguments import make_plan
-from pgmm.dyads.fitted import Fitted, Rows
+from pgmm.dyads.fitted import FittedDyads, Rows
 from pgmm.dyads.limits import within_limits
-from pgmm.features.errors import InputError, PgmmWarning
-from pgmm.features.resources import own_threads
-from pgmm.features.runtime import Progress
-from pgmm.features.table import Pairs, Table
+from pgmm.features.tables.table import Pairs, Table
 from pgmm.inference.dyadic.em import information
-from pgmm.inference.dyadic.learning import Plan, learn
+from pgmm.inference.dyadic.learning import Plan, tune_and_fit
 from pgmm.inference.dyadic.recipe import Recipe
 from pgmm.inference.dyadic.recipes import HierarchyRecipe
 from pgmm.inference.methods.reporting import NotConvergedWarning, warn_unless_converged
 from pgmm.models.dyadic.dyads import Dyads
-from pgmm.models.family import is_within
-from pgmm.models.priors import check_priors
+from pgmm.models.families.base import is_within
+from pgmm.models.families.priors import check_priors
 
 COLLAPSED = 1e-5  # nats that the classes tell about y
 
 
 def train(
     recipe: Recipe, data: Pairs | Table, arguments: Mapping[str, Any], progress: Progress
-) -> Fitted:
+) -> FittedDyads:
     """Check, learn and report."""
     dyads = Dyads.of(data)
     if not dyads.total:
@@ -45,7 +45,7 @@ def train(
     working = replace(dyads, count=dyads.count.to(_precision(dyads, plan)))
     plan = within_limits(plan, working, isinstance(recipe, HierarchyRecipe))
     with own_threads():
-        learnt = learn(recipe, working, plan, progress)
+        learnt = tune_and_fit(recipe, working, plan, progress)
     record = {
         "sizes": [*learnt.sizes],
         "curve": [{"sizes": [*k], "perplexity": value} for k, value in learnt.curve.items()],
@@ -54,7 +54,7 @@ def train(
         "inference": plan.method.name if plan.method else "em",
     }
     draws = learnt.result.draws if learnt.result else {}
-    fitted = Fitted(recipe, dyads, learnt.settings, Rows(learnt.fits), record, draws)
+    fitted = FittedDyads(recipe, dyads, learnt.settings, Rows(learnt.fits), record, draws)
     if learnt.result:
         warn_unless_converged(learnt.result)
     _warn(fitted, plan)
@@ -68,7 +68,7 @@ def _precision(dyads: Dyads, plan: Plan) -> torch.dtype:
     return torch.float32 if large and moderate and plan.tolerance >= 3e-6 else torch.float64
 
 
-def _warn(fitted: Fitted, plan: Plan) -> None:
+def _warn(fitted: FittedDyads, plan: Plan) -> None:
     sizes, warn = fitted.record["sizes"], partial(warnings.warn, category=PgmmWarning, stacklevel=4)
     if plan.method is None and not all(fit.converged for fit in fitted.rows.fits):
         message = f"EM did not converge in {plan.max_steps} steps; raise max_steps (--max-steps)"

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from pgmm.features.attributed import Array
+from pgmm._runtime.arrays import Array
 from pgmm.features.pca import Basis
-from pgmm.models.grammar.background import Background, Mixture, NoSize, UniformBox
+from pgmm.models.grammar.background import Background, MixtureOfGaussians, NoSize, UniformBox
 
 Record = TypeVar("Record")
 
@@ -37,8 +37,8 @@ def unflatten(
 
 def background_from(arrays: Mapping[str, Array]) -> Background:
     """Rebuild what ``flatten("background", ...)`` wrote."""
-    density: Any = UniformBox if "background.appearance.low" in arrays else Mixture
-    size: Any = NoSize if "background.size.usual" in arrays else Mixture
+    density: Any = UniformBox if "background.appearance.low" in arrays else MixtureOfGaussians
+    size: Any = NoSize if "background.size.usual" in arrays else MixtureOfGaussians
     background = Background(
         unflatten("background.basis", Basis, arrays, np.asarray),
         unflatten("background.appearance", density, arrays),
@@ -52,7 +52,7 @@ def background_from(arrays: Mapping[str, Array]) -> Background:
     return background
 
 
-def _is_density(density: Mixture | UniformBox | NoSize, dimensions: int) -> bool:
+def _is_density(density: MixtureOfGaussians | UniformBox | NoSize, dimensions: int) -> bool:
     """The kernels check no index, so the shapes must be right."""
     if isinstance(density, NoSize):
         return density.usual.shape == (dimensions,)

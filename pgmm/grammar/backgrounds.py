@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmm.features.album import HELD, Album
+from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.progress import Progress
 from pgmm.features.attributed import Features
-from pgmm.features.errors import InputError, PgmmWarning
-from pgmm.features.runtime import Progress
-from pgmm.features.views import for_learning
+from pgmm.features.extractors.views import for_learning
+from pgmm.features.photo_set import HELD, PhotoSet
+from pgmm.grammar.choices import Choices
 from pgmm.grammar.generic import generic_for
-from pgmm.grammar.recipe import Recipe
 from pgmm.models.grammar.background import Background
 
 FEWEST_PHOTOS = 3
@@ -31,15 +31,15 @@ class ChosenBackground(NamedTuple):
 
 
 def choose_background(
-    recipe: Recipe, training: Sequence[Features], seed: int, progress: Progress
+    choices: Choices, training: Sequence[Features], seed: int, progress: Progress
 ) -> ChosenBackground:
     """Carry out ``background=``: "generic", "self", "uniform", or the user's own photos."""
-    choice, extractor, rng = recipe.background, recipe.extractor, np.random.default_rng(seed)
+    choice, extractor, rng = choices.background, choices.extractor, np.random.default_rng(seed)
     name = choice if isinstance(choice, str) and choice in ("generic", "self", "uniform") else None
     generic = generic_for(extractor, training[0].descriptor.shape[1])
 
-    if recipe.kept_background:
-        name, density = recipe.kept_background
+    if choices.kept_background:
+        name, density = choices.kept_background
         if name == "sketch":
             _check_scale(training)
         return ChosenBackground(
@@ -47,24 +47,24 @@ def choose_background(
         )
 
     def blended(density: Background) -> Background:
-        own, floor = for_learning(training, extractor), recipe.appearance.variance_floor
-        return density.blended(own, seed, recipe.own_share, floor)
+        own, floor = for_learning(training, extractor), choices.appearance.variance_floor
+        return density.blended(own, seed, choices.own_share, floor)
 
     def fit(photos: Sequence[Features]) -> Background:
-        dimensions = recipe.appearance.dimensions
+        dimensions = choices.appearance.dimensions
         density = Background.fit(
             photos,
             dimensions,
             uniform=name == "uniform",
-            sized=recipe.geometry.uses_sizes,
-            variance_floor=recipe.appearance.variance_floor,
+            sized=choices.geometry.uses_sizes,
+            variance_floor=choices.appearance.variance_floor,
             seed=seed,
         )
         return density if photos is training else blended(density)
 
     photos = training
     if name is None:
-        photos = Album.of(choice, extractor, progress).sample(HELD, seed).read()
+        photos = PhotoSet.of(choice, extractor, progress).sample(HELD, seed).read()
         name = os.fsdecode(choice) if isinstance(choice, str | os.PathLike) else "given photos"
         if len(photos) < FEWEST_PHOTOS:
             raise InputError(

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.mixture import GaussianMixture
 
-from pgmm.features.attributed import Array
+from pgmm._runtime.arrays import Array
 
 FALSE_ALARMS = 0.035  # of the null photos, so that other kinds of background stay under a tenth
 LEAST_SLOPE = 0.5

@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from pgmm.features.attributed import Array
+from pgmm._runtime.arrays import Array
 
 NULL_LEVEL = 0.9  # the quantile of an aspect's null scores that counts as no response
 NONE = -1  # the category of an aspect that only explains photos without an object

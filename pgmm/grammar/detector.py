@@ -10,15 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgmm.features.attributed import Array, Box, Features
+from pgmm._runtime.arrays import Array
+from pgmm.detection.records import Part, Pose
+from pgmm.features.attributed import Box, Features
 from pgmm.grammar.calibration import Calibration
-from pgmm.grammar.detection import Part, Pose
 from pgmm.grammar.outlines import box_of, relative_reach
 from pgmm.grammar.silhouettes import region_corners
-from pgmm.inference.dp.by_node import NodePosterior
-from pgmm.inference.dp.handler import ChainDP
-from pgmm.inference.grammar_em import grammar_posterior
-from pgmm.models.family import Parameters
+from pgmm.inference.grammar.em import grammar_posterior
+from pgmm.inference.handlers.chain.by_node import NodePosterior
+from pgmm.inference.handlers.chain.handler import ChainDP
+from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
 

@@ -9,37 +9,42 @@ from pyro import poutine
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from pgmm.features.album import Album
-from pgmm.features.attributed import Array, Extractor, Features
-from pgmm.features.errors import InputError, PgmmWarning, whole_number
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
+from pgmm._runtime.files import PathName
+from pgmm._runtime.progress import Progress, silent
+from pgmm._runtime.threads import own_threads, runs_of
+from pgmm.detection.records import Detection
+from pgmm.features.attributed import Extractor, Features
 from pgmm.features.extraction import Extracted, Image, Images, extract, list_images
-from pgmm.features.photos import PathName
-from pgmm.features.resources import own_threads, runs_of
-from pgmm.features.runtime import Progress, silent
-from pgmm.features.views import for_learning
-from pgmm.grammar.detection import Detection
+from pgmm.features.extractors.views import for_learning
+from pgmm.features.photo_set import PhotoSet
+from pgmm.grammar.choices import Choices
 from pgmm.grammar.explanation import Explanation, explain
-from pgmm.grammar.files import Learnt
-from pgmm.grammar.learning import learn
-from pgmm.grammar.recipe import Recipe
+from pgmm.grammar.files import FittedGrammar
+from pgmm.grammar.finishing import calibrate
+from pgmm.grammar.fitting import fit_structure
 from pgmm.grammar.sampling import sample_features
 from pgmm.grammar.scanning import BATCH, Scanner
 from pgmm.grammar.sketch import Sketch
 from pgmm.grammar.starts import Start
-from pgmm.inference.grammar_em import GrammarProblem
+from pgmm.grammar.structure import find_structure
+from pgmm.grammar.training_sample import encode_sample
+from pgmm.inference.grammar.em import GrammarProblem
+from pgmm.inference.grammar.pursuit.search import Step
+from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.reporting import warn_unless_converged
 from pgmm.inference.problem import Problem
-from pgmm.inference.pursuit.settings import Pursuit
-from pgmm.models.family import Parameters
+from pgmm.io.prior_files import prior_names
+from pgmm.io.storage import Content, read_file
+from pgmm.models.families.base import Parameters
+from pgmm.models.families.priors import Priors
 from pgmm.models.grammar.appearance import Appearance
 from pgmm.models.grammar.factors import Factor
 from pgmm.models.grammar.geometry import Geometry
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
-from pgmm.models.priors import Priors
-from pgmm.prior_files import prior_names
-from pgmm.storage import Content, read_file
 
 FEWEST_PHOTOS = 5
 MAX_OBJECTS = 10
@@ -113,44 +118,48 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, images: Images, y: object = None, *, progress: Progress = silent) -> Self:
         """Learn structure and parameters. Unreadable and blank photos are named and skipped."""
-        recipe, seed = Recipe.of(self.get_params(deep=False)), int(self.seed)
-        album = Album.of(images, recipe.extractor, progress)
-        if len(album) < FEWEST_PHOTOS:
-            raise InputError(
-                f"only {len(album)} usable photos; give at least {FEWEST_PHOTOS} different ones "
-                "that can be read and are not blank (20 or more learn better)"
-            )
+        choices = Choices.of(self.get_params(deep=False))
+        photos = _enough(PhotoSet.of(images, choices.extractor, progress))
         with poutine.block(), own_threads():
-            detector, history, result, background = learn(album, recipe, seed, progress)
+            sample = encode_sample(photos, choices, progress)
+            structure = find_structure(sample, choices, progress)
+            grammar, parameters, result = fit_structure(
+                structure, photos, sample, choices, progress
+            )
+            detector = calibrate(grammar, parameters, sample, choices, progress)
+        structure.journal.discard()
+
         if result:
             warn_unless_converged(result)
-        telling = min(len(album), 2 * FEWEST_PHOTOS)  # a handful can always be learnt by heart
-        if not any(step.score > 0 for step in history if step.photos >= telling):
-            message = "nothing recurs in these photos more than by chance; give more of one object"
-            warnings.warn(message, PgmmWarning, stacklevel=2)
-        training = {
-            "photos": len(album),
+        _warn_unless_something_recurs(structure.history, len(photos))
+        training = self._record(choices, len(photos), sample.background.name, structure.history)
+        self._learnt = FittedGrammar(choices.extractor, detector, training)
+        self._draws = result.draws if result else {}
+        return self
+
+    def _record(
+        self, choices: Choices, photos: int, background: str, history: list[Step]
+    ) -> dict[str, Any]:
+        return {
+            "photos": photos,
             "background": background,
             "preset": self.preset,
-            "max_aspects": recipe.max_aspects,
+            "max_aspects": choices.max_aspects,
             "arguments": {
-                "categories": recipe.categories or "auto",
+                "categories": choices.categories or "auto",
                 "mirror": self.mirror,
                 "zoom": self.zoom,
             },
-            "seed": seed,
-            "inference": recipe.method.name,
+            "seed": choices.seed,
+            "inference": choices.method.name,
             "history": [{**step._asdict(), "nodes": [*step.nodes]} for step in history],
         }
-        self._learnt = Learnt(recipe.extractor, detector, training)
-        self._draws = result.draws if result else {}
-        return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_learnt")
 
     @property
-    def _fitted(self) -> Learnt:
+    def _fitted(self) -> FittedGrammar:
         check_is_fitted(self)
         return self._learnt
 
@@ -302,7 +311,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
 
 def load_grammar(path: PathName, content: Content | None = None, **own: Any) -> GrammarModel:
     """Read a file that must hold a grammar, with the components that the user wrote."""
-    learnt = Learnt.restore(path, content or read_file(path, "grammar"), own)
+    learnt = FittedGrammar.restore(path, content or read_file(path, "grammar"), own)
     components, training = learnt.detector.grammar.components, learnt.training
     model = GrammarModel(
         features=learnt.extractor,
@@ -320,3 +329,19 @@ def load_grammar(path: PathName, content: Content | None = None, **own: Any) -> 
 
 def _readable(batch: list[Extracted]) -> list[Features]:
     return [item.features for item in batch if item.features is not None]
+
+
+def _enough(photos: PhotoSet) -> PhotoSet:
+    if len(photos) < FEWEST_PHOTOS:
+        raise InputError(
+            f"only {len(photos)} usable photos; give at least {FEWEST_PHOTOS} different ones "
+            "that can be read and are not blank (20 or more learn better)"
+        )
+    return photos
+
+
+def _warn_unless_something_recurs(history: list[Step], photos: int) -> None:
+    telling = min(photos, 2 * FEWEST_PHOTOS)  # a handful can always be learnt by heart
+    if not any(step.score > 0 for step in history if step.photos >= telling):
+        message = "nothing recurs in these photos more than by chance; give more of one object"
+        warnings.warn(message, PgmmWarning, stacklevel=3)

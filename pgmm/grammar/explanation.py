@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pgmm.features.attributed import Array, Features
-from pgmm.features.decoding import as_rgb
-from pgmm.features.photos import PathName, read_photo
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.files import PathName
+from pgmm.detection.drawing import draw_posterior
+from pgmm.features.attributed import Features
+from pgmm.features.images.decoding import as_rgb
+from pgmm.features.images.files import read_photo
 from pgmm.grammar.detector import Detector
-from pgmm.grammar.drawing import draw_posterior
-from pgmm.pictures import check_picture_name, write_picture
+from pgmm.io.pictures import check_picture_name, write_picture
 
 LEAST_PROBABILITY = 1e-4
 

@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from pgmm.features.attributed import Array, Extractor
-from pgmm.features.dinov2 import Dinov2
-from pgmm.features.errors import InputError, PgmmWarning
-from pgmm.features.photos import PathName
-from pgmm.features.sift import KadirBradySift
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.files import PathName
+from pgmm.features.attributed import Extractor
+from pgmm.features.extractors.dinov2 import Dinov2
+from pgmm.features.extractors.sift import KadirBradySift
 from pgmm.grammar.arrays import background_from, flatten, unflatten
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.categories import NONE
 from pgmm.grammar.detector import Detector
 from pgmm.grammar.outlines import DIRECTIONS
-from pgmm.inference.dp.handler import ChainDP
+from pgmm.inference.handlers.chain.handler import ChainDP
+from pgmm.io.prior_files import describe_priors, restore_priors
+from pgmm.io.storage import DAMAGE, Content, write_file
 from pgmm.models.grammar.appearance import GaussianAppearance, StudentTAppearance
 from pgmm.models.grammar.clutter import ExponentialClutter, PoissonClutter
 from pgmm.models.grammar.conditional import ConditionalGeometry
@@ -27,8 +30,6 @@ from pgmm.models.grammar.grammar import Components, Grammar
 from pgmm.models.grammar.scenes import as_double
 from pgmm.models.grammar.template import Template
 from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
-from pgmm.prior_files import describe_priors, restore_priors
-from pgmm.storage import DAMAGE, Content, write_file
 
 TRAINING = ("photos", "background", "preset", "max_aspects", "seed", "history", "inference")
 ARGUMENTS = ("categories", "mirror", "zoom")  # kept as given, for learning again
@@ -48,7 +49,7 @@ BUILT_IN: dict[str, Any] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Learnt:
+class FittedGrammar:
     """A fitted model. ``training`` is a JSON record of how it was learnt."""
 
     extractor: Extractor
@@ -88,7 +89,7 @@ class Learnt:
         write_file(path, "grammar", header, arrays)
 
     @classmethod
-    def restore(cls, path: PathName, content: Content, own: Mapping[str, Any]) -> "Learnt":
+    def restore(cls, path: PathName, content: Content, own: Mapping[str, Any]) -> "FittedGrammar":
         """Rebuild it from a file's content, taking the user's own components from ``own``."""
         header, arrays = content
         try:

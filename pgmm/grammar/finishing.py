@@ -7,20 +7,22 @@ import numpy as np
 import torch
 from scipy.special import logsumexp
 
-from pgmm.features.attributed import Array, Features
-from pgmm.features.runtime import Progress
-from pgmm.features.views import OBJECT_SHARE, Dense, Zooming, for_learning, mirrored
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.progress import Progress
+from pgmm.features.attributed import Features
+from pgmm.features.extractors.views import OBJECT_SHARE, Dense, Zooming, for_learning, mirrored
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.categories import NONE, Responses
+from pgmm.grammar.choices import Choices
 from pgmm.grammar.detector import LOWEST_SCORE, Detector, aspect_scores
 from pgmm.grammar.outlines import learn_outline
-from pgmm.grammar.recipe import Recipe
 from pgmm.grammar.silhouettes import learn_silhouette
-from pgmm.inference.dp.handler import ChainDP
-from pgmm.inference.grammar_em import GrammarProblem, fit_parameters, grammar_posterior
-from pgmm.inference.m_step import MStep
-from pgmm.inference.pursuit.structure import Fit
-from pgmm.models.family import Parameters
+from pgmm.grammar.training_sample import TrainingSample
+from pgmm.inference.grammar.em import GrammarProblem, fit_grammar, grammar_posterior
+from pgmm.inference.grammar.pursuit.structure import StructureFit
+from pgmm.inference.handlers.chain.handler import ChainDP
+from pgmm.inference.methods.m_step import MStep
+from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
 
@@ -28,35 +30,36 @@ FOLDS = 5
 VIEW_COST = 2.0  # times the median difference between a null photo's two views, or else two photos
 
 
-def finish(
+def calibrate(
     grammar: Grammar,
     parameters: Parameters,
-    scenes: Scenes,
-    photos: Sequence[Features],
-    null: Sequence[Features],
-    recipe: Recipe,
+    sample: TrainingSample,
+    choices: Choices,
     progress: Progress,
 ) -> Detector:
     """Score the training photos and the null photos as detection will, and calibrate on them."""
-    dp, encode = recipe.pursuit.dp, grammar.components.background.encode
+    scenes, photos, null = sample.scenes, sample.photos, sample.background.null
+    dp, encode = choices.pursuit.dp, grammar.components.background.encode
     progress("Calibrating", 0, 3)
-    fit = Fit(grammar, scenes, fit_parameters(grammar, parameters, scenes, dp=dp, max_steps=0))
-    wide = encode(for_learning(photos, recipe.extractor, OBJECT_SHARE))  # begins as scenes does
+    fit = StructureFit(
+        grammar, scenes, fit_grammar(grammar, parameters, scenes, dp=dp, max_steps=0)
+    )
+    wide = encode(for_learning(photos, choices.extractor, OBJECT_SHARE))  # begins as scenes does
     alignments = replace(fit, scenes=wide).alignments
     outlines = [
         learn_outline(*each, wide) for each in zip(grammar.templates, alignments, strict=True)
     ]
 
     def views(some: Sequence[Features]) -> list[Scenes]:
-        flipped = [mirrored(photo, recipe.extractor) for photo in some] if recipe.mirror else []
+        flipped = [mirrored(photo, choices.extractor) for photo in some] if choices.mirror else []
         known = [photo for photo in flipped if photo is not None]
         return [encode(each) for each in (some, known) if each]
 
     progress("Calibrating", 1, 3)
     absent = _scores(grammar, parameters, empty := views(null), dp)
     silhouettes = None
-    if isinstance(recipe.extractor, Dense):
-        whole = encode(for_learning(photos, recipe.extractor, 1))
+    if isinstance(choices.extractor, Dense):
+        whole = encode(for_learning(photos, choices.extractor, 1))
         pairs = zip(outlines, replace(fit, scenes=whole).alignments, strict=True)
         silhouettes = np.stack([learn_silhouette(*each, whole, empty[0]) for each in pairs])
     progress("Calibrating", 2, 3)
@@ -64,7 +67,7 @@ def finish(
     owner = fit.responsibility.argmax(1).numpy()
     responses = Responses(np.where(owner < len(outlines), owner, -1), present.max(0), absent.max(0))
 
-    categories = responses.categories(grammar.chains.sizes, recipe.categories, recipe.grouping)
+    categories = responses.categories(grammar.chains.sizes, choices.categories, choices.grouping)
     real = categories != NONE
     offsets = responses.level - responses.level[real].min()
     present, absent = (logsumexp((s - offsets)[..., real], 2) for s in (present, absent))
@@ -84,7 +87,7 @@ def finish(
         outlines=np.stack(outlines),
         silhouettes=silhouettes,
         mirror_cost=cost if len(costs) > 1 else None,
-        zoom_cost=cost if recipe.zoom and isinstance(recipe.extractor, Zooming) else None,
+        zoom_cost=cost if choices.zoom and isinstance(choices.extractor, Zooming) else None,
     )
 
 
@@ -94,7 +97,7 @@ def _scores(grammar: Grammar, parameters: Parameters, views: list[Scenes], dp: C
     return np.stack([aspect_scores(each, parameters) for each in posteriors]).clip(LOWEST_SCORE)
 
 
-def _held_out_scores(fit: Fit, views: list[Scenes], dp: ChainDP) -> Array:
+def _held_out_scores(fit: StructureFit, views: list[Scenes], dp: ChainDP) -> Array:
     """Score each fold of the training photos after an M-step without it."""
     grammar, scenes, parameters = fit.grammar, fit.scenes, fit.em.parameters
     candidates, folds = fit.em.statistics.expected.candidates, torch.arange(len(scenes)) % FOLDS

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from pgmm._runtime.files import PathName
 from pgmm.features.attributed import Extractor, Features
-from pgmm.features.dinov2 import Dinov2
+from pgmm.features.extractors.dinov2 import Dinov2
+from pgmm.features.extractors.sift import KadirBradySift
 from pgmm.features.pca import Basis
-from pgmm.features.photos import PathName
-from pgmm.features.sift import KadirBradySift
 from pgmm.grammar.arrays import background_from, flatten, unflatten
+from pgmm.io.storage import read_file, write_file
 from pgmm.models.grammar.background import Background
-from pgmm.storage import read_file, write_file
 
 STEPS_PER_UNIT = 12  # of the 8-bit appearance codes
 CREDIT = "Derived from Caltech-101 (Fei-Fei, Andreetto, Ranzato, Perona; CC BY 4.0)"

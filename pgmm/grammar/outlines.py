@@ -11,9 +11,9 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from pgmm.features.attributed import Array
-from pgmm.features.resources import thread_map
-from pgmm.inference.pursuit.alignment import Alignment
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.work import map_tasks
+from pgmm.inference.grammar.pursuit.alignment import Alignment
 from pgmm.models.grammar.scenes import Scenes
 from pgmm.models.grammar.template import Template
 
@@ -71,7 +71,7 @@ def _agreement(cells: Array, scenes: Scenes, blur: float) -> Array:
         count = sums[..., -1:]
         return np.asarray(sums[..., :-1] / (count + 0.2 * count.max() + 1e-9))
 
-    for mean in thread_map(smoothed, range(len(scenes))):
+    for mean in map_tasks(smoothed, range(len(scenes))):
         total += mean
         squares += np.square(mean).sum(-1)
     return np.asarray(np.square(total).sum(-1) - squares)

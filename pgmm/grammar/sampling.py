@@ -4,7 +4,7 @@ import pyro
 import torch
 
 from pgmm.features.attributed import Features
-from pgmm.models.family import Parameters
+from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.programs import DrawnScene, draw_scene
 

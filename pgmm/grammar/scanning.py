@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +11,18 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from pgmm.features.attributed import Array, Box, Extractor, Features
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.progress import Progress
+from pgmm._runtime.threads import runs_of
+from pgmm._runtime.work import map_runs
+from pgmm.detection.records import DetectedObject, Detection
+from pgmm.features.attributed import Box, Extractor, Features
 from pgmm.features.extraction import Images, Source, extract_sources, list_sources, warn_skipped
-from pgmm.features.resources import current, runs_of, with_own_threads
-from pgmm.features.runtime import Progress
-from pgmm.features.views import Zooming, at_usual_density, has_detail, mirrored, selected
+from pgmm.features.extractors.views import Zooming, at_usual_density, has_detail, mirrored, selected
 from pgmm.grammar.categories import NONE
-from pgmm.grammar.detection import DetectedObject, Detection
 from pgmm.grammar.detector import LOWEST_SCORE, Detector, aspect_scores, photo_scores
-from pgmm.inference.dp.by_node import NodePosterior
-from pgmm.inference.grammar_em import grammar_posterior
+from pgmm.inference.grammar.em import grammar_posterior
+from pgmm.inference.handlers.chain.by_node import NodePosterior
 from pgmm.models.grammar.scenes import Scenes, as_double
 
 BATCH = 32
@@ -81,13 +83,7 @@ class Scanner:
     def scan(self, images: Images, max_objects: int, progress: Progress) -> Iterator[Detection]:
         """A record for each image, in order. Workers take a batch each."""
         sources = list_sources(images)
-        if current().client is None:
-            records = with_own_threads(lambda some: self._scan(some, max_objects), sources)
-        else:
-            from pgmm.features.cluster import cluster_map
-
-            work = runs_of(map(Source.portable, sources), BATCH)
-            records = chain.from_iterable(cluster_map(_scan_batch, (self, max_objects), work))
+        records = map_runs(partial(self._scan, max_objects=max_objects), sources, BATCH)
         for done, record in enumerate(records, start=1):
             if record.error:
                 warn_skipped(record.image, record.error)
@@ -216,11 +212,6 @@ class Scanner:
         run = _Run(posterior, scores.argmax(1))
         for row, look in enumerate(looks):
             views[look.number].append(_View(look, scores[row], run, row))
-
-
-def _scan_batch(shared: tuple[Scanner, int], sources: list[Source]) -> list[Detection]:
-    scanner, max_objects = shared
-    return [*scanner._scan(sources, max_objects)]
 
 
 def _overlap(first: Box, second: Box) -> float:

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pgmm._runtime.work import locally
 from pgmm.dyads.estimators import OneSidedClustering
-from pgmm.features.resources import Resources, current, in_force
-from pgmm.inference.pursuit.settings import Pursuit
-from pgmm.inference.pursuit.words import Words
+from pgmm.inference.grammar.pursuit.settings import Pursuit
+from pgmm.inference.grammar.pursuit.words import Words
 
 MOST_PHOTOS = 600  # that the clusters are fitted to
 
@@ -27,7 +27,7 @@ def photo_clusters(words: Words, settings: Pursuit, most: int, seed: int) -> lis
     sample = np.random.default_rng(seed).permutation(photos)[:MOST_PHOTOS]
     if size < 2 or np.count_nonzero(counts[sample].sum(1)) < size or len(words.mean) < size:
         return [torch.arange(photos)]
-    with warnings.catch_warnings(), in_force(Resources(current().jobs)):  # too small to send away
+    with warnings.catch_warnings(), locally():
         warnings.simplefilter("ignore")  # clusters may well be alike, and are then joined
         model = OneSidedClustering(size, beta=0.3, smoothing=0.5, restarts=2, seed=seed)
         labels = torch.from_numpy(model.fit(counts[sample]).predict(counts))

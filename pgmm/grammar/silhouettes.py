@@ -9,9 +9,10 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 from sklearn.linear_model import LogisticRegression
 
-from pgmm.features.attributed import Array, Features
+from pgmm._runtime.arrays import Array
+from pgmm.features.attributed import Features
 from pgmm.grammar.outlines import FEWEST_PHOTOS, MOST_PHOTOS, relative_reach
-from pgmm.inference.pursuit.alignment import Alignment
+from pgmm.inference.grammar.pursuit.alignment import Alignment
 from pgmm.models.grammar.scenes import Scenes
 
 INSIDE, OUTSIDE, FARTHEST = 0.8, 1.3, 1.5  # in reaches of the outline

@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from pgmm._runtime.errors import InputError
 from pgmm.features.attributed import Features
-from pgmm.features.errors import InputError
-from pgmm.features.sift import DIMENSIONS, KadirBradySift
+from pgmm.features.extractors.sift import DIMENSIONS, KadirBradySift
 from pgmm.grammar.generic import generic_for
 from pgmm.grammar.sampling import sample_features
 from pgmm.grammar.starts import Start
-from pgmm.models.family import Parameters
+from pgmm.models.families.base import Parameters
+from pgmm.models.families.priors import Priors
 from pgmm.models.grammar.appearance import Appearance, GaussianAppearance
 from pgmm.models.grammar.background import Background
 from pgmm.models.grammar.conditional import ConditionalGeometry
@@ -25,7 +26,6 @@ from pgmm.models.grammar.geometry import Geometry
 from pgmm.models.grammar.grammar import Components, Grammar
 from pgmm.models.grammar.scenes import as_double
 from pgmm.models.grammar.template import Template
-from pgmm.models.priors import Priors
 
 SPREAD, SIZE_SPREAD, ANGLE_SPREAD = 0.4, 0.15, 0.2  # in radii, log radius and radians
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from pgmm.features.attributed import Extractor
-from pgmm.inference.pursuit.structure import Nodes, assemble
-from pgmm.models.family import Parameters
+from pgmm.inference.grammar.pursuit.structure import Nodes, assemble
+from pgmm.models.families.base import Parameters
+from pgmm.models.families.gaussians import symmetric_inverse
 from pgmm.models.grammar.grammar import Components, Grammar
 from pgmm.models.grammar.scenes import as_double
-from pgmm.models.quadratic import symmetric_inverse
 
 
 @dataclass(frozen=True, eq=False)

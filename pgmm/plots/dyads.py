@@ -9,10 +9,10 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError, whole_number
 from pgmm.dyads.base import DyadicModel
 from pgmm.dyads.estimators import HierarchicalClustering
-from pgmm.features.attributed import Array
-from pgmm.features.errors import InputError, whole_number
 from pgmm.plots.style import BLUE, GREY, RED, canvas, require, short
 
 MOST_CLASSES, MOST_NODES = 40, 300  # that are drawn

@@ -10,13 +10,14 @@ import cv2
 import numpy as np
 from matplotlib.figure import Figure
 
-from pgmm.features.attributed import Array, Features
-from pgmm.features.decoding import as_rgb
-from pgmm.features.errors import InputError, whole_number
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError, whole_number
+from pgmm.detection.drawing import draw_objects
+from pgmm.detection.records import DetectedObject, Detection, Part
+from pgmm.features.attributed import Features
 from pgmm.features.extraction import Image, Images, list_images
-from pgmm.features.photos import read_photo
-from pgmm.grammar.detection import DetectedObject, Detection, Part
-from pgmm.grammar.drawing import draw_objects
+from pgmm.features.images.decoding import as_rgb
+from pgmm.features.images.files import read_photo
 from pgmm.grammar.estimator import GrammarModel
 from pgmm.plots.structure import aspect_title
 from pgmm.plots.style import BLUE, GREY, RED, canvas, node_colour, require, short

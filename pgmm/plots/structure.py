@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Polygon
 from matplotlib.ticker import MaxNLocator
 
-from pgmm.features.errors import whole_number
+from pgmm._runtime.errors import whole_number
 from pgmm.grammar.estimator import GrammarModel
 from pgmm.grammar.outlines import corners
 from pgmm.plots.style import BLUE, GREY, RED, canvas, node_colour, require

@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pgmm.escaping import visible
-from pgmm.features.errors import InputError
-from pgmm.pictures import colour
+from pgmm._runtime.errors import InputError
+from pgmm.io.escaping import visible
+from pgmm.io.pictures import colour
 
 Model = TypeVar("Model")
 

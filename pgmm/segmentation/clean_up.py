@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from pgmm.features.attributed import Array
-from pgmm.inference.dyadic.em import fit_parameters
-from pgmm.inference.dyadic.handler import Collapse
+from pgmm._runtime.arrays import Array
+from pgmm.inference.dyadic.em import fit_program
 from pgmm.inference.dyadic.recipes import OneSidedRecipe
+from pgmm.inference.handlers.collapse.handler import Collapse
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import Labels, XFactor
 
@@ -46,7 +46,7 @@ def clean_up(sites: Dyads, links: sparse.csr_array, memberships: Array) -> Array
         pull = AGREEMENT * torch.from_numpy(links @ fit.memberships["cluster"].numpy())
         potts = XFactor(partial(_entries, pull))
         program = replace(fit.program, factors={"neighbours": potts})
-        fit = fit_parameters(program, fit.parameters, sites, Collapse(), max_steps=1, tolerance=0)
+        fit = fit_program(program, fit.parameters, sites, Collapse(), max_steps=1, tolerance=0)
     return fit.memberships["cluster"].numpy()
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.ndimage import distance_transform_edt
 
-from pgmm.features.attributed import Array
-from pgmm.features.textures import Textures
+from pgmm._runtime.arrays import Array
+from pgmm.features.tables.textures import Textures
 
 REACH = 12  # pixels: how far from an edge the filters still respond
 BORROWED = 0.7  # of a class's colours, found as often in some other class

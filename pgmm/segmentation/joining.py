@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import entr
 
-from pgmm.features.attributed import Array
+from pgmm._runtime.arrays import Array
 
 BORDER_COST = 20.0  # nats for a site whose neighbours all have other classes
 CLASS_COST = 0.08  # nats at every site

@@ -9,15 +9,16 @@ import cv2
 import numpy as np
 import torch
 
-from pgmm.features.attributed import Array
-from pgmm.features.decoding import UnreadablePhotoError, as_rgb
-from pgmm.features.errors import InputError, PgmmWarning, whole_number
-from pgmm.features.photos import PathName, read_photo
-from pgmm.features.runtime import Progress, silent
-from pgmm.features.textures import Textures
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
+from pgmm._runtime.files import PathName
+from pgmm._runtime.progress import Progress, silent
+from pgmm.features.images.decoding import UnreadablePhotoError, as_rgb
+from pgmm.features.images.files import read_photo
+from pgmm.features.tables.textures import Textures
 from pgmm.inference.dyadic.recipes import OneSidedRecipe
+from pgmm.io.pictures import colour
 from pgmm.models.dyadic.dyads import Dyads
-from pgmm.pictures import colour
 from pgmm.segmentation.clean_up import SMOOTHING, clean_up, neighbours
 from pgmm.segmentation.fringes import dissolve_fringes
 from pgmm.segmentation.joining import join_classes

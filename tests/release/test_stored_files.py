@@ -10,7 +10,7 @@ from stored import DATA
 
 import pgmm
 from pgmm.features import Features
-from pgmm.storage import FORMATS, read_file
+from pgmm.io.storage import FORMATS, read_file
 
 RESULTS = json.loads((Path(__file__).parent / "results-f4bbfa2.json").read_text())
 

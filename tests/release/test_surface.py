@@ -1,11 +1,15 @@
 """Whatever a program could use in a release is still there, and means the same."""
 
 import json
+import subprocess
+import sys
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 import surface
+
+from pgmm._moved import MOVED
 
 RELEASES = {
     path.stem.removeprefix("surface-"): json.loads(path.read_text())
@@ -62,3 +66,28 @@ def test_a_public_name_is_still_in_the_module_that_defined_it(release):
 )
 def test_additions_keep_a_promise_and_other_changes_break_it(promise, then, now, kept):
     assert surface.keeps(promise, then.split(), now.split()) == kept
+
+
+@pytest.mark.parametrize("old", MOVED)
+def test_a_module_that_moved_keeps_its_path_and_gives_the_same_objects(old):
+    module, *homes = (import_module(f"pgmm.{each}") for each in (old, *MOVED[old].split()))
+    for home in homes:
+        own = {k: v for k, v in vars(home).items() if getattr(v, "__module__", 0) == home.__name__}
+        assert all(any(getattr(module, name) is vars(h).get(name) for h in homes) for name in own)
+    assert not hasattr(module, "no_such_name")
+
+
+def test_old_paths_work_in_every_form_in_a_new_process():
+    code = """
+import pgmm
+assert pgmm.features.errors.InputError is pgmm.InputError
+assert pgmm.inference.dp.handler.ChainDP is pgmm.inference.ChainDP
+import pgmm.grammar.coco as coco
+from pgmm import datasets, storage
+from pgmm.features import table
+from pgmm.models.conjugate import *
+assert coco.to_coco is pgmm.to_coco and table.Table is pgmm.features.Table
+print(Rate.__name__, Proportions.__name__, storage.FORMATS["grammar"] > 0)
+"""
+    done = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
+    assert done.stdout == "Rate Proportions True\n", done.stderr

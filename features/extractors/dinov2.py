@@ -1,0 +1,110 @@
+"""Patch tokens of DINOv2 (Oquab and others, 2023) as features."""
+
+import math
+import os
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar
+
+import cv2
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import whole_number
+from pgmm.features.attributed import Features
+from pgmm.features.extractors.views import selected
+from pgmm.features.images.frames import is_blank, unpadded
+
+MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of the network's inputs
+MOST_PATCHES = 20_000
+SHARPNESS = 8  # of the weights on like tokens, by their cosine
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dinov2:
+    """A grid of patch tokens, those that the class token attends to most coming first.
+
+    Tokens have neither orientation nor size: each radius is the side of a patch.
+
+    Attributes:
+        weights: a model's name on the Hugging Face hub, or a folder that holds one.
+        count: about how many patches a photo is resized to.
+    """
+
+    weights: str = "facebook/dinov2-small"
+    count: int = 256
+
+    oriented: ClassVar[bool] = False
+    sized: ClassVar[bool] = False
+    zoom: ClassVar[int] = 3
+
+    def __post_init__(self) -> None:
+        weights = os.fspath(self.weights)  # a saved model must find a folder from anywhere
+        object.__setattr__(
+            self, "weights", os.path.abspath(weights) if os.path.isdir(weights) else weights
+        )
+        whole_number("count", self.count, 9, MOST_PATCHES)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return asdict(self)
+
+    @property
+    def pixels(self) -> int:
+        """The area of the working image, for the usual patch of 14 pixels."""
+        return 14**2 * self.count
+
+    def zoomed(self) -> "Dinov2":
+        """The same, on ``zoom`` times the area."""
+        return replace(self, count=min(self.zoom * self.count, MOST_PATCHES))
+
+    def mirrored(self, descriptors: Array) -> Array:
+        """A token says what is there, which a mirror hardly changes."""
+        return descriptors
+
+    def by_salience(self, photo: Features) -> Features:
+        """The tokens again, with those of the regions that are attended to most coming first.
+
+        Raw attention also picks lone patches of sky or wall, in which the network keeps notes on
+        the whole photo. So it is smoothed over neighbours, and then over like tokens.
+        """
+        if len(photo) < 9:
+            return photo
+        beside = cdist(photo.position, photo.position) < 1.6 * photo.radius[0]
+        rank = np.nanmedian(np.where(beside, np.arange(len(photo)), np.nan), axis=1)
+        tokens = photo.descriptor.astype(np.float32)
+        tokens /= np.linalg.norm(tokens, axis=1, keepdims=True).clip(1e-9)
+        alike = np.exp(SHARPNESS * tokens @ tokens.T) * (1 - np.eye(len(photo)))
+        for weights in beside, alike, alike:
+            rank = weights @ rank / weights.sum(1)
+        return selected(photo, rank.argsort(kind="stable"))
+
+    def __call__(self, photo: Array) -> Features:
+        """Extract from 8-bit RGB pixels."""
+        return self.with_class_token(photo)[0]
+
+    def with_class_token(self, photo: Array) -> tuple[Features, Array]:
+        """The features, and the token that describes the whole photo."""
+        from pgmm.features.extractors.dinov2_network import network
+
+        grey = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)
+        frame = x0, y0, x1, y1 = unpadded(grey)
+        side = math.sqrt((x1 - x0) * (y1 - y0) / self.count)
+        grid = np.rint([(x1 - x0) / side, (y1 - y0) / side]).clip(1, self.count).astype(int)
+        forward, patches = network(self.weights), grid.prod()
+        method = cv2.INTER_AREA if side > forward.patch else cv2.INTER_CUBIC
+        size = (forward.patch * grid).tolist()
+        pixels = cv2.resize(photo[y0:y1, x0:x1], size, interpolation=method)
+        tokens, attention = forward(((pixels / 255 - MEAN) / DEVIATION).astype(np.float32))
+        order = np.argsort(-attention[-patches:], kind="stable")[: 0 if is_blank(grey) else None]
+        cell = np.array([x1 - x0, y1 - y0]) / grid
+        features = Features(
+            position=(np.column_stack([order % grid[0], order // grid[0]]) + 0.5) * cell + (x0, y0),
+            radius=np.full(len(order), side),
+            angle=np.zeros(len(order)),
+            descriptor=tokens[-patches:][order].astype(np.float16),
+            frame=frame,
+            size=(photo.shape[1], photo.shape[0]),
+        )
+        return features, tokens[0]

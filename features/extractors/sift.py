@@ -1,0 +1,128 @@
+"""The default extractor: Kadir-Brady regions with SIFT descriptors."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar
+
+import cv2
+import numpy as np
+
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError
+from pgmm.features.attributed import Features
+from pgmm.features.extractors.orientation import dominant_orientations
+from pgmm.features.extractors.saliency import LARGEST_RADIUS, salient_regions
+from pgmm.features.images.frames import working_image
+
+DIMENSIONS = 128
+BASE_SIGMA = 1.6  # OpenCV's blur at octave 0, layer 0
+LAYERS = 3
+MOST_FEATURES, MOST_PIXELS, WIDEST = 1_000_000, 50_000_000, 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class KadirBradySift:
+    """Salient discs, described by the square roots of their normalised SIFT histograms.
+
+    Attributes:
+        oriented: assign orientations, and describe each region relative to its own.
+        count: the most features in a photo.
+        pixels: the area of the working image.
+        min_radius: the smallest disc, in working pixels.
+        max_radius: the largest disc.
+        overlap: discs nearer than this many radii in place and size count as one.
+        context: the width of the descriptor's window, in diameters of the disc.
+        gamma: the power of the grey levels that the detector sees. Below 1 it opens up shadows.
+    """
+
+    oriented: bool = False
+    count: int = 600
+    pixels: int = 60_000
+    min_radius: float = 6.0
+    max_radius: float = 28.0
+    overlap: float = 0.6
+    context: float = 2.0
+    gamma: float = 0.6
+
+    zoom: ClassVar[int] = 5
+
+    def __post_init__(self) -> None:
+        if not 2 <= self.min_radius <= self.max_radius <= LARGEST_RADIUS:
+            raise InputError(
+                f"radii must satisfy 2 <= min_radius <= max_radius <= {LARGEST_RADIUS}, "
+                f"not {self.min_radius} and {self.max_radius}"
+            )
+        if min(self.count, self.pixels, self.overlap, self.context, self.gamma) <= 0:
+            raise InputError(f"the settings must be positive in {self}")
+        if self.count > MOST_FEATURES or self.pixels > MOST_PIXELS or self.context > WIDEST:
+            raise InputError(
+                f"count, pixels and context can be at most {MOST_FEATURES}, {MOST_PIXELS} and "
+                f"{WIDEST} in {self}"
+            )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return asdict(self)
+
+    def zoomed(self) -> "KadirBradySift":
+        """The same, on ``zoom`` times the area."""
+        count, pixels = self.zoom * self.count, self.zoom * self.pixels
+        return replace(self, count=min(count, MOST_FEATURES), pixels=min(pixels, MOST_PIXELS))
+
+    def mirrored(self, descriptors: Array) -> Array | None:
+        """A mirror only reorders a histogram's rows, columns and directions."""
+        if descriptors.shape[1] != DIMENSIONS:
+            return None
+        bins, directions = np.arange(DIMENSIONS).reshape(4, 4, 8), np.arange(8)
+        order = bins[::-1, :, -directions] if self.oriented else bins[:, ::-1, 4 - directions]
+        return descriptors[:, order.ravel()]
+
+    def __call__(self, photo: Array) -> Features:
+        """Extract from 8-bit RGB pixels."""
+        grey, frame = working_image(photo, self.pixels)
+        curve = np.rint(255 * np.linspace(0, 1, 256) ** self.gamma).astype(np.uint8)
+        position, radius = salient_regions(
+            curve[grey],
+            count=self.count,
+            min_radius=self.min_radius,
+            max_radius=self.max_radius,
+            overlap=self.overlap,
+        )
+        angle = np.zeros(len(radius))
+        if self.oriented and len(radius):
+            angle = dominant_orientations(grey, position, radius * self.context)
+        descriptor = describe(grey, position, radius * self.context, angle)
+        stretch = np.subtract(frame[2:], frame[:2]) / grey.shape[::-1]
+        return Features(
+            position=position * stretch + frame[:2],
+            radius=radius * np.sqrt(stretch.prod()),
+            angle=angle,
+            descriptor=descriptor,
+            frame=frame,
+            size=(photo.shape[1], photo.shape[0]),
+        )
+
+
+def describe(grey: Array, position: Array, reach: Array, angle: Array) -> Array:
+    """8-bit root-SIFT descriptors of windows that extend ``reach`` pixels from their centres."""
+    if not len(reach):
+        return np.zeros((0, DIMENSIONS), np.uint8)
+    # A window cut off by the border looks distinctive, and the border would be learnt as a part.
+    room = np.minimum(position, grey.shape[::-1] - position).min(axis=1)
+    margin = 8 * int(np.ceil(max((reach - room).max(), 0) / 8))  # whole pixels at every octave
+    grey, position = np.pad(grey, margin, mode="edge"), position + margin
+    size = reach / 3  # OpenCV's window is six sizes wide
+    # OpenCV does not derive the pyramid level from the size, and octave -1 would change them all.
+    level = np.rint(LAYERS * np.log2(size / (2 * BASE_SIGMA))).astype(int)
+    level = level.clip(0, LAYERS * int(np.log2(min(grey.shape))))
+    octave = level // LAYERS | (level % LAYERS) << 8
+    degrees = np.degrees(angle) % 360  # a negative angle corrupts the descriptor
+    keypoints = [
+        cv2.KeyPoint(x - 0.5, y - 0.5, width, turn, 0, packed)
+        for (x, y), width, turn, packed in zip(
+            position.tolist(), size.tolist(), degrees.tolist(), octave.tolist(), strict=True
+        )
+    ]
+    _, histograms = cv2.SIFT.create().compute(grey, keypoints)
+    shares = histograms / np.maximum(histograms.sum(axis=1, keepdims=True), 1)
+    return np.asarray(np.rint(512 * np.sqrt(shares)).clip(0, 255), np.uint8)

@@ -1,0 +1,83 @@
+"""Other views of a photo's features: a part of them, their mirror image, and a closer look."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from pgmm._runtime.arrays import Array
+from pgmm.features.attributed import Extractor, Features
+
+PART_SHARE, OBJECT_SHARE, FEWEST_SALIENT = 0.14, 0.55, 12  # of a dense extractor's features
+LEAST_AREA, LEAST_FRAME = 4, 2  # of a photo that gets a closer look, in working images
+
+
+@runtime_checkable
+class Dense(Protocol):
+    """An extractor whose features cover the whole photo, object or not."""
+
+    def by_salience(self, photo: Features) -> Features:
+        """The same features, the most salient first."""
+
+
+@runtime_checkable
+class Mirroring(Protocol):
+    """An extractor that knows what its descriptors become in a mirror."""
+
+    def mirrored(self, descriptors: Array) -> Array | None:
+        """Those of the photo flipped left to right, or ``None`` if these are not its own."""
+
+
+@runtime_checkable
+class Zooming(Protocol):
+    """An extractor that can work on ``zoom`` times its usual ``pixels``."""
+
+    @property
+    def pixels(self) -> int: ...
+
+    @property
+    def zoom(self) -> int: ...
+
+    def zoomed(self) -> Extractor: ...
+
+
+def selected(photo: Features, kept: Array | slice) -> Features:
+    """Some of the features."""
+    names = "position", "radius", "angle", "descriptor"
+    return replace(photo, **{name: getattr(photo, name)[kept] for name in names})
+
+
+def for_learning(
+    photos: Sequence[Features], extractor: Extractor, share: float = PART_SHARE
+) -> list[Features]:
+    """The most salient ``share`` of a dense extractor's features, or all of any other's."""
+    if not isinstance(extractor, Dense):
+        return [*photos]
+    ranked = map(extractor.by_salience, photos)
+    return [selected(each, slice(max(round(share * len(each)), FEWEST_SALIENT))) for each in ranked]
+
+
+def mirrored(photo: Features, extractor: Extractor) -> Features | None:
+    """The same features in the same order, flipped about the frame's middle, if that is known."""
+    if not isinstance(extractor, Mirroring):
+        return None
+    if (descriptor := extractor.mirrored(photo.descriptor)) is None:
+        return None
+    position = photo.position * (-1, 1) + (2 * photo.centre[0], 0)
+    angle = math.pi - photo.angle if extractor.oriented else photo.angle
+    return replace(photo, position=position, angle=angle, descriptor=descriptor)
+
+
+def has_detail(photo: Features, extractor: Zooming) -> bool:
+    """Whether the photo has the pixels for a closer look."""
+    large = math.prod(photo.size) >= LEAST_AREA * extractor.pixels
+    return large and photo.unit**2 >= LEAST_FRAME * extractor.pixels
+
+
+def at_usual_density(photo: Features, extractor: Zooming) -> Features:
+    """A closer look in a smaller frame, so that its sizes and its clutter are the usual ones."""
+    corners = photo.centre + (np.reshape(photo.frame, (2, 2)) - photo.centre) / extractor.zoom**0.5
+    x0, y0, x1, y1 = corners.ravel().tolist()
+    return replace(photo, frame=(x0, y0, x1, y1))

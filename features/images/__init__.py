@@ -1,0 +1,1 @@
+"""From files to pixels, and which photos are copies."""

@@ -1,0 +1,49 @@
+"""Finding and reading photos."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError
+from pgmm._runtime.files import PathName, files_under
+from pgmm.features.images.decoding import UnreadablePhotoError, decode
+
+PHOTO_SUFFIXES = frozenset(
+    ".avif .bmp .gif .heic .heif .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
+)
+MOST_BYTES = 2**31
+
+
+def find_photos(paths: Iterable[PathName]) -> list[str]:
+    """Keep files as given, and replace each folder by the photos under it, in name order."""
+    found = []
+    for path in (os.fspath(given) for given in paths):
+        if os.path.isdir(path):
+            inside = sorted(
+                p for p in files_under(path) if Path(p).suffix.lower() in PHOTO_SUFFIXES
+            )
+            if not inside:
+                suffixes = " ".join(sorted(PHOTO_SUFFIXES))
+                raise InputError(f"{path}: no photos in this folder; give one with {suffixes}")
+            found += inside
+        elif os.path.lexists(path):
+            found.append(path)
+        else:
+            raise InputError(f"{path}: no such file or folder; check the path")
+    return found
+
+
+def read_bytes(path: PathName) -> bytes:
+    """The content of a photo's file."""
+    try:
+        if os.path.getsize(path) > MOST_BYTES or Path(path).is_char_device():
+            raise UnreadablePhotoError(f"is no file of up to {MOST_BYTES >> 30} GB; scale it down")
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise UnreadablePhotoError(f"cannot be opened ({error.strerror})") from error
+
+
+def read_photo(path: PathName) -> Array:
+    """Its 8-bit RGB pixels."""
+    return decode(read_bytes(path))

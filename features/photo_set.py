@@ -1,0 +1,82 @@
+"""The usable photos of a folder, most of whose features stay on disk."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.progress import Progress, silent
+from pgmm.features.attributed import Extractor, Features
+from pgmm.features.extraction import (
+    Images,
+    Source,
+    extract,
+    extract_sources,
+    list_images,
+    warn_skipped,
+)
+from pgmm.features.images.duplicates import fingerprint, originals
+
+HELD = 600  # photos whose features stay in memory
+
+
+@dataclass(frozen=True, eq=False)
+class PhotoSet:
+    """Each source is features, or a file whose features are in the cache."""
+
+    sources: Sequence[Source]
+    extractor: Extractor
+
+    @classmethod
+    def of(cls, images: Images, extractor: Extractor, progress: Progress = silent) -> "PhotoSet":
+        """The distinct images that can be read and have at least a triplet."""
+        listed, sources, fingerprints, lengths = list_images(images), list[Source](), [], set()
+        for (name, features, _), image in zip(
+            extract(listed, extractor, progress), listed, strict=True
+        ):
+            if features is not None and len(features) < 3:
+                warn_skipped(name, "blank, or nearly so")
+            elif features is not None:
+                stored = len(sources) >= HELD and isinstance(image, str | os.PathLike)
+                sources.append(Source(name, image if stored else features))
+                fingerprints.append(fingerprint(features))
+                lengths.add(features.descriptor.shape[1])
+        if len(lengths) > 1:
+            raise InputError(f"descriptors have the lengths {sorted(lengths)}; use one extractor")
+        original = originals(fingerprints)
+        if copies := [n for n, first in enumerate(original) if first != n]:
+            copy, first = sources[copies[0]].name, sources[original[copies[0]]].name
+            message = f"skipped {len(copies)} copies of other photos, such as {copy} of {first}"
+            warnings.warn(message, PgmmWarning, stacklevel=3)
+        return cls([sources[n] for n in sorted({*original})], extractor)
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def __getitem__(self, photos: slice) -> "PhotoSet":
+        return PhotoSet(self.sources[photos], self.extractor)
+
+    def sample(self, count: int, seed: int) -> "PhotoSet":
+        """At most this many, in their order."""
+        chosen = np.sort(np.random.default_rng(seed).permutation(len(self))[:count])
+        return PhotoSet([self.sources[n] for n in chosen], self.extractor)
+
+    def in_memory(self) -> "PhotoSet":
+        """One that needs no file."""
+        pairs = zip(self.sources, self.read(), strict=True)
+        return PhotoSet([Source(source.name, photo) for source, photo in pairs], self.extractor)
+
+    def read(self) -> list[Features]:
+        """All the features, in memory."""
+        held = [each.image for each in self.sources if isinstance(each.image, Features)]
+        if len(held) == len(self):
+            return held
+        photos = []
+        for name, features, error in extract_sources(self.sources, self.extractor):
+            if features is None:
+                raise InputError(f"{name}: changed during learning, and is {error}; learn again")
+            photos.append(features)
+        return photos

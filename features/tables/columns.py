@@ -1,0 +1,151 @@
+"""Which columns of a table hold x, y and the count."""
+
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pgmm._runtime.errors import InputError, PgmmWarning
+
+NAMES = {
+    "x": "x row source user uid customer doc document author",
+    "y": "y col column target item iid product movie word term token tag",
+    "count": "count counts n freq frequency weight value quantity plays",
+}
+VAGUE = re.compile("row|source|col|target", re.IGNORECASE)  # these yield to more telling names
+NO_COUNT = re.compile(r"time(?!s$)|date|year|unnamed|_at$|^ts$|id$", re.IGNORECASE)
+
+
+def role(name: str) -> str | None:
+    """What a column's name says that it holds: ``userId`` and ``User ID`` are both x."""
+    plain = re.sub(r"[\W_]+", "", name.casefold())
+    forms = {plain, plain.removesuffix("id")}
+    return next((kind for kind, names in NAMES.items() if forms & set(names.split())), None)
+
+
+def has_role(names: Sequence[str], kind: str) -> bool:
+    """Whether one of the names says ``kind``."""
+    return kind in map(role, names)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The user's choices: names, or positions from 1. A count of ``"none"`` counts lines.
+
+    Attributes:
+        usual: the choices that a model was fitted with, which serve where they fit the table.
+    """
+
+    x: str | int | None = None
+    y: str | int | None = None
+    count: str | int | None = None
+    usual: tuple[str | int, ...] = ()
+
+    @property
+    def chosen(self) -> bool:
+        """Whether the user has named a column."""
+        return bool(self.x or self.y or self.count not in (None, "none"))
+
+    def resolve(
+        self,
+        names: Sequence[str] | int,
+        source: str,
+        numeric: Callable[[int], bool],
+        long: bool = False,
+    ) -> "Resolved":
+        """Those chosen, then those that the names give, then the first left.
+
+        Args:
+            names: the header, or without one the number of columns.
+            numeric: whether a column holds numbers.
+            long: whether the table is known to list pairs.
+        """
+        keys: list[str | int] = [*range(1, names + 1)] if isinstance(names, int) else [*names]
+        names, choices = [*map(str, keys)], {"x": self.x, "y": self.y, "count": self.count}
+        if len(names) < 2:
+            raise InputError(f"{source}: has only one column; give one for x and one for y")
+        known = {*map(_folded, keys)}
+        if self.x is None and self.y is None and {*map(_folded, self.usual[:2])} <= known:
+            for kind, key in zip([*choices], self.usual, strict=False):
+                choices[kind] = choices[kind] or (key if _folded(key) in {*known, "none"} else None)
+        uncounted = choices["count"] == "none" and "none" not in names
+        if uncounted:
+            del choices["count"]
+        found = {k: _position(str(v), names, source) for k, v in choices.items() if v is not None}
+        if len(set(found.values())) < len(found):
+            raise InputError(f"{source}: x, y and the count must be different columns")
+        if not (long or found or has_role(names, "y")) and _is_wide(names, numeric):
+            raise InputError(
+                f"{source}: looks like a matrix, with a column for each y; give --wide if it is "
+                "one, and else --long, or --x and --y; in Python, make the labels its index"
+            )
+        _fill_in(found, [*choices], names, source)
+        others = [p for p, name in enumerate(names) if p not in found.values() and (name or p)]
+        if others and "count" not in found and not uncounted:
+            if len(names) == 3 and numeric(others[0]) and not NO_COUNT.search(names[others[0]]):
+                found["count"] = others[0]
+            else:
+                warnings.warn(
+                    f"{source}: each line counts once, and {', '.join(names[p] for p in others)} "
+                    "went unused; name a column of counts with --count, or call it count"
+                    + "; for a matrix, give --wide"
+                    * (len(others) > 2),
+                    PgmmWarning,
+                    stacklevel=2,
+                )
+        used = [keys[found[kind]] for kind in choices if kind in found] + ["none"] * uncounted
+        return Resolved(found["x"], found["y"], found.get("count"), tuple(used))
+
+
+class Resolved(NamedTuple):
+    """Positions from 0, and the choices that would give them again."""
+
+    x: int
+    y: int
+    counts: int | None
+    used: tuple[str | int, ...]
+
+
+def _folded(key: str | int) -> str | int:
+    return key.casefold() if isinstance(key, str) else key
+
+
+def _is_wide(names: Sequence[str], numeric: Callable[[int], bool]) -> bool:
+    labelled = not names[0] or (len(names) > 3 and not numeric(0))
+    return labelled and all(map(numeric, range(1, len(names))))
+
+
+def _fill_in(found: dict[str, int], kinds: list[str], names: Sequence[str], source: str) -> None:
+    """Familiar names say which columns hold the pair, and only their order which is x."""
+
+    def free() -> list[int]:
+        return [place for place in range(len(names)) if place not in found.values()]
+
+    for kind in kinds:
+        named = [p for p in free() if names[p].casefold() == kind]
+        if kind == "count":
+            named = named or [p for p in free() if role(names[p]) == kind]
+        if named and kind not in found:
+            found[kind] = named[0]
+    missing = [kind for kind in ("x", "y") if kind not in found]
+    familiar = [p for p in free() if role(names[p]) in ("x", "y")]
+    if len(missing) == 2 < len(familiar):
+        telling = [p for p in familiar if not VAGUE.match(names[p])]
+        first, *rest = telling if len(telling) > 1 else familiar
+        familiar = [first, *sorted(rest, key=lambda p: role(names[p]) == role(names[first]))]
+    ranked = familiar if len(familiar) >= len(missing) else [p for p in free() if names[p]]
+    if len(ranked) < len(missing):
+        raise InputError(f"{source}: no column is left for {missing[-1]}; give one for x and y")
+    found |= zip(missing, ranked, strict=False)
+
+
+def _position(choice: str, names: Sequence[str], source: str) -> int:
+    for candidates, wanted in (names, choice), ([n.casefold() for n in names], choice.casefold()):
+        if wanted in candidates:
+            return candidates.index(wanted)
+    if choice.isdecimal() and 1 <= int(choice) <= len(names):
+        return int(choice) - 1
+    raise InputError(
+        f"{source}: has no column {choice!r}; give one of {', '.join(names)}, or a position from 1"
+    )

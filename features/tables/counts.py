@@ -1,0 +1,55 @@
+"""Counts as people write them."""
+
+import math
+import re
+from collections.abc import Iterable
+
+from pgmm._runtime.errors import InputError
+from pgmm.features.tables.table import LARGEST_COUNT
+from pgmm.features.tables.text import NUMBER
+
+DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+")  # 1,234 could be either
+GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+REMEMBERED = 10_000  # distinct cells
+
+
+class Counts:
+    """Reads one table's counts, in the style that a sample of them shows."""
+
+    def __init__(self, sample: Iterable[str], source: str, separator: str | None) -> None:
+        cells, self.source, self._known = [*sample], source, dict[str, float]()
+        has_point = any("." in c and is_number(c) and not GROUPED.fullmatch(c) for c in cells)
+        has_comma = any(map(DECIMAL_COMMA.fullmatch, cells))
+        self._may_group = (has_comma or separator == ";") and not has_point
+        self._commas_are_decimal = has_comma and not has_point
+
+    def __call__(self, cell: str, line: int) -> float:
+        """A count, or an error that names its line."""
+        if (count := self._known.get(cell)) is None:
+            count = self._parse(cell, f"{self.source}, line {line}: the count {cell[:40]!r}")
+            if len(self._known) < REMEMBERED:
+                self._known[cell] = count
+        return count
+
+    def _parse(self, cell: str, it: str) -> float:
+        if self._may_group and GROUPED.fullmatch(cell):
+            raise InputError(
+                f"{it} could be thousands or a decimal; write it as {cell.replace('.', '')} "
+                f"or as {cell.replace('.', ',')}0"
+            )
+        count = float(cell) if NUMBER.fullmatch(cell) else math.nan
+        settled = self._commas_are_decimal and is_number(cell)
+        if math.isnan(count) and (settled or DECIMAL_COMMA.fullmatch(cell)):
+            count = float(cell.replace(",", "."))
+        if 0 <= count <= LARGEST_COUNT:
+            return count
+        fault = "negative" if count < 0 else "too large" if count > 0 else "not a plain number"
+        raise InputError(
+            f"{it} is {fault}; give numbers from 0 up, such as 1234.5, or choose another column "
+            "with --count (--count none counts lines)"
+        )
+
+
+def is_number(cell: str) -> bool:
+    """With a decimal point or comma."""
+    return bool(NUMBER.fullmatch(cell.replace(",", ".")))

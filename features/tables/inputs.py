@@ -1,0 +1,110 @@
+"""The forms in which Python code gives co-occurrences."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pgmm._runtime.errors import InputError
+from pgmm.features.tables.columns import Columns, has_role, role
+from pgmm.features.tables.files import read_dyads
+from pgmm.features.tables.records import Layout
+from pgmm.features.tables.table import Pairs, Table, any_text, check_counts
+
+BY_NAME = Columns()
+FORMS = "a sparse matrix, an array, a DataFrame, a list of (x, y) or (x, y, count), or a path"
+
+
+def as_table(data: Any) -> Table:
+    """The counts and labels in any of the forms."""
+    found = recognise(data)
+    return found.table() if isinstance(found, Pairs) else found
+
+
+@any_text()
+def recognise(data: Any, columns: Columns = BY_NAME) -> Pairs | Table:
+    """Tell a list of pairs from a table. An array of numbers is always a table."""
+    if isinstance(data, Pairs | Table):
+        return data
+    if sparse.issparse(data):
+        return Table(data)
+    if isinstance(data, str | os.PathLike):
+        return read_dyads(data, Layout(columns))
+    if isinstance(data := _through_pandas(data), pd.Series) and data.index.nlevels == 2:
+        levels = (data.index.get_level_values(level).to_numpy() for level in range(2))
+        return Pairs(next(levels), next(levels), check_counts(data))
+    if isinstance(data, pd.DataFrame):
+        return _of_frame(data, columns)
+    if hasattr(data, "__array__"):
+        array = np.asarray(data)
+        if array.dtype.kind not in "OUS" or (array.ndim == 2 and not _holds_text(array[:, :2])):
+            return Table(array)
+        data = array.tolist()
+    try:
+        rows = [*data]
+        widths = {0 if isinstance(row, str) else len(row) for row in rows}
+    except TypeError:
+        raise InputError(f"expected {FORMS}, got {type(data).__name__}") from None
+    if not rows:
+        raise InputError("there are no pairs; give at least one")
+    if not isinstance(rows[0], tuple) and 0 not in widths and not _holds_text(rows[0]):
+        return Table(rows)
+    if not widths <= {2, 3}:
+        raise InputError(f"expected {FORMS}, got rows such as {rows[0]!r}")
+    x, y = (pd.Series([row[side] for row in rows]).to_numpy() for side in range(2))
+    return Pairs(x, y, check_counts([row[2] if len(row) == 3 else 1 for row in rows]))
+
+
+def _through_pandas(data: Any) -> Any:
+    """Records as a DataFrame, and counts that are keyed by pairs as a Series."""
+    if isinstance(data, Mapping):
+        if not all(isinstance(key, tuple) and len(key) == 2 for key in data):
+            raise InputError("a dict must have (x, y) as its keys; make a DataFrame of any other")
+        return pd.Series(data)
+    if isinstance(data, pd.DataFrame):
+        return data.iloc[:, 0] if data.index.nlevels == 2 and data.shape[1] == 1 else data
+    has_fields = isinstance(data, np.ndarray) and data.dtype.names
+    if has_fields or (isinstance(data, list) and data and isinstance(data[0], Mapping)):
+        return pd.DataFrame(data)
+    return data
+
+
+def _holds_text(values: Any) -> bool:
+    return any(isinstance(value, str | bytes) for value in np.ravel(np.array(values, object)))
+
+
+def _of_frame(frame: pd.DataFrame, columns: Columns) -> Pairs | Table:
+    names = [*map(str, frame.columns)]
+    numeric = all(map(pd.api.types.is_numeric_dtype, frame.infer_objects().dtypes))
+    named_rows = not pd.api.types.is_integer_dtype(frame.index) or frame.index.name is not None
+    leading = names if len(names) <= 6 else names[:2]  # a vocabulary may hold "user" and "word"
+    if not numeric or (has_role(leading, "x") and has_role(leading, "y")):
+        x, y, count, used = columns.resolve(
+            names,
+            "the DataFrame",
+            lambda place: pd.to_numeric(frame.iloc[:, place], errors="coerce").count() > 0,
+        )
+        counts = np.ones(len(frame)) if count is None else check_counts(frame.iloc[:, count])
+        return Pairs(frame.iloc[:, x].to_numpy(), frame.iloc[:, y].to_numpy(), counts, used)
+    if not named_rows and len(frame) > 1 and _could_be_pairs(frame, names):
+        raise InputError(
+            f"the DataFrame with the columns {names} could be pairs or a matrix; name its columns "
+            "x, y and count for pairs, or give its .to_numpy() for a matrix"
+        )
+    all_sparse = names and all(getattr(kind, "fill_value", None) == 0 for kind in frame.dtypes)
+    accessor: Any = frame.sparse if all_sparse else None
+    counts = accessor.to_coo() if all_sparse else frame.to_numpy(np.float64, na_value=np.nan)
+    x_labels, y_labels = (
+        None if axis.name is None and axis.equals(pd.RangeIndex(len(axis))) else axis
+        for axis in frame.axes
+    )
+    return Table(counts, x_labels, y_labels)
+
+
+def _could_be_pairs(frame: pd.DataFrame, names: list[str]) -> bool:
+    telling = any(role(name) or name.casefold().endswith("id") for name in names[:2])
+    narrow = 2 <= len(names) <= (6 if telling else 3)
+    return narrow and all(map(pd.api.types.is_integer_dtype, frame.dtypes.iloc[:2]))

@@ -1,0 +1,138 @@
+"""A grammar of fixed structure as a problem. Its E-step runs the program under the DP handler."""
+
+import copy
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from pgmm.inference.handlers.chain.by_node import NodePosterior
+from pgmm.inference.handlers.chain.handler import ChainDP
+from pgmm.inference.methods.em import EMResult, run_em
+from pgmm.inference.methods.m_step import MStep
+from pgmm.inference.problem import Problem, validation
+from pgmm.models.families.base import Parameters
+from pgmm.models.grammar.grammar import Expectations, Grammar
+from pgmm.models.grammar.programs import IMAGES, score_scenes
+from pgmm.models.grammar.scenes import Scenes
+
+EM_DP = ChainDP(tolerance=1e-6)
+"""The handler for learning. What it drops changes the M-step by about a millionth."""
+
+CHEAP = 5e6  # terms of the recursion: a problem this small keeps all its candidates
+TRIMMING_LOSS = 0.02  # nats a photo
+NEGLIGIBLE = 1e-9  # the probability of a match
+
+
+class EStep(NamedTuple):
+    """The posterior under some parameters, with each photo's log ratio to the background."""
+
+    posterior: NodePosterior
+    log_ratio: Tensor
+    expected: Expectations
+    statistics: dict[str, Tensor]
+
+
+def grammar_posterior(
+    grammar: Grammar, parameters: Parameters, scenes: Scenes, dp: ChainDP
+) -> NodePosterior:
+    """The posterior over aspects and correspondences."""
+    with torch.no_grad(), _checks(grammar):
+        posterior = dp.posterior(poutine.condition(score_scenes, parameters), grammar, scenes)
+    assert isinstance(posterior, NodePosterior)
+    return posterior
+
+
+def _checks(grammar: Grammar) -> AbstractContextManager[None]:
+    """Pyro's checks take a fifth of a short run, and only a user's own parts need them."""
+    own = grammar.components.factors or grammar.components.priors
+    return nullcontext() if own else validation(False)
+
+
+class GrammarProblem(Problem):
+    """Equation 18 for some scenes.
+
+    The candidates are those that ``start`` chooses. They stay frozen, so that the objective is
+    one function of the parameters.
+    """
+
+    max_steps, tolerance, guide_steps = 200, 1e-3, 250
+
+    def __init__(self, grammar: Grammar, scenes: Scenes, start: Parameters, dp: ChainDP) -> None:
+        self.grammar, self.scenes, self.start, self._unfrozen = grammar, scenes, start, dp
+        self.families, self.units = grammar.families, len(scenes)
+
+    @cached_property
+    def dp(self) -> ChainDP:
+        """The handler, with the candidates frozen."""
+        if isinstance(self._unfrozen.candidates, Tensor):
+            return self._unfrozen
+        with poutine.block():
+            posterior = grammar_posterior(self.grammar, self.start, self.scenes, self._unfrozen)
+        return replace(self._unfrozen, candidates=posterior.candidates)
+
+    def model(self) -> None:
+        self.dp(score_scenes)(self.grammar, self.scenes)
+
+    def expect(self, parameters: Parameters) -> tuple[float, EStep]:
+        choosing = parameters is self.start and "dp" not in vars(self)  # this run can freeze them
+        dp = self._unfrozen if choosing else self.dp
+        with poutine.block(), poutine.trace() as visible:
+            posterior = grammar_posterior(self.grammar, parameters, self.scenes, dp)
+        if choosing:
+            self.dp = replace(dp, candidates=posterior.candidates)
+        log_ratio, expected = posterior.expectations()
+        statistics = self.grammar.statistics(self.scenes, expected)
+        objective = float(visible.trace.log_prob_sum() + log_ratio.sum())
+        return objective, EStep(posterior, log_ratio, expected, statistics)
+
+    def batch_plate(self) -> tuple[str, int]:
+        return IMAGES, len(self.scenes)
+
+    def small_groups(self) -> list[str]:
+        groups = "aspect_probability", "observed_probability", "clutter_rate", "opening.precision"
+        return [name for name in groups if name in self.start]
+
+    def for_posterior(self, parameters: Parameters) -> Self:
+        """With the fewest candidates that hold nearly all the posterior under ``parameters``.
+
+        Those with no posterior to speak of become padding, which the kernel skips.
+        """
+        trimmed, candidates = copy.copy(self), self.dp.candidates
+        assert isinstance(candidates, Tensor)
+        width = candidates.shape[-1]
+        if len(self.scenes) * len(self.grammar.chains.cliques) * width**3 < CHEAP:
+            return trimmed
+        trimmed.dp = replace(self.dp, tolerance=min(self.dp.tolerance, NEGLIGIBLE))
+        step = trimmed.expect(parameters)[1]
+        share, order = step.expected.correspondence.sort(dim=-1, descending=True, stable=True)
+        ranked = candidates.gather(-1, order).masked_fill(share < NEGLIGIBLE, self.scenes.width)
+        trimmed.scenes = self.scenes.widened()
+        for kept in range(2, width + 1):
+            trimmed.dp = replace(self.dp, candidates=ranked[..., :kept])
+            if (step.log_ratio - trimmed.expect(parameters)[1].log_ratio).mean() < TRIMMING_LOSS:
+                return trimmed
+        return copy.copy(self)
+
+
+def fit_grammar(
+    grammar: Grammar,
+    parameters: Parameters,
+    scenes: Scenes,
+    *,
+    dp: ChainDP = EM_DP,
+    max_steps: int = 50,
+    tolerance: float = 1e-3,
+) -> EMResult[EStep]:
+    """Run EM from ``parameters``, until a step gains under ``tolerance`` a photo."""
+    return run_em(
+        GrammarProblem(grammar, scenes, parameters, dp).expect,
+        MStep(grammar.families),
+        parameters,
+        max_steps=max_steps,
+        tolerance=tolerance * len(scenes),
+    )

@@ -1,0 +1,159 @@
+"""New nodes for an aspect, the AND extension: places and words that recur in the object's frame."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, max_pool2d
+
+from pgmm._runtime.work import map_tasks
+from pgmm.inference.grammar.pursuit.alignment import (
+    Alignment,
+    estimate_template,
+    first_guess,
+    separation,
+)
+from pgmm.inference.grammar.pursuit.structure import OCCAM_WEIGHT, Nodes, StructureFit
+from pgmm.inference.grammar.pursuit.words import Words
+from pgmm.models.families.quadratic import moments_at
+from pgmm.models.grammar.appearance import AppearanceRatio
+from pgmm.models.grammar.scenes import Parts
+from pgmm.models.grammar.template import Template
+
+PROPOSALS, AT_ONCE = 64, 16
+NEIGHBOURS = 8  # features of each photo that a proposal may be matched to
+STEPS = 4
+CROWDING_RANGE = 1.25  # in sums of two nodes' radii
+GRID = 48  # cells along a side of the voting grid, at most
+REACH = 16  # in radii: how far beyond its nodes an aspect may grow at once
+
+
+def propose_nodes(fit: StructureFit, words: Words, spacing: float) -> tuple[Nodes, Tensor]:
+    """Nodes that lie apart from a lone aspect's and from each other, with their likely gains."""
+    aligned, own = fit.alignments[0], fit.aspects[0]
+    real = fit.scenes.real[aligned.images]
+    free = real.clone()
+    photo, node = (aligned.matched >= 0).nonzero().T
+    free[photo, aligned.matched[photo, node]] = False
+    proposals = _vote(aligned, free, own.template, words.of_images(aligned.images), spacing)
+    if not len(proposals):
+        return proposals, proposals.observed
+    runs = [proposals[first : first + AT_ONCE] for first in range(0, len(proposals), AT_ONCE)]
+    spread: Any = map if fit.grammar.components.factors else map_tasks  # a user's may call Pyro
+    screened, gained = zip(*spread(lambda run: _screen(fit, run, free), runs), strict=True)
+    proposals, gains = Nodes.join(screened), torch.cat(gained)
+    if not fit.grammar.components.geometry.uses_sizes:
+        gains = gains * _occupancy(proposals.template, aligned, real) ** 4
+
+    order = _spread_out(own.template, proposals.template, gains, spacing)
+    return proposals[order], gains[order]
+
+
+def _occupancy(nodes: Template, aligned: Alignment, real: Tensor) -> Tensor:
+    """The share of photos with a feature at each node. A token has one only if it is salient."""
+    distance = (aligned.position[:, :, None] - nodes.position).abs() / aligned.log_size.exp()[
+        ..., None
+    ]
+    return ((distance < 0.75) & real[..., None]).any(1).double().mean(0)
+
+
+def _spread_out(own: Template, new: Template, gains: Tensor, spacing: float) -> Tensor:
+    """Order proposals by gain, discounted by crowding, and drop any that is too close to another.
+
+    Nearby features share pixels, so their gains overstate what they add, and without the discount
+    nodes pile up on one wheel.
+    """
+    every = Template.join([own, new])
+    gaps = separation(new, every)
+    taken = list(range(len(own)))
+    while (free := (gaps[:, taken] >= spacing).all(1) & (gaps[:, taken] > 0).all(1)).any():
+        crowding = torch.exp(-((gaps[:, taken] / CROWDING_RANGE) ** 2) / 2).sum(1)
+        worth = (gains / (1 + crowding)).masked_fill(~free, -torch.inf)
+        taken.append(len(own) + int(worth.argmax()))
+    return torch.tensor(taken[len(own) :], dtype=torch.long) - len(own)
+
+
+def _vote(aligned: Alignment, free: Tensor, own: Template, words: Words, spacing: float) -> Nodes:
+    """The peaks of a histogram over (word, place), in which distinctive features count more."""
+    radius = float(own.log_size.exp().mean())
+    extent = float(own.position.abs().max()) + REACH * radius
+    side = min(math.ceil(2 * extent / (0.6 * radius)), GRID)
+    place = ((torch.view_as_real(aligned.position) / extent + 1) * (side / 2)).floor().long()
+    free = free & ((place >= 0) & (place < side)).all(-1)
+    position, log_size, angle = (
+        c[free] for c in (aligned.position, aligned.log_size, aligned.angle)
+    )
+    word, (column, row) = words.word[free], place[free].T
+    weight = (words.evidence[free] + 3).clamp(0.2, 10)
+    weight = weight * (separation(first_guess(position, log_size, angle), own) >= spacing).all(1)
+
+    votes = torch.bincount((word * side + row) * side + column, weight, len(words.mean) * side**2)
+    votes = avg_pool2d(votes.double().view(-1, side, side), 3, 1, 1)
+    peaks = (votes * (votes == max_pool2d(votes, 3, 1, 1))).ravel()
+    top = peaks.topk(min(PROPOSALS, int((peaks > 0).sum()))).indices
+    best_word, best_row, best_column = (c[:, None] for c in torch.unravel_index(top, votes.shape))
+    tops = torch.zeros_like(peaks).index_fill_(0, top, 1).view_as(votes)
+    voters = max_pool2d(tops, 3, 1, 1)[word, row, column].nonzero()[:, 0]
+    near = ((row[voters] - best_row).abs() <= 1) & ((column[voters] - best_column).abs() <= 1)
+    share = weight[voters] * (near & (word[voters] == best_word))
+    share = share / share.sum(1, keepdim=True)
+
+    def average(values: Tensor) -> Tensor:
+        return share.to(values.dtype) @ values[voters]  # type: ignore[no-any-return]
+
+    guess = first_guess(average(position), average(log_size), average((1j * angle).exp()).angle())
+    chosen = best_word[:, 0]
+    return Nodes(
+        guess, words.mean[chosen], words.precision[chosen], weight.new_full(top.shape, 0.5)
+    )
+
+
+def _screen(fit: StructureFit, proposals: Nodes, free: Tensor) -> tuple[Nodes, Tensor]:
+    """EM for each proposal alone, with the poses held fixed, and the evidence that it gains."""
+    aligned, components, guess = fit.alignments[0], fit.grammar.components, proposals.template
+    distance = torch.cdist(
+        torch.view_as_real(guess.position)[None].float(),
+        torch.view_as_real(aligned.position).float(),
+    ).masked_fill(~free[:, None], torch.inf)
+    feature = distance.topk(min(NEIGHBOURS, free.shape[1]), largest=False).indices.transpose(0, 1)
+    photo, row = torch.arange(len(free))[:, None], torch.arange(len(guess))[:, None, None]
+    position, log_size, angle = (
+        c[photo, feature] for c in (aligned.position, aligned.log_size, aligned.angle)
+    )
+    node = torch.tensor(len(fit.grammar.templates[0]))
+    parts = Parts(fit.scenes, aligned.images[:, None], feature, torch.tensor(0), node, row)
+    count = fit.scenes.count[parts.image]
+    fixed = components.clutter.log_gain(fit.em.parameters["clutter_rate"], count) - count.log()
+    fixed = fixed - 2 * aligned.log_scale - parts.gather(fit.scenes.size_background)
+    fixed = fixed.masked_fill(~free[photo, feature], -torch.inf)
+    fixed = sum((f(parts) for f in components.factors.values() if f.arity == 1), fixed)
+    family = components.appearance.family(len(guess), components.part_covariance)
+    slots = (parts.image * fit.scenes.width + feature).flatten(1)
+
+    for _ in range(STEPS):
+        template, observed = proposals.template, proposals.observed[:, None]
+        looks = AppearanceRatio(components.appearance, proposals.mean, proposals.precision)
+        ratio = fixed + looks(parts)
+        ratio += _log_normal((position - template.position[row]).abs(), template.position_spread, 2)
+        if components.geometry.uses_sizes:
+            ratio += _log_normal(log_size - template.log_size[row], template.size_spread, 1)
+        if components.geometry.rotation_invariant:
+            concentration = template.angle_spread[row] ** -2
+            ratio += concentration * ((angle - template.angle[row]).cos() - 1)
+            ratio -= torch.special.i0e(concentration).log()
+        total = torch.logaddexp(ratio.logsumexp(-1) + observed.log(), (1 - observed).log())
+        weight = (ratio + (observed.log() - total)[..., None]).exp().flatten(1)
+        statistics = moments_at(fit.scenes.appearance.flatten(0, 1), slots, weight)
+        examples = (values.flatten(1) for values in (position, log_size, angle))
+        proposals = Nodes(
+            estimate_template(examples, weight, guess),
+            *family.unpack(family.maximise(statistics)),
+            (weight.sum(1) + 1) / (len(free) + 2),
+        )
+    return proposals, total.sum(1) + OCCAM_WEIGHT * family.log_occam_factors(statistics)
+
+
+def _log_normal(offset: Tensor, spread: Tensor, dimensions: int) -> Tensor:
+    variance = spread[:, None, None] ** 2
+    return -(offset**2 / variance + dimensions * (math.tau * variance).log()) / 2

@@ -1,0 +1,74 @@
+"""What a search has accepted so far, on disk, so that an interrupted one goes on from there."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgmm._runtime.cache import Entry
+from pgmm.models.grammar.template import Template
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Journal:
+    """Notes that are named by all that they depend on. Without a folder it keeps nothing."""
+
+    folder: Path | None = None
+    context: str = ""
+
+    def about(self, *causes: str | Tensor) -> "Journal":
+        """The note on something that also depends on these."""
+        if self.folder is None:
+            return self
+        return Journal(self.folder, digest([self.context, *causes]))
+
+    def read(self) -> tuple[Any, Tensors] | None:
+        """The note's JSON values and tensors, if it was written."""
+        if self.folder is None or not (arrays := Entry(self.folder / self.context).read()):
+            return None
+        values = json.loads(arrays.pop("values").tobytes())
+        complex_ones = {name for name in arrays if name.endswith("position")}
+        tensors = {name: torch.tensor(array) for name, array in arrays.items()}
+        return values, tensors | {k: torch.view_as_complex(tensors[k]) for k in complex_ones}
+
+    def write(self, values: Any, tensors: Tensors) -> None:
+        """Replace the note."""
+        if self.folder is not None:
+            arrays = {
+                name: (torch.view_as_real(tensor) if tensor.is_complex() else tensor).numpy()
+                for name, tensor in tensors.items()
+            }
+            text = np.frombuffer(json.dumps(values).encode(), np.uint8)
+            Entry(self.folder / self.context).write({**arrays, "values": text})
+
+    def discard(self) -> None:
+        """Remove every note of the search."""
+        if self.folder is not None:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def digest(causes: Iterable[str | Tensor]) -> str:
+    """A name that changes with any of them."""
+    hashed = hashlib.sha256()
+    for cause in causes:
+        hashed.update(cause.encode() if isinstance(cause, str) else cause.contiguous().numpy().data)
+    return hashed.hexdigest()[:32]
+
+
+def template_tensors(template: Template) -> Tensors:
+    """Its columns, by name."""
+    return {f"template.{field.name}": getattr(template, field.name) for field in fields(Template)}
+
+
+def taken_template(tensors: Tensors) -> Template:
+    """The reverse, which takes them out of ``tensors``."""
+    return Template(*(tensors.pop(f"template.{field.name}") for field in fields(Template)))

@@ -1,0 +1,54 @@
+"""The settings of structure pursuit."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from pgmm._runtime.errors import InputError, whole_number
+from pgmm.inference.grammar.em import EM_DP
+from pgmm.inference.handlers.chain.handler import ChainDP
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pursuit:
+    """Structure pursuit with analytic EM (section VI-C).
+
+    Attributes:
+        max_nodes: the most nodes in an aspect.
+        words: the size of the appearance vocabulary.
+        triplets: the size of the triplet vocabulary.
+        min_gain: the stopping rule: the score that an extension must gain, per photo.
+        spacing: nodes are at least this many times the sum of their radii apart.
+        max_shared: a node goes if it takes another's feature in a larger share of the photos.
+        max_spread: in the end a node goes if its place varies by more than its radius, and by this
+            many times what is usual in its aspect.
+        clusters: the most clusters of photos in which aspects are first sought; 1 is none.
+        aspect_photos: the photos that each such cluster, or a further aspect, needs on average.
+        dp: the handler's settings.
+    """
+
+    max_nodes: int = 20
+    words: int = 150
+    triplets: int = 1000
+    min_gain: float = 0.3
+    spacing: float = 0.7
+    max_shared: float = 0.08
+    max_spread: float = 2.5
+    clusters: int = 8
+    aspect_photos: int = 40
+    dp: ChainDP = EM_DP
+
+    @classmethod
+    def for_tokens(cls, **changes: Any) -> Self:
+        """The defaults for DINOv2's features, with some changed."""
+        usual = cls(max_nodes=8, spacing=0.6, max_shared=0.4, max_spread=math.inf, aspect_photos=10)
+        return replace(usual, **changes)
+
+    def __post_init__(self) -> None:
+        if self.max_nodes < 3 or min(self.words, self.triplets) < 1:
+            raise InputError(
+                "max_nodes must be 3 or more, and words and triplets 1 or more, "
+                f"not {self.max_nodes}, {self.words} and {self.triplets}"
+            )
+        for name in "clusters", "aspect_photos":
+            whole_number(name, getattr(self, name), 1)

@@ -1,0 +1,164 @@
+"""A structure under trial: its aspects, their EM fit, and the score that selects among them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from pgmm.inference.grammar.em import EStep, fit_grammar
+from pgmm.inference.grammar.pursuit.alignment import Alignment, estimate_template
+from pgmm.inference.grammar.pursuit.journal import Tensors, taken_template, template_tensors
+from pgmm.inference.handlers.chain.handler import ChainDP
+from pgmm.inference.methods.em import EMResult
+from pgmm.models.families.base import Parameters
+from pgmm.models.families.gaussians import Gaussians
+from pgmm.models.grammar.grammar import Components, Grammar
+from pgmm.models.grammar.scenes import Scenes
+from pgmm.models.grammar.template import Template
+
+NUMBERS_PER_NODE = 6  # of the template, which centres the priors but is fitted to the same data
+OCCAM_WEIGHT = 0.4  # the full factor stops growth on a few dozen photos, while nodes still help
+EM_TOLERANCE = 0.05  # per photo; far below the gain that an extension needs
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """Nodes in chain order, with what carries over from one structure to the next."""
+
+    template: Template
+    mean: Tensor
+    precision: Tensor
+    observed: Tensor
+
+    @classmethod
+    def of(
+        cls, grammar: Grammar, parameters: Parameters, templates: Sequence[Template]
+    ) -> list["Nodes"]:
+        """Each aspect's nodes."""
+        observed = parameters["observed_probability"][:, 0]
+        nodes = cls(Template.join(templates), *grammar.appearance.unpack(parameters), observed)
+        return [nodes[first:last] for first, last in pairwise(grammar.chains.first_row.tolist())]
+
+    @classmethod
+    def join(cls, groups: Sequence["Nodes"]) -> "Nodes":
+        """The nodes of several groups, in turn."""
+        columns = zip(*((g.mean, g.precision, g.observed) for g in groups), strict=True)
+        return cls(Template.join([g.template for g in groups]), *map(torch.cat, columns))
+
+    @classmethod
+    def from_tensors(cls, tensors: Tensors) -> "Nodes":
+        """The reverse of :meth:`tensors`."""
+        return cls(taken_template(rest := dict(tensors)), **rest)
+
+    def tensors(self) -> Tensors:
+        """All that it holds, by name."""
+        own = {"mean": self.mean, "precision": self.precision, "observed": self.observed}
+        return template_tensors(self.template) | own
+
+    def __len__(self) -> int:
+        return len(self.template)
+
+    def __getitem__(self, nodes: slice | Tensor) -> "Nodes":
+        columns = self.template, self.mean, self.precision, self.observed
+        return Nodes(*(column[nodes] for column in columns))  # type: ignore[arg-type]
+
+
+def assemble(components: Components, aspects: Sequence[Nodes]) -> tuple[Grammar, Parameters]:
+    """A grammar, with its geometry at the templates and its aspects equally likely."""
+    grammar = Grammar(components, tuple(aspect.template.normalised() for aspect in aspects))
+    nodes = Nodes.join(aspects)
+    return grammar, {
+        **grammar.maximise(),
+        **grammar.appearance.pack(nodes.mean, nodes.precision),
+        "observed_probability": torch.stack([nodes.observed, 1 - nodes.observed], 1),
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class StructureFit:
+    """A structure after EM on some scenes."""
+
+    grammar: Grammar
+    scenes: Scenes
+    em: EMResult[EStep]
+
+    @classmethod
+    def of(
+        cls,
+        components: Components,
+        aspects: Sequence[Nodes],
+        scenes: Scenes,
+        dp: ChainDP,
+        steps: int,
+    ) -> "StructureFit":
+        """Run up to ``steps`` of EM from the given aspects."""
+        grammar, start = assemble(components, aspects)
+        em = fit_grammar(grammar, start, scenes, dp=dp, max_steps=steps, tolerance=EM_TOLERANCE)
+        return cls(grammar, scenes, em)
+
+    @classmethod
+    def from_tensors(
+        cls, components: Components, tensors: Tensors, scenes: Scenes, dp: ChainDP
+    ) -> "StructureFit":
+        """The fit of a lone aspect again, by one E-step."""
+        grammar = Grammar(components, (taken_template(rest := dict(tensors)),))
+        frozen = replace(dp, candidates=rest.pop("candidates"))
+        return cls(grammar, scenes, fit_grammar(grammar, rest, scenes, dp=frozen, max_steps=0))
+
+    def tensors(self) -> Tensors:
+        """What :meth:`from_tensors` needs."""
+        [template], candidates = self.grammar.templates, self.em.statistics.expected.candidates
+        return template_tensors(template) | self.em.parameters | {"candidates": candidates}
+
+    @property
+    def responsibility(self) -> Tensor:
+        """``(images, aspects + 1)`` posterior probabilities."""
+        return self.em.statistics.expected.aspect
+
+    @cached_property
+    def score(self) -> float:
+        """Equation 19 as a penalised log likelihood, over that of the background alone.
+
+        The maximised posterior would favour any extension. The penalty comes from integrating the
+        Gaussians' parameters out, with the correspondences at their expected values.
+        """
+        step, grammar = self.em.statistics, self.grammar
+        gaussians = [group for group in grammar.families if isinstance(group, Gaussians)]
+        occam = sum(g.log_occam_factors(step.statistics[g.name]).sum() for g in gaussians)
+        charge = NUMBERS_PER_NODE * len(grammar.chains.node_of) * math.log(len(self.scenes)) / 2
+        return float(step.log_ratio.sum() + OCCAM_WEIGHT * occam) - charge
+
+    @cached_property
+    def alignments(self) -> list[Alignment]:
+        """For each aspect, the photos that it explains best, in its own frame."""
+        weight, best = self.responsibility[:, :-1].max(1)
+        matched = self.em.statistics.posterior.parse(best)
+        usable = (weight > 0.5) & ((matched >= 0).sum(1) >= 3)
+        rotate = self.grammar.components.geometry.rotation_invariant
+        return [
+            Alignment.of(template, self.scenes, matched, usable & (best == aspect), rotate)
+            for aspect, template in enumerate(self.grammar.templates)
+        ]
+
+    @cached_property
+    def aspects(self) -> list[Nodes]:
+        """The fitted aspects, with their templates refitted to the best parses."""
+        templates = [*map(_refitted, self.grammar.templates, self.alignments)]
+        return Nodes.of(self.grammar, self.em.parameters, templates)
+
+
+def _refitted(template: Template, aligned: Alignment) -> Template:
+    if not len(aligned.images):
+        return template
+    seen, feature = aligned.matched.T >= 0, aligned.matched.T.clamp(min=0)
+    images = torch.arange(len(aligned.images))
+    columns = aligned.position, aligned.log_size, aligned.angle
+    refitted = estimate_template([c[images, feature] for c in columns], seen.double(), template)
+    # Fitting a pose has taken up the scatter of about two nodes in each photo.
+    present = seen.sum(0).double().mean()
+    widening = (present / (present - 2)).sqrt()
+    return replace(refitted, position_spread=refitted.position_spread * widening)

@@ -1,0 +1,77 @@
+"""The appearance vocabulary (equation 31)."""
+
+import warnings
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pgmm._runtime.work import map_tasks
+from pgmm.models.families.gaussians import gaussian_log_density
+from pgmm.models.families.quadratic import moments
+from pgmm.models.grammar.appearance import GaussianAppearance
+from pgmm.models.grammar.scenes import Scenes
+
+MOST_FEATURES = 20_000
+FEATURES_PER_WORD = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Words:
+    """k-means clusters of appearance, each with a Gaussian.
+
+    Attributes:
+        pooled_covariance: the covariance within words.
+        word: each feature's nearest word, ``(images, features)``.
+        evidence: each feature's log ratio of its word's density to the background's.
+    """
+
+    mean: Tensor
+    precision: Tensor
+    pooled_covariance: Tensor
+    word: Tensor
+    evidence: Tensor
+
+    @classmethod
+    def learn(
+        cls, scenes: Scenes, size: int, appearance: GaussianAppearance, generator: torch.Generator
+    ) -> "Words":
+        """Cluster a sample of the features, and quantise them all."""
+        from sklearn.cluster import KMeans
+        from sklearn.exceptions import ConvergenceWarning
+
+        looks = scenes.appearance[scenes.real]
+        sample = looks[torch.randperm(len(looks), generator=generator)[:MOST_FEATURES]]
+        size = max(min(size, len(sample) // FEATURES_PER_WORD), 1)
+        seed = int(torch.randint(2**31, (), generator=generator))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # repeated photos leave words empty
+            kmeans = KMeans(size, n_init=1, max_iter=20, random_state=seed).fit(sample.numpy())
+        word = torch.from_numpy(kmeans.predict(looks.numpy())).long()
+        residual = looks - torch.from_numpy(kmeans.cluster_centers_)[word]
+        pooled = residual.T @ residual / len(looks) + appearance.variance_floor * torch.eye(
+            looks.shape[1]
+        )
+
+        members = word.argsort().split(word.bincount(minlength=size).tolist())
+        family = appearance.family(size, pooled)
+        statistics = torch.stack(
+            [*map_tasks(lambda own: moments(looks[own], looks.new_ones(len(own))), members)]
+        )
+        mean, precision = family.unpack(family.maximise(statistics))
+        evidence = -scenes.appearance_background[scenes.real]
+        root = torch.linalg.cholesky(precision)
+        densities = map_tasks(
+            lambda n: gaussian_log_density(looks[members[n]], mean[n], root[n]), range(size)
+        )
+        evidence[torch.cat(members)] += torch.cat([*densities])
+
+        def padded(values: Tensor, fill: float) -> Tensor:
+            return values.new_full(scenes.real.shape, fill).masked_scatter(scenes.real, values)
+
+        return cls(mean, precision, pooled, padded(word, 0), padded(evidence, -torch.inf))
+
+    def of_images(self, images: Tensor) -> "Words":
+        """The same vocabulary, for some of the photos."""
+        own = self.word[images], self.evidence[images]
+        return Words(self.mean, self.precision, self.pooled_covariance, *own)

@@ -1,0 +1,91 @@
+"""A grammar's E-step as a map over shards of the photos, and a sum of their statistics."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from pgmm._runtime.work import Resident, portable
+from pgmm.inference.grammar.em import GrammarProblem
+from pgmm.inference.handlers.chain.handler import ChainDP
+from pgmm.inference.problem import Problem
+from pgmm.models.families.base import Parameters
+from pgmm.models.grammar.grammar import Grammar
+from pgmm.models.grammar.scenes import Scenes
+
+SHARD = 128  # photos
+KEPT = 5  # shards whose scenes stay in memory on one machine
+
+
+class Summed(NamedTuple):
+    """The statistics of all the photos."""
+
+    statistics: dict[str, Tensor]
+
+
+@dataclass(eq=False)
+class _SceneShard:
+    """Its candidates follow from ``start``, so a worker that takes it over chooses the same."""
+
+    grammar: Grammar
+    read: Callable[[], Scenes]
+    start: Parameters
+    dp: ChainDP
+    keeps: bool
+    scenes: Scenes | None = None
+
+    def portable(self) -> "_SceneShard":
+        bare = Grammar(self.grammar.components, self.grammar.templates)  # without its caches
+        return replace(self, grammar=bare, read=portable(self.read), keeps=True)
+
+    def expect(self, parameters: Parameters | None) -> tuple[float, dict[str, Tensor]]:
+        scenes = self.read() if self.scenes is None else self.scenes
+        problem = GrammarProblem(self.grammar, scenes, self.start, self.dp)
+        objective, step = problem.expect(parameters or self.start)
+        self.dp, self.scenes = problem.dp, scenes if self.keeps else None
+        return objective, step.statistics
+
+
+class ShardedProblem(Problem):
+    """Equation 18 for scenes that are read a shard at a time.
+
+    It serves EM. Each reader makes a shard's scenes.
+    """
+
+    max_steps, tolerance = GrammarProblem.max_steps, GrammarProblem.tolerance
+
+    def __init__(
+        self,
+        grammar: Grammar,
+        readers: Iterable[Callable[[], Scenes]],
+        photos: int,
+        start: Parameters,
+        dp: ChainDP,
+    ) -> None:
+        self.grammar, self.start = grammar, start
+        self.families, self.units = grammar.families, photos
+        self._shards = Resident(
+            _SceneShard(grammar, read, start, dp, n < KEPT) for n, read in enumerate(readers)
+        )
+
+    def log_joint(self, parameters: Parameters) -> Tensor:
+        return torch.tensor(self.expect(parameters)[0])
+
+    def expect(self, parameters: Parameters) -> tuple[float, Summed]:
+        objective, total = 0.0, dict[str, Tensor]()
+        sent = [None if parameters is self.start else parameters] * len(self._shards)
+        for own, statistics in self._shards.map(_SceneShard.expect, sent, pyro=True):
+            objective += own
+            for family in self.families:
+                more = statistics[family.name]
+                total[family.name] = (
+                    family.combine(total[family.name], more) if family.name in total else more
+                )
+        with poutine.block():  # every shard's program has declared the priors
+            priors = poutine.trace(poutine.condition(self.grammar.sample_parameters, parameters))
+            repeats = len(self._shards) - 1
+            objective -= repeats and repeats * float(priors.get_trace().log_prob_sum())
+        return objective, Summed(total)

@@ -1,0 +1,229 @@
+"""The Pyro handler that replaces enumeration on a second-order chain (section VI-A)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import pyro
+import torch
+from pyro.distributions.util import scale_and_mask
+from pyro.ops.provenance import detach_provenance, get_provenance, track_provenance
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+
+from pgmm._runtime.errors import InputError
+from pgmm._runtime.resources import current
+from pgmm.inference.handlers.chain import kernel_backend, torch_backend
+from pgmm.inference.handlers.chain.by_node import by_node, declared
+from pgmm.inference.handlers.chain.by_step import by_step
+from pgmm.inference.handlers.chain.posterior import ChainPosterior, Solver
+from pgmm.inference.handlers.chain.recording import UNFOLLOWED, WINDOW, Recording, Term, Variable
+from pgmm.inference.handlers.outer_stack import UnsupportedProgramError, Within, apply_outer_values
+from pgmm.models.grammar.matches import Lazy, NextMatch
+
+BACKENDS = {"kernel": kernel_backend.solve, "torch": torch_backend.solve}
+CANDIDATES = 8
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ChainDP:
+    """Dynamic programming over a program's enumerated sites.
+
+    The program has at most one plate, at dimension -1. Its enumerated sites inside
+    ``pyro.markov`` form the chain, and no site may depend on more than three of them in a row.
+
+    Attributes:
+        candidates: how many features each node of a grammar keeps, ``None`` for all, or those of
+            an earlier posterior to freeze them. Pruning gives a lower bound on the likelihood.
+        backend: the fused numba kernel, or plain torch, which a GPU always uses.
+        tolerance: the kernel drops terms whose share of a sum is below this.
+    """
+
+    candidates: int | Tensor | None = CANDIDATES
+    backend: Literal["kernel", "torch"] = "kernel"
+    tolerance: float = 1e-14
+
+    def __post_init__(self) -> None:
+        if self.backend not in BACKENDS:
+            raise InputError(f"backend must be one of {[*BACKENDS]}, not {self.backend!r}")
+        if isinstance(self.candidates, int) and self.candidates < 1:
+            raise InputError(f"candidates must be 1 or more, not {self.candidates}")
+        if not 0 < self.tolerance < 1:
+            raise InputError(f"tolerance must be between 0 and 1, not {self.tolerance}")
+
+    def __call__(self, program: Callable[..., Any]) -> "Marginalised":
+        """The program with its enumerated sites replaced by one factor, ``"chain"``."""
+        return Marginalised(program, self)
+
+    def posterior(self, program: Callable[..., Any], *args: Any, **kwargs: Any) -> ChainPosterior:
+        """Run the program once, for likelihoods, marginals, best values or samples."""
+        with ChainMessenger(self) as messenger:
+            program(*args, **kwargs)
+        return messenger.posterior()
+
+
+@dataclass(frozen=True, eq=False)
+class Marginalised:
+    """A program without enumerated sites, for ``Trace_ELBO``, autoguides and NUTS."""
+
+    program: Callable[..., Any]
+    settings: ChainDP
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        with ChainMessenger(self.settings) as messenger:
+            self.program(*args, **kwargs)
+        if messenger.context is not None:
+            with Within(*messenger.context):
+                pyro.factor("chain", messenger.posterior().log_likelihood())
+
+
+class ChainMessenger(Messenger):
+    """Gives each enumerated site its candidates, and hides and records what depends on them."""
+
+    def __init__(self, settings: ChainDP) -> None:
+        super().__init__()
+        self.settings = settings
+        self.recording = Recording()
+        self.context: tuple[tuple[Any, ...], Any] | None = None  # the sites' plates and scale
+        self._batches: dict[str, Tensor] = {}  # what each plate holds
+
+    def posterior(self) -> ChainPosterior:
+        """Reduce the recorded run to a lattice: by node if its factors allow, else by step."""
+        settings, recording = self.settings, self.recording
+        if not recording.variables:
+            raise UnsupportedProgramError("the program has no enumerated site that is free")
+        backend = settings.backend if current().device == "cpu" else "torch"
+        solver = Solver(BACKENDS[backend], settings.tolerance)
+        if chain := declared(recording):
+            return by_node(recording, chain, solver, fused=backend == "kernel")
+        return by_step(recording, solver)
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if site_is_subsample(msg):
+            return
+        enumerated = bool(msg["infer"].get("enumerate"))
+        if enumerated or self.recording.variables:
+            apply_outer_values(self, msg)
+        if msg["value"] is None and enumerated:
+            self._enumerate(msg)
+        elif not self.recording.variables:
+            return
+        elif msg["value"] is None:
+            if len(msg["fn"].batch_shape) > 1:
+                raise UnsupportedProgramError(
+                    f"the latent site {msg['name']!r} depends on an enumerated site or has two "
+                    "plates; observe it, enumerate it, or sample it before the chain"
+                )
+            return
+        self._record(msg)
+
+    def _pyro_post_sample(self, msg: Any) -> None:
+        if site_is_subsample(msg):
+            self._batches[msg["name"]] = msg["value"]
+
+    def _enumerate(self, msg: Any) -> None:
+        name, distribution, recording = msg["name"], msg["fn"], self.recording
+        if msg["mask"] is not None or distribution.event_shape:
+            raise UnsupportedProgramError(
+                f"the enumerated site {name!r} must be a scalar without a mask; "
+                "put padding in its logits"
+            )
+        step = len(recording.chain) if "_markov_scope" in msg["infer"] else None
+        dim = -2 - (WINDOW + len(recording.switches) if step is None else step % WINDOW)
+
+        def support() -> Tensor:
+            return detach_provenance(distribution.enumerate_support(expand=False)).flatten()  # type: ignore[no-any-return]
+
+        candidates = msg["infer"].get("candidates")
+        if isinstance(distribution, NextMatch):
+            value = self._match_states(distribution, candidates, msg["cond_indep_stack"])
+        elif candidates is None:
+            value = support()[:, None]
+        else:
+            value = candidates.reshape(-1, candidates.shape[-1]).T
+        # Candidates run along the first axis, and may differ by image and by switch.
+        rank = max(-dim, value.dim() - 1)
+        value = value.reshape(len(value), *[1] * (rank + 1 - value.dim()), *value.shape[1:])
+        value = value.transpose(0, dim)[0]
+        msg["value"] = track_provenance(value, frozenset([name]))
+        recording.variables[name] = Variable(name, value, msg["value"], support, dim, step)
+
+    def _match_states(
+        self, match: NextMatch, shortlist: Callable[[int], Tensor] | None, plates: Any
+    ) -> Tensor:
+        recording, wanted, matches = self.recording, self.settings.candidates, match.matches
+        if recording.candidates is None:
+            shape = len(matches.scenes), len(matches.chains.node_of)
+            if isinstance(wanted, Tensor):
+                if plates and plates[0].size < plates[0].full_size == len(wanted):
+                    wanted = wanted[self._batches[plates[0].name]]
+                if wanted.shape[:-1] != shape:
+                    raise InputError(
+                        f"expected frozen candidates for (images, nodes) = {shape}, "
+                        f"got {tuple(wanted.shape[:-1])}"
+                    )
+                recording.candidates = wanted
+            elif wanted is None or shortlist is None:
+                recording.candidates = torch.arange(matches.scenes.width).expand(*shape, -1)
+            else:
+                recording.candidates = shortlist(wanted)
+            self._states = matches.states(detach_provenance(match.aspect), recording.candidates)
+        return self._states
+
+    def _record(self, msg: Any) -> None:
+        name, distribution, value = msg["name"], msg["fn"], msg["value"]
+        if isinstance(distribution, Lazy):
+            inputs = distribution.aspect, *distribution.states, value
+            sources = frozenset().union(*map(get_provenance, inputs))
+            log_prob: Callable[[], Tensor] = partial(distribution.log_prob, value)
+        else:
+            computed = distribution.log_prob(value)
+            sources, log_prob = get_provenance(computed), lambda: computed
+            plates = max((-(plate.dim or 0) for plate in msg["cond_indep_stack"]), default=1)
+            if not sources and computed.shape[: -max(plates, 1)].numel() > 1:
+                raise UnsupportedProgramError(f"the site {name!r} {UNFOLLOWED}")
+        scope = tuple(v for v in self.recording.variables.values() if v.name in sources)
+        if not scope:
+            return
+        msg["stop"] = msg["done"] = True
+        if (mask := msg["mask"]) is False:
+            return
+        scope += tuple(
+            self.recording.variables[source] for source in get_provenance(mask) - sources
+        )
+
+        def masked() -> Tensor:
+            return detach_provenance(scale_and_mask(log_prob(), mask=mask))  # type: ignore[no-any-return]
+
+        plain = isinstance(distribution, Lazy) and mask is None
+        term = Term(name, scope, masked, distribution if plain else None)
+        if term.steps and term.steps[-1] - term.steps[0] >= WINDOW:
+            raise UnsupportedProgramError(
+                f"the site {name!r} depends on {[v.name for v in scope]}, which span more than "
+                "a triplet; a factor may join at most three chain sites in a row"
+            )
+        self._check_context(msg)
+        self.recording.terms.append(term)
+
+    def _check_context(self, msg: Any) -> None:
+        plates, scale = msg["cond_indep_stack"], msg["scale"]
+        if self.context is None:
+            self.context = plates, scale
+            self.recording.images = plates[0].size if plates else 1
+        same = [*map(tuple, plates)] == [*map(tuple, self.context[0])]  # a frame's own == is slow
+        if [plate.dim for plate in plates] not in ([], [-1]) or not same:
+            raise UnsupportedProgramError(
+                f"the site {msg['name']!r} is in the plates {[plate.name for plate in plates]}; "
+                "the chain's sites must all be in one plate at dimension -1, or in none"
+            )
+        first = self.context[1]
+        same = scale is first or (
+            isinstance(scale, float) and isinstance(first, float) and scale == first
+        )
+        if not same and not torch.equal(torch.as_tensor(scale), torch.as_tensor(first)):
+            raise UnsupportedProgramError(
+                f"the site {msg['name']!r} is scaled unlike the other sites of the chain; "
+                "scale them all alike, or multiply the factor's value instead"
+            )

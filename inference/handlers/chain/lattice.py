@@ -1,0 +1,139 @@
+"""What every chain program is reduced to: weighted paths through a graph of candidates."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.resources import current
+
+TABLE_BUDGET, ON_A_GPU = 2**21, 8  # entries of triplet tables that are held at once; a multiple
+
+
+class Semiring(IntEnum):
+    """How alternatives combine. The total's gradient is then a marginal or an indicator."""
+
+    SUM = 0
+    MAX = 1
+    SAMPLE = 2
+
+
+class Graph(NamedTuple):
+    """Messages live on edges (b, c). A clique (a, b, c) carries one from (a, b) to (b, c).
+
+    Attributes:
+        edges: ``(edges, 2)`` nodes, ordered by c and then b.
+        cliques: ``(cliques, 3)`` nodes, ordered by c, b and a. If a is negative a path starts.
+        source: the edge that each clique reads, or -1.
+        first_clique: where the cliques that write each edge begin, followed by the total.
+        first_edge: where each branch's edges begin. A branch without edges has a weight of one.
+    """
+
+    edges: Array
+    cliques: Array
+    source: Array
+    first_clique: Array
+    first_edge: Array
+
+    @classmethod
+    def of(cls, cliques: Array, first_node: Sequence[int]) -> "Graph":
+        """From ordered cliques, and where each branch's nodes begin, followed by the total."""
+        span = first_node[-1]
+        keys, first_clique = np.unique(cliques[:, 2] * span + cliques[:, 1], return_index=True)
+        source = np.searchsorted(keys, cliques[:, 1] * span + cliques[:, 0])
+        return cls(
+            edges=np.ascontiguousarray(cliques[first_clique, 1:]),
+            cliques=np.ascontiguousarray(cliques),
+            source=np.where(cliques[:, 0] < 0, -1, source),
+            first_clique=np.append(first_clique, len(cliques)),
+            first_edge=np.searchsorted(keys // span, first_node),
+        )
+
+
+class Fused(NamedTuple):
+    """A geometry that the kernel evaluates itself.
+
+    Attributes:
+        kind: which one, as ``geometry_kernel`` numbers them.
+        attributes: ``(images, nodes, attributes, candidates)``.
+        guides: each clique's constants.
+    """
+
+    kind: int
+    attributes: Tensor
+    guides: Tensor
+
+
+Tables = Callable[[slice, Tensor], tuple[Tensor | None, Tensor | None]]
+"""From some images and the lattice's ``form`` to the log potentials that torch evaluates.
+
+They are ``(images, edges, b, c)`` and ``(images, cliques, a, b, c)``, over candidates. A clique
+that starts a path uses a = 0 only.
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """A path picks a branch, some of its nodes in order, and a candidate for each.
+
+    Attributes:
+        prior: ``(images, branches)`` log weights.
+        unary: ``(images, nodes, candidates)`` log weights.
+        discs: ``(images, nodes, 3, candidates)`` x, y and radius. A clique's may not overlap.
+        weight: each clique's log weight.
+        closing: the log weight of ending at each edge.
+        form: each clique's matrix Q, if there is a geometry.
+        stored: whether the tables exist already, so that batches would save nothing.
+    """
+
+    graph: Graph
+    prior: Tensor
+    unary: Tensor
+    discs: Tensor
+    weight: Tensor
+    closing: Tensor
+    form: Tensor
+    fused: Fused | None = None
+    tables: Tables | None = None
+    stored: bool = False
+
+    DIFFERENTIABLE = ("prior", "unary", "weight", "closing", "form")
+
+    def batches(self) -> Iterator[slice]:
+        """Runs of images whose tables fit the budget."""
+        images, _, candidates = self.unary.shape
+        size = images
+        if self.tables is not None and not self.stored:
+            budget = TABLE_BUDGET * (1 if current().device == "cpu" else ON_A_GPU)
+            size = max(budget // (len(self.weight) * candidates**3), 2)
+        return (slice(start, start + size) for start in range(0, images, size))
+
+    def select(self, images: slice) -> tuple["Lattice", Tensor | None, Tensor | None]:
+        """The lattice of some images, with their edge and clique tables."""
+        fused = self.fused and self.fused._replace(attributes=self.fused.attributes[images])
+        part = replace(
+            self,
+            prior=self.prior[images],
+            unary=self.unary[images],
+            discs=self.discs[images],
+            fused=fused,
+            tables=None,
+        )
+        return part, *(self.tables(images, self.form) if self.tables else (None, None))
+
+
+class Totals(NamedTuple):
+    """The ``(images,)`` log weight of all paths, and its ``(images, branches)`` constant parts."""
+
+    total: Tensor
+    by_branch: Tensor
+
+
+def no_form(cliques: int) -> Tensor:
+    """The ``form`` of a lattice without a geometry."""
+    return torch.zeros(cliques, 0, 0, dtype=torch.float64)

@@ -1,0 +1,88 @@
+"""Summing out a class for each observation, without a table of pairs × classes."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+import torch
+from pyro import poutine
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from pgmm.inference.handlers.collapse.recording import Latent, Recorder
+from pgmm.inference.handlers.collapse.sums import tempered_pairs, tempered_total
+from pgmm.models.dyadic.distributions import Lookup, Potential
+from pgmm.models.dyadic.dyads import PAIRS, Dyads
+
+CHUNK = 2**19  # entries of pairs × classes that are held at once
+
+
+def total_by_shard(latent: Latent, dyads: Dyads, beta: float) -> Tensor | None:
+    """The scaled total of :func:`sum_by_pair`, if the plate is just the table's counted pairs."""
+    unscaled = not isinstance(latent.scale, Tensor) and latent.scale == 1 and dyads.all_ones
+    tables = {id(index): table for index, table in _two_tables(latent)}
+    if tables.keys() != {id(dyads.x), id(dyads.y)} or not (unscaled or latent.scale is dyads.count):
+        return None
+    left, right = tables[id(dyads.x)], tables[id(dyads.y)]
+    if (len(left), len(right)) != dyads.shape:
+        return None
+    figures = tempered_total(left, right, dyads, beta)
+    return figures[0] if _in_range(figures[1:], left.dtype, beta) else None
+
+
+def _in_range(log_prob: Tensor, precision: torch.dtype, beta: float) -> bool:
+    limit = -0.7 * math.log(torch.finfo(precision).tiny) / max(beta, 1)
+    least, most = log_prob.detach().aminmax()
+    return bool(least.item() > -limit and most.item() < limit)
+
+
+def sum_by_pair(run: Callable[[], object], recorder: Recorder, beta: float) -> Tensor:
+    """(1/β) log Σ_a (the product of the terms)^β, for each pair.
+
+    Where every term is a table over one side and the class, the kernel sums them. Otherwise,
+    or if that leaves the floats' range, ``run`` runs the program again on chunks of its pairs.
+    """
+    latent = recorder.latents[PAIRS]
+    if sides := _two_tables(latent):
+        (x, left), (y, right) = sides
+        log_prob = tempered_pairs(left, right, x, y, beta)
+        if _in_range(log_prob, log_prob.dtype, beta):
+            return log_prob
+
+    def of_chunk(index: Tensor) -> Tensor:
+        with poutine.block(), poutine.condition(data=values), Recorder(index) as again:
+            run()
+        part = again.latents[PAIRS]
+        return (beta * part.logits([term.log_prob() for term in part.terms])).logsumexp(1) / beta
+
+    values = {name: value for name, value in recorder.values.items() if name != PAIRS}
+    if latent.plate.size != latent.plate.full_size:  # Pyro fixes a minibatch's size
+        return of_chunk(latent.index)
+    chunks = latent.index.split(max(CHUNK // latent.classes, 1))
+    return torch.cat([checkpoint(of_chunk, chunk, use_reentrant=False) for chunk in chunks])
+
+
+def _two_tables(latent: Latent) -> list[tuple[Tensor, Tensor]]:
+    """Two indexes, each with the ``(members, classes)`` potentials that it reads."""
+    sides: dict[int, tuple[Tensor, Tensor]] = {}
+    shared = []
+    for _, lazy, value, computed in latent.terms:
+        if not isinstance(lazy, Lookup | Potential) or computed is not None:
+            return []
+        table = lazy.probs if isinstance(lazy, Lookup) else lazy.log_potentials.exp()
+        index, table = (value, table.T) if lazy.given is latent.value else (lazy.given, table)
+        direct = lazy.given is latent.value or value is latent.value
+        if not direct or index.dim() > 1 or table.shape[1] != latent.classes:
+            return []
+        if index.shape != latent.index.shape:
+            shared.append(table[index])
+            continue
+        if id(index) in sides:
+            if sides[id(index)][1].shape != table.shape:
+                return []
+            table = table * sides[id(index)][1]
+        sides[id(index)] = index, table
+    if len(sides) != 2:
+        return []
+    (x, left), right = sides.values()
+    return [(x, reduce(torch.mul, shared, left)), right]

@@ -1,0 +1,155 @@
+"""The Pyro handler that sums out a dyadic program's classes, at a temperature."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import pyro
+import torch
+from pyro.poutine.indep_messenger import IndepMessenger
+from pyro.poutine.runtime import _PYRO_STACK
+from torch import Tensor
+
+from pgmm._runtime.errors import InputError
+from pgmm.inference.handlers.collapse.by_pair import sum_by_pair, total_by_shard
+from pgmm.inference.handlers.collapse.mean_field import mean_field, tempered_softmax
+from pgmm.inference.handlers.collapse.recording import Latent, Recorder, Term
+from pgmm.inference.handlers.collapse.sums import tempered_paths
+from pgmm.inference.handlers.outer_stack import UnsupportedProgramError, Within
+from pgmm.models.dyadic.distributions import Paths, pick
+from pgmm.models.dyadic.dyads import PAIRS, Dyads
+
+
+class ClassPosterior(NamedTuple):
+    """What one run under ``Collapse`` gives.
+
+    Attributes:
+        log_likelihood: the tempered total of the hidden sites, with its gradient.
+        logits, memberships: for each cluster site, ``(members, classes)`` log potentials before
+            tempering, and the tempered posterior. Aspects have none: it would be too large.
+    """
+
+    log_likelihood: Tensor
+    logits: dict[str, Tensor]
+    memberships: dict[str, Tensor]
+
+
+class _Sum(NamedTuple):
+    name: str
+    log_prob: Tensor
+    plates: tuple[Any, ...]
+    scale: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Collapse:
+    """Replaces each enumerated class by (1/β) log Σ_k (the product of the sites that use it)^β.
+
+    Each plate holds at most one enumerated site. A scale around it counts repeats.
+
+    Attributes:
+        beta: the inverse temperature, or one for each site by name (1 for those left out). A
+            cluster site may have one for each member. The hierarchy's levels go by ``"items"``.
+        columns: for the two-sided model, the columns' memberships that mean field starts from.
+        sweeps: how often mean field updates them.
+    """
+
+    beta: float | Mapping[str, float | Tensor] = 1.0
+    columns: Tensor | None = None
+    sweeps: int = 10
+
+    def __post_init__(self) -> None:
+        for beta in self.beta.values() if isinstance(self.beta, Mapping) else [self.beta]:
+            if not bool((torch.as_tensor(beta) > 0).all()):
+                raise InputError(f"beta must be above 0, not {beta}")
+        if self.sweeps < 0:
+            raise InputError(f"sweeps must be 0 or more, not {self.sweeps}")
+
+    def __call__(self, program: Callable[..., Any]) -> "Collapsed":
+        """The program with a factor ``SITE.collapsed`` in place of each enumerated site."""
+        return Collapsed(program, self)
+
+    def posterior(self, program: Callable[..., Any], *args: Any, **kwargs: Any) -> ClassPosterior:
+        """Run the program once."""
+        dyads = next((each for each in args if isinstance(each, Dyads)), None)
+        sums, logits, memberships = self._run(partial(program, *args, **kwargs), dyads)
+        if not sums:
+            raise UnsupportedProgramError("the program has no enumerated site that is free")
+        totals = [(each.log_prob * each.scale).sum().double() for each in sums]
+        return ClassPosterior(sum(totals[1:], totals[0]), logits, memberships)
+
+    def _run(
+        self, run: Callable[[], object], dyads: Dyads | None = None
+    ) -> tuple[list[_Sum], dict[str, Tensor], dict[str, Tensor]]:
+        """Given the table, the pairs may be added up without a term for each."""
+        if any(isinstance(outer, IndepMessenger) for outer in _PYRO_STACK):
+            raise UnsupportedProgramError(
+                "the program cannot run inside a plate; leave vectorize_particles and parallel off"
+            )
+        with Recorder() as recorder:
+            run()
+        if recorder.blocks is not None:
+            return self._both_sides(recorder.blocks, [*recorder.latents.values()])
+        sums, logits, memberships = [], {}, {}
+        for plate, latent in recorder.latents.items():
+            if plate == PAIRS:
+                power = float(self._beta(latent.name))
+                if dyads and (total := total_by_shard(latent, dyads, power)) is not None:
+                    sums.append(_Sum(latent.name, total, (), 1.0))
+                    continue
+                log_prob = sum_by_pair(run, recorder, power)
+            else:
+                table, beta = self._table(latent)
+                log_prob = (beta * table).logsumexp(1) / beta[:, 0]
+                logits[latent.name] = table.detach()
+                memberships[latent.name] = tempered_softmax(table.detach(), beta)
+            sums.append(_Sum(latent.name, log_prob, (latent.plate,), latent.scale))
+        return sums, logits, memberships
+
+    def _both_sides(
+        self, blocks: Term, sides: list[Latent]
+    ) -> tuple[list[_Sum], dict[str, Tensor], dict[str, Tensor]]:
+        unary, beta = map(list, zip(*map(self._table, sides), strict=True))
+        start = (
+            tempered_softmax(unary[1].detach(), beta[1]) if self.columns is None else self.columns
+        )
+        if start.shape != unary[1].shape:
+            raise InputError(f"expected columns {tuple(unary[1].shape)}, got {tuple(start.shape)}")
+        bound, logits, memberships = mean_field(
+            blocks.distribution, blocks.value, unary, beta, start, self.sweeps
+        )
+        names = [side.name for side in sides]
+        return (
+            [_Sum(blocks.name, bound, (), 1.0)],
+            dict(zip(names, logits, strict=True)),
+            dict(zip(names, memberships, strict=True)),
+        )
+
+    def _table(self, latent: Latent) -> tuple[Tensor, Tensor]:
+        """A cluster site's ``(members, classes)`` log potentials, and its ``(members, 1)`` β."""
+        table = latent.logits([*map(self._log_prob, latent.terms)])
+        beta = torch.as_tensor(self._beta(latent.name), dtype=table.dtype)
+        return table, beta.expand(latent.plate.full_size)[latent.index, None]
+
+    def _log_prob(self, term: Term) -> Tensor:
+        if isinstance(paths := term.distribution, Paths) and term.computed is None:
+            return pick(tempered_paths(paths, float(self._beta(term.name))), paths.x, paths.leaf)
+        return term.log_prob()
+
+    def _beta(self, site: str) -> float | Tensor:
+        return self.beta.get(site, 1.0) if isinstance(self.beta, Mapping) else self.beta
+
+
+@dataclass(frozen=True, eq=False)
+class Collapsed:
+    """A program without enumerated sites, for ``Trace_ELBO``, autoguides and NUTS."""
+
+    program: Callable[..., Any]
+    handler: Collapse
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        sums, _, _ = self.handler._run(partial(self.program, *args, **kwargs))
+        for name, log_prob, plates, scale in sums:
+            with Within(plates, scale):
+                pyro.factor(f"{name}.collapsed", log_prob)

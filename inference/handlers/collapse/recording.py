@@ -1,0 +1,159 @@
+"""Reading a running dyadic program: its enumerated sites, and the terms that depend on them."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from pyro.distributions.util import scale_and_mask
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+
+from pgmm.inference.handlers.outer_stack import UnsupportedProgramError, apply_outer_values
+from pgmm.models.dyadic.distributions import Blocks, Lookup, Paths, Potential
+from pgmm.models.dyadic.dyads import PAIRS
+
+
+class Term(NamedTuple):
+    """A hidden site. ``computed`` is its log probability, unless its distribution is lazy."""
+
+    name: str
+    distribution: Any
+    value: Tensor
+    computed: Tensor | None
+
+    def log_prob(self) -> Tensor:
+        """Its log probability, in plain torch."""
+        return self.distribution.log_prob(self.value) if self.computed is None else self.computed
+
+
+@dataclass(eq=False)
+class Latent:
+    """An enumerated site, with the terms of its plate.
+
+    Attributes:
+        value: what the program was given: the classes along the first axis.
+        index: which members of the plate this run holds.
+    """
+
+    name: str
+    classes: int
+    value: Tensor
+    plate: Any
+    index: Tensor
+    scale: Any
+    terms: list[Term] = field(default_factory=list)
+
+    def logits(self, log_probs: list[Tensor]) -> Tensor:
+        """The sum of its terms, as ``(members, classes)``."""
+        shape = *self.value.shape[:-1], len(self.index)
+        tables = [each.expand(shape).reshape(self.classes, -1).T for each in log_probs]
+        return sum(tables[-2::-1], tables[-1]).contiguous()
+
+
+class Recorder(Messenger):
+    """Gives each enumerated site its values, and hides and records what depends on them.
+
+    In the plate of pairs a site gets only its first value, so that nothing large is built, unless
+    the run is of a ``chunk`` of that plate.
+    """
+
+    def __init__(self, chunk: Tensor | None = None) -> None:
+        super().__init__()
+        self.chunk = chunk
+        self.latents: dict[str, Latent] = {}  # by plate
+        self.blocks: Term | None = None
+        self.values: dict[str, Tensor] = {}  # of the sites that stay visible
+        self._hidden: set[str] = set()
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if site_is_subsample(msg):
+            if msg["name"] == PAIRS and self.chunk is not None:
+                msg["value"] = self.chunk
+            return
+        enumerated = bool(msg["infer"].get("enumerate"))
+        if enumerated or self.latents:
+            apply_outer_values(self, msg)
+        if enumerated and msg["value"] is None:
+            self._enumerate(msg)
+        if not self.latents:
+            return
+        if msg["value"] is None:
+            if len(msg["fn"].batch_shape) > 1:
+                raise UnsupportedProgramError(
+                    f"the latent site {msg['name']!r} depends on a class or has two plates; "
+                    "observe it, or sample it before the classes"
+                )
+        elif isinstance(msg["fn"], Blocks):
+            self._couple(msg)
+        else:
+            self._record(msg)
+
+    def _pyro_post_sample(self, msg: Any) -> None:
+        if msg["name"] not in self._hidden:
+            self.values[msg["name"]] = msg["value"]
+
+    def _hide(self, msg: Any) -> None:
+        msg["stop"] = msg["done"] = True
+        self._hidden.add(msg["name"])
+
+    def _enumerate(self, msg: Any) -> None:
+        name, plates = msg["name"], msg["cond_indep_stack"]
+        if [plate.dim for plate in plates] != [-1] or plates[0].name in self.latents:
+            raise UnsupportedProgramError(
+                f"the enumerated site {name!r} must be alone in one plate, at dimension -1"
+            )
+        if msg["mask"] is not None or msg["fn"].event_shape or len(msg["fn"].batch_shape) > 1:
+            raise UnsupportedProgramError(
+                f"the enumerated site {name!r} must be a scalar, without a mask, and independent "
+                "of other enumerated sites"
+            )
+        [plate], support = plates, msg["fn"].enumerate_support(expand=False)
+        shown = support[:1] if plate.name == PAIRS and self.chunk is None else support
+        msg["value"] = value = shown.reshape(-1, *[1] * (len(self.latents) + 1))
+        index = self.values[plate.name]
+        self.latents[plate.name] = Latent(name, len(support), value, plate, index, msg["scale"])
+
+    def _record(self, msg: Any) -> None:
+        name, distribution, value = msg["name"], msg["fn"], msg["value"]
+        plates = [plate.name for plate in msg["cond_indep_stack"]]
+        computed = None
+        if isinstance(distribution, Lookup | Potential | Paths) and msg["mask"] is None:
+            own = value.shape[: value.dim() - len(distribution.event_shape)]
+            shape = np.broadcast_shapes(own, distribution.batch_shape)
+        else:
+            computed = scale_and_mask(distribution.log_prob(value), mask=msg["mask"])
+            shape = computed.shape
+        if len(shape) <= 1:
+            return
+        latent = self.latents.get(plates[0]) if len(plates) == 1 else None
+        if latent is None or shape[:-1] not in (latent.value.shape[:-1], (1,) * len(shape[:-1])):
+            raise UnsupportedProgramError(
+                f"the site {name!r} has the shape {tuple(shape)} in the plates {plates}; a site "
+                "that depends on a class must be in that class's plate, and in no other"
+            )
+        if not _equal(msg["scale"], latent.scale):
+            raise UnsupportedProgramError(
+                f"the site {name!r} is scaled unlike {latent.name!r}; "
+                "scale them alike, or multiply the factor's value instead"
+            )
+        self._hide(msg)
+        latent.terms.append(Term(name, distribution, value, computed))
+
+    def _couple(self, msg: Any) -> None:
+        sides = [*self.latents.values()]
+        whole = all(side.plate.size == side.plate.full_size for side in sides)
+        plain = msg["mask"] is None and not msg["cond_indep_stack"] and self.blocks is None
+        unscaled = all(_equal(scale, 1) for scale in (msg["scale"], *(s.scale for s in sides)))
+        given = [id(cluster) for cluster in msg["fn"].clusters]
+        if not (whole and plain and unscaled and given == [id(side.value) for side in sides]):
+            raise UnsupportedProgramError(
+                f"the site {msg['name']!r} needs the clusters of all rows and then of all columns, "
+                "both free or both conditioned, without a scale, mask or subsample"
+            )
+        self._hide(msg)
+        self.blocks = Term(msg["name"], msg["fn"], msg["value"], None)
+
+
+def _equal(first: Any, second: Any) -> bool:
+    return first is second or bool(np.array_equal(first, second))

@@ -1,0 +1,98 @@
+"""What each shard contributes to an E-step: by the kernels, or on a GPU in plain torch."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.resources import current
+from pgmm._runtime.sparse import Shard
+from pgmm.inference.handlers.collapse import kernel, single_kernel
+from pgmm.inference.handlers.collapse.kernel import LANES
+
+CHUNK = 2**25  # entries of pairs × classes that a GPU holds at once
+
+
+def arrays(*tensors: Tensor) -> list[Array]:
+    """For a kernel. A contiguous tensor shares its memory."""
+    return [np.ascontiguousarray(tensor.numpy(force=True)) for tensor in tensors]
+
+
+def scaled_log(values: Tensor, factor: float) -> Tensor:
+    """factor × log(values)."""
+    if values.dtype != torch.float32 or not values.is_cpu:
+        return values.log().mul_(factor)
+    out = torch.empty_like(values)
+    single_kernel.logs(values.numpy(), np.float32(factor * math.log(2)), out.numpy())
+    return out
+
+
+def scale_by_ratio(gradient: Tensor, powers: Tensor, values: Tensor) -> Tensor:
+    """From the gradient for ``powers`` to that for ``values``, less a factor β. It is in place."""
+    if current().device != "cpu":
+        return gradient.mul_(torch.where(values > 0, powers / values, 0))
+    kernel.scale_by_ratio(*(each.reshape(-1) for each in arrays(gradient, powers, values)))
+    return gradient
+
+
+def pair_statistics(
+    shard: Shard, left: Tensor, right: Tensor, scored: bool
+) -> tuple[Tensor, float, float, float]:
+    """For s = left[x] · right[y]: the left gradient of Σ n log s, that sum, and log s's range."""
+    gradient, count = torch.zeros_like(left), shard.count.to(left)
+    sums = torch.empty_like(count)
+    if current().device == "cpu":
+        kernel.row_gradients(*arrays(left, right, shard.starts, shard.y, count, sums, gradient))
+    else:
+        for pairs, x, y in _chunks(shard, left):
+            items = right[y]
+            sums[pairs] = (left[x] * items).sum(1)
+            gradient.index_add_(0, x, items.mul_((count[pairs] / sums[pairs])[:, None]))
+    if not scored or not len(sums):
+        return gradient, 0.0, 0.0, 0.0
+    logs = scaled_log(sums, 1)
+    least, most = map(float, logs.aminmax())
+    return gradient, float(logs.mul_(count).sum(dtype=torch.float64)), least, most
+
+
+def path_sums(shard: Shard, levels: Tensor, items: Tensor, depth: int) -> Tensor:
+    """See the kernel of this name."""
+    out, count = levels.new_zeros(len(levels), levels.shape[1] // depth), shard.count.to(items)
+    if current().device == "cpu":
+        kernel.path_sums(*arrays(levels, items, shard.starts, shard.y, count, out))
+    else:
+        for pairs, x, y in _chunks(shard, levels):
+            out.index_add_(0, x, count[pairs, None] * _mixed(levels[x], items[y], depth).log())
+    return out
+
+
+def path_gradients(
+    shard: Shard, levels: Tensor, weight: Tensor, items: Tensor
+) -> tuple[Tensor, Tensor]:
+    """See the kernel of this name."""
+    gradients, count = (torch.zeros_like(levels), torch.zeros_like(items)), shard.count.to(items)
+    if current().device == "cpu":
+        inputs = levels, items, shard.starts, shard.y, count, weight
+        kernel.path_gradients(*arrays(*inputs, *gradients))
+        return gradients
+    depth = levels.shape[1] // weight.shape[1]
+    for pairs, x, y in _chunks(shard, levels):
+        share = count[pairs, None] * weight[x] / _mixed(levels[x], items[y], depth)
+        share = share.view(len(x), -1, 1, LANES).expand(-1, -1, depth, -1).flatten(1)
+        gradients[0].index_add_(0, x, share * items[y])
+        gradients[1].index_add_(0, y, share * levels[x])
+    return gradients
+
+
+def _mixed(levels: Tensor, items: Tensor, depth: int) -> Tensor:
+    return (levels * items).view(len(levels), -1, depth, LANES).sum(2).flatten(1)
+
+
+def _chunks(shard: Shard, table: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    size = max(CHUNK // table.shape[1], 1)
+    for first in range(0, len(shard.y), size):
+        pairs = slice(first, first + size)
+        yield pairs, shard.x[pairs], shard.y[pairs]

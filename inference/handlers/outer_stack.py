@@ -1,0 +1,37 @@
+"""What the handlers that hide enumerated sites have in common."""
+
+from typing import Any
+
+from pyro.poutine.condition_messenger import ConditionMessenger
+from pyro.poutine.do_messenger import DoMessenger
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.replay_messenger import ReplayMessenger
+from pyro.poutine.runtime import _PYRO_STACK
+
+from pgmm._runtime.errors import InputError
+
+
+class UnsupportedProgramError(InputError):
+    """A program that the handler cannot sum exactly."""
+
+
+def apply_outer_values(hiding: Messenger, msg: Any) -> None:
+    """A hidden site never reaches outer handlers, so ask those that can fix its value."""
+    for handler in _PYRO_STACK[: _PYRO_STACK.index(hiding)][::-1]:
+        if isinstance(handler, ConditionMessenger | ReplayMessenger) and msg["value"] is None:
+            handler._process_message(msg)
+        elif isinstance(handler, DoMessenger) and msg["name"] in handler.data:
+            raise UnsupportedProgramError(
+                f"put poutine.do on {msg['name']!r} inside the handler, not around it"
+            )
+
+
+class Within(Messenger):
+    """Puts a site back into the plate and scale that the hidden sites had."""
+
+    def __init__(self, plates: tuple[Any, ...], scale: Any) -> None:
+        super().__init__()
+        self.plates, self.scale = plates, scale
+
+    def _pyro_sample(self, msg: Any) -> None:
+        msg["cond_indep_stack"], msg["scale"] = self.plates, self.scale

@@ -1,0 +1,39 @@
+"""The EM loop (section VI-B), for any model that can take an E-step."""
+
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from pgmm.inference.methods.m_step import MStep
+from pgmm.inference.problem import Expected
+from pgmm.models.families.base import Parameters
+
+Step = TypeVar("Step", bound=Expected)
+
+
+class EMResult(NamedTuple, Generic[Step]):
+    """The last parameters, what is expected under them, and the objective at each step."""
+
+    parameters: Parameters
+    statistics: Step
+    objectives: list[float]
+    converged: bool
+
+
+def run_em(
+    expect: Callable[[Parameters], tuple[float, Step]],
+    maximise: MStep,
+    parameters: Parameters,
+    *,
+    max_steps: int,
+    tolerance: float,
+) -> EMResult[Step]:
+    """Alternate the steps until the objective gains less than ``tolerance``."""
+    objective, step = expect(parameters)
+    objectives, converged = [objective], False
+    while len(objectives) <= max_steps and not converged:
+        parameters = maximise(parameters, step.statistics)
+        del step  # it can be as large as the next
+        objective, step = expect(parameters)
+        converged = objective - objectives[-1] < tolerance
+        objectives.append(objective)
+    return EMResult(parameters, step, objectives, converged)

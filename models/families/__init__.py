@@ -1,0 +1,1 @@
+"""Groups of parameters, each with its distribution, prior, statistics and M-step."""

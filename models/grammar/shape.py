@@ -1,0 +1,100 @@
+"""A geometry laid over the chains of a grammar: its priors, potentials and statistics."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pgmm.models.families.base import Parameters
+from pgmm.models.families.gaussians import Gaussians
+from pgmm.models.families.quadratic import QuadraticFamily, moments, outer
+from pgmm.models.families.von_mises import VonMises
+from pgmm.models.grammar.chains import START, Chains
+from pgmm.models.grammar.geometry import Geometry, Term
+from pgmm.models.grammar.scenes import Parts, Scenes
+from pgmm.models.grammar.template import Template
+
+SCALE_SPREAD = 0.5  # the prior's deviation of an object's log scale, where features have no size
+
+
+class Shape:
+    """A geometry laid over the chains of a grammar, with priors centred on its templates."""
+
+    def __init__(self, geometry: Geometry, chains: Chains, template: Template) -> None:
+        self.geometry, self.chains = geometry, chains
+        self.guides = geometry.guides(chains, template)
+        self.fixed_form = geometry.fixed_form(chains)
+        self.terms = geometry.terms(chains)
+        if not geometry.uses_sizes:
+            template = replace(template, size_spread=template.size_spread.clamp(min=SCALE_SPREAD))
+        measured = self._measure(template.layouts())
+        expected = moments(measured[..., 1:], torch.ones_like(measured[..., 0]))
+        self.families = [self._family(term, _pool(term, expected)) for term in self.terms]
+
+    def _measure(self, layouts: Scenes) -> Tensor:
+        """y on every clique of every layout, ``(cliques, layouts, entries)``."""
+        images, cliques = torch.arange(len(layouts)), self.chains.cliques
+        first, second, third = (Parts.of_features(layouts, images, n[:, None]) for n in cliques.T)
+        return torch.where(
+            cliques[:, :1, None] == START,
+            self.geometry.measure_opening(second, third),
+            self.geometry.measure_triplet(first, second, third, self.guides[:, None]),
+        )
+
+    def _family(self, term: Term, expected: Tensor) -> QuadraticFamily:
+        expected = expected / expected[:, :1, :1]
+        mean, strength = expected[:, 0, 1:], self.geometry.prior_strength
+        if term.circular:
+            return VonMises(term.name, mean, strength)
+        floor = self.geometry.variance_floor * torch.eye(mean.shape[1], dtype=mean.dtype)
+        covariance = expected[:, 1:, 1:] - outer(mean) + floor
+        return Gaussians(term.name, mean, covariance, strength, strength)
+
+    def form(self, parameters: Parameters) -> Tensor:
+        """Each clique's Q."""
+        form = self.fixed_form
+        for term, family in zip(self.terms, self.families, strict=True):
+            block = family.form(parameters)[term.rows]
+            form = form.index_put(_block(term), block, accumulate=True)
+        return form
+
+    def statistics(self, clique_moments: Tensor) -> dict[str, Tensor]:
+        """Each term's sufficient statistics, from the cliques' expected y yᵀ."""
+        return {term.name: _pool(term, clique_moments) for term in self.terms}
+
+    def families_of(self, clique: int) -> list[tuple[QuadraticFamily, int]]:
+        """The families that cover a clique, each with the clique's row in it."""
+        return [
+            (family, int(row))
+            for term, family in zip(self.terms, self.families, strict=True)
+            for row in term.rows[term.cliques == clique]
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class ShapePotential:
+    """The clique potentials ψ of equation 8, as a function of two or three parts."""
+
+    shape: Shape
+    form: Tensor
+
+    def __call__(self, *parts: Parts) -> Tensor:
+        shape, nodes = self.shape, [torch.tensor(START), *(part.node for part in parts)][-3:]
+        clique = shape.chains.clique(parts[-1].aspect, *nodes)
+        if len(parts) == 2:
+            measured = shape.geometry.measure_opening(*parts)
+        else:
+            first, second, third = parts
+            guide = shape.guides[clique].to(self.form.device)
+            measured = shape.geometry.measure_triplet(first, second, third, guide)
+        return (torch.einsum("...p,...pq->...q", measured, self.form[clique]) * measured).sum(-1)
+
+
+def _block(term: Term) -> tuple[Tensor, Tensor, Tensor]:
+    columns = torch.tensor([0, *term.columns])
+    return term.cliques[:, None, None], columns[:, None], columns
+
+
+def _pool(term: Term, clique_moments: Tensor) -> Tensor:
+    blocks, groups = clique_moments[_block(term)], term.rows
+    return blocks.new_zeros(int(groups.max()) + 1, *blocks.shape[1:]).index_add(0, groups, blocks)

@@ -1,0 +1,133 @@
+"""A sparse table, cut into runs of rows. Every sum over its non-zeros is a map over these."""
+
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from pgmm._runtime.elementwise import joined
+from pgmm._runtime.resources import current
+from pgmm._runtime.sparse_kernel import add_product
+from pgmm._runtime.work import Resident, division
+
+Result = TypeVar("Result")
+
+FEWEST_PAIRS, MOST_SHARDS = 40_000, 16  # the first in a shard, for it to be worth a thread
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """Some rows, as a CSR matrix that is ``columns`` wide."""
+
+    starts: Tensor
+    y: Tensor
+    count: Tensor
+    columns: int
+    _copies: dict[str, "Shard"] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def x(self) -> Tensor:
+        """Each pair's row, from 0."""
+        return torch.repeat_interleave(self.starts.diff())
+
+    @cached_property
+    def matrix(self) -> Tensor:
+        """As a sparse tensor."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+            shape = len(self.starts) - 1, self.columns
+            return torch.sparse_csr_tensor(
+                self.starts, self.y, self.count, shape, check_invariants=True
+            )
+
+    def copy_on(self, device: str) -> "Shard":
+        """One that shares no memory with the whole table."""
+        tensors = (each.to(device, copy=True) for each in (self.starts, self.y, self.count))
+        return Shard(next(tensors), next(tensors), next(tensors), self.columns)
+
+    def portable(self) -> "Shard":
+        """A view would travel with all of its table."""
+        return self.copy_on("cpu")
+
+    @torch.no_grad()
+    def run(self, task: "_Task") -> Any:
+        """The task's result, worked out on the current device, where the shard stays."""
+        arguments = *task.own, *task.shared
+        if (device := current().device) == "cpu":
+            return task.function(self, *arguments)
+        if device not in self._copies:
+            self._copies[device] = self.copy_on(device)
+        return _moved(task.function(self._copies[device], *_moved(arguments, device)), "cpu")
+
+
+class _Task(NamedTuple):
+    function: Callable[..., Any]
+    own: list[Tensor]
+    shared: tuple[Any, ...]
+
+    def portable(self) -> "_Task":
+        return self._replace(own=[rows.detach().clone() for rows in self.own])
+
+
+def _moved(value: Any, device: str) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_moved(each, device) for each in value)
+    return value.to(device) if isinstance(value, Tensor) else value
+
+
+class Shards:
+    """The ways in which one table has been cut."""
+
+    def __init__(self, whole: Shard) -> None:
+        self.whole = whole
+        self._cuts: dict[Hashable, tuple[list[slice], Resident[Shard]]] = {}
+
+    def map(
+        self,
+        function: Callable[..., Result],
+        by_row: tuple[Tensor, ...],
+        *shared: Any,
+        fewest_pairs: int = 0,
+    ) -> Iterator[Result]:
+        """``function(shard, *its rows of by_row, *shared)`` for each shard, in order."""
+        affordable = len(self.whole.y) // max(fewest_pairs, FEWEST_PAIRS)
+        most = MOST_SHARDS if current().device == "cpu" else 1
+        key, count = division(min(1 << affordable.bit_length() >> 1, most))
+        if key not in self._cuts:
+            rows, shards = self._cut(max(count, 1))
+            self._cuts[key] = rows, Resident(shards)
+        rows, resident = self._cuts[key]
+        tasks = [_Task(function, [table[some] for table in by_row], shared) for some in rows]
+        return resident.map(Shard.run, tasks, pyro=False)
+
+    def times(self, values: Tensor) -> Tensor:
+        """Σ_y n(x, y) values[y], without a gradient."""
+        return joined([*self.map(_product, (), values.detach().contiguous())])
+
+    def _cut(self, count: int) -> tuple[list[slice], list[Shard]]:
+        whole, rows, shards = self.whole, [], []
+        inner = torch.searchsorted(whole.starts, torch.arange(1, count) * len(whole.y) // count)
+        bounds = [0, *sorted({*inner.tolist()} - {0, len(whole.starts) - 1}), len(whole.starts) - 1]
+        for first, last in pairwise(bounds):
+            starts = whole.starts[first : last + 1]
+            pairs = slice(int(starts[0]), int(starts[-1]))
+            rows.append(slice(first, last))
+            shards.append(
+                Shard(starts - starts[0], whole.y[pairs], whole.count[pairs], whole.columns)
+            )
+        return rows, shards
+
+
+def _product(shard: Shard, values: Tensor) -> Tensor:
+    if len(values) != shard.columns:
+        raise ValueError(f"expected values for {shard.columns} columns, got {len(values)}")
+    if current().device != "cpu":
+        return shard.matrix.to(values.dtype) @ values
+    out = values.new_zeros(len(shard.starts) - 1, values.shape[1])
+    add_product(*(t.numpy() for t in (shard.starts, shard.y, shard.count.to(values), values, out)))
+    return out

@@ -1,0 +1,128 @@
+"""Pictures of parses and of posteriors."""
+
+import os
+from collections.abc import Iterable
+from itertools import count, pairwise
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pandas as pd
+
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.files import PathName
+from pgmm.detection.records import Detection
+from pgmm.features.attributed import Features
+from pgmm.features.images.files import read_photo
+from pgmm.io.pictures import colour, write_picture
+from pgmm.io.storage import make_folder
+
+LONGEST_SIDE = 640
+LONGEST_STEM = 230  # bytes, of the 255 in a name
+WHITE, GREY, BLACK = (255, 255, 255), (110, 110, 110), (0, 0, 0)
+FAINTEST = 0.005  # the least probability of a match that is drawn
+
+
+def draw_parse(photo: Array, record: Detection) -> Array:
+    """The objects, above a caption."""
+    what = ", ".join(f"category {found.category}" for found in record.objects) or "no object"
+    text = f"{what}   probability {record.probability:.2f}   score {record.score:.1f}"
+    return _captioned(draw_objects(photo, record), text)
+
+
+def draw_objects(photo: Array, record: Detection) -> Array:
+    """The photo with each object's box, chain and parts. A node always has the same colour."""
+    picture, zoom = _resized(photo)
+
+    def point(x: float, y: float) -> tuple[int, int]:
+        return round(x * zoom), round(y * zoom)
+
+    for found in record.objects:
+        cv2.rectangle(picture, point(*found.box[:2]), point(*found.box[2:]), (0, 255, 0), 2)
+        for a, b in pairwise(found.parts):
+            cv2.line(picture, point(a.x, a.y), point(b.x, b.y), WHITE, 1, cv2.LINE_AA)
+        for part in found.parts:
+            _ring(picture, point(part.x, part.y), round(part.radius * zoom), part.node)
+    return picture
+
+
+def draw_posterior(
+    pixels: Array | None, photo: Features, aspects: pd.Series, matches: pd.DataFrame
+) -> Array:
+    """A ring for each possible match, whose opacity is the square root of its probability.
+
+    Without pixels, all the features are drawn in grey, in a view that holds them.
+    """
+    corner = np.zeros(2)
+    if pixels is None:
+        points = np.vstack([np.reshape(photo.frame, (2, 2)), matches[["x", "y"]].to_numpy()])
+        margin = matches["radius"].to_numpy().max(initial=0)
+        corner, extent = points.min(0) - margin, np.ptp(points, axis=0) + 2 * margin
+        zoom = LONGEST_SIDE / extent.max()
+        picture = np.full((*np.ceil(zoom * extent[::-1]).astype(int), 3), 40, np.uint8)
+        for position, radius in zip(zoom * (photo.position - corner), photo.radius, strict=True):
+            centre = position.clip(-1e6, 1e6).round().astype(int).tolist()
+            cv2.circle(picture, centre, round(min(radius * zoom, 1e6)), GREY, 1, cv2.LINE_AA)
+    else:
+        picture, zoom = _resized(pixels)
+    likely = matches[matches["probability"] >= FAINTEST].sort_values("probability")
+    for node, x, y, radius, chance in likely[["node", "x", "y", "radius", "probability"]].values:
+        layer, centre = (
+            picture.copy(),
+            (round((x - corner[0]) * zoom), round((y - corner[1]) * zoom)),
+        )
+        _ring(layer, centre, round(radius * zoom), int(node))
+        text, place = str(int(node)), (centre[0] - 7, centre[1] + 5)
+        for shade, width in (BLACK, 3), (colour(int(node)), 1):
+            cv2.putText(
+                layer, text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.45, shade, width, cv2.LINE_AA
+            )
+        picture = cv2.addWeighted(layer, chance**0.5, picture, 1 - chance**0.5, 0)
+    names = [*(f"aspect {number}" for number in aspects.index[:-1]), "no object"]
+    shares = (f"{name}: {share:.2f}" for name, share in zip(names, aspects, strict=True))
+    return _captioned(picture, "   ".join(shares))
+
+
+def _resized(photo: Array) -> tuple[Array, float]:
+    zoom = LONGEST_SIDE / max(photo.shape[:2])
+    size = max(round(photo.shape[1] * zoom), 1), max(round(photo.shape[0] * zoom), 1)
+    method = cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
+    return cv2.resize(photo, size, interpolation=method), zoom
+
+
+def _ring(picture: Array, centre: tuple[int, int], radius: int, node: int) -> None:
+    cv2.circle(picture, centre, radius, BLACK, 4, cv2.LINE_AA)
+    cv2.circle(picture, centre, radius, colour(node), 2, cv2.LINE_AA)
+
+
+def _captioned(picture: Array, text: str) -> Array:
+    caption = np.zeros((26, picture.shape[1], 3), np.uint8)
+    cv2.putText(caption, text, (6, 18), cv2.FONT_HERSHEY_SIMPLEX, 0.5, WHITE, 1, cv2.LINE_AA)
+    return np.vstack([picture, caption])
+
+
+class Gallery:
+    """A folder of pictures, whose names never clash with each other or with the inputs."""
+
+    def __init__(self, folder: PathName, inputs: Iterable[PathName]) -> None:
+        make_folder(folder)
+        self.folder = Path(folder)
+        self._taken = {os.path.realpath(path).casefold() for path in inputs}
+
+    def add(self, record: Detection) -> None:
+        """Draw the record of a photo file, unless that could not be read."""
+        if record.error is None:
+            picture = draw_parse(read_photo(record.image), record)
+            write_picture(self.path_for(record.image, "parse"), picture)
+
+    def path_for(self, image: str, kind: str) -> Path:
+        """A new name for a picture of a photo file."""
+        stem = Path(image).stem
+        while len(os.fsencode(stem)) > LONGEST_STEM:
+            stem = stem[:-1]
+        for number in count(1):
+            path = self.folder / f"{stem}{f'-{number}' * (number > 1)}.{kind}.jpg"
+            if (key := os.path.realpath(path).casefold()) not in self._taken:
+                break
+        self._taken.add(key)
+        return path

@@ -1,0 +1,192 @@
+"""From the estimator's arguments and preset to the components that learning uses."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pgmm._runtime.errors import InputError
+from pgmm.features.attributed import Extractor
+from pgmm.features.extractors.dinov2 import Dinov2
+from pgmm.features.extractors.sift import KadirBradySift
+from pgmm.grammar.categories import Grouping
+from pgmm.grammar.starts import Start
+from pgmm.inference.grammar.pursuit.settings import Pursuit
+from pgmm.inference.methods.base import Method
+from pgmm.inference.methods.choice import as_method
+from pgmm.models.families.priors import Priors
+from pgmm.models.grammar.appearance import Appearance, GaussianAppearance
+from pgmm.models.grammar.background import OWN_SHARE, Background
+from pgmm.models.grammar.clutter import Clutter, ExponentialClutter, PoissonClutter
+from pgmm.models.grammar.conditional import ConditionalGeometry
+from pgmm.models.grammar.factors import Factor
+from pgmm.models.grammar.geometry import Geometry
+from pgmm.models.grammar.grammar import Components, Grammar
+from pgmm.models.grammar.template import Template
+from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
+
+
+@dataclass(frozen=True)
+class Preset:
+    """What is used wherever the user gives nothing."""
+
+    pose: str
+    geometry: type[Geometry]
+    appearance: GaussianAppearance
+    clutter: Clutter
+    background: str
+    pursuit: Pursuit
+    views: bool = True
+    own_share: float = OWN_SHARE
+    grouping: Grouping = field(default_factory=Grouping)
+
+
+PRESETS = {
+    None: Preset(
+        "upright", ConditionalGeometry, GaussianAppearance(), PoissonClutter(), "generic", Pursuit()
+    ),
+    "paper": Preset(
+        "any",
+        TripletVectorGeometry,
+        GaussianAppearance(dimensions=15),
+        ExponentialClutter(),
+        "uniform",
+        Pursuit(words=150, triplets=1000, clusters=1),
+        views=False,
+    ),
+}
+TOKENS = replace(
+    PRESETS[None],
+    appearance=GaussianAppearance(dimensions=64, variance_floor=0.15),
+    pursuit=Pursuit.for_tokens(),
+    grouping=Grouping(affinity=0.5, node_gain=18, photos=5, contrast=0),
+    own_share=math.exp(-25),  # so that no node gains much more from a token that is merely strange
+)
+TOKEN_GEOMETRY = ConditionalGeometry(sized=False, clearance=0.4)  # any two patches are apart
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The estimator's arguments, checked and completed."""
+
+    extractor: Extractor
+    geometry: Geometry
+    appearance: Appearance
+    clutter: Clutter
+    background: Any
+    pursuit: Pursuit
+    factors: Mapping[str, Factor]
+    priors: Priors
+    method: Method
+    max_aspects: int | None
+    categories: int | None
+    mirror: bool
+    zoom: bool
+    own_share: float
+    grouping: Grouping
+    start: Start | None
+    grows: bool
+    kept_background: tuple[str, Background] | None
+    seed: int
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> "Choices":
+        """Fill in ``GrammarModel``'s arguments from its start, or else its preset."""
+        pose, extractor = arguments["pose"], arguments["features"]
+        _require("preset", arguments["preset"], arguments["preset"] in [*PRESETS], "'paper'")
+        _require("pose", pose, pose in (None, "upright", "any"), "'upright' or 'any'")
+        for name, least, unset in (
+            ("max_aspects", 1, [None]),
+            ("categories", 1, ["auto"]),
+            ("seed", 0, []),
+        ):
+            value = arguments[name]
+            valid = least <= value < 2**32 if hasattr(value, "__index__") else value in unset
+            _require(
+                name,
+                value,
+                valid,
+                " or ".join([f"a whole number from {least} to 2**32 - 1", *map(repr, unset)]),
+            )
+
+        def given(name: str, kind: type, default: Any) -> Any:
+            value = default if arguments[name] is None else arguments[name]
+            _require(
+                name,
+                value,
+                isinstance(value, kind),
+                "a dict" if kind is Mapping else f"a {kind.__name__} object",
+            )
+            return value
+
+        start = arguments["start"]
+        if start is not None:
+            _require(
+                "start", start, hasattr(start, "_as_start"), "a Sketch or a fitted GrammarModel"
+            )
+            start = start._as_start()
+        own, inherited = start and start.grammar.components, start and start.extractor
+        if extractor == "dinov2":
+            extractor = inherited if isinstance(inherited, Dinov2) else Dinov2()
+        elif extractor == "sift" and inherited:
+            extractor = inherited
+        sized = getattr(extractor, "sized", True)
+        if not sized and arguments["preset"]:
+            raise InputError("the paper's preset needs sizes and orientations; use SIFT features")
+        preset = PRESETS[arguments["preset"]] if sized else TOKENS
+        turning = own.geometry.rotation_invariant if own else preset.pose == "any"
+        turning = pose == "any" if pose else turning
+        usual = own.geometry if own else preset.geometry() if sized else TOKEN_GEOMETRY
+        geometry = given("geometry", Geometry, replace(usual, rotation_invariant=turning))
+        if pose and geometry.rotation_invariant != turning:
+            raise InputError(f"pose={pose!r} contradicts {geometry}; give only one of them")
+        if extractor == "sift":
+            extractor = KadirBradySift(oriented=geometry.oriented)
+        _require(
+            "features",
+            extractor,
+            isinstance(extractor, Extractor),
+            "'sift', 'dinov2' or an Extractor",
+        )
+        if geometry.oriented and not extractor.oriented:
+            raise InputError(
+                f"this geometry needs orientations, and {type(extractor).__name__} gives none; "
+                "use an oriented extractor, such as --features sift, or the pose 'upright'"
+            )
+        keeps = start and start.background and arguments["background"] is None
+        factors = dict(given("factors", Mapping, own.factors if own else {}))
+        views = preset.views and not factors  # a factor may speak of places in the photo
+        return cls(
+            extractor=extractor,
+            geometry=geometry,
+            appearance=given("appearance", Appearance, (own or preset).appearance),
+            clutter=(own or preset).clutter,
+            background=given("background", object, preset.background),
+            pursuit=given("pursuit", Pursuit, preset.pursuit),
+            factors=factors,
+            priors=dict(given("priors", Mapping, own.priors if own else {})),
+            method=as_method(arguments["inference"]),
+            max_aspects=arguments["max_aspects"] and int(arguments["max_aspects"]),
+            categories=None if arguments["categories"] == "auto" else int(arguments["categories"]),
+            mirror=given("mirror", bool, views),
+            zoom=given("zoom", bool, views),
+            own_share=preset.own_share,
+            grouping=preset.grouping,
+            start=start,
+            grows=start is None or bool(arguments["grow"]),
+            kept_background=(start.background, own.background) if keeps else None,
+            seed=int(arguments["seed"]),
+        )
+
+    def check_priors(self, components: Components) -> None:
+        """Refuse, before the work, a prior that may not fit the structure that is learnt."""
+        structures = [self.start.grammar.templates] if self.start else []
+        if self.grows and self.priors:
+            structures += [(Template.ring(3),), (Template.ring(4),) * (self.max_aspects or 4)]
+        for templates in structures:
+            Grammar(replace(components, priors=self.priors), templates).families  # noqa: B018
+
+
+def _require(name: str, value: Any, valid: bool, expected: str) -> None:
+    if not valid:
+        raise InputError(f"{name} must be {expected}, not {value!r}")

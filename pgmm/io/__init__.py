@@ -1,0 +1,1 @@
+"""Model files, pictures and data sets on disk."""

@@ -1,0 +1,144 @@
+"""DINOv2's tokens, and the geometry of features that have no size."""
+
+import json
+import shutil
+import sys
+from copy import deepcopy
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from skimage import data
+from typer.testing import CliRunner
+
+import pgmm
+from pgmm.cli.main import app
+from pgmm.detection.evaluation import intersection_over_union
+from pgmm.features import Dinov2
+from pgmm.features.extractors import dinov2_network
+from pgmm.features.extractors.views import for_learning
+from pgmm.models import ConditionalGeometry
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """A folder with an untrained network, whose tokens each depend on their own patch."""
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2}
+    network = transformers.Dinov2Model(transformers.Dinov2Config(**sizes, layerscale_value=0.0))
+    network.embeddings.position_embeddings.data.zero_()
+    network.save_pretrained(folder := tmp_path_factory.mktemp("weights"))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def real():
+    try:
+        return dinov2_network.load(Dinov2().weights)
+    except pgmm.InputError as error:
+        pytest.skip(str(error))
+
+
+@pytest.mark.parametrize(("halved", "error"), [(False, 1e-4), (True, 0.05)])
+def test_one_pass_gives_the_librarys_own_tokens_and_attention(real, halved, error):
+    pixels = (cv2.resize(data.chelsea(), (140, 98)) / 64 - 2).astype(np.float32)
+    plain = type(real).from_pretrained(
+        Dinov2().weights, attn_implementation="eager", local_files_only=True
+    )
+    with torch.no_grad():
+        outputs = plain(torch.from_numpy(pixels).permute(2, 0, 1)[None], output_attentions=True)
+    expected = outputs.last_hidden_state[0], outputs.attentions[-1][0, :, 0].mean(0)
+    found = dinov2_network.Network(deepcopy(real), "cpu", halved)(pixels)
+    for own, true in zip(found, expected, strict=True):
+        assert np.linalg.norm(own - true.numpy()) < error * true.norm()
+
+
+def test_a_token_lies_on_its_patch_inside_the_padding(tiny):
+    photo = np.full((300, 400, 3), 255, np.uint8)
+    photo[20:244, 30:366] = np.random.default_rng(0).integers(40, 110, (224, 336, 1))
+    photo[76:104, 254:282] = 250, 0, 0
+    found = Dinov2(weights=tiny, count=96)(photo)
+    odd = np.linalg.norm(found.descriptor - np.median(found.descriptor, 0), axis=1).argmax()
+    assert (len(found), found.frame) == (96, (30, 20, 366, 244))
+    assert (*found.position[odd], found.radius[odd]) == pytest.approx((268, 90, 28))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 3000), (3000, 9), (40, 40)])
+def test_any_shape_gives_a_bounded_grid_and_a_blank_photo_none(tiny, shape):
+    extractor, noise = (
+        Dinov2(weights=tiny),
+        np.random.default_rng(0).integers(256, size=(*shape, 3)),
+    )
+    found = extractor(noise.astype(np.uint8))
+    assert len(found) <= 1.5 * extractor.count and (found.position < shape[::-1]).all()
+    assert len(for_learning([found], extractor)[0]) <= len(found)
+    assert len(extractor(np.full((*shape, 3), 9, np.uint8))) == 0
+
+
+def test_what_is_missing_is_named_with_its_remedy(tiny, tmp_path, monkeypatch):
+    photo = data.chelsea()
+    for folder in tmp_path, tmp_path / "gone":
+        with pytest.raises(pgmm.InputError, match=r"no folder with a config.*--weights"):
+            Dinov2(weights=folder)(photo)
+    monkeypatch.chdir(tiny.parent)
+    assert Dinov2(weights=tiny.name).weights == str(tiny)
+    for arguments, message in ({"pose": "any"}, "Dinov2 gives none"), ({"preset": "paper"}, "SIFT"):
+        with pytest.raises(pgmm.InputError, match=message):
+            pgmm.GrammarModel(features="dinov2", **arguments).fit([photo])
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(pgmm.InputError, match=r"pip install '\.\[deep\]'"):
+        Dinov2(weights=tmp_path / "other")(photo)
+
+
+def test_without_sizes_the_shape_is_recovered_and_scale_costs_little():
+    corners, geometry = [(0, 0), (5, 0), (5, 5), (0, 8)], ConditionalGeometry(sized=False)
+    nodes = [pgmm.Node(*at, 0.5, own) for at, own in zip(corners, 3 * np.eye(4), strict=True)]
+    sketch = pgmm.Sketch([nodes], shares=[0.99, 0.01], geometry=geometry, clutter=5)
+    scenes = sketch.sample(60)
+    rough = pgmm.Sketch([[replace(n, y=0.8 * n.y) for n in nodes]], geometry=geometry, clutter=5)
+    model = pgmm.GrammarModel(start=rough, background=[*sketch.sample(60, seed=1)]).fit(scenes)
+    truth, start, fitted = (
+        p["triplet.mean"] for p in (sketch.parameters, rough.parameters, model.parameters_)
+    )
+    assert (
+        truth.shape[1] == 2
+        and (fitted - truth).abs().min(0).values.max() < 0.4 * (start - truth).abs().max()
+    )
+    jittered = [
+        replace(s, radius=s.radius * np.exp(0.1 * torch.randn(len(s)).numpy())) for s in scenes
+    ]
+    assert model.score(jittered) == pytest.approx(model.score(scenes), abs=0.2)
+    halved = [replace(scene, radius=scene.radius / 2) for scene in scenes]
+    assert model.score(halved) > model.score(scenes) - 2
+
+
+def test_the_command_learns_a_cat_from_a_folder_of_weights_that_then_moves(real, tmp_path):
+    rng, cat = np.random.default_rng(0), data.chelsea()[:, 60:400]
+    grounds = [data.rocket(), data.coffee(), data.hubble_deep_field(), data.astronaut()]
+
+    def scene(path, ground, side):
+        photo, (x, y) = cv2.resize(ground, (300, 300)), rng.integers(300 - side, size=2)
+        photo[y : y + side, x : x + side] = cv2.resize(cat, (side, side))
+        path.parent.mkdir(exist_ok=True)
+        cv2.imwrite(str(path), photo[..., ::-1])
+        return x, y, x + side, y + side
+
+    def run(*words):
+        return CliRunner().invoke(app, [*map(str, words)])
+
+    for number in range(9):
+        scene(tmp_path / "train" / f"{number}.png", grounds[number % 3], rng.integers(170, 230))
+    box = scene(tmp_path / "test" / "cat.png", grounds[3], 180)
+    cv2.imwrite(str(tmp_path / "test" / "none.png"), data.brick()[:300, :300])
+    real.save_pretrained(weights := tmp_path / "weights")
+    model = tmp_path / "cat.pgmm"
+    learnt = run(
+        "learn", tmp_path / "train", "-o", model, "--features", "dinov2", "--weights", weights
+    )
+    assert learnt.exit_code == 0 and "rough" not in learnt.stderr
+    shutil.move(weights, tmp_path / "moved")
+    result = run("detect", model, tmp_path / "test", "--weights", tmp_path / "moved")
+    [found], nothing = (json.loads(line)["objects"] for line in result.stdout.splitlines())
+    assert intersection_over_union(found["box"], box) > 0.5 and nothing == []

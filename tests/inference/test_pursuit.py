@@ -1,0 +1,65 @@
+"""Structure learning on scenes drawn from a known grammar."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from synthetic import GEOMETRIES, planted, random_features, sampled_features
+
+from pgmm.inference.grammar.pursuit.search import Search
+from pgmm.inference.grammar.pursuit.settings import Pursuit
+from pgmm.inference.grammar.pursuit.structure import StructureFit
+from pgmm.inference.grammar.pursuit.words import Words
+from pgmm.models import NodeFactor
+
+
+def pursue(components, photos, max_aspects=4):
+    scenes, generator = components.background.encode(photos), torch.Generator().manual_seed(0)
+    words = Words.learn(scenes, 60, components.appearance, generator)
+    components = replace(components, part_covariance=words.pooled_covariance)
+    aspects = Search(components, scenes, words, Pursuit(), generator).run(max_aspects)
+    return StructureFit.of(components, aspects, scenes, Pursuit().dp, 6)
+
+
+@pytest.mark.parametrize(
+    ("pose", "sizes"),
+    [
+        ("upright", [7, 5]),
+        pytest.param("any", [6, 4], marks=pytest.mark.slow),
+        pytest.param("upright", [8], marks=pytest.mark.slow),
+    ],
+)
+def test_the_planted_aspects_nodes_and_shapes_are_recovered(pose, sizes):
+    grammar, truth = planted(sizes, GEOMETRIES[pose])
+    fit = pursue(grammar.components, sampled_features(grammar, truth, 200))
+    assert sorted(fit.grammar.chains.sizes) == sorted(sizes)
+
+    distance, row = torch.cdist(fit.em.parameters["appearance.mean"], truth["appearance.mean"]).min(
+        1
+    )
+    assert distance.max() < 0.4 and sorted(row.tolist()) == [*range(sum(sizes))]
+    shares = fit.em.parameters["aspect_probability"]
+    for number, rows in enumerate(row.split(fit.grammar.chains.sizes)):
+        [aspect] = grammar.chains.aspect_of[rows].unique().tolist()
+        assert abs(shares[number] - truth["aspect_probability"][aspect]) < 0.1
+        true_shape = grammar.templates[aspect].normalised().position[grammar.chains.node_of[rows]]
+        agreement = (fit.grammar.templates[number].position * true_shape.conj()).mean()
+        assert (agreement.abs() if pose == "any" else agreement.real) > 0.98
+
+
+def test_growth_stops_at_once_on_pure_clutter():
+    grammar, _ = planted([3], GEOMETRIES["upright"])
+    rng = np.random.default_rng(0)
+    fit = pursue(grammar.components, [random_features(rng, 30, 8) for _ in range(80)])
+    assert fit.grammar.chains.sizes == (3,) and fit.score < 0
+
+
+def test_a_users_factor_changes_the_structure_that_is_learnt():
+    grammar, truth = planted([7], GEOMETRIES["upright"])
+    unwanted = truth["appearance.mean"][2]
+    veto = NodeFactor(lambda part: -50.0 * ((part.appearance - unwanted).norm(dim=-1) < 1.6))
+    components = replace(grammar.components, factors={"veto": veto})
+    fit = pursue(components, sampled_features(grammar, truth, 150))
+    assert fit.grammar.chains.sizes == (6,)
+    assert (fit.em.parameters["appearance.mean"] - unwanted).norm(dim=1).min() > 1.6

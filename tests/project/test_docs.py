@@ -1,0 +1,106 @@
+"""The docs' code runs, on small files with the names that it uses, and their links hold."""
+
+import re
+import shlex
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import arviz as az
+import cv2
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from commands import run_command
+from paths import ROOT
+from planted import QUICK, as_pairs, plant
+
+import pgmm
+from pgmm.grammar import choices
+from pgmm.inference import NUTS, Variational
+from pgmm.inference.methods.base import Method
+
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+ELSEWHERE = re.compile("dinov2|kinds.pgmm|cuda|--scheduler|datasets fetch|demo")  # only parsed
+BRIEF = {
+    NUTS: {"draws": 8, "warmup": 4, "max_tree_depth": 2},
+    Variational: {"steps": 8, "draws": 8},
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.M | re.S)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("pgmm ")]
+
+
+@pytest.fixture(scope="module")
+def files(demo, tmp_path_factory):
+    folder, photos = tmp_path_factory.mktemp("docs"), sorted(demo.folder.glob("train/*"))
+    for name, some in {"photos": photos[:7], "new": photos[7:9], "new-photos": photos[7:9]}.items():
+        (folder / name).mkdir()
+        for photo in some:
+            shutil.copy(photo, folder / name)
+    shutil.copy(photos[0], folder / "photo.jpg")
+    cv2.imwrite(str(folder / "face.jpg"), cv2.resize(cv2.imread(str(photos[0])), (480, 360)))
+    lines = "".join(f"{x},{y},{n}\n" for x, y, n in as_pairs(plant("aspect").train))
+    for name in "pairs", "train", "test":
+        (folder / f"{name}.csv").write_text(f"x,y,count\n{lines}")
+    shutil.copy(demo.model, folder / "thing.pgmm")
+    pgmm.AspectModel(3, **QUICK).fit(folder / "pairs.csv").save(folder / "topics.pgmm")
+    return folder
+
+
+@pytest.fixture
+def reader(files, tmp_path, monkeypatch):
+    """In a copy of the files, with short searches and short chains."""
+    monkeypatch.chdir(shutil.copytree(files, tmp_path / "files"))
+    usual, whole = choices.PRESETS[None], Method.run
+    monkeypatch.setitem(
+        choices.PRESETS, None, replace(usual, pursuit=replace(usual.pursuit, max_nodes=4))
+    )
+    monkeypatch.setattr(
+        Method,
+        "run",
+        lambda self, *a, **k: whole(replace(self, **BRIEF.get(type(self), {})), *a, **k),
+    )
+
+
+def chain(values):
+    mean = pyro.sample("mean", dist.Normal(0.0, 1.0))
+    for step in pyro.markov(range(len(values)), history=2):
+        on = pyro.sample(f"on_{step}", dist.Bernoulli(0.5), infer={"enumerate": "parallel"})
+        pyro.sample(f"value_{step}", dist.Normal(on * mean, 1.0), obs=values[step])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_a_pages_python_runs(page, reader, monkeypatch):
+    monkeypatch.setattr("graphviz.Digraph.render", lambda *_, **__: None)  # which needs dot
+    names = {"az": az, "pgmm": pgmm, "pyro": pyro, "torch": torch, "program": chain}
+    names |= {"model": pgmm.load("thing.pgmm"), "topics": pgmm.load("topics.pgmm")}
+    names["photos"] = sorted(Path("photos").iterdir())
+    names["data"] = torch.arange(4.0) if page == "writing-a-model.md" else names["photos"]
+    for block in blocks(page, "python"):
+        exec(compile(block, page, "exec"), names)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_a_pages_commands_run(page, reader):
+    for words in commands(page):
+        result = run_command(*words, *["--help"] * bool(ELSEWHERE.search(" ".join(words))))
+        assert result.exit_code == 0, (words, result.stderr)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_pages_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`.*?`(?!\])", "", PAGES[page].read_text(), flags=re.S)
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = PAGES[page].parent / (name or page)
+        assert target.exists(), name
+        titles = re.findall("^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles], name

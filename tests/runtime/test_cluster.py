@@ -1,0 +1,102 @@
+"""Two Dask workers on loopback give the local results, also when one of them is killed."""
+
+import os
+import shutil
+import signal
+import socket
+
+import numpy as np
+import pytest
+import torch
+from commands import lines, run_command
+from learnt import fit
+from planted import KINDS, QUICK, plant
+
+import pgmm
+from pgmm._runtime import cluster as clusters
+from pgmm.features.images.files import read_photo
+from pgmm.grammar import fitting
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    folder = str(tmp_path_factory.mktemp("dask"))
+    with (
+        distributed.LocalCluster(n_workers=2, local_directory=folder, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def steps(client, monkeypatch):
+    """The futures that each step on the cluster worked on. Step ``kill_at`` loses a worker."""
+
+    class Steps(list):
+        kill_at = None
+
+    seen, on_placed = Steps(), clusters.on_placed
+
+    def spy(function, placed, arguments):
+        seen.append([future.key for future in placed])
+        if len(seen) == seen.kill_at:
+            holder = client.who_has(placed)[placed[0].key][0]
+            os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
+        return on_placed(function, placed, arguments)
+
+    monkeypatch.setattr(clusters, "on_placed", spy)
+    client.wait_for_workers(2)
+    return seen
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
+def test_a_dyadic_fit_is_the_local_one_and_its_shards_stay(kind, client, steps):
+    steps.kill_at = 40 if kind == "hierarchical" else None
+    model, table = KINDS[kind](3, **QUICK, max_steps=300), plant(kind).train
+    with pgmm.using(scheduler=client):
+        found = model.fit(table).conditional()
+    np.testing.assert_allclose(found, model.fit(table).conditional(), rtol=1e-6)
+    assert len(steps) > 40 and len({tuple(keys) for keys in steps}) <= 4
+    assert all(len(keys) == 2 for keys in steps)
+
+
+def test_a_grammar_is_the_local_one_though_a_worker_is_killed(client, steps, monkeypatch):
+    monkeypatch.setattr(fitting, "SHARD", 16)
+    steps.kill_at = 2
+    with pgmm.using(scheduler=client):
+        found = fit()
+    assert len(steps) >= 2 and len(steps[0]) == 4 and steps[-1] == steps[0]
+    torch.testing.assert_close(found.parameters_, fit().parameters_)
+
+
+def test_workers_extract_and_detect_for_the_commands(client, demo, tmp_path):
+    for name in "001.jpg", "002.jpg":
+        shutil.copy(demo.folder / "test" / name, tmp_path)
+        with (tmp_path / name).open("ab") as file:
+            file.write(b"not in the cache")
+    (tmp_path / "bad.jpg").write_text("no photo")
+    extractor = pgmm.features.KadirBradySift(count=30)
+    with pgmm.using(scheduler=client), pytest.warns(pgmm.PgmmWarning, match="bad.jpg"):
+        *found, bad = pgmm.features.extract(tmp_path, extractor)
+    pixels = [read_photo(each.name) for each in found]
+    for own, expected in zip(found, map(extractor, pixels), strict=True):
+        np.testing.assert_array_equal(own.features.descriptor, expected.descriptor)
+    remote = run_command("detect", demo.model, tmp_path, "--scheduler", client.scheduler.address)
+    assert bad.error and len(lines(remote.stdout)) == 3
+    assert remote.stdout == run_command("detect", demo.model, tmp_path).stdout
+
+
+def test_an_address_without_a_scheduler_is_named(monkeypatch):
+    monkeypatch.setattr(clusters, "PATIENCE", 0.3)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        with (
+            pytest.raises(pgmm.InputError, match="no Dask scheduler"),
+            pgmm.using(scheduler=address),
+        ):
+            pass

@@ -1,0 +1,38 @@
+"""The vector arithmetic under the kernels, against numpy and torch."""
+
+import numba
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pgmm._runtime.vector_kernel import exp, loader, log, store
+from pgmm.models.families.gaussians import gaussian_log_densities, gaussian_log_density
+
+load = loader(8)
+
+
+@numba.njit
+def both(values, exponentials, logarithms):
+    for at in range(0, len(values), 8):
+        store(exponentials, (at,), exp(load(values, (at,))))
+        store(logarithms, (at,), log(load(exponentials, (at,))))
+
+
+@pytest.mark.parametrize(("kind", "reach"), [(np.float32, 80), (np.float64, 700)])
+def test_exp_and_log_are_right_to_the_rounding_of_their_argument(kind, reach):
+    values = np.append(np.linspace(-reach, reach, 3999), np.linspace(-1, 1, 4001)).astype(kind)
+    both(values, powers := np.empty_like(values), logs := np.empty_like(values))
+    allowed = 2 * np.finfo(kind).eps * (1 + abs(values))
+    assert (abs(powers / np.exp(values.astype(float)) - 1) < allowed).all()
+    assert (abs(logs - np.log(powers.astype(float))) < allowed).all()
+
+
+@given(st.integers(1, 11), st.integers(0, 70), st.integers(1, 4), st.booleans())
+def test_compiled_gaussians_are_torchs_at_any_size(size, items, rows, shared):
+    table, mean = torch.randn(50, size).double(), torch.randn(rows, size).double()
+    root = torch.randn(rows, size, size).double().tril(-1) + 2 * torch.eye(size)
+    index = torch.randint(50, (1 if shared else rows, items))
+    expected = gaussian_log_density(table[index], mean[:, None], root[:, None])
+    torch.testing.assert_close(gaussian_log_densities(table, index, mean, root), expected)

@@ -1,0 +1,221 @@
+"""Threads, devices, streaming and resuming: none of them changes a result."""
+
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from learnt import fit, photos, records
+from planted import KINDS, QUICK, plant
+from skimage import data
+from synthetic import GEOMETRIES, random_grammar, random_scenes
+from threadpoolctl import threadpool_limits
+from torch.distributions import Distribution
+
+import pgmm
+from pgmm._runtime import elementwise, sparse
+from pgmm._runtime.resources import Resources, current, in_force
+from pgmm._runtime.threads import thread_map
+from pgmm.features import extraction, photo_set
+from pgmm.features.extractors import dinov2_network
+from pgmm.grammar import structure, training_sample
+from pgmm.inference import ChainDP
+from pgmm.inference.dyadic import merging
+from pgmm.inference.grammar import shards
+from pgmm.inference.grammar.em import GrammarProblem
+from pgmm.inference.grammar.pursuit.search import Search
+from pgmm.inference.handlers.chain.lattice import Lattice
+from pgmm.inference.handlers.chain.posterior import Solver
+from pgmm.models import PairFactor
+
+NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICES = ["cpu:0", pytest.param("cuda", marks=NO_GPU)]  # the first takes a GPU's path on the CPU
+
+
+def dyadic(kind):
+    return KINDS[kind](3, **QUICK).fit(plant(kind).train).conditional().to_numpy()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_dyadic_fit_is_the_same_on_any_threads_and_in_any_shards(kind, monkeypatch):
+    whole = dyadic(kind)
+    monkeypatch.setattr(sparse, "FEWEST_PAIRS", 100)
+    for module in elementwise, merging:
+        monkeypatch.setattr(module, "PIECE", 60)
+    with pgmm.using(jobs=1):
+        alone = dyadic(kind)
+    with pgmm.using(jobs=3):
+        np.testing.assert_array_equal(dyadic(kind), alone)
+    np.testing.assert_allclose(alone, whole, rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "counts", [[[0, 0], [9, 1], [0, 0]], [[0, 1]], [[1] * 50] + [[0] * 50] * 4]
+)
+def test_shards_cover_empty_and_very_long_rows(counts, monkeypatch):
+    monkeypatch.setattr(sparse, "FEWEST_PAIRS", 1)
+    table, values = torch.tensor(counts).double(), torch.rand(len(counts[0]), 147).double()
+    torch.testing.assert_close(pgmm.models.Dyads.of(table.numpy()).times(values), table @ values)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_devices_dyadic_fit_is_the_kernels(kind, device):
+    with in_force(Resources(device=device)):
+        found = dyadic(kind)
+    np.testing.assert_allclose(found, dyadic(kind), rtol=1e-6)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+def test_a_devices_e_step_is_the_kernels(geometry, device):
+    scale = torch.tensor([0.5], dtype=torch.float64)  # a user's tensor, which stays on the CPU
+    factors = {"near": PairFactor(lambda a, b: -scale * (a.position - b.position).abs())}
+    grammar, parameters = random_grammar([4, 5], GEOMETRIES[geometry], factors=factors)
+    problem = GrammarProblem(grammar, random_scenes(grammar, [9, 2, 12]), parameters, ChainDP())
+    objective, step = problem.expect(parameters)
+    with in_force(Resources(device=device)):
+        found, own = problem.expect(parameters)
+    assert found == pytest.approx(objective)
+    torch.testing.assert_close(own.statistics, step.statistics)
+
+
+@NO_GPU
+def test_a_gpus_tokens_are_the_cpus():
+    pixels, weights = (
+        data.chelsea()[:98, :140].astype(np.float32) / 64,
+        pgmm.features.Dinov2().weights,
+    )
+    found, expected = (
+        dinov2_network.Network(dinov2_network.load(weights), device, False)(pixels)[0]
+        for device in ("cuda", "cpu")
+    )
+    assert np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"jobs": 0}, "jobs must be"),
+        ({"device": "gpu"}, "'cpu', 'cuda' or"),
+        ({"device": "cuda:99"}, "cannot be used.*device cpu"),
+        ({"scheduler": 5}, "Dask Client or an address"),
+    ],
+)
+def test_resources_that_are_not_there_are_named(arguments, cause):
+    with pytest.raises(pgmm.InputError, match=cause), pgmm.using(**arguments):
+        pass
+
+
+def test_threads_run_only_a_little_ahead_and_pass_errors_on():
+    taken = []
+    with pgmm.using(jobs=2):
+        results = thread_map(lambda n: 1 // (n - 20), (taken.append(n) or n for n in range(99)))
+        assert next(results) == -1 and len(taken) < 12
+        with pytest.raises(ZeroDivisionError):
+            list(results)
+
+
+@pytest.mark.parametrize(
+    "appearance", [pgmm.models.GaussianAppearance, pgmm.models.StudentTAppearance]
+)
+def test_shards_that_are_read_again_add_up_to_the_whole_e_step(appearance, monkeypatch):
+    monkeypatch.setattr(shards, "KEPT", 1)
+    grammar, start = random_grammar([4, 3], GEOMETRIES["upright"], appearance=appearance())
+    scenes, reads = random_scenes(grammar, [12, 9, 14, 3, 11]), []
+    readers = [lambda n=n: reads.append(n) or scenes[n : n + 2] for n in (0, 2, 4)]
+    sharded = shards.ShardedProblem(grammar, readers, 5, start, ChainDP())
+    whole = GrammarProblem(grammar, scenes, start, ChainDP())
+    for parameters in start, grammar.maximise(whole.expect(start)[1].statistics):
+        (objective, step), (expected, true) = (p.expect(parameters) for p in (sharded, whole))
+        assert objective == pytest.approx(expected)
+        torch.testing.assert_close(*(grammar.maximise(s.statistics) for s in (step, true)))
+    assert reads == [0, 2, 4, 2, 4]
+
+
+def test_beyond_a_sample_features_stay_on_disk_and_all_are_fitted(demo, monkeypatch):
+    for module in photo_set, training_sample:
+        monkeypatch.setattr(module, "HELD", 12)
+    files, extractor = (
+        sorted(demo.folder.glob("train/*"))[:30],
+        pgmm.features.KadirBradySift(oriented=True),
+    )
+    held = [
+        isinstance(s.image, pgmm.features.Features)
+        for s in photo_set.PhotoSet.of(files, extractor).sources
+    ]
+    assert held == [True] * 12 + [False] * 18
+    pursuit = pgmm.inference.Pursuit(max_nodes=5)
+    model = pgmm.GrammarModel(pose="any", max_aspects=1, pursuit=pursuit).fit(files)
+    summary = model.summary()
+    assert summary["photos"] == 30 and max(step["photos"] for step in summary["history"]) == 12
+    assert summary["no_object_share"] == pytest.approx(8 / 32, abs=0.08)
+
+
+@pytest.mark.parametrize("steps", [pytest.param(1, marks=pytest.mark.slow), 2])
+def test_an_interrupted_search_goes_on_from_its_last_structure(steps, tmp_path, monkeypatch):
+    monkeypatch.setattr(structure, "cache_folder", lambda: tmp_path)
+    trials, extend = [], Search._extend
+    monkeypatch.setattr(Search, "_extend", lambda *given: trials.append(1) or extend(*given))
+    expected, needed = fit(), len(trials)
+
+    def interrupt(stage, done, total):
+        if stage == "Growing the model" and done > steps:
+            raise KeyboardInterrupt
+
+    model = pgmm.GrammarModel(**expected.get_params(deep=False))
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(photos("upright", 60, 0.7, 2), progress=interrupt)
+    trials.clear()
+    resumed, tests = fit(), photos("upright", 10, 1, 3)
+    assert len(trials) == needed - (steps - 1) and not [*tmp_path.glob("searches/*")]
+    assert resumed.summary() == expected.summary()
+    assert records(resumed, tests) == records(expected, tests)
+
+
+def test_the_users_own_settings_hold_inside_a_loop_and_after_it(demo, monkeypatch):
+    def settings():
+        return torch.get_num_threads(), cv2.getNumThreads(), Distribution._validate_args
+
+    monkeypatch.setattr(Distribution, "_validate_args", False)
+    model, files = pgmm.load(demo.model), sorted(demo.folder.glob("test/*"))[:9]
+    with threadpool_limits(2):
+        before = settings()
+        for results in model.iter_detect(files), pgmm.features.extract(files, model.features):
+            assert {settings() for _ in results} == {before}
+        assert dyadic("aspect").any() and settings() == before
+    with torch.inference_mode(), pgmm.using(jobs=2):
+        quick = pgmm.load(demo.model).score(files)
+    assert quick == pytest.approx(model.score(files))
+
+
+def test_a_backward_pass_on_another_thread_sees_the_same_device(monkeypatch):
+    monkeypatch.setattr(Lattice, "batches", lambda _: [slice(0, 1), slice(1, 2)])
+    devices, batch = [], Solver._batch
+    monkeypatch.setattr(Solver, "_batch", lambda *a: devices.append(current().device) or batch(*a))
+    grammar, start = random_grammar([4], GEOMETRIES["upright"])
+    problem = GrammarProblem(grammar, random_scenes(grammar, [9, 8]), start, ChainDP())
+    with in_force(Resources(device="cpu:0")):
+        total = problem.log_joint({k: v.clone().requires_grad_() for k, v in start.items()})
+    forward = len(devices)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(total.backward).result()
+    assert len(devices) > forward and set(devices) == {"cpu:0"}
+
+
+def test_a_clusters_extraction_holds_only_the_files_that_are_under_way(tmp_path, monkeypatch):
+    def nowhere(_, __, work):
+        return ([extraction.Extracted(source.name, None) for source in run] for run in work)
+
+    monkeypatch.setattr("pgmm._runtime.cluster.cluster_map", nowhere)
+    (tmp_path / "a.jpg").write_bytes(bytes(10**5))
+    tracemalloc.start()
+    with in_force(Resources(client=True)):
+        results = list(
+            pgmm.features.extract([tmp_path / "a.jpg"] * 500, pgmm.features.KadirBradySift())
+        )
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(results) == 500 and peak < 50 * 10**5
