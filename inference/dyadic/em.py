@@ -17,10 +17,11 @@ from pgmm.inference.handlers.collapse.sums import sum_of_logs
 from pgmm.inference.methods.em import run_em
 from pgmm.inference.methods.m_step import MStep
 from pgmm.inference.problem import Problem, validation
-from pgmm.models.dyadic.dyads import PAIRS, ROWS, Dyads
+from pgmm.models.dyadic.dyads import ROWS, Dyads
 from pgmm.models.dyadic.program import DyadicProgram
 from pgmm.models.families.base import Family, Parameters
 from pgmm.models.families.proportions import EvenDirichlet
+from pgmm.models.protocol import PAIRS
 
 MEAN_FIELD = (
     "the two-sided model's clusters cannot be summed out exactly, so this posterior rests on "

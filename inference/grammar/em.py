@@ -16,9 +16,10 @@ from pgmm.inference.methods.em import EMResult, run_em
 from pgmm.inference.methods.m_step import MStep
 from pgmm.inference.problem import Problem, validation
 from pgmm.models.families.base import Parameters
-from pgmm.models.grammar.grammar import Expectations, Grammar
+from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.programs import IMAGES, score_scenes
 from pgmm.models.grammar.scenes import Scenes
+from pgmm.models.protocol import Expectations
 
 EM_DP = ChainDP(tolerance=1e-6)
 """The handler for learning. What it drops changes the M-step by about a millionth."""

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+from pyro.ops.provenance import detach_provenance
 from pyro.poutine.condition_messenger import ConditionMessenger
 from pyro.poutine.do_messenger import DoMessenger
 from pyro.poutine.messenger import Messenger
@@ -35,3 +37,10 @@ class Within(Messenger):
 
     def _pyro_sample(self, msg: Any) -> None:
         msg["cond_indep_stack"], msg["scale"] = self.plates, self.scale
+
+
+def same_values(first: Any, second: Any) -> bool:
+    """Whether two tensors or numbers are equal, in shape too."""
+    if first is second or not any(map(torch.is_tensor, (first, second))):
+        return first is second or bool(first == second)
+    return torch.equal(*(torch.as_tensor(detach_provenance(each)) for each in (first, second)))

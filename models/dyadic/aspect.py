@@ -7,7 +7,7 @@ import pyro
 import torch
 from torch import Tensor
 
-from pgmm.models.dyadic.distributions import Lookup, Mixture, Potential, numpy_generator
+from pgmm.models.dyadic.distributions import Lookup, Mixture, TableFactor, numpy_generator
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadFactor, Labels, XFactor, YFactor, tabulate
 from pgmm.models.dyadic.program import DyadicProgram, Memberships, TableShape, enumerated
@@ -33,11 +33,11 @@ class Aspects(DyadicProgram):
     cluster_sites: ClassVar[tuple[str, ...]] = ()
 
     def __call__(self, dyads: Dyads) -> None:
-        parameters = self.sample_parameters(dyads.shape)
+        parameters = self.sample_parameters(dyads.shape)  # Dirichlets
         with dyads.plate() as (x, y):
-            choice = Lookup(parameters["aspect_given_x"], x)
+            choice = Lookup(parameters["aspect_given_x"], x)  # a ~ Categorical(P(a|x))
             aspect = pyro.sample("aspect", choice, infer=enumerated())
-            pyro.sample("y", Lookup(parameters["y_given_aspect"], aspect), obs=y)
+            pyro.sample("y", Lookup(parameters["y_given_aspect"], aspect), obs=y)  # P(y|a)
             self.pay_factors(dyads, x, y, aspect)
 
     def pay_factors(self, dyads: Dyads, x: Tensor, y: Tensor, aspect: Tensor) -> None:
@@ -50,7 +50,7 @@ class Aspects(DyadicProgram):
                 on_x = isinstance(factor, XFactor)
                 labels, index = (dyads.x_labels, x) if on_x else (dyads.y_labels, y)
                 table = tabulate(factor, labels, self.classes).to(dyads.count)
-                pyro.sample(f"factor.{name}", Potential(table, index), obs=aspect)
+                pyro.sample(f"factor.{name}", TableFactor(table, index), obs=aspect)
 
     def default_families(self, shape: TableShape) -> list[Family]:
         items = Proportions("y_given_aspect", (self.classes, shape[1]), self.smoothing)
@@ -75,12 +75,12 @@ class SymmetricAspects(Aspects):
     sites: ClassVar[tuple[str, ...]] = "aspect_probability", "x_given_aspect", "y_given_aspect"
 
     def __call__(self, dyads: Dyads) -> None:
-        parameters = self.sample_parameters(dyads.shape)
+        parameters = self.sample_parameters(dyads.shape)  # Dirichlets
         with dyads.plate() as (x, y):
-            choice = Lookup(parameters["aspect_probability"])
+            choice = Lookup(parameters["aspect_probability"])  # a ~ Categorical(P(a))
             aspect = pyro.sample("aspect", choice, infer=enumerated())
-            pyro.sample("x", Lookup(parameters["x_given_aspect"], aspect), obs=x)
-            pyro.sample("y", Lookup(parameters["y_given_aspect"], aspect), obs=y)
+            pyro.sample("x", Lookup(parameters["x_given_aspect"], aspect), obs=x)  # P(x|a)
+            pyro.sample("y", Lookup(parameters["y_given_aspect"], aspect), obs=y)  # P(y|a)
             self.pay_factors(dyads, x, y, aspect)
 
     def row_families(self, shape: TableShape) -> list[Family]:

@@ -1,7 +1,6 @@
 """Distributions that hold whole tables, and so build nothing for each pair until asked."""
 
-from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyro.distributions as dist
@@ -9,26 +8,14 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
+from pgmm._runtime.elementwise import log, pick
 from pgmm._runtime.errors import InputError
 from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.lazy import LazyDistribution
+from pgmm.models.protocol import PathSite, TableSite
 
 
-class Lazy(dist.TorchDistribution):
-    """A distribution whose ``log_prob`` broadcasts, so a plate changes only its stated shape."""
-
-    arg_constraints: ClassVar[dict[str, Any]] = {}
-    support: Any = constraints.real
-
-    def __init__(self, batch_shape: tuple[int, ...], event_shape: tuple[int, ...] = ()) -> None:
-        super().__init__(torch.Size(batch_shape), torch.Size(event_shape), validate_args=False)
-
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "Lazy":
-        expanded = object.__new__(type(self))
-        expanded.__dict__ = self.__dict__ | {"_batch_shape": torch.Size(batch_shape)}
-        return expanded
-
-
-class Lookup(Lazy):
+class Lookup(LazyDistribution):
     """``Categorical(probs[given])``, which never gathers those rows.
 
     Nor does it normalise them again, so the gradient of an entry shows how often it is used.
@@ -49,6 +36,10 @@ class Lookup(Lazy):
         log_prob = self.probs[self.given, value].log()
         return log_prob.expand(np.broadcast_shapes(log_prob.shape, self.batch_shape))
 
+    def structure(self, value: Tensor) -> TableSite:
+        """What ``Collapse`` reads."""
+        return TableSite(self.probs, self.given, value)
+
     def sample(self, sample_shape: Any = ()) -> Tensor:
         rows = dist.Categorical(logits=self.probs[self.given].log())
         return rows.expand(self.batch_shape).sample(sample_shape)  # type: ignore[no-any-return]
@@ -58,7 +49,7 @@ class Lookup(Lazy):
         return values.expand(-1, *self.batch_shape) if expand else values
 
 
-class Potential(Lazy):
+class TableFactor(LazyDistribution):
     """A factor, ``log_potentials[given, value]``, that is kept as a table."""
 
     def __init__(self, log_potentials: Tensor, given: Tensor) -> None:
@@ -68,8 +59,26 @@ class Potential(Lazy):
     def log_prob(self, value: Tensor) -> Tensor:
         return self.log_potentials[self.given, value]
 
+    def structure(self, value: Tensor) -> TableSite:
+        """What ``Collapse`` reads."""
+        return TableSite(self.log_potentials.exp(), self.given, value)
 
-class Paths(Lazy):
+
+class RowMultinomial(LazyDistribution):
+    """All the observations of each row, given its cluster: Π_y P(y|c)^n(x,y).
+
+    The counts are in ``dyads``, and the observed value is empty, as a ``pyro.factor``'s is.
+    """
+
+    def __init__(self, items: Tensor, dyads: Dyads, x: Tensor, cluster: Tensor) -> None:
+        self.items, self.dyads, self.x, self.cluster = items, dyads, x, cluster
+        super().__init__(np.broadcast_shapes(x.shape, cluster.shape), (0,))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return pick(self.dyads.times(log(self.items).T), self.x, self.cluster)
+
+
+class PathMultinomial(LazyDistribution):
     """All the observations of each row, given its leaf: Π_y [Σ_a P(a|x,c) P(y|a)]^n(x,y).
 
     The counts are in ``dyads``, and the observed value is empty, as a ``pyro.factor``'s is.
@@ -95,45 +104,9 @@ class Paths(Lazy):
         table = mixed.new_zeros(dyads.shape[0], mixed.shape[1])
         return table.index_add(0, dyads.x, dyads.count[:, None] * mixed.log())[self.x, self.leaf]
 
-
-class Blocks(Lazy):
-    """Every cell of a table, with n(x,y) ~ Poisson(n(x) P(y) φ(c(x), d(y))).
-
-    The value is the counts of ``dyads``. All other cells are zero, and are summed in blocks.
-    """
-
-    def __init__(
-        self, dyads: Dyads, y_share: Tensor, association: Tensor, clusters: tuple[Tensor, Tensor]
-    ) -> None:
-        self.dyads, self.y_share, self.association = dyads, y_share, association
-        self.clusters = clusters
-        super().__init__((), dyads.count.shape)
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        if any(cluster.dim() > 1 for cluster in self.clusters):
-            raise InputError(
-                "the two sides' clusters cannot be enumerated together; "
-                "wrap the program in pgmm.inference.Collapse, which gives a mean-field bound"
-            )
-        dyads = self.dyads if value is self.dyads.count else replace(self.dyads, count=value)
-        rows, columns = self.clusters
-        blocks = self.association.new_zeros(self.association.shape)
-        events = blocks.index_put((rows[dyads.x], columns[dyads.y]), value.to(blocks), True)
-        exposure = torch.outer(
-            blocks[:, 0].index_add(0, rows, self.dyads.row_totals.to(blocks)),
-            blocks[0].index_add(0, columns, self.y_share.to(blocks)),
-        )
-        return self.log_prob_of_blocks(events, exposure, dyads)
-
-    def log_prob_of_blocks(self, events: Tensor, exposure: Tensor, seen: Dyads) -> Tensor:
-        """From each block's count, and its expected count at φ = 1. It is linear in both."""
-        association = self.association.double()
-        return (
-            torch.xlogy(seen.row_totals, self.dyads.row_totals.double()).sum()
-            + torch.xlogy(seen.transposed.row_totals, self.y_share.double()).sum()
-            + (events * association.log() - exposure * association).sum()
-            - seen.log_factorials
-        )
+    def structure(self, value: Tensor) -> PathSite:
+        """What ``Collapse`` reads."""
+        return PathSite(self.levels, self.items, self.nodes, self.dyads, self.x, self.leaf)
 
 
 class Mixture(NamedTuple):
@@ -143,7 +116,7 @@ class Mixture(NamedTuple):
     items: Tensor
 
 
-class Bags(Lazy):
+class MixtureMultinomial(LazyDistribution):
     """Given the total of each row, a sparse table drawn from a mixture.
 
     A value is ``(3, non-zeros)``: x, y and the count. ``log_prob`` is that of one ordering of
@@ -179,16 +152,6 @@ class Bags(Lazy):
         distinct, position = np.unique(np.concatenate(cells), return_inverse=True)
         count = np.bincount(position, np.concatenate(counts)).astype(np.int64)
         return torch.from_numpy(np.stack([*np.divmod(distinct, columns), count]))
-
-
-def pick(table: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """``table[rows, columns]``. It is quicker where the columns are enumerated, beside the rows."""
-    if columns.dim() < 2 or columns.numel() != len(columns) or rows.dim() != 1:
-        return table[rows, columns]
-    chosen = table.index_select(0, rows).T
-    if not torch.equal(columns.flatten(), torch.arange(table.shape[1])):
-        chosen = chosen[columns.flatten()]
-    return chosen[(slice(None), *[None] * (columns.dim() - 2))]
 
 
 def numpy_generator() -> np.random.Generator:

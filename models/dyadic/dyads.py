@@ -16,12 +16,13 @@ from torch import Tensor
 from pgmm._runtime.sparse import Shard, Shards
 from pgmm.features.tables.inputs import as_table
 from pgmm.features.tables.table import Table
+from pgmm.models.protocol import PAIRS, CountTable
 
-PAIRS, ROWS, COLUMNS = "pairs", "rows", "columns"  # the plates
+ROWS, COLUMNS = "rows", "columns"  # the plates, besides PAIRS
 
 
 @dataclass(frozen=True, eq=False)
-class Dyads:
+class Dyads(CountTable):
     """The distinct pairs, sorted by x and then by y, each with its count n(x, y) > 0.
 
     Attributes:

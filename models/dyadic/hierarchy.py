@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from pgmm._runtime.errors import InputError
-from pgmm.models.dyadic.distributions import Mixture, Paths
-from pgmm.models.dyadic.dyads import Dyads
-from pgmm.models.dyadic.program import DyadicProgram, Memberships, TableShape
+from pgmm.models.dyadic.distributions import Lookup, Mixture, PathMultinomial
+from pgmm.models.dyadic.dyads import ROWS, Dyads
+from pgmm.models.dyadic.program import DyadicProgram, Memberships, TableShape, enumerated
 from pgmm.models.families.base import Family, Parameters
 from pgmm.models.families.proportions import Proportions
 
@@ -38,10 +38,14 @@ class Hierarchy(DyadicProgram):
     sites: ClassVar[tuple[str, ...]] = "cluster_probability", "y_given_node", "level_probability"
 
     def __call__(self, dyads: Dyads) -> None:
-        parameters = self.sample_parameters(dyads.shape)
-        levels, items = self.levels(parameters), parameters["y_given_node"]
-        with self.clusters("cluster", parameters, dyads.x_labels) as (x, leaf):
-            observations = Paths(levels, items, self.nodes, dyads, x, leaf)
+        parameters = self.sample_parameters(dyads.shape)  # Dirichlets
+        shares = parameters["cluster_probability"]  # P(c)
+        levels, items = self.levels(parameters), parameters["y_given_node"]  # P(a|x,c), P(y|a)
+        with pyro.plate(ROWS, dyads.shape[0]) as x:
+            assert x is not None
+            leaf = pyro.sample("cluster", Lookup(shares), infer=enumerated())
+            self.pay_cluster_factors("cluster", dyads.x_labels, x, leaf, shares)
+            observations = PathMultinomial(levels, items, self.nodes, dyads, x, leaf)
             pyro.sample("items", observations, obs=torch.empty(0))
 
     def default_families(self, shape: TableShape) -> list[Family]:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import pyro
+import torch
 
-from pgmm._runtime.elementwise import log
-from pgmm.models.dyadic.distributions import Mixture, pick
-from pgmm.models.dyadic.dyads import Dyads
-from pgmm.models.dyadic.program import DyadicProgram, Memberships, TableShape
+from pgmm.models.dyadic.distributions import Lookup, Mixture, RowMultinomial
+from pgmm.models.dyadic.dyads import ROWS, Dyads
+from pgmm.models.dyadic.program import DyadicProgram, Memberships, TableShape, enumerated
 from pgmm.models.families.base import Family, Parameters
 from pgmm.models.families.proportions import Proportions
 
@@ -28,10 +28,14 @@ class OneSided(DyadicProgram):
     sites: ClassVar[tuple[str, ...]] = "cluster_probability", "y_given_cluster"
 
     def __call__(self, dyads: Dyads) -> None:
-        parameters = self.sample_parameters(dyads.shape)
-        log_likelihood = dyads.times(log(parameters["y_given_cluster"]).T)
-        with self.clusters("cluster", parameters, dyads.x_labels) as (x, cluster):
-            pyro.factor("items", pick(log_likelihood, x, cluster))
+        parameters = self.sample_parameters(dyads.shape)  # Dirichlets
+        shares, items = parameters["cluster_probability"], parameters["y_given_cluster"]
+        with pyro.plate(ROWS, dyads.shape[0]) as x:
+            assert x is not None
+            cluster = pyro.sample("cluster", Lookup(shares), infer=enumerated())  # P(c)
+            self.pay_cluster_factors("cluster", dyads.x_labels, x, cluster, shares)
+            observations = RowMultinomial(items, dyads, x, cluster)  # Π_y P(y|c)^n(x,y)
+            pyro.sample("items", observations, obs=torch.empty(0))
 
     def default_families(self, shape: TableShape) -> list[Family]:
         return [

@@ -1,4 +1,4 @@
-"""What the four models share: parameters with priors, clusters in plates, and drawing."""
+"""What the four models share: parameters with priors, the user's factors, and drawing."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -12,8 +12,9 @@ import pyro
 import torch
 from torch import Tensor
 
+from pgmm._runtime.elementwise import pick
 from pgmm._runtime.errors import InputError
-from pgmm.models.dyadic.distributions import Bags, Lookup, Mixture, pick
+from pgmm.models.dyadic.distributions import Lookup, Mixture, MixtureMultinomial
 from pgmm.models.dyadic.dyads import COLUMNS, ROWS, Dyads
 from pgmm.models.dyadic.factors import DyadicFactor, XFactor, YFactor, tabulate
 from pgmm.models.families.base import Family, Parameters, sample_all
@@ -116,20 +117,28 @@ class DyadicProgram(ABC):
             with pyro.plate(SIDES[site][0], size):
                 cluster = pyro.sample(site, Lookup(prior))
             memberships[site] = torch.eye(len(prior), dtype=prior.dtype)[cluster]
-        x, y, count = pyro.sample("table", Bags(self.mixture(parameters, memberships), totals))
+        x, y, count = pyro.sample(
+            "table", MixtureMultinomial(self.mixture(parameters, memberships), totals)
+        )
         return Dyads(x, y, count.double(), pd.RangeIndex(shape[0]), pd.RangeIndex(columns))
+
+    def pay_cluster_factors(
+        self, site: str, labels: pd.Index, members: Any, cluster: Tensor, prior: Tensor
+    ) -> None:
+        """Declare the user's factors on a cluster site, inside its plate."""
+        for name, factor in self.factors.items():
+            if isinstance(factor, SIDES[site][1]):
+                table = tabulate(factor, labels, len(prior)).to(prior)
+                pyro.factor(f"factor.{name}", pick(table, members, cluster))
 
     @contextmanager
     def clusters(
         self, site: str, parameters: Parameters, labels: pd.Index
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """A plate over one side, with a cluster for each member and the user's factors on it."""
-        (plate, kind), prior = SIDES[site], parameters[f"{site}_probability"]
-        with pyro.plate(plate, len(labels)) as index:
-            assert index is not None
+        """For subclasses: a plate over one side, with each member's cluster and its factors."""
+        prior = parameters[f"{site}_probability"]
+        with pyro.plate(SIDES[site][0], len(labels)) as members:
+            assert members is not None
             cluster = pyro.sample(site, Lookup(prior), infer=enumerated())
-            for name, factor in self.factors.items():
-                if isinstance(factor, kind):
-                    table = tabulate(factor, labels, len(prior)).to(prior)
-                    pyro.factor(f"factor.{name}", pick(table, index, cluster))
-            yield index, cluster
+            self.pay_cluster_factors(site, labels, members, cluster, prior)
+            yield members, cluster

@@ -7,10 +7,11 @@ import pyro
 import torch
 from torch import Tensor
 
-from pgmm.models.dyadic.distributions import Blocks, Mixture
-from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.dyadic.blocks import BlockPoisson
+from pgmm.models.dyadic.distributions import Lookup, Mixture
+from pgmm.models.dyadic.dyads import COLUMNS, ROWS, Dyads
 from pgmm.models.dyadic.factors import XFactor, YFactor
-from pgmm.models.dyadic.program import DyadicProgram, Memberships, TableShape
+from pgmm.models.dyadic.program import DyadicProgram, Memberships, TableShape, enumerated
 from pgmm.models.families.base import LEAST_PSEUDO_COUNT, Family, Parameters
 from pgmm.models.families.proportions import Proportions
 from pgmm.models.families.rate import Rate
@@ -38,13 +39,16 @@ class TwoSided(DyadicProgram):
     cluster_sites: ClassVar[tuple[str, ...]] = "cluster", "y_cluster"
 
     def __call__(self, dyads: Dyads) -> None:
-        parameters = self.sample_parameters(dyads.shape)
-        with self.clusters("cluster", parameters, dyads.x_labels) as (_, of_x):
-            pass
-        with self.clusters("y_cluster", parameters, dyads.y_labels) as (_, of_y):
-            pass
-        cells = Blocks(dyads, self.y_share, parameters["association"], (of_x, of_y))
-        pyro.sample("counts", cells, obs=dyads.count)
+        parameters = self.sample_parameters(dyads.shape)  # Dirichlets, and a Gamma for each φ
+        of_rows, of_columns = parameters["cluster_probability"], parameters["y_cluster_probability"]
+        with pyro.plate(ROWS, dyads.shape[0]) as x:
+            c = pyro.sample("cluster", Lookup(of_rows), infer=enumerated())  # P(c)
+            self.pay_cluster_factors("cluster", dyads.x_labels, x, c, of_rows)
+        with pyro.plate(COLUMNS, dyads.shape[1]) as y:
+            d = pyro.sample("y_cluster", Lookup(of_columns), infer=enumerated())  # P(d)
+            self.pay_cluster_factors("y_cluster", dyads.y_labels, y, d, of_columns)
+        cells = BlockPoisson(dyads, self.y_share, parameters["association"], (c, d))
+        pyro.sample("counts", cells, obs=dyads.count)  # Poisson(n(x) P(y) φ(c, d))
 
     def default_families(self, shape: TableShape) -> list[Family]:
         strength = torch.tensor(max(self.smoothing, LEAST_PSEUDO_COUNT), dtype=torch.float64)

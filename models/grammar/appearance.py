@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import pyro.distributions as dist
 import torch
+from pyro.ops.provenance import get_provenance
 from torch import Tensor
 
 from pgmm._runtime.errors import InputError
@@ -19,6 +20,7 @@ from pgmm.models.families.gaussians import (
 )
 from pgmm.models.families.quadratic import LEAST_WEIGHT, moments
 from pgmm.models.grammar.scenes import Parts
+from pgmm.models.protocol import offers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +91,9 @@ class GaussianAppearance(Appearance):
 
     def log_density(self, values: Tensor, mean: Tensor, root: Tensor) -> Tensor:
         return gaussian_log_density(values, mean, root)
+
+    def _log_densities(self, table: Tensor, index: Tensor, mean: Tensor, root: Tensor) -> Tensor:
+        return gaussian_log_densities(table, index, mean, root)
 
     def gaussian(self) -> "GaussianAppearance":
         return self
@@ -198,17 +203,18 @@ class AppearanceRatio:
         table, rank = part.scenes.appearance, max(part.image.dim(), part.feature.dim())
         axes = [axis for axis in range(-part.row.dim(), 0) if part.row.shape[axis] > 1]
         plain = all(
-            type(each) is Tensor
+            not get_provenance(each)
             and each.is_cpu
             and not (each.requires_grad and torch.is_grad_enabled())
             for each in (table, self.mean, self.root)
         )
-        if type(self.appearance) is not GaussianAppearance or not plain:
+        appearance: Any = self.appearance
+        if not (plain and offers(appearance.__class__, "_log_densities", "log_density")):
             return None
         if len(axes) != 1 or rank < max(part.row.dim(), 2):
             return None
         index = (part.image * table.shape[1] + part.feature % table.shape[1]).movedim(axes[0], 0)
         rows = part.row.flatten()
         gaussians = self.mean[rows], self.root[rows].to(precision)
-        density = gaussian_log_densities(table.flatten(0, 1), index.flatten(1), *gaussians)
+        density = appearance._log_densities(table.flatten(0, 1), index.flatten(1), *gaussians)
         return torch.unflatten(density, 1, index.shape[1:]).movedim(0, axes[0])

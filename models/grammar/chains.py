@@ -8,9 +8,7 @@ import torch
 from torch import Tensor
 
 from pgmm._runtime.errors import InputError
-
-START = -1  # stands for the nodes before the first observed one
-STOP = -2  # stands for the node after the last observed one
+from pgmm.models.protocol import START, STOP, clique_moves
 
 
 @dataclass(frozen=True)
@@ -98,12 +96,10 @@ class Chains:
         self._move_table = torch.full((len(sizes) + 1, *[max(sizes) + 2] * 3), -1)
         self._move_table[self.move_aspect, *local.T] = torch.arange(len(local))
 
-        cliques = (self.moves[:, 1:] >= 0).all(1).nonzero()[:, 0]
-        span = len(self.node_of) + 1
-        self.clique_moves = cliques[(self.moves[cliques] @ span ** torch.arange(3)).argsort()]
+        self.clique_moves = clique_moves(self.moves)
         self.cliques = self.moves[self.clique_moves]
         self._clique_of_move = torch.full((len(local),), -1)
-        self._clique_of_move[self.clique_moves] = torch.arange(len(cliques))
+        self._clique_of_move[self.clique_moves] = torch.arange(len(self.cliques))
 
     def move(self, aspect: Tensor, first: Tensor, second: Tensor, third: Tensor) -> Tensor:
         """The move among an aspect's own node numbers, or -1 if there is none such."""

@@ -2,22 +2,53 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from pgmm.models.grammar.chains import START, Chains, Observability
+from pgmm.models.arithmetic import conjugate, length_and_direction, log, times
+from pgmm.models.grammar.chains import Chains, Observability
 from pgmm.models.grammar.geometry import (
     Geometry,
+    Match,
     Placement,
     Term,
-    length_and_direction,
-    stack_entries,
+    as_match,
 )
 from pgmm.models.grammar.scenes import Parts
+from pgmm.models.protocol import START, Formulas
 
 # The entries of y after its leading 1. The last is the log Jacobian less the background's density.
 GAUSSIAN, BEARING, ORIENTATION, OFFSET = (1, 2, 3), (4, 5), (6, 7), 8
+
+
+@cache
+def _formulas(turning: bool) -> Formulas:
+    def edge(first: Match, second: Match) -> tuple[Any, ...]:
+        length, (x, y) = length_and_direction(second.x - first.x, second.y - first.y)
+        return x, y, 1 / length, log(length)
+
+    def opening(edge: tuple[Any, ...], first: Match, second: Match) -> tuple[Any, ...]:
+        bearing, log_length, back = (edge[0], edge[1]), edge[3], conjugate((first.cos, first.sin))
+        if turning:
+            bearing = times(bearing, back)
+        gaussian = log_length - first.log_size, second.log_size - first.log_size, 0.0
+        turn = times((second.cos, second.sin), back)
+        return 1.0, *gaussian, *bearing, *turn, -2 * log_length - second.size_background
+
+    def triplet(
+        edge: tuple[Any, ...], first: Match, second: Match, third: Match, guide: Any
+    ) -> tuple[Any, ...]:
+        back, inverse_length, log_length = conjugate((edge[0], edge[1])), edge[2], edge[3]
+        step, turn = (third.x - second.x, third.y - second.y), (third.cos, third.sin)
+        if turning:
+            step, turn = times(step, back), times(turn, back)
+        gaussian = step[0] * inverse_length, step[1] * inverse_length, third.log_size - log_length
+        return 1.0, *gaussian, 0.0, 0.0, *turn, -2 * log_length - third.size_background
+
+    return Formulas(Match, edge, opening, triplet, name=f"conditional, turning: {turning}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,37 +80,14 @@ class ConditionalGeometry(Geometry):
     def observability(self) -> Observability:
         return Observability(self.max_skip)
 
+    def formulas(self) -> Formulas:
+        return _formulas(bool(self.rotation_invariant))
+
     def measure_opening(self, first: Parts, second: Parts) -> Tensor:
-        length, bearing = length_and_direction(second.position - first.position)
-        if self.rotation_invariant:
-            bearing = bearing * torch.exp(-1j * first.angle)
-        turn = second.angle - first.angle
-        return stack_entries(
-            length.log() - first.log_size,
-            second.log_size - first.log_size,
-            0.0,
-            bearing.real,
-            bearing.imag,
-            turn.cos(),
-            turn.sin(),
-            -2 * length.log() - second.gather(second.scenes.size_background),
-        )
+        return self.formulas()(torch.empty(0), as_match(first), as_match(second))
 
     def measure_triplet(self, first: Parts, second: Parts, third: Parts, guide: Tensor) -> Tensor:
-        length, direction = length_and_direction(second.position - first.position)
-        axis = direction.conj() if self.rotation_invariant else 1.0
-        place = (third.position - second.position) * (axis / length)
-        turn = torch.exp(1j * third.angle) * axis
-        return stack_entries(
-            place.real,
-            place.imag,
-            third.log_size - length.log(),
-            0.0,
-            0.0,
-            turn.real,
-            turn.imag,
-            -2 * length.log() - third.gather(third.scenes.size_background),
-        )
+        return self.formulas()(guide, *map(as_match, (first, second, third)))
 
     def terms(self, chains: Chains) -> list[Term]:
         cliques = torch.arange(len(chains.cliques))
@@ -101,6 +109,7 @@ class ConditionalGeometry(Geometry):
         return form
 
     def place(self, previous: list[Placement], values: dict[str, Tensor]) -> Placement:
+        """The inverse of the measurements."""
         last = previous[-1]
         if len(previous) == 1:
             log_distance, *size = values["opening"] + last.log_size

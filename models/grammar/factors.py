@@ -8,14 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
-import torch
 from torch import Tensor
 
-from pgmm._runtime.errors import InputError
 from pgmm.models.grammar.scenes import Parts
-
-IMPOSSIBLE = -1e30
-"""The log weight of what cannot happen. It is finite, because -inf gives NaN gradients."""
+from pgmm.models.protocol import checked_potentials
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +27,7 @@ class Factor:
 
     def __call__(self, *parts: Parts) -> Tensor:
         """The function's values, checked."""
-        values = torch.as_tensor(self.function(*parts), dtype=torch.float64)
-        values = values.clamp(min=IMPOSSIBLE)
-        if not values.detach().sum().isfinite():
-            raise InputError(f"the factor {self.function!r} returned NaN or +inf")
-        return values
+        return checked_potentials(self.function(*parts), self.function)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +51,3 @@ class TripletFactor(Factor):
     """``function(first, second, third)``, for every three observed nodes in a row."""
 
     arity = 3
-
-
-class OpeningFactor(Factor):
-    """``function(first, second)``, for the first two observed nodes only."""
-
-    arity = 2
-
-    def applies(self, step: int) -> bool:
-        return step == 1

@@ -6,17 +6,17 @@ quadratic form yᵀ Q y, so the expected y yᵀ is all that the M-step needs.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from pgmm._runtime.errors import InputError
+from pgmm.models import arithmetic
 from pgmm.models.grammar.chains import Chains, Observability
 from pgmm.models.grammar.scenes import Parts
 from pgmm.models.grammar.template import Template
-
-SHORTEST = 1e-6  # lengths are floored here, so that features at one place stay finite
+from pgmm.models.protocol import Formulas
 
 
 class Term(NamedTuple):
@@ -40,6 +40,23 @@ class Term(NamedTuple):
     def rows(self) -> Tensor:
         """The row of parameters for each clique."""
         return torch.arange(len(self.cliques)) if self.groups is None else self.groups
+
+
+class Match(NamedTuple):
+    """What a formula is given of a matched feature. ``cos`` and ``sin`` are of its orientation."""
+
+    x: Any
+    y: Any
+    log_size: Any
+    cos: Any
+    sin: Any
+    size_background: Any
+
+
+def as_match(part: Parts) -> Match:
+    """Some parts' attributes."""
+    background = part.gather(part.scenes.size_background)
+    return Match(part.x, part.y, part.log_size, part.angle.cos(), part.angle.sin(), background)
 
 
 class Placement(NamedTuple):
@@ -66,6 +83,7 @@ class Geometry(ABC):
     clearance: float = 0.6
     prior_strength: float = 20.0
     variance_floor: float = 1e-4
+    _measuring: ClassVar[tuple[str, ...]] = "measure_opening", "measure_triplet"
 
     def __post_init__(self) -> None:
         if min(self.clearance, self.prior_strength, self.variance_floor) <= 0:
@@ -102,6 +120,13 @@ class Geometry(ABC):
     def fixed_form(self, chains: Chains) -> Tensor:
         """The part of each clique's Q that is not learnt: the background and any Jacobian."""
 
+    def formulas(self) -> Formulas | None:
+        """The two measurements as formulas of a :class:`Match`, which the kernel can compile.
+
+        A subclass that changes a measurement loses its parent's, and is evaluated in torch.
+        """
+        return None
+
     def guides(self, chains: Chains, template: Template) -> Tensor:
         """Constants that a clique's measurement takes from the template."""
         return torch.zeros(len(chains.cliques), 0, dtype=torch.float64)
@@ -125,5 +150,5 @@ def stack_entries(*entries: Tensor | float) -> Tensor:
 
 def length_and_direction(edge: Tensor) -> tuple[Tensor, Tensor]:
     """A complex edge's floored length, and the edge divided by it."""
-    length = edge.abs().clamp(min=SHORTEST)
-    return length, edge / length
+    length, direction = arithmetic.length_and_direction(edge.real, edge.imag)
+    return length, torch.complex(*direction)

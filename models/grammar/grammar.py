@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,36 +14,19 @@ from pgmm.models.families.gaussians import Gaussians
 from pgmm.models.families.priors import Priors, apply_priors, check_priors
 from pgmm.models.families.proportions import Proportions
 from pgmm.models.families.rate import Rate
-from pgmm.models.grammar.appearance import Appearance, AppearanceRatio, GaussianAppearance
+from pgmm.models.grammar.appearance import Appearance, GaussianAppearance
 from pgmm.models.grammar.background import Background
 from pgmm.models.grammar.chains import Chains
 from pgmm.models.grammar.clutter import Clutter, PoissonClutter
 from pgmm.models.grammar.conditional import ConditionalGeometry
-from pgmm.models.grammar.factors import Factor, NodeFactor, OpeningFactor, TripletFactor
+from pgmm.models.grammar.factors import Factor
 from pgmm.models.grammar.geometry import Geometry
-from pgmm.models.grammar.scenes import Parts, Scenes, as_double
-from pgmm.models.grammar.shape import Shape, ShapePotential
+from pgmm.models.grammar.scenes import Scenes, as_double
+from pgmm.models.grammar.shape import Shape
 from pgmm.models.grammar.template import Template
+from pgmm.models.protocol import Expectations
 
-BUILT_IN_FACTORS = ("looks", "claim", "opening", "shape")
-
-
-class Expectations(NamedTuple):
-    """What the posterior q(y, V) of equation 28 expects.
-
-    Attributes:
-        aspect: ``(images, aspects + 1)`` probabilities; the last is for no object.
-        candidates: ``(images, nodes, candidates)`` features.
-        correspondence: the probability that each node is matched to each of its candidates.
-        moves: how often each move of the chains is made.
-        cliques: each clique's Σ y yᵀ, for the geometry's measurement y.
-    """
-
-    aspect: Tensor
-    candidates: Tensor
-    correspondence: Tensor
-    moves: Tensor
-    cliques: Tensor
+CHAIN_SITES = ("match", "looks", "claim", "opening", "shape")  # of score_scenes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,7 +52,7 @@ class Components:
 
     def __post_init__(self) -> None:
         for name, factor in self.factors.items():
-            if name in (*BUILT_IN_FACTORS, "match"):
+            if name in CHAIN_SITES:
                 raise InputError(f"the name {name!r} is taken; give your factor another")
             if not isinstance(factor, Factor):
                 raise InputError(
@@ -133,23 +116,6 @@ class Grammar:
         modes = [group.maximise((statistics or {}).get(group.name)) for group in self.families]
         return {site: value for mode in modes for site, value in mode.items()}
 
-    def factors(self, parameters: Parameters) -> dict[str, Factor]:
-        """The log ratios to the background that observed nodes pay, and the user's factors."""
-        clutter, rate = self.components.clutter, parameters["clutter_rate"]
-        potential = ShapePotential(self.shape, self.shape.form(parameters))
-        looks = AppearanceRatio(self.components.appearance, *self.appearance.unpack(parameters))
-
-        def claim(part: Parts) -> Tensor:
-            return clutter.log_gain(rate, part.scenes.count[part.image])
-
-        built_in = (
-            NodeFactor(looks, looks.estimate),
-            NodeFactor(claim, claim),
-            OpeningFactor(potential),
-            TripletFactor(potential),
-        )
-        return {**dict(zip(BUILT_IN_FACTORS, built_in, strict=True)), **self.components.factors}
-
     def statistics(self, scenes: Scenes, expected: Expectations) -> dict[str, Tensor]:
         """Each group's expected sufficient statistics."""
         weights = expected.correspondence.transpose(0, 1).flatten(1)
@@ -159,7 +125,7 @@ class Grammar:
         looks = scenes.appearance.flatten(0, 1)[slots.flatten(1).gather(1, used)]
         unexplained = scenes.count.sum() - weights.sum()
         return {
-            "aspect_probability": expected.aspect.sum(0),
+            "aspect_probability": expected.branch.sum(0),
             "observed_probability": self.chains.choice_counts(expected.moves),
             "clutter_rate": self.components.clutter.statistics(as_double(len(scenes)), unexplained),
             "appearance": self.appearance.statistics(looks, weights),

@@ -1,7 +1,7 @@
 """The grammar as two Pyro programs: one scores given features, and one draws them."""
 
 import math
-from functools import partial
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pyro
@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 
 from pgmm.models.families.base import Parameters
-from pgmm.models.grammar.chains import START, STOP
+from pgmm.models.grammar.appearance import AppearanceRatio
+from pgmm.models.grammar.factors import NodeFactor
 from pgmm.models.grammar.geometry import Placement
 from pgmm.models.grammar.grammar import Grammar
-from pgmm.models.grammar.matches import Matches, NextMatch, Potential
-from pgmm.models.grammar.scenes import Scenes, as_double
+from pgmm.models.grammar.matches import Matches, MatchFactor, NextMatch
+from pgmm.models.grammar.scenes import Parts, Scenes, as_double
+from pgmm.models.grammar.shape import ShapeRatio
+from pgmm.models.protocol import START, STOP
 
 IMAGES = "images"  # the plate
 
@@ -23,29 +26,50 @@ def score_scenes(grammar: Grammar, scenes: Scenes) -> None:
     """Equation 15, divided by the density of the features' attributes as pure background.
 
     Step t matches the next observed node to a feature, or stops. The last aspect is "no object":
-    it stops at once, and so has a ratio of one.
+    it stops at once, and so has a ratio of one. The distributions named below are the defaults.
     """
-    parameters = grammar.sample_parameters()  # P(ω) P(Ω)
-    factors = grammar.factors(parameters)
-    moves = grammar.chains.move_log_probs(parameters["observed_probability"])
-    clutter = grammar.components.clutter
+    components, chains = grammar.components, grammar.chains
+    parameters = grammar.sample_parameters()  # P(ω) P(Ω), section V-E
+
+    # The aspect is y ~ Categorical(Ω^O), beside m ~ Poisson(Ω^B) background features: equation 4.
+    aspects = dist.Categorical(logits=parameters["aspect_probability"].log())
+    clutter, rate = components.clutter, parameters["clutter_rate"]
+    # A node is observed if u_a ~ Bernoulli(λ_a) is 1: equation 5.
+    moves = chains.move_log_probs(parameters["observed_probability"])
+    # Its appearance is A_a ~ Normal(μ^A_a, Σ^A_a): equation 13.
+    mean, precision = parameters["appearance.mean"], parameters["appearance.precision"]
+    appearance = AppearanceRatio(components.appearance, mean, precision)
+    # Its shape with the two before it is l_a ~ Normal(μ^z_a, Σ^z_a): equations 7 and 8.
+    shape = ShapeRatio(grammar.shape.form(parameters), grammar.shape)
+
+    def one_fewer(part: Parts) -> Tensor:
+        """A feature that a node claims is one fewer for the background."""
+        return clutter.log_gain(rate, part.scenes.count[part.image])
+
+    looks, claim = NodeFactor(appearance, appearance.estimate), NodeFactor(one_fewer, one_fewer)
+    ranking = [looks, claim, *(own for own in components.factors.values() if own.arity == 1)]
 
     with pyro.plate(IMAGES, len(scenes)) as batch:
         scenes = scenes if batch is None or len(batch) == len(scenes) else scenes[batch]
-        matches = Matches(scenes, grammar.chains, moves, grammar.components.geometry.clearance)
-        shortlist = partial(matches.shortlist, [*factors.values()])
-        pyro.factor("clutter", clutter.log_prob(parameters["clutter_rate"], scenes.count))
-        prior = dist.Categorical(logits=parameters["aspect_probability"].log())
-        aspect = pyro.sample("aspect", prior, infer={"enumerate": "parallel"})  # P(y | Ω)
+        matches = Matches.of(scenes, chains, moves, components.geometry.clearance)
+        pyro.factor("clutter", clutter.log_prob(rate, scenes.count))
+        aspect = pyro.sample("aspect", aspects, infer={"enumerate": "parallel"})  # P(y | Ω)
+
+        def pay(site: str, factor: Callable[..., Tensor], latest: list[Tensor]) -> None:
+            pyro.sample(site, MatchFactor(factor, matches, aspect, latest), obs=torch.empty(0))
+
         states: list[Tensor] = []
-        for step in pyro.markov(range(matches.steps), history=2):
-            match = NextMatch(matches, aspect, states[-2:])  # P(V | y)
-            infer: Any = {"enumerate": "parallel", "candidates": shortlist}
-            states.append(pyro.sample(f"match_{step}", match, infer=infer))
-            for name, factor in factors.items():  # P(A | y, V) P(z, θ | y, V)
-                if factor.applies(step):
-                    potential = Potential(factor, matches, aspect, states)
-                    pyro.sample(f"{name}_{step}", potential, obs=torch.empty(0))
+        for t in pyro.markov(range(matches.steps), history=2):
+            match = NextMatch(matches, aspect, states[-2:])  # P(V | y), equation 14
+            infer: Any = {"enumerate": "parallel", "rank_by": ranking}
+            states.append(pyro.sample(f"match_{t}", match, infer=infer))
+            pay(f"looks_{t}", looks, states[-1:])  # P(A | y, V)
+            pay(f"claim_{t}", claim, states[-1:])
+            if t >= 1:
+                pay("opening_1" if t == 1 else f"shape_{t}", shape, states[-3:])  # P(z, θ | y, V)
+            for name, own in components.factors.items():
+                if own.applies(t):
+                    pay(f"{name}_{t}", own, states[-own.arity :])
 
 
 class DrawnScene(NamedTuple):

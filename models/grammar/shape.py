@@ -1,6 +1,7 @@
 """A geometry laid over the chains of a grammar: its priors, potentials and statistics."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -9,10 +10,11 @@ from pgmm.models.families.base import Parameters
 from pgmm.models.families.gaussians import Gaussians
 from pgmm.models.families.quadratic import QuadraticFamily, moments, outer
 from pgmm.models.families.von_mises import VonMises
-from pgmm.models.grammar.chains import START, Chains
-from pgmm.models.grammar.geometry import Geometry, Term
+from pgmm.models.grammar.chains import Chains
+from pgmm.models.grammar.geometry import Geometry, Term, as_match
 from pgmm.models.grammar.scenes import Parts, Scenes
 from pgmm.models.grammar.template import Template
+from pgmm.models.protocol import START, Measurement, QuadraticFactor, offers
 
 SCALE_SPREAD = 0.5  # the prior's deviation of an object's log scale, where features have no size
 
@@ -58,6 +60,15 @@ class Shape:
             form = form.index_put(_block(term), block, accumulate=True)
         return form
 
+    @cached_property
+    def entries(self) -> Tensor:
+        """Where Q can be other than zero, in an opening and in a triplet."""
+        used, opens = self.fixed_form != 0, self.chains.cliques[:, 0] == START
+        for term in self.terms:
+            cliques, rows, columns = _block(term)
+            used[cliques, rows, columns] |= (rows * columns == 0) | (not term.circular)
+        return torch.stack([used[opens].any(0), used[~opens].any(0)])
+
     def statistics(self, clique_moments: Tensor) -> dict[str, Tensor]:
         """Each term's sufficient statistics, from the cliques' expected y yᵀ."""
         return {term.name: _pool(term, clique_moments) for term in self.terms}
@@ -72,22 +83,29 @@ class Shape:
 
 
 @dataclass(frozen=True, eq=False)
-class ShapePotential:
-    """The clique potentials ψ of equation 8, as a function of two or three parts."""
+class ShapeRatio(QuadraticFactor):
+    """The potentials ψ of equation 8: a clique's Gaussians and von Mises, over the background."""
 
     shape: Shape
-    form: Tensor
 
-    def __call__(self, *parts: Parts) -> Tensor:
-        shape, nodes = self.shape, [torch.tensor(START), *(part.node for part in parts)][-3:]
-        clique = shape.chains.clique(parts[-1].aspect, *nodes)
+    def clique(self, *parts: Parts) -> Tensor:
+        nodes = [torch.tensor(START), *(part.node for part in parts)][-3:]
+        return self.shape.chains.clique(parts[-1].aspect, *nodes)
+
+    def measure(self, *parts: Parts) -> Tensor:
         if len(parts) == 2:
-            measured = shape.geometry.measure_opening(*parts)
-        else:
-            first, second, third = parts
-            guide = shape.guides[clique].to(self.form.device)
-            measured = shape.geometry.measure_triplet(first, second, third, guide)
-        return (torch.einsum("...p,...pq->...q", measured, self.form[clique]) * measured).sum(-1)
+            return self.shape.geometry.measure_opening(*parts)
+        (first, second, third), guide = parts, self.shape.guides[self.clique(*parts)]
+        return self.shape.geometry.measure_triplet(first, second, third, guide)
+
+    def measurement(self, parts: Parts) -> Measurement | None:
+        shape, geometry = self.shape, self.shape.geometry
+        kind: type = type(geometry)
+        if not offers(kind, "formulas", *geometry._measuring) or not (
+            formulas := geometry.formulas()
+        ):
+            return None
+        return Measurement(formulas, as_match(parts), shape.guides, shape.entries)
 
 
 def _block(term: Term) -> tuple[Tensor, Tensor, Tensor]:

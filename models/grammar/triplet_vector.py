@@ -3,17 +3,95 @@
 import math
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from pgmm.models import arithmetic
+from pgmm.models.arithmetic import Point, absolute, atan2, conjugate, formula, if_below, times
 from pgmm.models.families.gaussians import gaussian_form, symmetric_inverse
-from pgmm.models.grammar.chains import START, Chains, Observability
-from pgmm.models.grammar.geometry import Geometry, Term, length_and_direction, stack_entries
+from pgmm.models.grammar.chains import Chains, Observability
+from pgmm.models.grammar.geometry import (
+    Geometry,
+    Match,
+    Term,
+    as_match,
+    length_and_direction,
+    stack_entries,
+)
 from pgmm.models.grammar.scenes import Parts
 from pgmm.models.grammar.template import Template
+from pgmm.models.protocol import START, Formulas
 
 NONE_MISSING, FIRST_MISSING, MIDDLE_MISSING = 0, 1, 2
+Vertex = tuple[Any, Any, Any, Any]
+"""x, y, and the cosine and sine of θ."""
+
+
+@formula
+def _edge(first: Match, second: Match) -> Point:
+    x, y = arithmetic.length_and_direction(second.x - first.x, second.y - first.y)[1]
+    return x, y
+
+
+@formula
+def _clique(edge: Point, a: Match, b: Match, c: Match, guide: Any) -> tuple[Vertex, ...]:
+    """The vertices of the clique that ends at c. Its guide places the one that is missing."""
+    missing, along, across, turn = guide
+    x, y = times((b.x - a.x, b.y - a.y), (along, across))
+    imputed = a.x + x, a.y + y, *times(edge, (arithmetic.cos(turn), arithmetic.sin(turn)))
+    first, second = (a.x, a.y, a.cos, a.sin), (b.x, b.y, b.cos, b.sin)
+    start = _where(missing, FIRST_MISSING, first, _where(missing, MIDDLE_MISSING, imputed, second))
+    return start, _where(missing, MIDDLE_MISSING, second, imputed), (c.x, c.y, c.cos, c.sin)
+
+
+@formula
+def _where(value: Any, limit: int, below: Vertex, otherwise: Vertex) -> Vertex:
+    return (
+        if_below(value, limit, below[0], otherwise[0]),
+        if_below(value, limit, below[1], otherwise[1]),
+        if_below(value, limit, below[2], otherwise[2]),
+        if_below(value, limit, below[3], otherwise[3]),
+    )
+
+
+@formula
+def _corner(before: Vertex, at: Vertex, after: Vertex) -> tuple[Any, Point, Point]:
+    """The length of a vertex's edge to the next, its orientation α to that, and its angle β."""
+    length, direction = arithmetic.length_and_direction(after[0] - at[0], after[1] - at[1])
+    back = arithmetic.length_and_direction(before[0] - at[0], before[1] - at[1])[1]
+    cos, sin = times(direction, conjugate(back))
+    return length, times((at[2], at[3]), conjugate(direction)), (cos, absolute(sin))
+
+
+@formula
+def _invariant_vector(a: Vertex, b: Vertex, c: Vertex) -> tuple[Any, ...]:
+    """Equation 1."""
+    p, q, r = _corner(c, a, b), _corner(a, b, c), _corner(b, c, a)
+    total = p[0] + q[0] + r[0]
+    return p[0] / total, q[0] / total, r[0] / total, *p[1], *q[1], *r[1], *p[2], *q[2], *r[2]
+
+
+@formula
+def _upright_vector(a: Vertex, b: Vertex, c: Vertex) -> tuple[Any, ...]:
+    p, q, r = _corner(c, a, b), _corner(a, b, c), _corner(b, c, a)
+    thetas = atan2(a[3], a[2]), atan2(b[3], b[2]), atan2(c[3], c[2])
+    betas = atan2(p[2][1], p[2][0]), atan2(q[2][1], q[2][0]), atan2(r[2][1], r[2][0])
+    return p[0], q[0], r[0], *thetas, *betas
+
+
+@cache
+def _formulas(turning: bool) -> Formulas:
+    vector, nothing = (_invariant_vector, (0.0,) * 15) if turning else (_upright_vector, (0.0,) * 9)
+
+    def opening(edge: Point, first: Match, second: Match) -> tuple[Any, ...]:
+        return 1.0, *nothing
+
+    def triplet(edge: Point, a: Match, b: Match, c: Match, guide: Any) -> tuple[Any, ...]:
+        return 1.0, *vector(*_clique(edge, a, b, c, guide))
+
+    return Formulas(Match, _edge, opening, triplet, name=f"triplet vector, turning: {turning}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +106,7 @@ class TripletVectorGeometry(Geometry):
 
     rotation_invariant: bool = True
     variance_floor: float = 1e-2
+    _measuring = *Geometry._measuring, "vector"
 
     @property
     def oriented(self) -> bool:
@@ -42,42 +121,25 @@ class TripletVectorGeometry(Geometry):
         """The length of the triplet vector."""
         return 15 if self.rotation_invariant else 9
 
+    def formulas(self) -> Formulas:
+        return _formulas(bool(self.rotation_invariant))
+
     def measure_opening(self, first: Parts, second: Parts) -> Tensor:
         return stack_entries(*[0 * (first.angle + second.angle)] * self.dimensions)
 
     def measure_triplet(self, first: Parts, second: Parts, third: Parts, guide: Tensor) -> Tensor:
-        missing, along, across, turn = guide.unbind(-1)
-        edge = second.position - first.position
-
-        def clique(a: Tensor, b: Tensor, c: Tensor, imputed: Tensor) -> list[Tensor]:
-            start = torch.where(missing == FIRST_MISSING, imputed, a)
-            start = torch.where(missing == MIDDLE_MISSING, b, start)
-            return [start, torch.where(missing == MIDDLE_MISSING, imputed, b), c]
-
-        position = first.position + edge * torch.complex(along, across)
-        angle = edge.angle() + turn
-        return self.vector(
-            clique(first.position, second.position, third.position, position),
-            clique(first.angle, second.angle, third.angle, angle),
-        )
+        a, b, c = map(as_match, (first, second, third))
+        vertices = _clique(_edge(a, b), a, b, c, guide.unbind(-1))
+        position = [torch.complex(x, y) for x, y, _, _ in vertices]
+        return self.vector(position, [torch.atan2(sin, cos) for _, _, cos, sin in vertices])
 
     def vector(self, position: list[Tensor], angle: list[Tensor]) -> Tensor:
-        """(1, l) for three vertices. Edge number v runs from vertex v to the next."""
-        edges = [length_and_direction(position[(v + 1) % 3] - position[v]) for v in range(3)]
-        lengths, directions = zip(*edges, strict=True)
-        corners = [-directions[v] * directions[v - 1].conj() for v in range(3)]
-        if not self.rotation_invariant:
-            return stack_entries(
-                *lengths,
-                *(torch.atan2(theta.sin(), theta.cos()) for theta in angle),
-                *(torch.atan2(corner.imag.abs(), corner.real + 0.0) for corner in corners),
-            )
-        relative = [torch.exp(1j * angle[v]) * directions[v].conj() for v in range(3)]
-        return stack_entries(
-            *(length / sum(lengths) for length in lengths),
-            *(value for alpha in relative for value in (alpha.real, alpha.imag)),
-            *(value for beta in corners for value in (beta.real, beta.imag.abs())),
+        """(1, l) for three vertices."""
+        vertices = (
+            (z.real, z.imag, a.cos(), a.sin()) for z, a in zip(position, angle, strict=True)
         )
+        measure = _invariant_vector if self.rotation_invariant else _upright_vector
+        return stack_entries(*measure(*vertices))
 
     def guides(self, chains: Chains, template: Template) -> Tensor:
         """Which node is missing, and its place and orientation relative to the last edge."""

@@ -77,3 +77,13 @@ def joined(parts: list[Tensor]) -> Tensor:
     spread: Any = thread_map if whole.numel() > PIECE else map
     [*spread(lambda pair: pair[0].copy_(pair[1].detach()), places)]
     return whole
+
+
+def pick(table: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """``table[rows, columns]``. It is quicker where the columns are enumerated, beside the rows."""
+    if columns.dim() < 2 or columns.numel() != len(columns) or rows.dim() != 1:
+        return table[rows, columns]
+    chosen = table.index_select(0, rows).T
+    if not torch.equal(columns.flatten(), torch.arange(table.shape[1])):
+        chosen = chosen[columns.flatten()]
+    return chosen[(slice(None), *[None] * (columns.dim() - 2))]

@@ -1,8 +1,8 @@
 """Short vectors of floats for numba, so that a kernel can keep its sums in registers.
 
 On rows as short as ours, numba's own loops take several times as long, in checks for overlap and
-for remainders. Vectors take ``+ - * /`` with each other and with numbers. Arrays must be C-ordered,
-and no index is checked.
+for remainders; docs/speed.md has what a whole run gains. Vectors take ``+ - * /`` with each other
+and with numbers. Arrays must be C-ordered, and no index is checked.
 """
 
 import math
@@ -82,6 +82,21 @@ def loader(lanes: int) -> Callable[..., Any]:
     return load
 
 
+def spreader(lanes: int) -> Callable[..., Any]:
+    """``spread(value)``: so many lanes of float64, from a number or from such a vector."""
+
+    @intrinsic
+    def spread(typing: Any, value: Any) -> Any:
+        kind = Vector(types.float64, lanes)
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return _vectors(context, builder, kind, signature.args, values)[0]
+
+        return kind(value), generate
+
+    return spread
+
+
 @intrinsic
 def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """The reverse of a load."""
@@ -108,6 +123,12 @@ def _arithmetic(function: Any, instruction: str) -> None:
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     for _prefix in "", "i":
         _arithmetic(getattr(operator, _prefix + _name), _instruction)
+
+
+type_callable(operator.neg)(
+    lambda context: lambda value: value if isinstance(value, Vector) else None
+)
+lower_builtin(operator.neg, Vector)(lambda context, builder, _, values: builder.fneg(values[0]))
 
 
 @intrinsic
@@ -157,6 +178,21 @@ def total(typing: Any, vector: Any) -> Any:
     return vector.dtype(vector), generate
 
 
+@intrinsic
+def atan2(typing: Any, y: Any, x: Any) -> Any:
+    """The C library's, a lane at a time. It is for float64."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind, angles = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 2), values[0]
+        function = cgutils.get_or_insert_function(builder.module, kind, "atan2")
+        for lane in map(INDEX, range(y.lanes)):
+            angle = builder.call(function, [builder.extract_element(v, lane) for v in values])
+            angles = builder.insert_element(angles, angle, lane)
+        return angles
+
+    return (y(y, x), generate) if x == y and y.dtype == types.float64 else None
+
+
 class _Lanes:
     """Writes the instructions of an elementary function."""
 
@@ -179,12 +215,6 @@ class _Lanes:
         for coefficient in coefficients[-2::-1]:
             result = self.call("fmuladd", result, value, self.number(coefficient))
         return result
-
-    def sqrt(self, value: Any) -> Any:
-        return self.call("sqrt", value)
-
-    def absolute(self, value: Any) -> Any:
-        return self.call("fabs", value)
 
     def exp(self, value: Any) -> Any:
         builder = self.builder
@@ -220,5 +250,10 @@ def _elementary(write: Callable[[_Lanes, Any], Any]) -> Callable[..., Any]:
     return apply
 
 
+def _built_in(name: str) -> Callable[..., Any]:
+    return _elementary(lambda lanes, value: lanes.call(name, value))
+
+
 # exp and log hold only where the argument and the result are normal, finite numbers.
-absolute, sqrt, exp, log = map(_elementary, (_Lanes.absolute, _Lanes.sqrt, _Lanes.exp, _Lanes.log))
+exp, log = _elementary(_Lanes.exp), _elementary(_Lanes.log)
+absolute, sqrt, cos, sin = map(_built_in, ("fabs", "sqrt", "cos", "sin"))

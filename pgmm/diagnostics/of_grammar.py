@@ -10,9 +10,9 @@ from pgmm.grammar.arrays import flatten
 from pgmm.inference.grammar.em import GrammarProblem, grammar_posterior
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.gaussians import Gaussians, symmetric_inverse
-from pgmm.models.grammar.chains import START, STOP
 from pgmm.models.grammar.conditional import ConditionalGeometry
 from pgmm.models.grammar.scenes import Parts
+from pgmm.models.protocol import START, STOP
 
 WIDEST_MATRIX = 8  # a larger precision matrix is stored only as standard deviations
 ENTRIES = {
@@ -89,8 +89,8 @@ class GrammarSubject(Subject):
         problem, shape, scenes = self.problem, self.grammar.shape, self.problem.scenes
         posterior = grammar_posterior(self.grammar, problem.start, scenes, problem.dp)
         drawn = posterior.sample()
-        states = torch.stack([drawn[f"match_{step}"] for step in range(posterior.matches.steps)], 1)
-        nodes, features = posterior.matches.split(states)
+        states = torch.stack([drawn[f"match_{step}"] for step in range(posterior.chain.steps)], 1)
+        nodes, features = posterior.chain.split(states)
         checked = {"features": scenes.count, "parts_observed": (nodes != STOP).sum(1)}
         if not self.triplets:
             return checked

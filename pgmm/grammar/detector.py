@@ -29,7 +29,7 @@ LOWEST_SCORE = -1000.0  # of a photo without any parse, whose ratio is zero
 def aspect_scores(posterior: NodePosterior, parameters: Parameters) -> Tensor:
     """Each aspect's term of the log ratio, given that the object is there."""
     present = parameters["aspect_probability"][:-1].sum()
-    return posterior.aspect_log_weights()[:, :-1] - present.log()
+    return posterior.branch_log_weights()[:, :-1] - present.log()
 
 
 def photo_scores(by_aspect: Tensor) -> Array:

@@ -59,6 +59,7 @@ class _View(NamedTuple):
 class _Run:
     """One run of the program. Its parses are found only if one of them is wanted."""
 
+    scenes: Scenes
     posterior: NodePosterior
     aspects: Tensor
     matched: Tensor | None = None
@@ -158,7 +159,7 @@ class Scanner:
         probability = float(detector.calibration(np.array(score))) * parsed
         if parsed and probability >= least:
             look, _, run, row = views[number]
-            scene = run.posterior.matches.scenes[row : row + 1]
+            scene = run.scenes[row : row + 1]
             place = detector.locate(look.photo, scene, aspect, run.parse(row), look.mirrored)
             kind, term = detector.categories[aspect], float(terms.max())
             objects = [DetectedObject(kind, aspect, term, probability, *place)]
@@ -200,7 +201,7 @@ class Scanner:
                 looks.append(look._replace(photo=selected(look.photo, outside)))
                 rows.append(row)
                 kept.append(torch.from_numpy(outside))
-            self._score(looks, run.posterior.matches.scenes.selected(rows, kept), views)
+            self._score(looks, run.scenes.selected(rows, kept), views)
         return views
 
     def _score(self, looks: Sequence[_Look], scenes: Scenes, views: _Views) -> None:
@@ -209,7 +210,7 @@ class Scanner:
         posterior = grammar_posterior(detector.grammar, detector.parameters, scenes, detector.dp)
         scores = aspect_scores(posterior, detector.parameters) - detector.offsets - costs[:, None]
         scores[:, torch.tensor(detector.categories) == NONE] = -torch.inf
-        run = _Run(posterior, scores.argmax(1))
+        run = _Run(scenes, posterior, scores.argmax(1))
         for row, look in enumerate(looks):
             views[look.number].append(_View(look, scores[row], run, row))
 

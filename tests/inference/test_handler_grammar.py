@@ -257,7 +257,7 @@ def test_any_small_grammar_equals_brute_force(sizes, max_skip, turning, count, s
     scenes = random_scenes(grammar, [count], seed)
     found = parses(grammar, parameters, scenes, 0)
     posterior = ChainDP().posterior(poutine.condition(score_scenes, parameters), grammar, scenes)
-    for aspect, value in enumerate(posterior.aspect_log_weights()[0]):
+    for aspect, value in enumerate(posterior.branch_log_weights()[0]):
         weights = [weight for (which, _), weight in found.items() if which == aspect]
         if weights:
             close(value, torch.stack(weights).logsumexp(0))

@@ -158,7 +158,7 @@ class Search:
         grammar, parameters = assemble(self.components, proposals)
         sample = self.scenes[:SCREENING_PHOTOS]
         weights = grammar_posterior(grammar, parameters, sample, self.settings.dp)
-        by_aspect = weights.aspect_log_weights()
+        by_aspect = weights.branch_log_weights()
         gains = torch.logaddexp(by_aspect[:, :-1], by_aspect[:, -1:]).sum(0)
         survivors = gains.argsort(descending=True)[:SURVIVORS].tolist()
         fits = [self._fit([proposals[index]]) for index in survivors]

@@ -117,7 +117,7 @@ class StructureFit:
     @property
     def responsibility(self) -> Tensor:
         """``(images, aspects + 1)`` posterior probabilities."""
-        return self.em.statistics.expected.aspect
+        return self.em.statistics.expected.branch
 
     @cached_property
     def score(self) -> float:

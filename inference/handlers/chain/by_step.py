@@ -10,7 +10,7 @@ from pgmm.inference.handlers.chain.lattice import Graph, Lattice, no_form
 from pgmm.inference.handlers.chain.posterior import ChainPosterior, Solver
 from pgmm.inference.handlers.chain.recording import Recording
 from pgmm.inference.handlers.outer_stack import UnsupportedProgramError
-from pgmm.models.grammar.factors import IMPOSSIBLE
+from pgmm.models.protocol import IMPOSSIBLE
 
 MOST_ENTRIES = 2**28  # of the triplet tables: 2 GB
 

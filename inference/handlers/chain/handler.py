@@ -16,12 +16,20 @@ from torch import Tensor
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.resources import current
 from pgmm.inference.handlers.chain import kernel_backend, torch_backend
-from pgmm.inference.handlers.chain.by_node import by_node, declared
+from pgmm.inference.handlers.chain.by_node import by_node
 from pgmm.inference.handlers.chain.by_step import by_step
+from pgmm.inference.handlers.chain.candidates import shortlist, states_of
+from pgmm.inference.handlers.chain.declaration import declared
 from pgmm.inference.handlers.chain.posterior import ChainPosterior, Solver
-from pgmm.inference.handlers.chain.recording import UNFOLLOWED, WINDOW, Recording, Term, Variable
+from pgmm.inference.handlers.chain.recording import (
+    UNFOLLOWED,
+    WINDOW,
+    ChainTerm,
+    Recording,
+    Variable,
+)
 from pgmm.inference.handlers.outer_stack import UnsupportedProgramError, Within, apply_outer_values
-from pgmm.models.grammar.matches import Lazy, NextMatch
+from pgmm.models.protocol import ChainSite, structure_of
 
 BACKENDS = {"kernel": kernel_backend.solve, "torch": torch_backend.solve}
 CANDIDATES = 8
@@ -35,8 +43,8 @@ class ChainDP:
     ``pyro.markov`` form the chain, and no site may depend on more than three of them in a row.
 
     Attributes:
-        candidates: how many features each node of a grammar keeps, ``None`` for all, or those of
-            an earlier posterior to freeze them. Pruning gives a lower bound on the likelihood.
+        candidates: how many features each node keeps, ``None`` for all, or those of an earlier
+            posterior to freeze them. Pruning gives a lower bound on the likelihood.
         backend: the fused numba kernel, or plain torch, which a GPU always uses.
         tolerance: the kernel drops terms whose share of a sum is below this.
     """
@@ -137,8 +145,8 @@ class ChainMessenger(Messenger):
             return detach_provenance(distribution.enumerate_support(expand=False)).flatten()  # type: ignore[no-any-return]
 
         candidates = msg["infer"].get("candidates")
-        if isinstance(distribution, NextMatch):
-            value = self._match_states(distribution, candidates, msg["cond_indep_stack"])
+        if isinstance(offer := structure_of(distribution, None), ChainSite):
+            value = self._states(offer, msg["infer"].get("rank_by"), msg["cond_indep_stack"])
         elif candidates is None:
             value = support()[:, None]
         else:
@@ -150,12 +158,10 @@ class ChainMessenger(Messenger):
         msg["value"] = track_provenance(value, frozenset([name]))
         recording.variables[name] = Variable(name, value, msg["value"], support, dim, step)
 
-    def _match_states(
-        self, match: NextMatch, shortlist: Callable[[int], Tensor] | None, plates: Any
-    ) -> Tensor:
-        recording, wanted, matches = self.recording, self.settings.candidates, match.matches
+    def _states(self, step: ChainSite, ranking: Any, plates: Any) -> Tensor:
+        recording, wanted, chain = self.recording, self.settings.candidates, step.chain
         if recording.candidates is None:
-            shape = len(matches.scenes), len(matches.chains.node_of)
+            shape = len(chain.count), sum(chain.sizes)
             if isinstance(wanted, Tensor):
                 if plates and plates[0].size < plates[0].full_size == len(wanted):
                     wanted = wanted[self._batches[plates[0].name]]
@@ -165,17 +171,18 @@ class ChainMessenger(Messenger):
                         f"got {tuple(wanted.shape[:-1])}"
                     )
                 recording.candidates = wanted
-            elif wanted is None or shortlist is None:
-                recording.candidates = torch.arange(matches.scenes.width).expand(*shape, -1)
+            elif wanted is None or ranking is None:
+                recording.candidates = torch.arange(chain.width).expand(*shape, -1)
             else:
-                recording.candidates = shortlist(wanted)
-            self._states = matches.states(detach_provenance(match.aspect), recording.candidates)
-        return self._states
+                recording.candidates = shortlist(chain, ranking, wanted)
+            self._kept = states_of(chain, detach_provenance(step.branch), recording.candidates)
+        return self._kept
 
     def _record(self, msg: Any) -> None:
         name, distribution, value = msg["name"], msg["fn"], msg["value"]
-        if isinstance(distribution, Lazy):
-            inputs = distribution.aspect, *distribution.states, value
+        offer = structure_of(distribution, value)
+        if (offer := offer if isinstance(offer, ChainSite) else None) is not None:
+            inputs = offer.branch, *offer.states, value
             sources = frozenset().union(*map(get_provenance, inputs))
             log_prob: Callable[[], Tensor] = partial(distribution.log_prob, value)
         else:
@@ -197,8 +204,7 @@ class ChainMessenger(Messenger):
         def masked() -> Tensor:
             return detach_provenance(scale_and_mask(log_prob(), mask=mask))  # type: ignore[no-any-return]
 
-        plain = isinstance(distribution, Lazy) and mask is None
-        term = Term(name, scope, masked, distribution if plain else None)
+        term = ChainTerm(name, scope, masked, offer if mask is None else None)
         if term.steps and term.steps[-1] - term.steps[0] >= WINDOW:
             raise UnsupportedProgramError(
                 f"the site {name!r} depends on {[v.name for v in scope]}, which span more than "

@@ -1,4 +1,4 @@
-"""The recursion of equation 22 and its adjoint, fused with the built-in geometries.
+"""The recursion of equation 22 and its adjoint, fused with a quadratic factor's formulas.
 
 Only messages are stored, at candidates² for each edge. The candidates³ terms are made one slice
 at a time: for an edge (b, c) and a candidate j of b, a row for each way of reaching j and a
@@ -6,30 +6,34 @@ column for each candidate k of c.
 """
 
 import math
+from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pgmm._runtime.arrays import Array
-from pgmm._runtime.kernels import compiled, compiled_inner
+from pgmm._runtime.kernels import compiled, compiled_inner, compiled_with_caller
 from pgmm._runtime.vector_kernel import any_below, exp, filled, if_below, log, store
-from pgmm.inference.handlers.chain.geometry_kernel import (
-    BACKGROUND,
-    CONDITIONAL,
-    COS,
+from pgmm.inference.handlers.chain.formula_kernel import (
     LANES,
-    NO_GEOMETRY,
-    SIN,
-    SIZE,
-    UPRIGHT,
-    X,
-    Y,
-    edge_frames,
+    edge_of,
+    guide_of,
     load,
-    measure,
+    many_edges,
+    many_matches,
+    one_edge,
+    one_match,
+    opening_form,
+    opening_value,
+    opening_y,
+    spread,
+    triplet_form,
+    triplet_value,
+    triplet_y,
 )
 from pgmm.inference.handlers.chain.lattice import Graph
-from pgmm.models.grammar.factors import IMPOSSIBLE
+from pgmm.models.protocol import IMPOSSIBLE
 
 SUM, MAX, SAMPLE = range(3)
 DEAD = -1e20  # anything lower counts as impossible
@@ -48,13 +52,18 @@ class Weights(NamedTuple):
     clique_table: Array
 
 
-class Problem(NamedTuple):
-    """What is fixed during a run. Terms below ``tolerance`` times their sum are dropped."""
+class Inputs(NamedTuple):
+    """What is fixed during a run. Terms below ``tolerance`` times their sum are dropped.
+
+    ``tag`` names the formulas. Unless it ``measures``, they are empty, and Q gets no gradient.
+    """
 
     graph: Graph
     weights: Weights
     discs: Array
-    kind: int
+    tag: Array
+    edge_size: int
+    measures: bool
     attributes: Array
     guides: Array
     semiring: int
@@ -63,7 +72,10 @@ class Problem(NamedTuple):
 
 
 class Work(NamedTuple):
-    """One thread's scratch space. Messages and flows are ``(edges, b, c)``."""
+    """One thread's scratch space. Messages and flows are ``(edges, b, c)``.
+
+    ``frames`` holds what the formulas keep of each edge, ``(edges, entries, b, c)``.
+    """
 
     messages: Array
     flows: Array
@@ -82,65 +94,39 @@ def apart(terms: Any, discs: Array, other: Any, i: Any, node: int, k: int) -> An
     return if_below(dx * dx + dy * dy, radii * radii, IMPOSSIBLE, terms)
 
 
-@compiled_inner
-def fill_terms(problem: Problem, work: Work, image: int, edge: int, j: int) -> int:
+@compiled_with_caller
+def fill_terms(inputs: Inputs, work: Work, image: int, edge: int, j: int) -> int:
     """Fill a slice of ``work.terms``, note each row's (clique, i), and return the row count."""
-    graph, weights, kind = problem.graph, problem.weights, problem.kind
+    graph, weights, tag = inputs.graph, inputs.weights, inputs.tag
     terms, origins, messages, frames = work.terms, work.origins, work.messages, work.frames
-    discs, at, y, q = problem.discs[image], problem.attributes[image], work.y, weights.form
+    discs, at = inputs.discs[image], inputs.attributes[image]
     table, candidates = weights.clique_table, messages.shape[1]
     b, c = graph.edges[edge, 0], graph.edges[edge, 1]
-    rows = 0
+    rows, second = 0, one_match(tag, at, b, j)
     for t in range(graph.first_clique[edge], graph.first_clique[edge + 1]):
-        a, source, first = graph.cliques[t, 0], graph.source[t], rows
+        a, source, first_row = graph.cliques[t, 0], graph.source[t], rows
         for i in range(candidates if a >= 0 else 1):
             if (messages[source, i, j] if a >= 0 else weights.unary[image, b, j]) >= DEAD:
                 origins[rows, 0], origins[rows, 1] = t, i
                 rows += 1
-        if a >= 0 and kind in (UPRIGHT, CONDITIONAL):
-            # yᵀ Q y, written out for the entries of Q that these geometries use.
-            qu, qv, qs = 2 * q[t, 0, 1], 2 * q[t, 0, 2], 2 * q[t, 0, 3]
-            quu, qvv, qss = q[t, 1, 1], q[t, 2, 2], q[t, 3, 3]
-            quv, qus, qvs = 2 * q[t, 1, 2], 2 * q[t, 1, 3], 2 * q[t, 2, 3]
-            for k in range(0, candidates, LANES):
-                dx, dy = load(at, (c, X, k)) - at[b, X, j], load(at, (c, Y, k)) - at[b, Y, j]
-                size, c_cos, c_sin = (
-                    load(at, (c, SIZE, k)),
-                    load(at, (c, COS, k)),
-                    load(at, (c, SIN, k)),
-                )
-                fixed = weights.weight[t] + q[t, 0, 0] - load(at, (c, BACKGROUND, k))
-                of_cos = 2 * (q[t, 0, 6] * c_cos + q[t, 0, 7] * c_sin)
-                of_sin = 2 * (q[t, 0, 6] * c_sin - q[t, 0, 7] * c_cos)
-                for row in range(first, rows):
-                    early: Any = np.uintp(origins[np.uintp(row), 1])
-                    frame = frames[np.uintp(source), :, early, np.uintp(j)]
-                    cos, sin, inverse, log_length = frame[0], frame[1], frame[2], frame[3]
-                    u, v = (dx * cos + dy * sin) * inverse, (dy * cos - dx * sin) * inverse
-                    s = size - log_length
-                    term = (
-                        (fixed + (messages[np.uintp(source), early, np.uintp(j)] - 2 * log_length))
-                        + u * (qu + quu * u + quv * v + qus * s)
-                        + (v * (qv + qvv * v + qvs * s) + s * (qs + qss * s))
-                        + (of_cos * cos + of_sin * sin)
-                    )
-                    store(terms, (row, k), apart(term, discs, np.uintp(a), early, c, k))
-        else:
-            for row in range(first, rows):
-                i = origins[row, 1]
-                base = messages[source, i, j] if a >= 0 else weights.unary[image, b, j]
-                for k in range(candidates):
-                    total = base + weights.weight[t]
-                    if kind != NO_GEOMETRY:
-                        measure(kind, at, problem.guides, t, (a, b, c), (i, j, k), y)
-                        for p in range(len(y)):
-                            partial = q[t, p, p] * y[p]
-                            for r in range(p):
-                                partial += 2 * q[t, p, r] * y[r]
-                            total += partial * y[p]
-                    terms[row, k] = total
-                for k in range(0, candidates if a >= 0 else 0, LANES):
-                    store(terms, (row, k), apart(load(terms, (row, k)), discs, a, i, c, k))
+        if a < 0:
+            base = spread(weights.unary[image, b, j] + weights.weight[t])
+            for k in range(0, candidates if rows > first_row else 0, LANES):
+                pair = many_edges(tag, frames, edge, j, k)
+                y = opening_y(tag, pair, second, many_matches(tag, at, c, k))
+                term = opening_value(tag, base, opening_form(tag, weights.form, t), y)
+                store(terms, (first_row, k), term)
+            continue
+        q, guide = triplet_form(tag, weights.form, t), guide_of(tag, inputs.guides, t)
+        weight, node, read = weights.weight[t], np.uintp(a), np.uintp(source)  # never negative
+        for k in range(0, candidates, LANES):
+            third = many_matches(tag, at, c, k)
+            for row in range(first_row, rows):
+                early: Any = np.uintp(origins[np.uintp(row), 1])
+                pair = one_edge(tag, frames, read, early, np.uintp(j))
+                y = triplet_y(tag, pair, one_match(tag, at, node, early), second, third, guide)
+                term = triplet_value(tag, spread(messages[read, early, np.uintp(j)] + weight), q, y)
+                store(terms, (row, k), apart(term, discs, node, early, c, k))
     for row in range(rows if len(table) else 0):
         for k in range(candidates):
             terms[row, k] += table[image, origins[row, 0], origins[row, 1], j, k]
@@ -202,34 +188,58 @@ def share(terms: Array, rows: int, column: int, semiring: int, cut: float, unifo
         terms[row, column] = terms[row, column] / total if semiring == SUM else row == top
 
 
-@compiled_inner
-def forward(problem: Problem, work: Work, image: int, edge: int) -> None:
+@compiled_with_caller
+def forward(inputs: Inputs, work: Work, image: int, edge: int) -> None:
     """Compute one edge's messages from those before it."""
-    weights, discs, messages = problem.weights, problem.discs[image], work.messages
-    b, c = problem.graph.edges[edge, 0], problem.graph.edges[edge, 1]
-    cut, candidates = min(-math.log(problem.tolerance), WIDEST_CUT), messages.shape[1]
+    weights, discs, messages = inputs.weights, inputs.discs[image], work.messages
+    b, c = inputs.graph.edges[edge, 0], inputs.graph.edges[edge, 1]
+    cut, candidates = min(-math.log(inputs.tolerance), WIDEST_CUT), messages.shape[1]
+    tag, at = inputs.tag, inputs.attributes[image]
     for j in range(candidates):
-        rows = fill_terms(problem, work, image, edge, j)
         for k in range(0, candidates, LANES):
-            combined = combine_lanes(work.terms, rows, k, problem.semiring, cut)
+            pair = edge_of(tag, one_match(tag, at, b, j), many_matches(tag, at, c, k))
+            for entry, values in enumerate(pair):
+                store(work.frames, (edge, entry, j, k), values)
+    for j in range(candidates):
+        rows = fill_terms(inputs, work, image, edge, j)
+        for k in range(0, candidates, LANES):
+            combined = combine_lanes(work.terms, rows, k, inputs.semiring, cut)
             store(messages, (edge, j, k), apart(combined, discs, b, j, c, k))
         for k in range(candidates):
             messages[edge, j, k] += weights.unary[image, c, k]
             if len(weights.edge_table):
                 messages[edge, j, k] += weights.edge_table[image, edge, j, k]
         messages[edge, j, candidates:] = IMPOSSIBLE
-    if problem.kind in (UPRIGHT, CONDITIONAL):
-        edge_frames(problem.kind, problem.attributes[image], b, c, work.frames[edge])
 
 
-@compiled_inner
+@compiled_with_caller
+def measure(
+    inputs: Inputs, work: Work, image: int, edge: int, t: int, candidates: tuple[int, int, int]
+) -> None:
+    """Fill ``work.y`` for one choice of candidates in the clique t."""
+    graph, tag, at, (i, j, k) = inputs.graph, inputs.tag, inputs.attributes[image], candidates
+    a, b, c = graph.cliques[t, 0], graph.cliques[t, 1], graph.cliques[t, 2]
+    second, third = one_match(tag, at, b, j), one_match(tag, at, c, k)
+    if a < 0:
+        y = opening_y(tag, one_edge(tag, work.frames, edge, j, k), second, third)
+    else:
+        pair, guide = (
+            one_edge(tag, work.frames, graph.source[t], i, j),
+            guide_of(tag, inputs.guides, t),
+        )
+        y = triplet_y(tag, pair, one_match(tag, at, a, i), second, third, guide)
+    for entry, values in enumerate(y):
+        store(work.y, (entry, 0), values)
+
+
+@compiled_with_caller
 def backward(
-    problem: Problem, work: Work, image: int, edge: int, scale: float, gradient: Weights
+    inputs: Inputs, work: Work, image: int, edge: int, scale: float, gradient: Weights
 ) -> None:
     """Pass one edge's posterior mass back to the edges before it, and add up the gradients."""
-    graph, flows, terms, y, kind = problem.graph, work.flows, work.terms, work.y, problem.kind
+    graph, flows, terms, y = inputs.graph, work.flows, work.terms, work.y
     b, c = graph.edges[edge, 0], graph.edges[edge, 1]
-    tolerance, at, moments = problem.tolerance, problem.attributes[image], gradient.form
+    tolerance, moments = inputs.tolerance, gradient.form
     for j in range(flows.shape[1]):
         rows = -1
         for k in range(flows.shape[1]):
@@ -237,9 +247,9 @@ def backward(
             if flow <= tolerance:
                 continue
             if rows < 0:
-                rows = fill_terms(problem, work, image, edge, j)
+                rows = fill_terms(inputs, work, image, edge, j)
             cut = math.log(flow / tolerance)
-            share(terms, rows, k, problem.semiring, cut, problem.uniform[image, c])
+            share(terms, rows, k, inputs.semiring, cut, inputs.uniform[image, c])
             gradient.unary[image, c, k] += scale * flow
             if len(gradient.edge_table):
                 gradient.edge_table[image, edge, j, k] += scale * flow
@@ -255,16 +265,15 @@ def backward(
                     gradient.unary[image, b, j] += mass
                 if len(gradient.clique_table):
                     gradient.clique_table[image, t, i, j, k] += mass
-                if kind != NO_GEOMETRY:
-                    measure(kind, at, problem.guides, t, (a, b, c), (i, j, k), y)
+                if inputs.measures:
+                    measure(inputs, work, image, edge, t, (i, j, k))
                     for p in range(len(y)):
                         for r in range(len(y)):
-                            moments[t, p, r] += mass * y[p] * y[r]
+                            moments[t, p, r] += mass * y[p, 0] * y[r, 0]
 
 
-@compiled
 def run(
-    problem: Problem,
+    inputs: Inputs,
     start: int,
     stop: int,
     totals: Array,
@@ -273,21 +282,21 @@ def run(
     gradient: Weights,
 ) -> None:
     """Solve some images. Unless ``upstream`` is empty, add each one's gradient, scaled by it."""
-    graph, weights, semiring = problem.graph, problem.weights, problem.semiring
+    graph, weights, semiring = inputs.graph, inputs.weights, inputs.semiring
     edges, candidates, branches = len(graph.edges), weights.unary.shape[2], by_branch.shape[1]
     widest = 1
     for edge in range(edges):
         widest = max(widest, graph.first_clique[edge + 1] - graph.first_clique[edge])
-    padded = problem.discs.shape[3]
+    padded = inputs.discs.shape[3]
     work = Work(
         np.empty((edges, candidates, padded)),
         np.empty((edges, candidates, padded)),
-        np.empty((edges, 4, candidates, padded)),
+        np.empty((edges, inputs.edge_size, candidates, padded)),
         np.zeros((widest * candidates, padded)),
         np.empty((widest * candidates, 2), np.int64),
-        np.empty(weights.form.shape[1]),
+        np.empty((weights.form.shape[1], LANES)),
     )
-    area, cut = candidates * padded, -math.log(problem.tolerance)
+    area, cut = candidates * padded, -math.log(inputs.tolerance)
     messages, ends = work.messages.reshape(-1, 1), work.flows.reshape(-1, 1)
     choice = np.empty((branches, 1))
     for image in range(start, stop):
@@ -296,7 +305,7 @@ def run(
             value = weights.prior[image, branch]
             if last > first and value > DEAD:
                 for edge in range(first, last):
-                    forward(problem, work, image, edge)
+                    forward(inputs, work, image, edge)
                     for state in range(edge * area, (edge + 1) * area, LANES):
                         store(ends, (state, 0), load(messages, (state, 0)) + weights.closing[edge])
                 value += combine(ends[first * area :], (last - first) * area, semiring, cut)
@@ -304,17 +313,23 @@ def run(
         totals[image] = combine(choice, branches, semiring, cut)
         if not len(upstream) or totals[image] < DEAD:
             continue
-        share(choice, branches, 0, semiring, cut, problem.uniform[image, -1])
+        share(choice, branches, 0, semiring, cut, inputs.uniform[image, -1])
         for branch in range(branches):
             first, last = graph.first_edge[branch], graph.first_edge[branch + 1]
             gradient.prior[image, branch] = upstream[image] * choice[branch, 0]
             if last == first or choice[branch, 0] == 0:
                 continue
-            draw = problem.uniform[image, -2]
+            draw = inputs.uniform[image, -2]
             share(ends[first * area :], (last - first) * area, 0, semiring, cut, draw)
             for state in range(first * area, last * area):
                 if ends[state, 0]:
                     ends[state, 0] *= choice[branch, 0]
                     gradient.closing[state // area] += upstream[image] * ends[state, 0]
             for edge in range(last - 1, first - 1, -1):
-                backward(problem, work, image, edge, upstream[image], gradient)
+                backward(inputs, work, image, edge, upstream[image], gradient)
+
+
+@cache
+def run_for(variant: str | None) -> Callable[..., None]:
+    """``run``, compiled and cached for the formulas of this variant."""
+    return compiled(run, variant)

@@ -1,6 +1,7 @@
 """The compiled kernel as a differentiable torch function, run on every core."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,40 +9,33 @@ from torch import Tensor
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.work import map_tasks
-from pgmm.inference.handlers.chain import geometry_kernel, kernel
+from pgmm.inference.handlers.chain import kernel
+from pgmm.inference.handlers.chain.formula_kernel import LANES, prepare
 from pgmm.inference.handlers.chain.lattice import Fused, Lattice, Semiring, Totals
-from pgmm.models.grammar.conditional import ConditionalGeometry
-from pgmm.models.grammar.scenes import Parts
-from pgmm.models.grammar.shape import Shape
-from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
+from pgmm.models.protocol import Formulas
 
 TASKS = 16  # fixed, so that sums are taken in the same order on any number of cores
 
-# By exact type: a subclass may measure something else.
-KINDS = {
-    (ConditionalGeometry, False): geometry_kernel.UPRIGHT,
-    (ConditionalGeometry, True): geometry_kernel.CONDITIONAL,
-    (TripletVectorGeometry, False): geometry_kernel.UPRIGHT_VECTOR,
-    (TripletVectorGeometry, True): geometry_kernel.VECTOR,
-}
+
+class _Nothing(NamedTuple):
+    zero: Any
 
 
-def is_built_in(shape: Shape) -> bool:
-    """Whether the kernel knows its geometry."""
-    return (type(shape.geometry), shape.geometry.rotation_invariant) in KINDS
+def _one(first: Any, second: Any, third: Any = None, fourth: Any = None, fifth: Any = None) -> Any:
+    return (1.0,)
 
 
-def fuse(shape: Shape, parts: Parts) -> Fused | None:
-    """The kernel's view of a geometry on the candidates, or ``None`` if it does not know it."""
-    kind = KINDS.get((type(shape.geometry), shape.geometry.rotation_invariant))
-    if kind is None:
-        return None
-    background = parts.gather(parts.scenes.size_background)
-    attributes = parts.x, parts.y, parts.log_size, parts.angle.cos(), parts.angle.sin(), background
-    turn = shape.guides[:, 3:]
-    guides = torch.cat([shape.guides[:, :3], turn.cos(), turn.sin()], 1)
-    fused = Fused(kind, torch.stack(attributes, 2), guides)
-    return None if fused.attributes.requires_grad or guides.requires_grad else fused
+_NO_FORMULAS = Formulas(_Nothing, _one, _one, _one, name="none")
+
+
+class _Call(NamedTuple):
+    run: Callable[..., None]
+    inputs: kernel.Inputs
+
+
+def _unmeasured(images: int, nodes: int, candidates: int) -> Fused:
+    attributes, entries = torch.zeros(images, nodes, 1, candidates), torch.zeros(2, 1, 1).bool()
+    return Fused(_NO_FORMULAS, attributes, torch.zeros(0, 0), entries)
 
 
 def solve(
@@ -55,16 +49,18 @@ def solve(
     weights = [getattr(lattice, name) for name in Lattice.DIFFERENTIABLE]
     for table, axes in ((edge_table, 4), (clique_table, 5)):
         weights.append(lattice.unary.new_zeros([0] * axes) if table is None else table)
-    images, nodes, _ = lattice.unary.shape
-    fused = lattice.fused or Fused(
-        geometry_kernel.NO_GEOMETRY, torch.zeros(images, 0, 0, 0), torch.zeros(0, 0)
-    )
+    images, nodes, candidates = lattice.unary.shape
+    fused = lattice.fused or _unmeasured(images, nodes, candidates)
+    entries = tuple(tuple(map(tuple, (e | e.T).triu().nonzero().tolist())) for e in fused.entries)
+    prepared = prepare(fused.formulas, (fused.attributes.shape[2], fused.guides.shape[1]), entries)
     draw = torch.rand if semiring == Semiring.SAMPLE else torch.zeros
-    problem = kernel.Problem(
+    inputs = kernel.Inputs(
         graph=lattice.graph,
         weights=kernel.Weights(*map(_array, weights)),
         discs=_in_lanes(lattice.discs),
-        kind=fused.kind,
+        tag=prepared.tag,
+        edge_size=prepared.edge_size,
+        measures=lattice.fused is not None,
         attributes=_in_lanes(fused.attributes),
         guides=_array(fused.guides),
         semiring=int(semiring),
@@ -72,7 +68,8 @@ def solve(
         tolerance=tolerance,
     )
     wanted = [torch.is_grad_enabled() and weight.requires_grad for weight in weights]
-    return Totals(*_Recursion.apply(problem, wanted, *weights))  # type: ignore[no-untyped-call]
+    call = _Call(kernel.run_for(prepared.variant), inputs)
+    return Totals(*_Recursion.apply(call, wanted, *weights))  # type: ignore[no-untyped-call]
 
 
 class _Recursion(torch.autograd.Function):
@@ -80,11 +77,11 @@ class _Recursion(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, problem: kernel.Problem, wanted: list[bool], *weights: Tensor
+        ctx: Any, call: _Call, wanted: list[bool], *weights: Tensor
     ) -> tuple[Tensor, Tensor]:
-        upstream = np.ones(len(problem.discs) if any(wanted) else 0)
-        total, by_branch, ctx.gradient = _run(problem, upstream, wanted)
-        ctx.problem, ctx.wanted = problem, wanted
+        upstream = np.ones(len(call.inputs.discs) if any(wanted) else 0)
+        total, by_branch, ctx.gradient = _run(call, upstream, wanted)
+        ctx.call, ctx.wanted = call, wanted
         outputs = torch.from_numpy(total), torch.from_numpy(by_branch)
         ctx.mark_non_differentiable(outputs[1])
         return outputs
@@ -94,15 +91,14 @@ class _Recursion(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         scale, gradient = upstream[0], ctx.gradient
         if (upstream != scale).any():
-            scale, gradient = torch.ones(()), _run(ctx.problem, _array(upstream), ctx.wanted)[2]
+            scale, gradient = torch.ones(()), _run(ctx.call, _array(upstream), ctx.wanted)[2]
         pairs = zip(gradient, ctx.wanted, strict=True)
         return None, None, *(torch.from_numpy(part) * scale if on else None for part, on in pairs)
 
 
-def _run(
-    problem: kernel.Problem, upstream: Array, wanted: list[bool]
-) -> tuple[Array, Array, kernel.Weights]:
-    weights, images = problem.weights, len(problem.discs)
+def _run(call: _Call, upstream: Array, wanted: list[bool]) -> tuple[Array, Array, kernel.Weights]:
+    run, inputs = call
+    weights, images = inputs.weights, len(inputs.discs)
     total, by_branch = np.empty(images), np.empty_like(weights.prior)
     gradient = kernel.Weights(
         *map(np.zeros_like, weights[:-2]),
@@ -113,7 +109,7 @@ def _run(
 
     def task(start: int) -> kernel.Weights:
         own = gradient._replace(**{name: np.zeros_like(getattr(weights, name)) for name in shared})
-        kernel.run(problem, start, min(start + size, images), total, by_branch, upstream, own)
+        run(inputs, start, min(start + size, images), total, by_branch, upstream, own)
         return own
 
     for own in map_tasks(task, range(0, images, size)):
@@ -127,5 +123,5 @@ def _array(tensor: Tensor) -> Array:
 
 
 def _in_lanes(tensor: Tensor) -> Array:
-    missing = -tensor.shape[-1] % geometry_kernel.LANES
+    missing = -tensor.shape[-1] % LANES
     return _array(torch.nn.functional.pad(tensor, (0, missing)) if missing else tensor)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.resources import current
+from pgmm.models.protocol import Formulas, Measurement
 
 TABLE_BUDGET, ON_A_GPU = 2**21, 8  # entries of triplet tables that are held at once; a multiple
 
@@ -54,19 +55,30 @@ class Graph(NamedTuple):
             first_edge=np.searchsorted(keys // span, first_node),
         )
 
+    def is_connected(self) -> bool:
+        """Whether each clique's nodes rise, and the edge that it reads is there."""
+        later = self.source >= 0
+        read = self.edges[self.source[later].clip(max=len(self.edges) - 1)]
+        return bool((read == self.cliques[later, :2]).all() and (np.diff(self.cliques) > 0).all())
+
 
 class Fused(NamedTuple):
-    """A geometry that the kernel evaluates itself.
+    """A ``Measurement`` on the candidates: ``(images, nodes, attributes, candidates)``."""
 
-    Attributes:
-        kind: which one, as ``geometry_kernel`` numbers them.
-        attributes: ``(images, nodes, attributes, candidates)``.
-        guides: each clique's constants.
-    """
-
-    kind: int
+    formulas: Formulas
     attributes: Tensor
     guides: Tensor
+    entries: Tensor
+
+    @classmethod
+    def of(cls, offer: Measurement, shape: torch.Size) -> "Fused":
+        """With the attributes in one tensor."""
+        attributes = torch.stack([each.double().expand(shape) for each in offer.attributes], 2)
+        return cls(offer.formulas, attributes, offer.guides, offer.entries)
+
+    def needs_gradients(self) -> bool:
+        """The kernel gives none for these inputs."""
+        return self.attributes.requires_grad or self.guides.requires_grad
 
 
 Tables = Callable[[slice, Tensor], tuple[Tensor | None, Tensor | None]]
@@ -87,7 +99,8 @@ class Lattice:
         discs: ``(images, nodes, 3, candidates)`` x, y and radius. A clique's may not overlap.
         weight: each clique's log weight.
         closing: the log weight of ending at each edge.
-        form: each clique's matrix Q, if there is a geometry.
+        form: each clique's matrix Q, if there is a quadratic factor.
+        fused: its measurement, if the kernel takes that.
         stored: whether the tables exist already, so that batches would save nothing.
     """
 
@@ -135,5 +148,5 @@ class Totals(NamedTuple):
 
 
 def no_form(cliques: int) -> Tensor:
-    """The ``form`` of a lattice without a geometry."""
+    """The ``form`` of a lattice without a quadratic factor."""
     return torch.zeros(cliques, 0, 0, dtype=torch.float64)

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from pgmm._runtime.errors import InputError
 from pgmm.inference.handlers.outer_stack import UnsupportedProgramError
-from pgmm.models.grammar.factors import IMPOSSIBLE
-from pgmm.models.grammar.matches import Lazy
+from pgmm.models.protocol import IMPOSSIBLE, ChainSite
 
 WINDOW = 3  # chain sites take dimensions -2, -3 and -4 in turn; the others follow from -5
 UNFOLLOWED = (
@@ -44,16 +43,16 @@ class Variable:
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class ChainTerm:
     """A site whose log probability depends on the enumerated sites in ``scope``.
 
-    ``lazy`` is its distribution, if that is one of the grammar's and nothing has altered it.
+    ``offer`` is what its distribution says of itself, unless a mask has altered the site.
     """
 
     name: str
     scope: tuple[Variable, ...]
     log_prob: Callable[[], Tensor]
-    lazy: Lazy | None
+    offer: ChainSite | None
 
     @property
     def steps(self) -> list[int]:
@@ -67,7 +66,7 @@ class Recording:
 
     images: int = 1
     variables: dict[str, Variable] = field(default_factory=dict)
-    terms: list[Term] = field(default_factory=list)
+    terms: list[ChainTerm] = field(default_factory=list)
     candidates: Tensor | None = None
 
     @property
@@ -98,7 +97,7 @@ class Recording:
         values = values.reshape(values.shape[: len(kept)]).expand(self.images, *sizes)
         return values.reshape(self.images, self.branches, *sizes[len(self.switches) :])
 
-    def table(self, term: Term, chain: list[Variable]) -> Tensor:
+    def table(self, term: ChainTerm, chain: list[Variable]) -> Tensor:
         """A term's log probabilities, ``(images, branches, *chain)``."""
         values = term.log_prob().double().clamp(min=IMPOSSIBLE)
         if not values.detach().sum().isfinite():

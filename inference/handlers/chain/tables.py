@@ -1,70 +1,80 @@
-"""Factors that the kernel does not know, as tables over the candidates."""
+"""The factors that the kernel does not evaluate itself, as tables over the candidates."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from pgmm._runtime.resources import current
-from pgmm.inference.handlers.chain.kernel_backend import is_built_in
-from pgmm.inference.handlers.chain.lattice import Graph
-from pgmm.models.grammar.chains import START
-from pgmm.models.grammar.factors import Factor, OpeningFactor
-from pgmm.models.grammar.matches import Matches
-from pgmm.models.grammar.scenes import Parts, Scenes
-from pgmm.models.grammar.shape import ShapePotential
+from pgmm.inference.handlers.chain.declaration import Declared
+from pgmm.inference.handlers.chain.lattice import Fused, Graph
+from pgmm.models.protocol import START
 
 
 @dataclass(frozen=True, eq=False)
 class FactorTables:
-    """Evaluates pair and triplet factors in torch, on the candidates of a few images."""
+    """Evaluates pair and triplet factors in torch, on the candidates of a few images.
 
-    matches: Matches
+    Only formulas run on the device: any other code may hold tensors, so it stays on the CPU.
+    """
+
+    found: Declared
     graph: Graph
     candidates: Tensor
-    factors: list[Factor]
-    potential: ShapePotential | None
+    measured: Fused | None
 
     def __call__(self, some: slice, form: Tensor) -> tuple[Tensor | None, Tensor | None]:
         cliques, edges = torch.from_numpy(self.graph.cliques), torch.from_numpy(self.graph.edges)
-        opens = cliques[:, 0] == START
+        found, device, opens = self.found, current().device, cliques[:, 0] == START
         images, _, width = self.candidates[some].shape
-        edge_table = clique_table = None
-        device = current().device
-        for factor in self.factors:
-            scenes = self.matches.scenes
-            if self.potential and factor.function is self.potential:
-                # A user's own code may hold tensors, so it stays on the CPU.
-                place = device if is_built_in(self.potential.shape) else "cpu"
-                factor = replace(factor, function=replace(self.potential, form=form.to(place)))
-                scenes = scenes if place == "cpu" else scenes.layouts().to(place)
-            if factor.arity == 2 and type(factor) is not OpeningFactor:
-                values = factor(*self._parts(scenes, some, edges)).to(device)
-                values = values.expand(images, len(edges), width, width)
-                edge_table = values if edge_table is None else edge_table + values
-                continue
-            if clique_table is None:
-                clique_table = form.new_zeros(
-                    images, len(cliques), width, width, width, device=device
-                )
-            if factor.arity == 2:
-                clique_table[:, opens, 0] += factor(
-                    *self._parts(scenes, some, cliques[opens, 1:])
-                ).to(device)
-            else:
-                values = factor(*self._parts(scenes, some, cliques[~opens])).to(device)
-                values = values.expand(images, int((~opens).sum()), width, width, width)
-                clique_table.index_add_(1, (~opens).nonzero()[:, 0].to(device), values)
-        return edge_table, clique_table
 
-    def _parts(self, scenes: Scenes, some: slice, rows: Tensor) -> list[Parts]:
+        edge_table = None
+        for factor in found.everywhere[2]:
+            values = factor(*self._parts(some, edges)).to(device)
+            values = values.expand(images, len(edges), width, width)
+            edge_table = values if edge_table is None else edge_table + values
+        if not (found.quadratic or found.opening or found.everywhere[3]):
+            return edge_table, None
+
+        table = form.new_zeros(images, len(cliques), width, width, width, device=device)
+        for chosen, arity, factors in (opens, 2, found.opening), (~opens, 3, found.everywhere[3]):
+            which, rows = chosen.nonzero()[:, 0], cliques[chosen, -arity:]
+            terms = [self._quadratic(some, which, rows, form)] if found.quadratic else []
+            terms += [factor(*self._parts(some, rows)) for factor in factors]
+            for values in terms:
+                values = values.to(table).expand(images, len(rows), *[width] * arity)
+                (table[:, :, 0] if arity == 2 else table).index_add_(1, which.to(device), values)
+        return edge_table, table
+
+    def _quadratic(self, some: slice, which: Tensor, rows: Tensor, form: Tensor) -> Tensor:
+        factor, measured, arity = self.found.quadratic, self.measured, rows.shape[1]
+        assert factor is not None
+        which = which.view(-1, *[1] * arity)
+        if measured is None:
+            return factor.value(factor.measure(*self._parts(some, rows)), form[which])
+        attributes = measured.attributes[some].to(device := current().device).movedim(2, 0)
+        matches = (
+            measured.formulas.match(*_along(attributes[:, :, row], axis, arity))
+            for axis, row in enumerate(rows.T)
+        )
+        y = measured.formulas(measured.guides[which].to(device), *matches)
+        return factor.value(y, form[which].to(device))
+
+    def _parts(self, some: slice, rows: Tensor) -> list[Any]:
         """A part for each column of ``rows``, with its candidates along an axis of its own."""
-        images, arity = torch.arange(len(self.candidates))[some], rows.shape[1]
-        parts = []
-        for axis, row in enumerate(rows.T):
-            shape = [-1 if other == axis else 1 for other in range(arity)]
-            feature = self.candidates[some][:, row].reshape(len(images), len(row), *shape)
-            ones = [1] * arity
-            part = self.matches.parts(images.view(-1, 1, *ones), row.view(-1, *ones), feature)
-            parts.append(replace(part, scenes=scenes))
-        return parts
+        images, ones = torch.arange(len(self.candidates))[some], [1] * rows.shape[1]
+        return [
+            self.found.chain.parts(
+                images.view(-1, 1, *ones),
+                row.view(-1, *ones),
+                _along(self.candidates[some][:, row], axis, len(ones)),
+            )
+            for axis, row in enumerate(rows.T)
+        ]
+
+
+def _along(values: Tensor, axis: int, axes: int) -> Tensor:
+    """With the last axis as one of several."""
+    *rest, size = values.shape
+    return values.reshape(*rest, *(size if other == axis else 1 for other in range(axes)))

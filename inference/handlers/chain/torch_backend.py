@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pgmm._runtime.resources import current
 from pgmm.inference.handlers.chain.lattice import Lattice, Semiring, Totals
-from pgmm.models.grammar.factors import IMPOSSIBLE
+from pgmm.models.protocol import IMPOSSIBLE
 
 
 def _sampled(terms: Tensor) -> Tensor:

@@ -11,19 +11,20 @@ from torch.utils.checkpoint import checkpoint
 
 from pgmm.inference.handlers.collapse.recording import Latent, Recorder
 from pgmm.inference.handlers.collapse.sums import tempered_pairs, tempered_total
-from pgmm.models.dyadic.distributions import Lookup, Potential
-from pgmm.models.dyadic.dyads import PAIRS, Dyads
+from pgmm.inference.handlers.outer_stack import same_values
+from pgmm.models.protocol import PAIRS, CountTable, TableSite
 
 CHUNK = 2**19  # entries of pairs × classes that are held at once
 
 
-def total_by_shard(latent: Latent, dyads: Dyads, beta: float) -> Tensor | None:
+def total_by_shard(latent: Latent, dyads: CountTable, beta: float) -> Tensor | None:
     """The scaled total of :func:`sum_by_pair`, if the plate is just the table's counted pairs."""
-    unscaled = not isinstance(latent.scale, Tensor) and latent.scale == 1 and dyads.all_ones
-    tables = {id(index): table for index, table in _two_tables(latent)}
-    if tables.keys() != {id(dyads.x), id(dyads.y)} or not (unscaled or latent.scale is dyads.count):
+    sides = _two_tables(latent)
+    if not sides or not same_values(latent.scale, 1 if dyads.all_ones else dyads.count):
         return None
-    left, right = tables[id(dyads.x)], tables[id(dyads.y)]
+    (x, left), (y, right) = sides if same_values(sides[0][0], dyads.x) else sides[::-1]
+    if not (same_values(x, dyads.x) and same_values(y, dyads.y)):
+        return None
     if (len(left), len(right)) != dyads.shape:
         return None
     figures = tempered_total(left, right, dyads, beta)
@@ -63,26 +64,31 @@ def sum_by_pair(run: Callable[[], object], recorder: Recorder, beta: float) -> T
 
 
 def _two_tables(latent: Latent) -> list[tuple[Tensor, Tensor]]:
-    """Two indexes, each with the ``(members, classes)`` potentials that it reads."""
-    sides: dict[int, tuple[Tensor, Tensor]] = {}
+    """Two indexes, each with the ``(members, classes)`` potentials that it reads.
+
+    The program saw only the first class, so nothing can be known of an index that it worked out
+    from that. An offer must hold the site's value itself.
+    """
+    sides: list[tuple[Tensor, Tensor]] = []
     shared = []
-    for _, lazy, value, computed in latent.terms:
-        if not isinstance(lazy, Lookup | Potential) or computed is not None:
+    for offer in (term.offer for term in latent.terms):
+        if not isinstance(offer, TableSite):
             return []
-        table = lazy.probs if isinstance(lazy, Lookup) else lazy.log_potentials.exp()
-        index, table = (value, table.T) if lazy.given is latent.value else (lazy.given, table)
-        direct = lazy.given is latent.value or value is latent.value
-        if not direct or index.dim() > 1 or table.shape[1] != latent.classes:
+        table, index, classes = offer
+        if index is latent.value:
+            table, index, classes = table.T, classes, index
+        if classes is not latent.value or index.dim() > 1 or table.shape[1] != latent.classes:
             return []
         if index.shape != latent.index.shape:
             shared.append(table[index])
             continue
-        if id(index) in sides:
-            if sides[id(index)][1].shape != table.shape:
-                return []
-            table = table * sides[id(index)][1]
-        sides[id(index)] = index, table
+        for number, (other, earlier) in enumerate(sides):
+            if earlier.shape == table.shape and same_values(other, index):
+                sides[number] = index, table * earlier
+                break
+        else:
+            sides.append((index, table))
     if len(sides) != 2:
         return []
-    (x, left), right = sides.values()
+    (x, left), right = sides
     return [(x, reduce(torch.mul, shared, left)), right]

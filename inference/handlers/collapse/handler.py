@@ -11,14 +11,14 @@ from pyro.poutine.indep_messenger import IndepMessenger
 from pyro.poutine.runtime import _PYRO_STACK
 from torch import Tensor
 
+from pgmm._runtime.elementwise import pick
 from pgmm._runtime.errors import InputError
 from pgmm.inference.handlers.collapse.by_pair import sum_by_pair, total_by_shard
 from pgmm.inference.handlers.collapse.mean_field import mean_field, tempered_softmax
-from pgmm.inference.handlers.collapse.recording import Latent, Recorder, Term
+from pgmm.inference.handlers.collapse.recording import ClassTerm, Latent, Recorder
 from pgmm.inference.handlers.collapse.sums import tempered_paths
 from pgmm.inference.handlers.outer_stack import UnsupportedProgramError, Within
-from pgmm.models.dyadic.distributions import Paths, pick
-from pgmm.models.dyadic.dyads import PAIRS, Dyads
+from pgmm.models.protocol import PAIRS, CountTable, CoupledSite, PathSite
 
 
 class ClassPosterior(NamedTuple):
@@ -72,7 +72,7 @@ class Collapse:
 
     def posterior(self, program: Callable[..., Any], *args: Any, **kwargs: Any) -> ClassPosterior:
         """Run the program once."""
-        dyads = next((each for each in args if isinstance(each, Dyads)), None)
+        dyads = next((each for each in args if isinstance(each, CountTable)), None)
         sums, logits, memberships = self._run(partial(program, *args, **kwargs), dyads)
         if not sums:
             raise UnsupportedProgramError("the program has no enumerated site that is free")
@@ -80,7 +80,7 @@ class Collapse:
         return ClassPosterior(sum(totals[1:], totals[0]), logits, memberships)
 
     def _run(
-        self, run: Callable[[], object], dyads: Dyads | None = None
+        self, run: Callable[[], object], dyads: CountTable | None = None
     ) -> tuple[list[_Sum], dict[str, Tensor], dict[str, Tensor]]:
         """Given the table, the pairs may be added up without a term for each."""
         if any(isinstance(outer, IndepMessenger) for outer in _PYRO_STACK):
@@ -89,8 +89,8 @@ class Collapse:
             )
         with Recorder() as recorder:
             run()
-        if recorder.blocks is not None:
-            return self._both_sides(recorder.blocks, [*recorder.latents.values()])
+        if recorder.coupled is not None:
+            return self._both_sides(*recorder.coupled, [*recorder.latents.values()])
         sums, logits, memberships = [], {}, {}
         for plate, latent in recorder.latents.items():
             if plate == PAIRS:
@@ -108,7 +108,7 @@ class Collapse:
         return sums, logits, memberships
 
     def _both_sides(
-        self, blocks: Term, sides: list[Latent]
+        self, name: str, site: CoupledSite, sides: list[Latent]
     ) -> tuple[list[_Sum], dict[str, Tensor], dict[str, Tensor]]:
         unary, beta = map(list, zip(*map(self._table, sides), strict=True))
         start = (
@@ -116,12 +116,10 @@ class Collapse:
         )
         if start.shape != unary[1].shape:
             raise InputError(f"expected columns {tuple(unary[1].shape)}, got {tuple(start.shape)}")
-        bound, logits, memberships = mean_field(
-            blocks.distribution, blocks.value, unary, beta, start, self.sweeps
-        )
+        bound, logits, memberships = mean_field(site, unary, beta, start, self.sweeps)
         names = [side.name for side in sides]
         return (
-            [_Sum(blocks.name, bound, (), 1.0)],
+            [_Sum(name, bound, (), 1.0)],
             dict(zip(names, logits, strict=True)),
             dict(zip(names, memberships, strict=True)),
         )
@@ -132,8 +130,8 @@ class Collapse:
         beta = torch.as_tensor(self._beta(latent.name), dtype=table.dtype)
         return table, beta.expand(latent.plate.full_size)[latent.index, None]
 
-    def _log_prob(self, term: Term) -> Tensor:
-        if isinstance(paths := term.distribution, Paths) and term.computed is None:
+    def _log_prob(self, term: ClassTerm) -> Tensor:
+        if isinstance(paths := term.offer, PathSite):
             return pick(tempered_paths(paths, float(self._beta(term.name))), paths.x, paths.leaf)
         return term.log_prob()
 

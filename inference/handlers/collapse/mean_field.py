@@ -1,16 +1,13 @@
 """The mean-field bound for clusters on both sides, which cannot be summed out exactly."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
-from pgmm.models.dyadic.distributions import Blocks
+from pgmm.models.protocol import CoupledSite
 
 
 def mean_field(
-    blocks: Blocks,
-    counts: Tensor,
+    site: CoupledSite,
     unary: list[Tensor],
     beta: list[Tensor],
     columns: Tensor,
@@ -26,22 +23,17 @@ def mean_field(
         The bound, in which each entropy is divided by its β, and each side's logits and
         memberships. The bound's gradient holds the memberships fixed.
     """
-    dyads = blocks.dyads if counts is blocks.dyads.count else replace(blocks.dyads, count=counts)
     kind = unary[0].dtype
-    totals, share = blocks.dyads.row_totals.to(kind), blocks.y_share.to(kind)
-    rate, columns = blocks.association.detach().to(kind), columns.to(kind)
+    columns = columns.to(kind)
     of_columns = columns.log() / beta[1]
     with torch.no_grad():
         for sweep in range(sweeps + 1):
-            by_row = dyads.times(columns)
-            of_rows = unary[0] + by_row @ rate.log().T - totals.outer(rate @ (share @ columns))
-            rows = tempered_softmax(of_rows, beta[0])
+            rows = tempered_softmax(of_rows := site.row_logits(unary[0], columns), beta[0])
             if sweep < sweeps:
-                events = dyads.transposed.times(rows) @ rate.log()
-                of_columns = unary[1] + events - share.outer(totals @ rows @ rate)
-                columns = tempered_softmax(of_columns, beta[1])
-    exposure = torch.outer(totals @ rows, share @ columns)
-    bound = blocks.log_prob_of_blocks(rows.T @ by_row, exposure, dyads)
+                columns = tempered_softmax(
+                    of_columns := site.column_logits(unary[1], rows), beta[1]
+                )
+    bound = site.expected_log_prob(rows, columns)
     for own, memberships, each in zip(unary, (rows, columns), beta, strict=True):
         entropy = -memberships * memberships.clamp(min=torch.finfo(kind).tiny).log()
         expected = memberships * own.masked_fill(memberships == 0, 0)

@@ -9,18 +9,22 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
-from pgmm.inference.handlers.outer_stack import UnsupportedProgramError, apply_outer_values
-from pgmm.models.dyadic.distributions import Blocks, Lookup, Paths, Potential
-from pgmm.models.dyadic.dyads import PAIRS
+from pgmm.inference.handlers.outer_stack import (
+    UnsupportedProgramError,
+    apply_outer_values,
+    same_values,
+)
+from pgmm.models.protocol import PAIRS, CoupledSite, PathSite, TableSite, structure_of
 
 
-class Term(NamedTuple):
-    """A hidden site. ``computed`` is its log probability, unless its distribution is lazy."""
+class ClassTerm(NamedTuple):
+    """A hidden site. ``computed`` is its log probability, unless it makes an ``offer``."""
 
     name: str
     distribution: Any
     value: Tensor
     computed: Tensor | None
+    offer: TableSite | PathSite | None
 
     def log_prob(self) -> Tensor:
         """Its log probability, in plain torch."""
@@ -42,7 +46,7 @@ class Latent:
     plate: Any
     index: Tensor
     scale: Any
-    terms: list[Term] = field(default_factory=list)
+    terms: list[ClassTerm] = field(default_factory=list)
 
     def logits(self, log_probs: list[Tensor]) -> Tensor:
         """The sum of its terms, as ``(members, classes)``."""
@@ -62,7 +66,7 @@ class Recorder(Messenger):
         super().__init__()
         self.chunk = chunk
         self.latents: dict[str, Latent] = {}  # by plate
-        self.blocks: Term | None = None
+        self.coupled: tuple[str, CoupledSite] | None = None
         self.values: dict[str, Tensor] = {}  # of the sites that stay visible
         self._hidden: set[str] = set()
 
@@ -84,10 +88,11 @@ class Recorder(Messenger):
                     f"the latent site {msg['name']!r} depends on a class or has two plates; "
                     "observe it, or sample it before the classes"
                 )
-        elif isinstance(msg["fn"], Blocks):
-            self._couple(msg)
+        elif isinstance(offer := structure_of(msg["fn"], msg["value"]), CoupledSite):
+            self._couple(msg, offer)
         else:
-            self._record(msg)
+            usable = isinstance(offer, TableSite | PathSite) and msg["mask"] is None
+            self._record(msg, offer if usable else None)
 
     def _pyro_post_sample(self, msg: Any) -> None:
         if msg["name"] not in self._hidden:
@@ -114,11 +119,11 @@ class Recorder(Messenger):
         index = self.values[plate.name]
         self.latents[plate.name] = Latent(name, len(support), value, plate, index, msg["scale"])
 
-    def _record(self, msg: Any) -> None:
+    def _record(self, msg: Any, offer: TableSite | PathSite | None) -> None:
         name, distribution, value = msg["name"], msg["fn"], msg["value"]
         plates = [plate.name for plate in msg["cond_indep_stack"]]
         computed = None
-        if isinstance(distribution, Lookup | Potential | Paths) and msg["mask"] is None:
+        if offer is not None:
             own = value.shape[: value.dim() - len(distribution.event_shape)]
             shape = np.broadcast_shapes(own, distribution.batch_shape)
         else:
@@ -132,28 +137,24 @@ class Recorder(Messenger):
                 f"the site {name!r} has the shape {tuple(shape)} in the plates {plates}; a site "
                 "that depends on a class must be in that class's plate, and in no other"
             )
-        if not _equal(msg["scale"], latent.scale):
+        if not same_values(msg["scale"], latent.scale):
             raise UnsupportedProgramError(
                 f"the site {name!r} is scaled unlike {latent.name!r}; "
                 "scale them alike, or multiply the factor's value instead"
             )
         self._hide(msg)
-        latent.terms.append(Term(name, distribution, value, computed))
+        latent.terms.append(ClassTerm(name, distribution, value, computed, offer))
 
-    def _couple(self, msg: Any) -> None:
+    def _couple(self, msg: Any, offer: CoupledSite) -> None:
         sides = [*self.latents.values()]
         whole = all(side.plate.size == side.plate.full_size for side in sides)
-        plain = msg["mask"] is None and not msg["cond_indep_stack"] and self.blocks is None
-        unscaled = all(_equal(scale, 1) for scale in (msg["scale"], *(s.scale for s in sides)))
-        given = [id(cluster) for cluster in msg["fn"].clusters]
-        if not (whole and plain and unscaled and given == [id(side.value) for side in sides]):
+        plain = msg["mask"] is None and not msg["cond_indep_stack"] and self.coupled is None
+        unscaled = all(same_values(scale, 1) for scale in (msg["scale"], *(s.scale for s in sides)))
+        given = len(sides) == 2 and all(map(same_values, offer.classes, (s.value for s in sides)))
+        if not (whole and plain and unscaled and given):
             raise UnsupportedProgramError(
                 f"the site {msg['name']!r} needs the clusters of all rows and then of all columns, "
                 "both free or both conditioned, without a scale, mask or subsample"
             )
         self._hide(msg)
-        self.blocks = Term(msg["name"], msg["fn"], msg["value"], None)
-
-
-def _equal(first: Any, second: Any) -> bool:
-    return first is second or bool(np.array_equal(first, second))
+        self.coupled = msg["name"], offer

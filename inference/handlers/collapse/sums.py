@@ -14,8 +14,7 @@ from pgmm.inference.handlers.collapse import kernel, shard_sums, single_kernel
 from pgmm.inference.handlers.collapse.kernel import LANES
 from pgmm.inference.handlers.collapse.shard_sums import arrays, scale_by_ratio, scaled_log
 from pgmm.inference.handlers.outer_stack import UnsupportedProgramError
-from pgmm.models.dyadic.distributions import Paths
-from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.protocol import CountTable, PathSite
 
 
 def tempered_pairs(left: Tensor, right: Tensor, x: Tensor, y: Tensor, beta: float) -> Tensor:
@@ -25,29 +24,29 @@ def tempered_pairs(left: Tensor, right: Tensor, x: Tensor, y: Tensor, beta: floa
     return _TemperedPairs.apply(*tables, x.long(), y.long(), beta)  # type: ignore[no-any-return, no-untyped-call]
 
 
-def tempered_total(left: Tensor, right: Tensor, dyads: Dyads, beta: float) -> Tensor:
+def tempered_total(left: Tensor, right: Tensor, dyads: CountTable, beta: float) -> Tensor:
     """The same, added up over a table's counts, and then the least and the most of any pair."""
     kind = torch.promote_types(left.dtype, right.dtype)
     return _TemperedTotal.apply(padded(left.to(kind)), padded(right.to(kind)), dyads, beta)  # type: ignore[no-any-return, no-untyped-call]
 
 
-def tempered_paths(paths: Paths, beta: float) -> Tensor:
+def tempered_paths(paths: PathSite, beta: float) -> Tensor:
     """Σ_y n(x,y) log of D times the power mean of P(a|x,c) P(y|a) over a path's D nodes.
 
     A plain tempered sum would grow with D, and draw every row to the deepest leaf. The result is
     ``(rows, leaves)``.
     """
     depth, leaves = paths.nodes.shape
-    rows, columns = paths.dyads.shape
+    rows, columns = paths.table.shape
     if paths.levels.shape != (rows, depth, leaves) or paths.items.shape[1] != columns:
         raise UnsupportedProgramError(
             f"expected levels {(rows, depth, leaves)} and {columns} items, "
             f"got {tuple(paths.levels.shape)} and {paths.items.shape[1]}"
         )
     levels, items = paths.levels.to(paths.items), paths.items.T.contiguous()
-    sums = _TemperedPaths.apply(levels, items, paths.nodes, paths.dyads, beta)  # type: ignore[no-untyped-call]
+    sums = _TemperedPaths.apply(levels, items, paths.nodes, paths.table, beta)  # type: ignore[no-untyped-call]
     lengths = 1 + (paths.nodes.diff(dim=0) != 0).sum(0).to(sums)
-    return sums - (1 / beta - 1) * paths.dyads.row_totals.to(sums).outer(lengths.log())  # type: ignore[no-any-return]
+    return sums - (1 / beta - 1) * paths.table.row_totals.to(sums).outer(lengths.log())  # type: ignore[no-any-return]
 
 
 def sum_of_logs(values: Tensor) -> float:
@@ -84,7 +83,7 @@ class _TemperedTotal(torch.autograd.Function):
     """A pass by rows and one by columns, so that no two shards write to the same place."""
 
     @staticmethod
-    def forward(ctx: Any, left: Tensor, right: Tensor, dyads: Dyads, beta: float) -> Tensor:
+    def forward(ctx: Any, left: Tensor, right: Tensor, dyads: CountTable, beta: float) -> Tensor:
         ctx.powers, ctx.dyads = (_power(left, beta), _power(right, beta)), dyads
         ctx.save_for_backward(left, right)
         parts = dyads.shards.map(shard_sums.pair_statistics, ctx.powers[:1], ctx.powers[1], True)
@@ -130,7 +129,7 @@ class _TemperedPairs(torch.autograd.Function):
 class _TemperedPaths(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, levels: Tensor, items: Tensor, nodes: Tensor, dyads: Dyads, beta: float
+        ctx: Any, levels: Tensor, items: Tensor, nodes: Tensor, dyads: CountTable, beta: float
     ) -> Tensor:
         def in_blocks(table: Tensor) -> Tensor:
             return torch.unflatten(table, -1, (-1, LANES)).transpose(-2, -3).flatten(-3)

@@ -1,0 +1,49 @@
+"""The features that each node of a ``NodeChain`` may take, and the states that keep to them."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from pgmm._runtime.work import map_tasks
+from pgmm.models.protocol import NodeChain
+
+RANKING_BUDGET = 200_000  # (node, feature) pairs scored at once, so that they stay in cache
+
+
+def shortlist(chain: NodeChain, factors: Sequence[Callable[..., Tensor]], count: int) -> Tensor:
+    """Each node's best features under factors on single nodes, ``(images, rows, count)``.
+
+    A factor may have an ``estimate``: a cheaper stand-in, which threads can call at once.
+    """
+    rows, features = torch.arange(sum(chain.sizes)), torch.arange(chain.width)
+    batch = max(RANKING_BUDGET // (len(rows) * len(features)), 1)
+    padding = torch.where(features < chain.count[:, None], 0, -torch.inf)
+    estimates = [getattr(factor, "estimate", None) for factor in factors]
+
+    @torch.no_grad()
+    def best(images: Tensor) -> Tensor:
+        parts = chain.parts(images[:, None, None], rows[:, None], features)
+        scores = padding[images, None].expand(-1, len(rows), -1)
+        for factor, estimate in zip(factors, estimates, strict=True):
+            scores = scores + (estimate or factor)(parts)
+        return scores.topk(min(count, len(features))).indices
+
+    batches = torch.arange(len(chain.count)).split(batch)
+    if all(estimates):  # a user's function may call Pyro
+        return torch.cat([*map_tasks(best, batches)])
+    return torch.cat([*map(best, batches)])
+
+
+def first_rows(chain: NodeChain) -> Tensor:
+    """Where each branch's nodes begin, followed by the total."""
+    return torch.tensor([0, *chain.sizes]).cumsum(0)
+
+
+def states_of(chain: NodeChain, branch: Tensor, candidates: Tensor) -> Tensor:
+    """The states that keep to the candidates, ``(states, *branch's dimensions, images)``."""
+    nodes = torch.arange(chain.steps)
+    rows = (first_rows(chain)[branch, None] + nodes).clamp(max=sum(chain.sizes) - 1)
+    features = candidates[torch.arange(len(candidates))[:, None], rows]
+    states = (nodes[:, None] * chain.width + features).flatten(-2)
+    return torch.nn.functional.pad(states, (0, 1), value=chain.stop).movedim(-1, 0)
