@@ -57,7 +57,8 @@ def declared(recording: Recording) -> Declared | None:
 
 def _are_values_of(states: Sequence[Tensor], sites: Sequence[Variable]) -> bool:
     return len(states) == len(sites) and all(
-        get_provenance(state) == {site.name} and same_values(state, site.given)
+        state is site.given
+        or (get_provenance(state) == {site.name} and same_values(state, site.given))
         for state, site in zip(states, sites, strict=True)
     )
 

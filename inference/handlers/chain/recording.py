@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -54,7 +55,7 @@ class ChainTerm:
     log_prob: Callable[[], Tensor]
     offer: ChainSite | None
 
-    @property
+    @cached_property
     def steps(self) -> list[int]:
         """The places in the chain that it touches, in order."""
         return sorted(variable.step for variable in self.scope if variable.step is not None)
