@@ -123,7 +123,8 @@ class Grammar:
         slots = images * scenes.width + expected.candidates.transpose(0, 1).contiguous()
         weights, used = weights.topk(int(weights.count_nonzero(1).max()))
         looks = scenes.appearance.flatten(0, 1)[slots.flatten(1).gather(1, used)]
-        unexplained = scenes.count.sum() - weights.sum()
+        # Nodes that share no triplet may take one feature, so the claims can outnumber them.
+        unexplained = (scenes.count.sum() - weights.sum()).clamp(min=0)
         return {
             "aspect_probability": expected.branch.sum(0),
             "observed_probability": self.chains.choice_counts(expected.moves),

@@ -18,7 +18,7 @@ from pgmm.inference import ChainDP
 from pgmm.inference.grammar.em import fit_grammar
 from pgmm.models import TripletFactor, score_scenes
 from pgmm.models.grammar.chains import Chains, Observability
-from pgmm.models.grammar.clutter import ExponentialClutter
+from pgmm.models.grammar.clutter import ExponentialClutter, PoissonClutter
 from pgmm.models.grammar.grammar import Grammar
 
 VARIANTS = {
@@ -144,3 +144,13 @@ def test_pyro_can_read_the_programs_graph(small):
     parents = get_model_relations(score_scenes, (grammar, scenes))["sample_sample"]
     assert {"aspect", "match_0", "match_1", "observed_probability"} <= set(parents["match_2"])
     assert {"match_1", "appearance.mean"} <= set(parents["looks_1"])
+
+
+@pytest.mark.parametrize("clutter", [PoissonClutter(), ExponentialClutter()])
+def test_the_clutter_rate_stays_sound_where_nodes_outnumber_features(clutter):
+    grammar, parameters = random_grammar([8], GEOMETRIES["upright"], clutter=clutter)
+    parameters["aspect_probability"] = torch.tensor([1, 1e-200], dtype=torch.float64)
+    parameters["observed_probability"][:] = torch.tensor([1, 1e-200], dtype=torch.float64)
+    fit = fit_grammar(grammar, parameters, random_scenes(grammar, [5] * 6), max_steps=1)
+    none_left = 5 / 7 if clutter == PoissonClutter() else 7 / 5  # the prior is a photo of five
+    assert fit.parameters["clutter_rate"] == pytest.approx(none_left)
