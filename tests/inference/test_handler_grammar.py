@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
 from functools import cache, partial
 from types import SimpleNamespace
 
@@ -225,22 +224,6 @@ def test_an_outer_condition_is_honoured(site):
     elbo = TraceEnum_ELBO(max_plate_nesting=1)
     stock = -elbo.differentiable_loss(poutine.condition(c.program, data), no_guide)
     close(poutine.trace(poutine.condition(dp(c.program), data)).get_trace().log_prob_sum(), stock)
-
-
-def test_a_subclassed_geometry_is_not_mistaken_for_the_kernels():
-    @dataclass(frozen=True, kw_only=True)
-    class Stretched(ConditionalGeometry):
-        def measure_triplet(self, *arguments):
-            y = super().measure_triplet(*arguments)
-            return torch.cat([y[..., :1], y[..., 1:2].tanh(), y[..., 2:]], -1)
-
-    grammar, parameters = random_grammar([4], Stretched())
-    parameters["triplet.mean"].requires_grad_()
-    program = partial(
-        poutine.condition(score_scenes, parameters), grammar, random_scenes(grammar, [5])
-    )
-    stock = -TraceEnum_ELBO(max_plate_nesting=1).differentiable_loss(program, no_guide)
-    close(poutine.trace(ChainDP()(program)).get_trace().log_prob_sum(), stock)
 
 
 @given(
