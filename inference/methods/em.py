@@ -7,26 +7,26 @@ from pgmm.inference.methods.m_step import MStep
 from pgmm.inference.problem import Expected
 from pgmm.models.families.base import Parameters
 
-Step = TypeVar("Step", bound=Expected)
+Expectation = TypeVar("Expectation", bound=Expected)
 
 
-class EMResult(NamedTuple, Generic[Step]):
+class EMResult(NamedTuple, Generic[Expectation]):
     """The last parameters, what is expected under them, and the objective at each step."""
 
     parameters: Parameters
-    statistics: Step
+    statistics: Expectation
     objectives: list[float]
     converged: bool
 
 
 def run_em(
-    expect: Callable[[Parameters], tuple[float, Step]],
+    expect: Callable[[Parameters], tuple[float, Expectation]],
     maximise: MStep,
     parameters: Parameters,
     *,
     max_steps: int,
     tolerance: float,
-) -> EMResult[Step]:
+) -> EMResult[Expectation]:
     """Alternate the steps until the objective gains less than ``tolerance``."""
     objective, step = expect(parameters)
     objectives, converged = [objective], False

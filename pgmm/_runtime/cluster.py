@@ -19,7 +19,7 @@ from pgmm._runtime.resources import Resources, checked_device, current, in_force
 from pgmm._runtime.threads import own_threads
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 
 PATIENCE = 10  # seconds, for the scheduler's answer and for a first worker
 LOOK_AHEAD = 2  # tasks for each worker
@@ -88,8 +88,8 @@ def place(values: Iterable[Any]) -> list[Any]:
 
 
 def on_placed(
-    function: Callable[..., Result], placed: list[Any], arguments: Iterable[tuple[Any, ...]]
-) -> Iterator[Result]:
+    function: Callable[..., Output], placed: list[Any], arguments: Iterable[tuple[Any, ...]]
+) -> Iterator[Output]:
     """``function(value, *arguments)`` for each placed value, beside it."""
     futures = deque(_task(function, *each) for each in zip(placed, arguments, strict=True))
     while futures:
@@ -97,8 +97,8 @@ def on_placed(
 
 
 def cluster_map(
-    function: Callable[[Any, Item], Result], shared: Any, items: Iterable[Item]
-) -> Iterator[Result]:
+    function: Callable[[Any, Item], Output], shared: Any, items: Iterable[Item]
+) -> Iterator[Output]:
     """``function(shared, item)`` in order, running only a little ahead of the consumer."""
     [placed], pending, ahead = place([shared]), deque[Any](), LOOK_AHEAD * len(workers())
     for item in items:

@@ -15,7 +15,7 @@ from pgmm._runtime.resources import current
 from pgmm._runtime.sparse_kernel import add_product
 from pgmm._runtime.work import Resident, division
 
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 
 FEWEST_PAIRS, MOST_SHARDS = 40_000, 16  # the first in a shard, for it to be worth a thread
 
@@ -89,11 +89,11 @@ class Shards:
 
     def map(
         self,
-        function: Callable[..., Result],
+        function: Callable[..., Output],
         by_row: tuple[Tensor, ...],
         *shared: Any,
         fewest_pairs: int = 0,
-    ) -> Iterator[Result]:
+    ) -> Iterator[Output]:
         """``function(shard, *its rows of by_row, *shared)`` for each shard, in order."""
         affordable = len(self.whole.y) // max(fewest_pairs, FEWEST_PAIRS)
         most = MOST_SHARDS if current().device == "cpu" else 1

@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 from pgmm._runtime.resources import current, in_force
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 BETWEEN_PAUSES = 64  # items, where a user's loop takes the results
 LOOK_AHEAD = 4  # tasks for each job that may be done before their results are wanted
 
@@ -43,7 +43,7 @@ def _pool(process: int, jobs: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(jobs, "pgmm")
 
 
-def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def thread_map(function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
     """Map in order, running only a little ahead of the consumer. A task's own maps are serial."""
     jobs, alone = job_count(), replace(current(), jobs=1)
     if jobs == 1 or (isinstance(items, Sized) and len(items) < 2):
@@ -56,7 +56,7 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
         torch.is_grad_enabled(),
     )
 
-    def task(item: Item) -> Result:
+    def task(item: Item) -> Output:
         with in_force(alone):
             if not modes:
                 return function(item)
@@ -64,7 +64,7 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
             with torch.inference_mode(modes[0]), torch.set_grad_enabled(modes[1]):
                 return function(item)
 
-    pool, pending = _pool(os.getpid(), jobs), deque[Future[Result]]()
+    pool, pending = _pool(os.getpid(), jobs), deque[Future[Output]]()
     try:
         for item in items:
             pending.append(pool.submit(copy_context().run, task, item))
@@ -122,8 +122,8 @@ def own_threads() -> Iterator[None]:
 
 
 def with_own_threads(
-    work: Callable[[Sequence[Item]], Iterable[Result]], items: Sequence[Item]
-) -> Iterator[Result]:
+    work: Callable[[Sequence[Item]], Iterable[Output]], items: Sequence[Item]
+) -> Iterator[Output]:
     """The results of work under ``own_threads``, without holding a caller's loop to one thread."""
     if _Serial.depth:
         with own_threads():

@@ -17,7 +17,7 @@ from pgmm._runtime.resources import Resources, checked_device, current, in_force
 from pgmm._runtime.threads import runs_of, thread_map, with_own_threads
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 MOST_JOBS = 1024
 
 
@@ -49,7 +49,7 @@ def locally() -> AbstractContextManager[None]:
     return in_force(Resources(current().jobs))
 
 
-def map_tasks(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_tasks(function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
     """Map in order, for independent tasks that share this process's memory and call no Pyro."""
     return thread_map(function, items)
 
@@ -64,13 +64,13 @@ def _pack(run: list[Any]) -> tuple[list[Any], Callable[[list[Any]], Iterable[Any
 
 
 def map_runs(
-    function: Callable[[Sequence[Item]], Iterable[Result]],
+    function: Callable[[Sequence[Item]], Iterable[Output]],
     items: Sequence[Item],
     size: int,
     pack: Callable[
-        [list[Item]], tuple[list[Item], Callable[[list[Result]], Iterable[Result]]]
+        [list[Item]], tuple[list[Item], Callable[[list[Output]], Iterable[Output]]]
     ] = _pack,
-) -> Iterator[Result]:
+) -> Iterator[Output]:
     """A result for each item in order, from a function that takes a run of them.
 
     Args:
@@ -81,7 +81,7 @@ def map_runs(
     if current().client is None:
         yield from with_own_threads(function, items)
         return
-    unpackers = deque[Callable[[list[Result]], Iterable[Result]]]()
+    unpackers = deque[Callable[[list[Output]], Iterable[Output]]]()
 
     def packed() -> Iterator[list[Item]]:
         for sent, unpack in map(pack, runs_of(items, size)):
@@ -92,7 +92,7 @@ def map_runs(
         yield from unpackers.popleft()(results)
 
 
-def _listed(function: Callable[[list[Item]], Iterable[Result]], run: list[Item]) -> list[Result]:
+def _listed(function: Callable[[list[Item]], Iterable[Output]], run: list[Item]) -> list[Output]:
     return [*function(run)]
 
 
@@ -116,8 +116,8 @@ class Resident(Generic[Item]):
         return len(self._pieces)
 
     def map(
-        self, function: Callable[[Item, Any], Result], arguments: Sequence[Any], *, pyro: bool
-    ) -> Iterator[Result]:
+        self, function: Callable[[Item, Any], Output], arguments: Sequence[Any], *, pyro: bool
+    ) -> Iterator[Output]:
         """``function(piece, its argument)`` in order. One that calls ``pyro`` is never threaded."""
         if self._remote:
             return cluster.on_placed(function, self._pieces, ((portable(a),) for a in arguments))

@@ -51,7 +51,7 @@ class Side(StrEnum):
 
 
 TABLE = Argument(help="Text, Excel, Parquet, Matrix Market, a folder of documents, or - for stdin.")
-Table = Annotated[Path, TABLE]
+TableFile = Annotated[Path, TABLE]
 Model = Annotated[Path, Argument(help="A file written by `pgmm dyads fit`.")]
 Output = Annotated[Path | None, Option("-o", "--output", help="A CSV file, not standard output.")]
 Many = Annotated[int, Option("-n", min=1, help="How many to list.")]
@@ -59,7 +59,7 @@ Many = Annotated[int, Option("-n", min=1, help="How many to list.")]
 
 @app.command(epilog="Example: pgmm dyads fit pairs.csv -o topics.pgmm -k 20")
 def fit(
-    table: Table,
+    table: TableFile,
     output: Annotated[Path, Option("-o", "--output", help="The model file to write.")],
     model: Annotated[ModelName, Option(help="Which of the four models.")] = ModelName.ASPECT,
     classes: Annotated[
@@ -121,7 +121,7 @@ def fit(
 @app.command(epilog="Example: pgmm dyads score topics.pgmm test.csv")
 def score(
     model: Model,
-    table: Table,
+    table: TableFile,
     as_json: Json = False,
     x: X = None,
     y: Y = None,
@@ -150,7 +150,7 @@ def score(
 @app.command(epilog="Example: pgmm dyads predict topics.pgmm pairs.csv -o predicted.csv")
 def predict(
     model: Model,
-    table: Table,
+    table: TableFile,
     output: Output = None,
     x: X = None,
     y: Y = None,

@@ -11,7 +11,7 @@ from pgmm._runtime.arrays import Array
 from pgmm.features.pca import Basis
 from pgmm.models.grammar.background import Background, MixtureOfGaussians, NoSize, UniformBox
 
-Record = TypeVar("Record")
+Built = TypeVar("Built")
 
 
 def flatten(prefix: str, value: Any) -> dict[str, Array]:
@@ -26,10 +26,10 @@ def flatten(prefix: str, value: Any) -> dict[str, Array]:
 
 def unflatten(
     prefix: str,
-    kind: Callable[..., Record],
+    kind: Callable[..., Built],
     arrays: Mapping[str, Array],
     convert: Callable[[Array], Any] = torch.tensor,
-) -> Record:
+) -> Built:
     """Rebuild a dataclass whose fields are all arrays."""
     own = {name: array for name, array in arrays.items() if name.startswith(f"{prefix}.")}
     return kind(**{name.removeprefix(f"{prefix}."): convert(a) for name, a in own.items()})

@@ -40,7 +40,7 @@ DEAD = -1e20  # anything lower counts as impossible
 WIDEST_CUT = 700.0  # the exponential underflows beyond it
 
 
-class Weights(NamedTuple):
+class LogWeights(NamedTuple):
     """A lattice's log weights, or their gradients. A table that is absent has no images."""
 
     prior: Array
@@ -59,7 +59,7 @@ class Inputs(NamedTuple):
     """
 
     graph: Graph
-    weights: Weights
+    weights: LogWeights
     discs: Array
     tag: Array
     edge_size: int
@@ -234,7 +234,7 @@ def measure(
 
 @compiled_with_caller
 def backward(
-    inputs: Inputs, work: Work, image: int, edge: int, scale: float, gradient: Weights
+    inputs: Inputs, work: Work, image: int, edge: int, scale: float, gradient: LogWeights
 ) -> None:
     """Pass one edge's posterior mass back to the edges before it, and add up the gradients."""
     graph, flows, terms, y = inputs.graph, work.flows, work.terms, work.y
@@ -279,7 +279,7 @@ def run(
     totals: Array,
     by_branch: Array,
     upstream: Array,
-    gradient: Weights,
+    gradient: LogWeights,
 ) -> None:
     """Solve some images. Unless ``upstream`` is empty, add each one's gradient, scaled by it."""
     graph, weights, semiring = inputs.graph, inputs.weights, inputs.semiring

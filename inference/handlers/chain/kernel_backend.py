@@ -56,7 +56,7 @@ def solve(
     draw = torch.rand if semiring == Semiring.SAMPLE else torch.zeros
     inputs = kernel.Inputs(
         graph=lattice.graph,
-        weights=kernel.Weights(*map(_array, weights)),
+        weights=kernel.LogWeights(*map(_array, weights)),
         discs=_in_lanes(lattice.discs),
         tag=prepared.tag,
         edge_size=prepared.edge_size,
@@ -96,18 +96,20 @@ class _Recursion(torch.autograd.Function):
         return None, None, *(torch.from_numpy(part) * scale if on else None for part, on in pairs)
 
 
-def _run(call: _Call, upstream: Array, wanted: list[bool]) -> tuple[Array, Array, kernel.Weights]:
+def _run(
+    call: _Call, upstream: Array, wanted: list[bool]
+) -> tuple[Array, Array, kernel.LogWeights]:
     run, inputs = call
     weights, images = inputs.weights, len(inputs.discs)
     total, by_branch = np.empty(images), np.empty_like(weights.prior)
-    gradient = kernel.Weights(
+    gradient = kernel.LogWeights(
         *map(np.zeros_like, weights[:-2]),
         *(np.zeros_like(weights[at] if wanted[at] else weights[at][:0]) for at in (-2, -1)),
     )
     shared = ("weight", "closing", "form")  # each task adds these up by itself
     size = -(-images // TASKS)
 
-    def task(start: int) -> kernel.Weights:
+    def task(start: int) -> kernel.LogWeights:
         own = gradient._replace(**{name: np.zeros_like(getattr(weights, name)) for name in shared})
         run(inputs, start, min(start + size, images), total, by_branch, upstream, own)
         return own
