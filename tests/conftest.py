@@ -11,6 +11,7 @@ from pgmm.features import cached
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
+pytest.register_assert_rewrite("page_checks")
 gc.set_threshold(20_000, 20, 100)  # a full collection walks all of torch, and takes half a second
 
 

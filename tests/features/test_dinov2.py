@@ -36,7 +36,7 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="module")
 def real():
     try:
-        return dinov2_network.load(Dinov2().weights)
+        return dinov2_network.load_weights(Dinov2().weights)
     except pgmm.InputError as error:
         pytest.skip(str(error))
 
@@ -102,10 +102,12 @@ def test_without_sizes_the_shape_is_recovered_and_scale_costs_little():
     truth, start, fitted = (
         p["triplet.mean"] for p in (sketch.parameters, rough.parameters, model.parameters_)
     )
-    assert (
-        truth.shape[1] == 2
-        and (fitted - truth).abs().min(0).values.max() < 0.4 * (start - truth).abs().max()
-    )
+    # Each triplet moves from its start to the truth as far as its photos outweigh its prior.
+    # The two that skip a node are seen in a tenth as many.
+    seen = len(scenes) * 0.9**3 * torch.tensor([[1], [0.1], [0.1], [1]])
+    left = geometry.prior_strength / (geometry.prior_strength + seen)
+    assert truth.shape == (4, 2) and (start - truth).abs().max() > 0.3
+    torch.testing.assert_close(fitted - truth, left * (start - truth), atol=0.03, rtol=0)
     jittered = [
         replace(s, radius=s.radius * np.exp(0.1 * torch.randn(len(s)).numpy())) for s in scenes
     ]

@@ -98,11 +98,12 @@ def test_any_size_of_photo_gives_features_inside_it(shape, oriented):
 def test_the_border_is_neither_detected_nor_described():
     features = KadirBradySift()(PHOTO)
     room = np.minimum(features.position, 300 - features.position).min(1)
-    assert (room > 0.9 * features.radius).all()
+    # A disc on the grid of radii fits. Refining it adds at most half a step, of four an octave.
+    assert (room >= 2 ** (-1 / 8) * features.radius).all()
     stripes = np.repeat(np.random.default_rng(0).integers(0, 255, 20), 8)[:, None].repeat(200, 1)
     places = np.array([[10.0, 80], [100, 80], [190, 80]])
     looks = describe(stripes.astype(np.uint8), places, np.full(3, 24.0), np.zeros(3)).astype(int)
-    assert cdist(looks, looks).max() < 0.08 * np.linalg.norm(looks[1])
+    assert cdist(looks, looks).max() < 0.04 * np.linalg.norm(looks[1])  # each is rounded to bytes
 
 
 @pytest.mark.parametrize("level", [0, 3, 127, 252])
@@ -134,6 +135,11 @@ class Counting:
     def __call__(self, photo):
         self.calls.append(photo.shape)
         return KadirBradySift(count=self.count)(photo)
+
+
+def test_a_built_in_extractor_keeps_its_key_in_users_caches():
+    key = cached.CachedFeatures(b"photo", KadirBradySift())._entry.path
+    assert key.parent.name + key.name == "dcdbf4ffc5962cc39219c51fa8d2380972ab2484"  # as at f4bbfa2
 
 
 def test_the_cache_is_keyed_by_content_and_settings_and_survives_damage(tmp_path, monkeypatch):

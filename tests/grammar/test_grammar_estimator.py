@@ -103,10 +103,15 @@ def test_learning_is_repeatable_on_any_number_of_cores_and_leaves_global_state_a
 
 
 @pytest.mark.parametrize(
-    "background", [None, "self", pytest.param("uniform", marks=pytest.mark.slow)]
+    ("background", "source"),
+    [
+        (None, "upright"),
+        ("self", "upright"),
+        pytest.param("uniform", "upright", marks=pytest.mark.slow),
+        pytest.param("uniform", "upright on uniform", marks=pytest.mark.slow),
+    ],
 )
-def test_features_without_a_built_in_background_are_calibrated_roughly(background):
-    source = "upright on uniform" if background == "uniform" else "upright"
+def test_features_without_a_built_in_background_are_calibrated_roughly(background, source):
     with pytest.warns(PgmmWarning, match="no built-in background"):
         model = fit(source, background=background)
     assert model.summary()["background"] == (background or "self")
@@ -118,6 +123,8 @@ def test_features_without_a_built_in_background_are_calibrated_roughly(backgroun
     ("pose", "length"), [pytest.param(None, 15, marks=pytest.mark.slow), ("upright", 9)]
 )
 def test_the_papers_preset(pose, length, tmp_path):
+    # The clutter is uniform, as the paper assumes. Under that assumption the middle of Gaussian
+    # clutter looks like a part, and the preset's accuracy falls to 0.74: the model is wrong there.
     source = f"{pose or 'any'} on uniform"
     with pytest.warns(PgmmWarning):
         model = fit(source, preset="paper", background=None, pose=pose)
@@ -215,8 +222,9 @@ def test_calibration_flags_few_new_nulls_and_tracks_the_true_odds(gap, contamina
     assert (np.diff(calibration(np.linspace(-1000, 1000, 99))) >= 0).all()
     if gap == 4:
         # The true odds are even at 20. The limit on false alarms asks for about 22.
-        low, high = calibration(np.array([5.0, 35]))
-        assert low < 0.1 and 17 < calibration.threshold < 25 and high > 0.85
+        low, even, high = calibration(np.array([5.0, 20, 35]))
+        assert low < 0.1 and 0.25 < even < 0.75 and high > 0.85
+        assert 17 < calibration.threshold < 25
 
 
 @pytest.mark.parametrize("shift", [0, 0.5, 1])

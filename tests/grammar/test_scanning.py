@@ -23,7 +23,7 @@ from pgmm.features.extractors.sift import describe
 from pgmm.grammar import outlines
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.choices import Choices
-from pgmm.grammar.silhouettes import MARGIN, learn_silhouette, region_corners
+from pgmm.grammar.silhouettes import learn_silhouette, region_corners
 from pgmm.inference.grammar.pursuit.alignment import Alignment
 from pgmm.models import NodeFactor
 from pgmm.models.grammar.template import Template
@@ -138,7 +138,9 @@ def test_a_silhouette_finds_this_photos_own_extent_and_no_other_objects():
     new = photo(((x >= -2) & (x <= 5) & (abs(y) <= 1)) | ((abs(x) <= 1) & (y == 4)))
     reach, middle = outlines.relative_reach(outline, x + 1j * y), np.array([len(x) // 2])
     corners = region_corners(weights, new, new.descriptor, reach, middle)
-    assert corners.ravel() == pytest.approx([-2.5, -1.5, 5.5, 1.5] + MARGIN * np.repeat([-1, 1], 2))
+    # The tokens span (-2.5, -1.5) to (5.5, 1.5). Real photos lose the patches that lie across the
+    # object's edge, so the box is 0.8 of a patch wider on each side.
+    assert corners.ravel() == pytest.approx([-3.3, -2.3, 6.3, 2.3])
 
 
 @given(st.floats(150, 2000), st.floats(-300, 0))

@@ -1,10 +1,12 @@
 """The docs' code runs, on small files with the names that it uses, and their links hold."""
 
+import ast
 import re
 import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import arviz as az
 import cv2
@@ -13,6 +15,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 from commands import run_command
+from page_checks import CHECKS
 from paths import ROOT
 from planted import QUICK, as_pairs, plant
 
@@ -79,14 +82,21 @@ def chain(values):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
-def test_a_pages_python_runs(page, reader, monkeypatch):
-    monkeypatch.setattr("graphviz.Digraph.render", lambda *_, **__: None)  # which needs dot
+def test_a_pages_python_gives_what_it_says(page, reader, monkeypatch, capsys):
+    def render(graph, name, **_):  # drawing needs dot
+        Path(name).with_suffix(".gv").write_text(graph.source)
+
+    monkeypatch.setattr("graphviz.Digraph.render", render)
     names = {"az": az, "pgmm": pgmm, "pyro": pyro, "torch": torch, "program": chain}
     names |= {"model": pgmm.load("thing.pgmm"), "topics": pgmm.load("topics.pgmm")}
     names["photos"] = sorted(Path("photos").iterdir())
     names["data"] = torch.arange(4.0) if page == "writing-a-model.md" else names["photos"]
-    for block in blocks(page, "python"):
-        exec(compile(block, page, "exec"), names)
+    for block, check in zip(blocks(page, "python"), CHECKS[page], strict=True):
+        code = ast.parse(block)
+        if isinstance(final := code.body[-1], ast.Expr):  # kept, as a notebook would show it
+            code.body[-1] = ast.Assign([ast.Name("last", ast.Store())], final.value)
+        exec(compile(ast.fix_missing_locations(code), page, "exec"), names)
+        check(SimpleNamespace(**names), capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])

@@ -1,6 +1,5 @@
-"""What is shipped: the wheel, the examples, and the built-in background."""
+"""What is shipped: the wheel, the public names, and the built-in background."""
 
-import runpy
 import shutil
 import subprocess
 import sys
@@ -45,10 +44,3 @@ def test_every_public_name_exists_and_is_documented(package):
 def test_the_built_in_background_was_made_with_the_default_extractor(extractor):
     header, _ = read_file(generic_path(extractor), "background")
     assert header["extractor"] == extractor.settings
-
-
-@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_an_example_runs_on_the_demos_files(script, demo, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", [str(script), str(demo.folder)])
-    runpy.run_path(str(script), run_name="__main__")
-    assert capsys.readouterr().out.strip()

@@ -7,10 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pgmm._runtime.vector_kernel import exp, loader, log, store
+from pgmm._runtime.vector_kernel import atan2, cos, exp, loader, log, sin, spreader, store
 from pgmm.models.families.gaussians import gaussian_log_densities, gaussian_log_density
 
-load = loader(8)
+load, spread = loader(8), spreader(8)
 
 
 @numba.njit
@@ -27,6 +27,16 @@ def test_exp_and_log_are_right_to_the_rounding_of_their_argument(kind, reach):
     allowed = 2 * np.finfo(kind).eps * (1 + abs(values))
     assert (abs(powers / np.exp(values.astype(float)) - 1) < allowed).all()
     assert (abs(logs - np.log(powers.astype(float))) < allowed).all()
+
+
+def test_angles_survive_the_round_trip_through_their_cosine_and_sine():
+    @numba.njit
+    def opposite(angles, result):
+        each = load(angles, (0,))
+        store(result, (0,), atan2(-sin(each) * spread(2.0), cos(each) * 2.0))
+
+    opposite(angles := np.linspace(-3.1, 3.1, 8), result := np.empty(8))
+    np.testing.assert_allclose(result, -angles)
 
 
 @given(st.integers(1, 11), st.integers(0, 70), st.integers(1, 4), st.booleans())

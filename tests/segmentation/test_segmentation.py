@@ -39,7 +39,8 @@ def test_a_sharp_border_is_not_a_class(side, tiles):
     tiles = np.array(tiles, np.uint8)
     found = pgmm.segment(cv2.resize(tiles, (side, side), interpolation=cv2.INTER_NEAREST))
     count = tiles.shape[0] * tiles.shape[1]
-    assert found.shares == pytest.approx([1 / count] * count, abs=0.04)
+    # Sites lie on a grid, so a border may be placed a site to one side.
+    assert found.shares == pytest.approx([1 / count] * count, abs=0.02)
 
 
 def test_the_command_writes_one_channel_at_the_photos_size(tmp_path):
