@@ -6,7 +6,7 @@ stock Pyro calls, and what a handler calls when it cannot use the offer. See doc
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -79,6 +79,10 @@ class NodeChain(ABC):
     def discs(self, parts: Any) -> tuple[Tensor, Tensor, Tensor] | None:
         """x, y and radius, if those of three matches in a row cannot overlap."""
         return None
+
+    def usable(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Groups of images, each with the only rows that the program lets them visit."""
+        yield torch.arange(len(self.count)), torch.arange(sum(self.sizes))
 
     @property
     def steps(self) -> int:

@@ -38,7 +38,7 @@ class _SceneShard:
     scenes: Scenes | None = None
 
     def portable(self) -> "_SceneShard":
-        bare = Grammar(self.grammar.components, self.grammar.templates)  # without its caches
+        bare = replace(self.grammar)  # without its caches
         return replace(self, grammar=bare, read=portable(self.read), keeps=True)
 
     def expect(self, parameters: Parameters | None) -> tuple[float, dict[str, Tensor]]:

@@ -89,9 +89,11 @@ class Chains:
         self.node_of = torch.cat([torch.arange(size) for size in sizes])
 
         moves, choices = zip(*(_moves(size, rule) for size in sizes), strict=True)
-        self._choices = torch.block_diag(*choices)
         self.move_aspect = torch.repeat_interleave(torch.tensor([len(part) for part in moves]))
         local = torch.cat(moves)
+        firsts = torch.tensor([0, *map(len, moves)]).cumsum(0), 2 * self.first_row
+        pairs = zip(choices, torch.stack(firsts, 1), strict=False)
+        self._chooser, self._chosen = torch.cat([own.nonzero() + first for own, first in pairs]).T
         self.moves = torch.where(local < 0, local, local + self.first_row[self.move_aspect, None])
         self._move_table = torch.full((len(sizes) + 1, *[max(sizes) + 2] * 3), -1)
         self._move_table[self.move_aspect, *local.T] = torch.arange(len(local))
@@ -118,7 +120,8 @@ class Chains:
 
     def move_log_probs(self, observed: Tensor) -> Tensor:
         """Each move's log probability (equation 5), from ``(nodes, 2)`` values of (λ, 1 - λ)."""
-        return self._choices @ observed.log().ravel()  # type: ignore[no-any-return]
+        terms = observed.log().ravel()[self._chosen]
+        return torch.zeros(len(self.moves), dtype=terms.dtype).index_add(0, self._chooser, terms)
 
     def draw(self, aspect: Tensor, move_log_probs: Tensor) -> Tensor:
         """Each photo's observed nodes in turn, and then ``STOP``: ``(photos, longest aspect)``."""
@@ -133,4 +136,5 @@ class Chains:
 
     def choice_counts(self, move_counts: Tensor) -> Tensor:
         """How often each node was freely observed and missing, ``(nodes, 2)``."""
-        return (move_counts @ self._choices).reshape(-1, 2)  # type: ignore[no-any-return]
+        counts = move_counts.new_zeros(2 * len(self.node_of))
+        return counts.index_add(0, self._chosen, move_counts[self._chooser]).reshape(-1, 2)

@@ -65,20 +65,48 @@ class Grammar:
     """An OR over aspects, each an AND over the nodes of its template (section IV).
 
     It holds no parameter values: those are the programs' latent sites.
+
+    Attributes:
+        categories: each aspect's, if the features have owners. The programs then choose a category
+            before its aspect.
+        mirrors: whether an object may also be the mirror image of its aspect.
     """
 
     components: Components
     templates: tuple[Template, ...]
+    categories: tuple[int, ...] = ()
+    mirrors: bool = False
 
     def with_components(self, **changes: Any) -> "Grammar":
         """The same structure with some components replaced."""
-        return Grammar(replace(self.components, **changes), self.templates)
+        return replace(self, components=replace(self.components, **changes))
+
+    @cached_property
+    def category_of(self) -> Tensor:
+        """The category of each aspect, and then of "no object", which is the last category."""
+        return torch.tensor([*self.categories, max(self.categories) + 1])
+
+    def category_shares(self, parameters: Parameters) -> Tensor:
+        """The probability of each category."""
+        shares = parameters["aspect_probability"]
+        return shares.new_zeros(max(self.categories) + 2).index_add(0, self.category_of, shares)
 
     @cached_property
     def chains(self) -> Chains:
         """The moves between observed nodes."""
         sizes = [len(template) for template in self.templates]
         return Chains(sizes, self.components.geometry.observability)
+
+    @property
+    def views(self) -> int:
+        """The number of ways in which an aspect can face."""
+        return 1 + self.mirrors
+
+    @cached_property
+    def branches(self) -> Chains:
+        """The chains of the aspects, and then those of any mirror images."""
+        rule = self.components.geometry.observability
+        return Chains(self.chains.sizes * 2, rule) if self.mirrors else self.chains
 
     @cached_property
     def shape(self) -> Shape:
@@ -118,6 +146,7 @@ class Grammar:
 
     def statistics(self, scenes: Scenes, expected: Expectations) -> dict[str, Tensor]:
         """Each group's expected sufficient statistics."""
+        expected = _without_mirror(expected) if self.mirrors else expected
         weights = expected.correspondence.transpose(0, 1).flatten(1)
         images = torch.arange(len(scenes))[:, None]
         slots = images * scenes.width + expected.candidates.transpose(0, 1).contiguous()
@@ -132,3 +161,13 @@ class Grammar:
             "appearance": self.appearance.statistics(looks, weights),
             **self.shape.statistics(expected.cliques),
         }
+
+
+def _without_mirror(expected: Expectations) -> Expectations:
+    """An aspect and its mirror image share their parameters, and so pool what they expect."""
+    aspects = expected.branch[:, :-1].unflatten(1, (2, -1)).sum(1)
+    return Expectations(
+        torch.hstack([aspects, expected.branch[:, -1:]]),
+        *(torch.cat(own.chunk(2, 1), 2) for own in (expected.candidates, expected.correspondence)),
+        *(own.unflatten(0, (2, -1)).sum(0) for own in (expected.moves, expected.cliques)),
+    )

@@ -3,7 +3,7 @@
 Stock Pyro calls their ``log_prob`` on every state. The DP handler reads their ``structure``.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -15,6 +15,7 @@ from pyro.ops.provenance import detach_provenance, get_provenance, track_provena
 from torch import Tensor
 
 from pgmm.models.grammar.chains import Chains
+from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Parts, Scenes
 from pgmm.models.lazy import LazyDistribution
 from pgmm.models.protocol import IMPOSSIBLE, START, STOP, ChainSite, NodeChain
@@ -22,23 +23,38 @@ from pgmm.models.protocol import IMPOSSIBLE, START, STOP, ChainSite, NodeChain
 
 @dataclass(frozen=True, eq=False)
 class Matches(NodeChain):
-    """The chains of a grammar's aspects over some scenes. Their branches are the aspects."""
+    """The chains of a grammar's aspects over some scenes.
+
+    Their branches are the aspects. With two ``views``, their mirror images follow them.
+    """
 
     scenes: Scenes
     chains: Chains
     clearance: float
+    views: int
+    categories: tuple[int, ...]
 
     @classmethod
-    def of(
-        cls, scenes: Scenes, chains: Chains, move_log_probs: Tensor, clearance: float
-    ) -> "Matches":
+    def of(cls, scenes: Scenes, grammar: Grammar, move_log_probs: Tensor) -> "Matches":
         """The features of a triplet must be ``clearance`` times the sum of their radii apart."""
-        chain = chains.sizes, chains.moves, move_log_probs, scenes.count, scenes.width
-        return cls(*chain, scenes, chains, clearance)
+        chains, views, geometry = grammar.branches, grammar.views, grammar.components.geometry
+        chain = chains.sizes, chains.moves, move_log_probs.repeat(views), scenes.count, scenes.width
+        return cls(*chain, scenes, chains, geometry.clearance, views, grammar.categories)
+
+    def usable(self) -> Iterator[tuple[Tensor, Tensor]]:
+        if self.scenes.owner is None or not self.categories:
+            yield from super().usable()
+            return
+        of_row = torch.tensor(self.categories * self.views)[self.chains.aspect_of]
+        for owner in (owners := self.scenes.owner[:, 0]).unique():
+            yield (owners == owner).nonzero()[:, 0], (of_row == owner).nonzero()[:, 0]
 
     def parts(self, image: Tensor, row: Tensor, feature: Tensor) -> Parts:
-        chains = self.chains
-        return Parts(self.scenes, image, feature, chains.aspect_of[row], chains.node_of[row], row)
+        chains, mirrored = self.chains, None
+        if self.views > 1:
+            mirrored, row = row >= (rows := len(chains.node_of) // self.views), row % rows
+        aspect, node = chains.aspect_of[row], chains.node_of[row]
+        return Parts(self.scenes, image, feature, aspect, node, row, mirrored)
 
     def discs(self, parts: Parts) -> tuple[Tensor, Tensor, Tensor]:
         return parts.x, parts.y, self.clearance * parts.log_size.exp()

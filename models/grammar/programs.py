@@ -17,7 +17,7 @@ from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.matches import Matches, MatchFactor, NextMatch
 from pgmm.models.grammar.scenes import Parts, Scenes, as_double
 from pgmm.models.grammar.shape import ShapeRatio
-from pgmm.models.protocol import START, STOP
+from pgmm.models.protocol import IMPOSSIBLE, START, STOP
 
 IMAGES = "images"  # the plate
 
@@ -28,11 +28,10 @@ def score_scenes(grammar: Grammar, scenes: Scenes) -> None:
     Step t matches the next observed node to a feature, or stops. The last aspect is "no object":
     it stops at once, and so has a ratio of one. The distributions named below are the defaults.
     """
-    components, chains = grammar.components, grammar.chains
+    components, chains, views = grammar.components, grammar.chains, grammar.views
     parameters = grammar.sample_parameters()  # P(ω) P(Ω), section V-E
 
-    # The aspect is y ~ Categorical(Ω^O), beside m ~ Poisson(Ω^B) background features: equation 4.
-    aspects = dist.Categorical(logits=parameters["aspect_probability"].log())
+    # Beside the object there are m ~ Poisson(Ω^B) background features: equation 4.
     clutter, rate = components.clutter, parameters["clutter_rate"]
     # A node is observed if u_a ~ Bernoulli(λ_a) is 1: equation 5.
     moves = chains.move_log_probs(parameters["observed_probability"])
@@ -40,7 +39,7 @@ def score_scenes(grammar: Grammar, scenes: Scenes) -> None:
     mean, precision = parameters["appearance.mean"], parameters["appearance.precision"]
     appearance = AppearanceRatio(components.appearance, mean, precision)
     # Its shape with the two before it is l_a ~ Normal(μ^z_a, Σ^z_a): equations 7 and 8.
-    shape = ShapeRatio(grammar.shape.form(parameters), grammar.shape)
+    shape = ShapeRatio(grammar.shape.form(parameters).repeat(views, 1, 1), grammar.shape)
 
     def one_fewer(part: Parts) -> Tensor:
         """A feature that a node claims is one fewer for the background."""
@@ -51,16 +50,16 @@ def score_scenes(grammar: Grammar, scenes: Scenes) -> None:
 
     with pyro.plate(IMAGES, len(scenes)) as batch:
         scenes = scenes if batch is None or len(batch) == len(scenes) else scenes[batch]
-        matches = Matches.of(scenes, chains, moves, components.geometry.clearance)
+        matches = Matches.of(scenes, grammar, moves)
         pyro.factor("clutter", clutter.log_prob(rate, scenes.count))
-        aspect = pyro.sample("aspect", aspects, infer={"enumerate": "parallel"})  # P(y | Ω)
+        branch = _choose_object(grammar, parameters, scenes.owner)  # P(y | Ω)
 
         def pay(site: str, factor: Callable[..., Tensor], latest: list[Tensor]) -> None:
-            pyro.sample(site, MatchFactor(factor, matches, aspect, latest), obs=torch.empty(0))
+            pyro.sample(site, MatchFactor(factor, matches, branch, latest), obs=torch.empty(0))
 
         states: list[Tensor] = []
         for t in pyro.markov(range(matches.steps), history=2):
-            match = NextMatch(matches, aspect, states[-2:])  # P(V | y), equation 14
+            match = NextMatch(matches, branch, states[-2:])  # P(V | y), equation 14
             infer: Any = {"enumerate": "parallel", "rank_by": ranking}
             states.append(pyro.sample(f"match_{t}", match, infer=infer))
             pay(f"looks_{t}", looks, states[-1:])  # P(A | y, V)
@@ -70,6 +69,27 @@ def score_scenes(grammar: Grammar, scenes: Scenes) -> None:
             for name, own in components.factors.items():
                 if own.applies(t):
                     pay(f"{name}_{t}", own, states[-own.arity :])
+
+
+def _choose_object(grammar: Grammar, parameters: Parameters, owner: Tensor | None) -> Tensor:
+    """Its category, its aspect y ~ Categorical(Ω^O), and which way it faces: its chain's branch."""
+
+    def choose(site: str, logits: Tensor) -> Tensor:
+        return pyro.sample(site, dist.Categorical(logits=logits), infer={"enumerate": "parallel"})
+
+    logits, nothing = parameters["aspect_probability"].log(), len(grammar.templates)
+    if grammar.categories:
+        category = choose("category", grammar.category_shares(parameters).log())
+        if owner is not None:  # an object is made of features that its category owns
+            fits = (category == owner[:, 0]) | (category == grammar.category_of[nothing])
+            pyro.factor("owned", torch.where(fits, 0.0, IMPOSSIBLE).double())
+        logits = torch.where(grammar.category_of == category[..., None], logits, IMPOSSIBLE)
+    aspect = choose("aspect", logits)
+    if not grammar.mirrors:
+        return aspect
+    never = as_double([0.0, IMPOSSIBLE])
+    mirror = choose("mirror", torch.where(aspect[..., None] == nothing, never, 0.0))
+    return torch.where(aspect == nothing, 2 * nothing, aspect + nothing * mirror)
 
 
 class DrawnScene(NamedTuple):
@@ -118,6 +138,8 @@ def draw_scene(grammar: Grammar) -> DrawnScene:
         _draw_many("clutter_looks", components.background.appearance.distribution(), count)
     )
     position, log_size, angle = (torch.hstack(column) for column in zip(*placed, strict=True))
+    if nodes and grammar.mirrors and pyro.sample("mirror", dist.Bernoulli(0.5)):
+        position, angle = -position.conj(), (math.pi - angle) * components.geometry.oriented
     return DrawnScene(int(aspect), nodes, position, log_size, angle, torch.cat(looks))
 
 

@@ -29,6 +29,7 @@ class Scenes:
         appearance: ``(images, features, dimensions)``.
         appearance_background: the background's log density of the appearance.
         size_background: the background's log density of the log size.
+        owner: the category that owns each feature, if the grammar has an ownership layer.
     """
 
     count: Tensor
@@ -38,6 +39,7 @@ class Scenes:
     appearance: Tensor
     appearance_background: Tensor
     size_background: Tensor
+    owner: Tensor | None = None
 
     @classmethod
     def of_layouts(cls, position: Tensor, log_size: Tensor, angle: Tensor) -> "Scenes":
@@ -50,14 +52,17 @@ class Scenes:
         return len(self.count)
 
     def __getitem__(self, images: slice | Tensor) -> "Scenes":
-        return Scenes(*(getattr(self, field.name)[images] for field in fields(self)))
+        return Scenes(*(column[images] for column in self._columns()))
+
+    def _columns(self) -> list[Tensor]:
+        return [each for field in fields(self) if (each := getattr(self, field.name)) is not None]
 
     def selected(self, images: list[int], features: list[Tensor]) -> "Scenes":
         """Some features of each of some images."""
         count = torch.tensor([*map(len, features)])
         index = torch.nn.utils.rnn.pad_sequence([*features, count.new_zeros(1)], batch_first=True)
         rows = torch.tensor(images)[:, None]
-        return Scenes(count, *(getattr(self, f.name)[rows, index[:-1]] for f in fields(self)[1:]))
+        return Scenes(count, *(column[rows, index[:-1]] for column in self._columns()[1:]))
 
     def layouts(self) -> "Scenes":
         """Without the appearance vectors, which are most of what selecting images would copy."""
@@ -65,11 +70,11 @@ class Scenes:
 
     def to(self, device: str) -> "Scenes":
         """The same on a device."""
-        return Scenes(*(getattr(self, field.name).to(device) for field in fields(self)))
+        return Scenes(*(column.to(device) for column in self._columns()))
 
     def widened(self) -> "Scenes":
         """With one more feature of padding."""
-        count, *columns = (getattr(self, field.name) for field in fields(self))
+        count, *columns = self._columns()
         return Scenes(count, *(torch.cat([c, torch.zeros_like(c[:, :1])], 1) for c in columns))
 
     @property
@@ -94,6 +99,7 @@ class Parts:
         aspect: the aspect that the node belongs to.
         node: the node's number within its aspect.
         row: the node's number among those of all aspects.
+        mirrored: whether the object is, if it can be. Positions and angles are then flipped back.
     """
 
     scenes: Scenes
@@ -102,6 +108,7 @@ class Parts:
     aspect: Tensor
     node: Tensor
     row: Tensor
+    mirrored: Tensor | None = None
 
     @classmethod
     def of_features(cls, scenes: Scenes, image: Tensor, feature: Tensor) -> "Parts":
@@ -115,7 +122,8 @@ class Parts:
     @cached_property
     def position(self) -> Tensor:
         """x + iy."""
-        return self.gather(self.scenes.position)
+        own = self.gather(self.scenes.position)
+        return own if self.mirrored is None else torch.where(self.mirrored, -own.conj(), own)
 
     @property
     def x(self) -> Tensor:
@@ -135,7 +143,8 @@ class Parts:
     @cached_property
     def angle(self) -> Tensor:
         """Orientation in radians."""
-        return self.gather(self.scenes.angle)
+        own = self.gather(self.scenes.angle)
+        return own if self.mirrored is None else torch.where(self.mirrored, torch.pi - own, own)
 
     @cached_property
     def appearance(self) -> Tensor:

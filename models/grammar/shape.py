@@ -105,7 +105,8 @@ class ShapeRatio(QuadraticFactor):
             formulas := geometry.formulas()
         ):
             return None
-        return Measurement(formulas, as_match(parts), shape.guides, shape.entries)
+        guides = shape.guides.repeat(len(self.form) // len(shape.guides), 1)  # for each view
+        return Measurement(formulas, as_match(parts), guides, shape.entries)
 
 
 def _block(term: Term) -> tuple[Tensor, Tensor, Tensor]:

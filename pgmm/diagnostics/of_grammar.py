@@ -1,6 +1,7 @@
 """A grammar on its photos: named axes, and checks on the parts seen and the triplets' shapes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -95,8 +96,9 @@ class GrammarSubject(Subject):
         if not self.triplets:
             return checked
         cliques, images = self._cliques(drawn["aspect"], nodes), torch.arange(len(scenes))[:, None]
+        mirrored = drawn["mirror"][:, None] == 1 if self.grammar.mirrors else None
         first, second, third = (
-            Parts.of_features(scenes, images, feature)
+            replace(Parts.of_features(scenes, images, feature), mirrored=mirrored)
             for feature in features.unfold(1, 3, 1).unbind(2)
         )
         measured = shape.geometry.measure_triplet(first, second, third, shape.guides[cliques])

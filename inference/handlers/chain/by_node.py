@@ -100,8 +100,13 @@ class NodePosterior(ChainPosterior):
         matched[image, node_of[row]] = self.candidates[image, row, slot]
         return matched
 
+    def _switch_mass(self, flows: Lattice) -> Tensor:
+        """A branch's mass is that of the one possible value of the switches that leads to it."""
+        possible = self.recording.prior > IMPOSSIBLE / 2
+        return flows.prior.gather(1, self.switch_branch) * possible
+
     def _marginals(self, flows: Lattice) -> dict[str, Tensor]:
-        recording, mass = self.recording, flows.prior.gather(1, self.switch_branch)
+        recording, mass = self.recording, self._switch_mass(flows)
         marginals = {v.name: recording.marginal(v, mass) for v in recording.switches}
         zeros = flows.unary.new_zeros(*flows.unary.shape[:2], self.chain.width)
         return {**marginals, "correspondence": zeros.scatter_add(2, self.candidates, flows.unary)}
@@ -110,7 +115,7 @@ class NodePosterior(ChainPosterior):
         matched, chain = self._matched(flows), self.chain
         states = torch.arange(chain.steps) * chain.width + matched
         states = torch.where(matched < 0, chain.stop, states).sort(1).values
-        values = self.recording.switch_values(flows.prior.gather(1, self.switch_branch).argmax(1))
+        values = self.recording.switch_values(self._switch_mass(flows).argmax(1))
         return values | {v.name: states[:, step] for step, v in enumerate(self.recording.chain)}
 
 
@@ -136,7 +141,7 @@ def by_node(recording: Recording, found: Declared, solver: Solver, fused: bool) 
     prior = torch.full((len(images), len(chain.sizes) + 1), IMPOSSIBLE, dtype=torch.float64)
     lattice = Lattice(
         graph=graph,
-        prior=prior.scatter(1, switch_branch, recording.prior()),
+        prior=prior.scatter_reduce(1, switch_branch, recording.prior, "amax"),
         unary=unary,
         discs=torch.stack([each.expand(candidates.shape) for each in discs], 2),
         weight=log_probs[moves.clique].index_add(0, moves.openings, log_probs[moves.first]),

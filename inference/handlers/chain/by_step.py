@@ -80,7 +80,7 @@ def by_step(recording: Recording, solver: Solver) -> StepPosterior:
     cliques = np.stack([np.where(last % steps == 1, -1, last - 2), last - 1, last], 1)
     lattice = Lattice(
         graph=Graph.of(cliques, range(0, branches * steps + 1, steps)),
-        prior=recording.prior(),
+        prior=recording.prior,
         unary=unary,
         discs=zero.expand(images, branches * steps, 3, width),
         weight=zero.expand(len(last)),

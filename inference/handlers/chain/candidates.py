@@ -16,23 +16,27 @@ def shortlist(chain: NodeChain, factors: Sequence[Callable[..., Tensor]], count:
 
     A factor may have an ``estimate``: a cheaper stand-in, which threads can call at once.
     """
-    rows, features = torch.arange(sum(chain.sizes)), torch.arange(chain.width)
-    batch = max(RANKING_BUDGET // (len(rows) * len(features)), 1)
+    features, count = torch.arange(chain.width), min(count, chain.width)
     padding = torch.where(features < chain.count[:, None], 0, -torch.inf)
     estimates = [getattr(factor, "estimate", None) for factor in factors]
+    candidates = torch.arange(count).repeat(len(chain.count), sum(chain.sizes), 1)
 
     @torch.no_grad()
-    def best(images: Tensor) -> Tensor:
+    def rank(batch: tuple[Tensor, Tensor]) -> None:
+        images, rows = batch
         parts = chain.parts(images[:, None, None], rows[:, None], features)
         scores = padding[images, None].expand(-1, len(rows), -1)
         for factor, estimate in zip(factors, estimates, strict=True):
             scores = scores + (estimate or factor)(parts)
-        return scores.topk(min(count, len(features))).indices
+        candidates[images[:, None], rows] = scores.topk(count).indices
 
-    batches = torch.arange(len(chain.count)).split(batch)
-    if all(estimates):  # a user's function may call Pyro
-        return torch.cat([*map_tasks(best, batches)])
-    return torch.cat([*map(best, batches)])
+    batches = [
+        (some, rows)
+        for images, rows in chain.usable()
+        for some in images.split(max(RANKING_BUDGET // (len(rows) * len(features)), 1))
+    ]
+    [*(map_tasks if all(estimates) else map)(rank, batches)]  # a user's function may call Pyro
+    return candidates
 
 
 def first_rows(chain: NodeChain) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pgmm.inference.handlers.chain.recording import Recording, Variable
 from pgmm.inference.handlers.outer_stack import same_values
-from pgmm.models.protocol import NodeChain, QuadraticFactor
+from pgmm.models.protocol import IMPOSSIBLE, NodeChain, QuadraticFactor
 
 Potentials = Callable[..., Tensor]
 
@@ -49,10 +49,16 @@ def declared(recording: Recording) -> Declared | None:
         if not _are_values_of(offer.states, expected):
             return None
     branch = detach_provenance(head.branch)
-    shared = (recording.arrange(branch, []).sort(1).values.diff(dim=1) == 0).any()
-    if shared or drawn != [site.name for site in sites]:
+    if _has_two_ways(recording, branch) or drawn != [site.name for site in sites]:
         return None
     return _sorted(Declared(head.chain, branch, {1: [], 2: [], 3: []}, [], None), paid)
+
+
+def _has_two_ways(recording: Recording, branch: Tensor) -> bool:
+    """Whether two possible values of the switches lead to one branch."""
+    branches, possible = recording.arrange(branch, []), recording.prior > IMPOSSIBLE / 2
+    ways = branches.new_zeros(len(branches), int(branches.max()) + 1)
+    return bool(ways.scatter_add(1, branches, possible.long()).max() > 1)
 
 
 def _are_values_of(states: Sequence[Tensor], sites: Sequence[Variable]) -> bool:

@@ -106,7 +106,7 @@ def _run(
         *map(np.zeros_like, weights[:-2]),
         *(np.zeros_like(weights[at] if wanted[at] else weights[at][:0]) for at in (-2, -1)),
     )
-    shared = ("weight", "closing", "form")  # each task adds these up by itself
+    shared = ("weight", "closing", "form") if len(upstream) else ()  # each task sums its own
     size = -(-images // TASKS)
 
     def task(start: int) -> kernel.LogWeights:

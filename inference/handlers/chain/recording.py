@@ -105,6 +105,7 @@ class Recording:
             raise InputError(f"the site {term.name!r} has a log probability of NaN or +inf")
         return self.arrange(values, chain)
 
+    @cached_property
     def prior(self) -> Tensor:
         """The sum of the terms that touch no chain site, ``(images, branches)``."""
         zeros = torch.zeros(self.images, self.branches, dtype=torch.float64)
