@@ -24,6 +24,7 @@ class Features:
         frame: ``(x0, y0, x1, y1)``, the area that was searched.
         size: ``(width, height)`` of the whole photo.
         thumbnail: what copies of the photo are known by. pgmm adds it.
+        salience: how much each of a dense extractor's features stands out, in any positive unit.
     """
 
     position: Array
@@ -33,6 +34,7 @@ class Features:
     frame: Box
     size: tuple[int, int]
     thumbnail: Array | None = field(default=None, repr=False)
+    salience: Array | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         arrays = (self.position, self.radius, self.angle, self.descriptor)
@@ -45,6 +47,10 @@ class Features:
             )
         if not all(np.isfinite(array).all() for array in arrays) or (self.radius <= 0).any():
             raise InputError("features must be finite numbers, with positive radii")
+        if self.salience is not None and not (
+            self.salience.shape == (count,) and np.isfinite(self.salience).all()
+        ):
+            raise InputError(f"salience must be {count} finite numbers, one for each feature")
         if not (self.frame[2] > self.frame[0] and self.frame[3] > self.frame[1]):
             raise InputError(f"the frame must be (x0, y0, x1, y1) with an area, not {self.frame}")
 

@@ -18,6 +18,7 @@ class CachedFeatures:
         kind = type(extractor)
         home = kind.__module__.replace(EXTRACTORS, "pgmm.features.")  # as users' caches have it
         recipe = [REVISION, home, kind.__qualname__, dict(extractor.settings)]
+        recipe += ["with salience"] if getattr(extractor, "gridded", False) else []
         digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode())
         digest.update(content)
         key = digest.hexdigest()
@@ -32,5 +33,6 @@ class CachedFeatures:
 
     def write(self, features: Features) -> Features:
         """Store them, and hand them back."""
-        self._entry.write({f.name: getattr(features, f.name) for f in fields(Features)})
+        values = {f.name: getattr(features, f.name) for f in fields(Features)}
+        self._entry.write({name: value for name, value in values.items() if value is not None})
         return features

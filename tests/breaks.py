@@ -39,6 +39,20 @@ BREAKS = [
         "inference/test_handler_grammar.py",
     ),
     Break(
+        "a mirrored part is not flipped back",
+        "models/grammar/scenes.py",
+        "-own.conj(), own)",
+        "own, own)",
+        "inference/test_handler_sites.py",
+    ),
+    Break(
+        "a kind is scored on what it has learnt by heart",
+        "inference/ownership/kinds.py",
+        "unit(sums.sum(0) - sums)",
+        "unit(sums.sum(0) + 0 * sums)",
+        "objects/test_ownership_layer.py",
+    ),
+    Break(
         "a forced node pays for being observed",
         "models/grammar/chains.py",
         "choice[third, 0] = rule.may_miss(size, first, second, third)",

@@ -17,6 +17,7 @@ from pgmm.features.images.frames import is_blank, unpadded
 
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of the network's inputs
 MOST_PATCHES = 20_000
+NOTES = 0.97  # above this quantile a head attends to patches that keep notes on the whole photo
 SHARPNESS = 8  # of the weights on like tokens, by their cosine
 
 
@@ -36,6 +37,7 @@ class Dinov2:
 
     oriented: ClassVar[bool] = False
     sized: ClassVar[bool] = False
+    gridded: ClassVar[bool] = True
     zoom: ClassVar[int] = 3
 
     def __post_init__(self) -> None:
@@ -97,7 +99,9 @@ class Dinov2:
         size = (forward.patch * grid).tolist()
         pixels = cv2.resize(photo[y0:y1, x0:x1], size, interpolation=method)
         tokens, attention = forward(((pixels / 255 - MEAN) / DEVIATION).astype(np.float32))
-        order = np.argsort(-attention[-patches:], kind="stable")[: 0 if is_blank(grey) else None]
+        attention = attention[-patches:]
+        order = np.argsort(-attention.mean(1), kind="stable")[: 0 if is_blank(grey) else None]
+        salience = np.sqrt(np.minimum(attention, np.quantile(attention, NOTES, axis=0)).mean(1))
         cell = np.array([x1 - x0, y1 - y0]) / grid
         features = Features(
             position=(np.column_stack([order % grid[0], order // grid[0]]) + 0.5) * cell + (x0, y0),
@@ -106,5 +110,6 @@ class Dinov2:
             descriptor=tokens[-patches:][order].astype(np.float16),
             frame=frame,
             size=(photo.shape[1], photo.shape[0]),
+            salience=salience[order],
         )
         return features, tokens[0]

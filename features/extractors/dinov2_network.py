@@ -31,7 +31,7 @@ class Network:
 
     @torch.inference_mode()
     def __call__(self, pixels: Array) -> tuple[Array, Array]:
-        """The tokens, the class token first, and its last attention to each."""
+        """The tokens, the class token first, and each head's last attention from it to each."""
         inputs = torch.from_numpy(pixels).to(self.device).permute(2, 0, 1)[None]
         tokens, layers = self.model.embeddings(inputs), self.model.encoder.layer
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.halved):
@@ -46,7 +46,7 @@ class Network:
         query, key, *_ = (m for m in layer.attention.modules() if isinstance(m, torch.nn.Linear))
         tokens, heads = layer.norm1(tokens), self.model.config.num_attention_heads
         products = (query(tokens[:1]).float() * key(tokens).float()).unflatten(1, (heads, -1))
-        return (products.sum(-1) / products.shape[-1] ** 0.5).softmax(0).mean(1)  # type: ignore[no-any-return]
+        return (products.sum(-1) / products.shape[-1] ** 0.5).softmax(0)  # type: ignore[no-any-return]
 
 
 def network(weights: str) -> Network:

@@ -45,7 +45,8 @@ class Zooming(Protocol):
 
 def selected(photo: Features, kept: Array | slice) -> Features:
     """Some of the features."""
-    names = "position", "radius", "angle", "descriptor"
+    names = ["position", "radius", "angle", "descriptor"]
+    names += [] if photo.salience is None else ["salience"]
     return replace(photo, **{name: getattr(photo, name)[kept] for name in names})
 
 

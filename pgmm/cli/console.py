@@ -117,11 +117,12 @@ def print_summary(summary: Mapping[str, Any]) -> None:
         f"Categories: {summary['categories']}",
         f"Threshold:  probability 0.5 at a score of {summary['threshold']:.1f}",
     ]
+    whole = "regions found" if summary["ownership"] else "photos"
     for number, aspect in enumerate(summary["aspects"]):
         kind = "no object" if aspect["category"] < 0 else f"category {aspect['category']}"
         lines.append(
-            f"{f'Aspect {number}:':<12}{kind}, in {aspect['share']:.0%} of the photos; "
+            f"{f'Aspect {number}:':<12}{kind}, in {aspect['share']:.0%} of the {whole}; "
             f"{aspect['nodes']} nodes, {sum(aspect['observed_probability']):.1f} usually seen"
         )
-    lines.append(f"No object:  {summary['no_object_share']:.0%} of the photos")
+    lines.append(f"No object:  {summary['no_object_share']:.0%} of the {whole}")
     print("\n".join(map(printable, lines)))

@@ -74,7 +74,9 @@ def learn(
     max_aspects: Annotated[
         int | None, Option(min=1, help="The most views, of all categories together.")
     ] = None,
-    categories: Annotated[str, Option(metavar="N|auto", help="The most kinds of object.")] = "auto",
+    categories: Annotated[
+        str, Option(metavar="N|auto", help="How many kinds to look for.")
+    ] = "auto",
     mirror: Annotated[bool | None, Option(help="Also find mirrored objects (the default).")] = None,
     zoom: Annotated[
         bool | None, Option(help="Also find small objects in large photos (the default).")
@@ -124,6 +126,12 @@ def detect(
     max_objects: Annotated[
         int | None, Option(min=1, help="The most objects in a photo; by default 10.")
     ] = None,
+    min_further: Annotated[
+        float, Option(min=0, max=1, help="The probability that objects after a photo's best need.")
+    ] = 0.5,
+    masks: Annotated[
+        bool, Option("--masks", help="Also give each object's outline; for DINOv2 models.")
+    ] = False,
     draw: Annotated[Path | None, Option(help="A folder for pictures of the parses.")] = None,
     coco: Annotated[Path | None, Option(help="A file for the objects as COCO JSON.")] = None,
     weights: Weights = None,
@@ -146,7 +154,12 @@ def detect(
         records = []
         with open_lines(output, [model, *photos], growing=True) as lines, own_threads():
             for record in loaded.iter_detect(
-                photos, min_probability=min_probability, max_objects=max_objects, progress=progress
+                photos,
+                min_probability=min_probability,
+                max_objects=max_objects,
+                min_further=min_further,
+                masks=masks,
+                progress=progress,
             ):
                 print(json.dumps(record.to_dict(), allow_nan=False), file=lines, flush=True)
                 if gallery:

@@ -11,6 +11,7 @@ def to_coco(records: Iterable[Detection], categories: int | None = None) -> dict
 
     An image's id is its place among the records, from 1, and unreadable ones are left out. A
     category's id is its number plus 1, and an annotation's ``score`` is the object's probability.
+    An object with a mask has a ``segmentation``, and the ``area`` of that.
     """
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
@@ -39,6 +40,10 @@ def to_coco(records: Iterable[Detection], categories: int | None = None) -> dict
                     "score": found.probability,
                 }
             )
+            if found.mask:
+                from pycocotools.mask import area
+
+                annotations[-1] |= {"segmentation": found.mask, "area": int(area(found.mask))}
     return {
         "info": {"description": "Objects found by pgmm"},
         "licenses": [],

@@ -8,12 +8,16 @@ from pgmm.features.attributed import Box
 
 @dataclass(frozen=True)
 class Part:
-    """An observed node, and the disc of the feature that it is matched to."""
+    """An observed node, and the disc of the feature that it is matched to.
+
+    With DINOv2, ``part`` numbers it in the same way in all the aspects of its category.
+    """
 
     node: int
     x: float
     y: float
     radius: float
+    part: int | None = None
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,10 @@ class Pose:
 
 @dataclass(frozen=True)
 class DetectedObject:
-    """A best parse, with a box around the whole object, within the photo."""
+    """A best parse, with a box around the whole object, within the photo.
+
+    ``mask``, if it was asked for, marks its pixels in COCO's run-length form.
+    """
 
     category: int
     aspect: int
@@ -45,6 +52,7 @@ class DetectedObject:
     box: Box
     pose: Pose
     parts: list[Part]
+    mask: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -63,12 +71,13 @@ class Detection:
     error: str | None = None
     categories: list[float] = field(default_factory=list)
 
-    def above(self, probability: float) -> "Detection":
-        """The same record, with only the objects at or above ``probability``."""
-        return replace(self, objects=[o for o in self.objects if o.probability >= probability])
+    def above(self, probability: float, further: float = 0.0) -> "Detection":
+        """With only the objects that reach ``probability``, and after the best also ``further``."""
+        kept = [o for n, o in enumerate(self.objects) if n == 0 or o.probability >= further]
+        return replace(self, objects=[o for o in kept if o.probability >= probability])
 
     def to_dict(self) -> dict[str, Any]:
         """The record that ``pgmm detect`` writes."""
         if self.error is not None:
             return {"image": self.image, "error": self.error}
-        return {name: value for name, value in asdict(self).items() if name != "error"}
+        return asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v is not None})

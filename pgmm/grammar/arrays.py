@@ -9,9 +9,14 @@ import torch
 
 from pgmm._runtime.arrays import Array
 from pgmm.features.pca import Basis
+from pgmm.models.families.base import Parameters, prior_modes
 from pgmm.models.grammar.background import Background, MixtureOfGaussians, NoSize, UniformBox
+from pgmm.models.ownership.programs import Anatomy
+from pgmm.objects.ownership import Ownership
+from pgmm.objects.strays import Strays
 
 Built = TypeVar("Built")
+PLAIN_ARRAYS = "origin", "salience", "looks", "usual"  # of an ownership layer
 
 
 def flatten(prefix: str, value: Any) -> dict[str, Array]:
@@ -50,6 +55,46 @@ def background_from(arrays: Mapping[str, Array]) -> Background:
     ):
         raise ValueError("its background's arrays do not fit together")
     return background
+
+
+def ownership_arrays(ownership: Ownership) -> dict[str, Array]:
+    """The ownership layer under the prefix ``ownership``."""
+    own = {name: getattr(ownership, name) for name in PLAIN_ARRAYS}
+    own |= {f"words.{site}": value for site, value in ownership.words.items()}
+    own |= {f"parts.{site}": value for site, value in ownership.parts.items()}
+    return {f"ownership.{name}": np.asarray(value) for name, value in own.items()}
+
+
+def ownership_from(arrays: Mapping[str, Array], categories: int, parts: int) -> Ownership:
+    """The reverse, for a grammar with so many categories and parts."""
+    sites: list[Parameters] = [
+        unflatten(f"ownership.{name}", dict, arrays, lambda each: torch.tensor(each).float())
+        for name in ("words", "parts")
+    ]
+    origin, salience, looks, usual = (arrays[f"ownership.{name}"] for name in PLAIN_ARRAYS)
+    ownership, size = Ownership(origin, salience, sites[0], sites[1], looks, usual), len(origin)
+    expected = {site: v.shape for site, v in prior_modes(ownership.vocabulary.families).items()}
+    for site, value in prior_modes(Anatomy(parts, size).families).items():
+        expected[site] = torch.Size([categories, *value.shape])
+    values = sites[0] | sites[1]
+    if (
+        {site: value.shape for site, value in values.items()} != expected
+        or (origin.shape, looks.shape, usual.shape) != ((size,), (categories, size), (categories,))
+        or salience.shape != (size + 1,)
+        or ownership.vocabulary.categories != categories
+        or any(value.min() <= 0 for site, value in values.items() if site.endswith("probability"))
+    ):
+        raise ValueError("its ownership layer does not fit its grammar")
+    return ownership
+
+
+def strays_from(arrays: Mapping[str, Array], categories: int, parts: int) -> Strays:
+    """Rebuild what ``flatten("strays", ...)`` wrote."""
+    strays = unflatten("strays", Strays, arrays)
+    shapes = {getattr(strays, each.name).shape for each in fields(strays)}
+    if shapes != {(categories, parts)} or min(strays.share.min(), strays.size_spread.min()) <= 0:
+        raise ValueError("its strays do not fit its grammar")
+    return strays
 
 
 def _is_density(density: MixtureOfGaussians | UniformBox | NoSize, dimensions: int) -> bool:

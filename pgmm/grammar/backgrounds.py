@@ -10,13 +10,15 @@ import numpy as np
 
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import Progress
-from pgmm.features.attributed import Features
+from pgmm.features.attributed import Extractor, Features
+from pgmm.features.extraction import Images
 from pgmm.features.extractors.views import for_learning
 from pgmm.features.photo_set import HELD, PhotoSet
 from pgmm.grammar.choices import Choices
 from pgmm.grammar.generic import generic_for
 from pgmm.models.grammar.background import Background
 
+NAMED = "generic", "self", "uniform"
 FEWEST_PHOTOS = 3
 ENOUGH_TO_SPLIT = 60  # of the user's background photos: half for the density, half to calibrate
 MOST_NULL_PHOTOS = 200
@@ -35,7 +37,7 @@ def choose_background(
 ) -> ChosenBackground:
     """Carry out ``background=``: "generic", "self", "uniform", or the user's own photos."""
     choice, extractor, rng = choices.background, choices.extractor, np.random.default_rng(seed)
-    name = choice if isinstance(choice, str) and choice in ("generic", "self", "uniform") else None
+    name = choice if isinstance(choice, str) and choice in NAMED else None
     generic = generic_for(extractor, training[0].descriptor.shape[1])
 
     if choices.kept_background:
@@ -64,12 +66,7 @@ def choose_background(
 
     photos = training
     if name is None:
-        photos = PhotoSet.of(choice, extractor, progress).sample(HELD, seed).read()
-        name = os.fsdecode(choice) if isinstance(choice, str | os.PathLike) else "given photos"
-        if len(photos) < FEWEST_PHOTOS:
-            raise InputError(
-                f"{name}: {len(photos)} usable background photos; give {FEWEST_PHOTOS} or more"
-            )
+        name, photos = background_photos(choice, extractor, seed, progress)
         if len(photos) >= ENOUGH_TO_SPLIT:
             photos = [photos[index] for index in rng.permutation(len(photos))]
             held_out = min(len(photos) // 2, MOST_NULL_PHOTOS)
@@ -83,6 +80,19 @@ def choose_background(
         _warn("the built-in background has other extractor settings, so probabilities are rough")
     density = blended(generic.density) if name == "generic" else fit(photos)
     return ChosenBackground(name, density, generic.photos)
+
+
+def background_photos(
+    images: Images, extractor: Extractor, seed: int, progress: Progress
+) -> tuple[str, list[Features]]:
+    """The name and features of the user's photos without the object."""
+    photos = PhotoSet.of(images, extractor, progress).sample(HELD, seed).read()
+    name = os.fsdecode(images) if isinstance(images, str | os.PathLike) else "given photos"
+    if len(photos) < FEWEST_PHOTOS:
+        raise InputError(
+            f"{name}: {len(photos)} usable background photos; give {FEWEST_PHOTOS} or more"
+        )
+    return name, photos
 
 
 def _check_scale(photos: Sequence[Features]) -> None:

@@ -11,6 +11,7 @@ from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.extractors.sift import KadirBradySift
 from pgmm.grammar.categories import Grouping
 from pgmm.grammar.starts import Start
+from pgmm.inference.grammar.em import EM_DP
 from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.choice import as_method
@@ -62,6 +63,13 @@ TOKENS = replace(
     grouping=Grouping(affinity=0.5, node_gain=18, photos=5, contrast=0),
     own_share=math.exp(-25),  # so that no node gains much more from a token that is merely strange
 )
+BLOBS = replace(
+    PRESETS[None],
+    # A blob's descriptor only says which part it is on, so every node keeps the same covariance.
+    appearance=GaussianAppearance(covariance_strength=1e6),
+    pursuit=Pursuit.for_tokens(max_nodes=12, dp=replace(EM_DP, candidates=3)),
+)
+BLOB_GEOMETRY = ConditionalGeometry(max_skip=11, clearance=0.2)  # any part can be out of sight
 TOKEN_GEOMETRY = ConditionalGeometry(sized=False, clearance=0.4)  # any two patches are apart
 
 
@@ -88,6 +96,7 @@ class Choices:
     grows: bool
     kept_background: tuple[str, Background] | None
     seed: int
+    layered: bool
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Choices":
@@ -133,10 +142,12 @@ class Choices:
         sized = getattr(extractor, "sized", True)
         if not sized and arguments["preset"]:
             raise InputError("the paper's preset needs sizes and orientations; use SIFT features")
-        preset = PRESETS[arguments["preset"]] if sized else TOKENS
+        layered = bool(start.ownership) if start else getattr(extractor, "gridded", False)
+        preset = BLOBS if layered else PRESETS[arguments["preset"]] if sized else TOKENS
         turning = own.geometry.rotation_invariant if own else preset.pose == "any"
         turning = pose == "any" if pose else turning
-        usual = own.geometry if own else preset.geometry() if sized else TOKEN_GEOMETRY
+        usual = BLOB_GEOMETRY if layered else preset.geometry() if sized else TOKEN_GEOMETRY
+        usual = own.geometry if own else usual
         geometry = given("geometry", Geometry, replace(usual, rotation_invariant=turning))
         if pose and geometry.rotation_invariant != turning:
             raise InputError(f"pose={pose!r} contradicts {geometry}; give only one of them")
@@ -176,6 +187,7 @@ class Choices:
             grows=start is None or bool(arguments["grow"]),
             kept_background=(start.background, own.background) if keeps else None,
             seed=int(arguments["seed"]),
+            layered=layered,
         )
 
     def check_priors(self, components: Components) -> None:

@@ -22,6 +22,10 @@ from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
+from pgmm.objects.finder import Finder
+from pgmm.objects.ownership import Ownership
+from pgmm.objects.parsing import Parser
+from pgmm.objects.strays import Strays
 
 LOWEST_SCORE = -1000.0  # of a photo without any parse, whose ratio is zero
 
@@ -55,6 +59,9 @@ class Detector:
         outlines: each aspect's, or ``None`` for boxes around the nodes.
         mirror_cost, zoom_cost: taken from the scores of those views; ``None`` leaves them out.
         silhouettes: each aspect's, for dense features. A box is the mean of its and the outline's.
+        ownership: the layer below the grammar, if its features are blobs of tokens.
+        strays: with that, the density of the blobs that no node takes.
+        parts: with that, the part of its category that each aspect's each node stands for.
     """
 
     grammar: Grammar
@@ -67,11 +74,26 @@ class Detector:
     mirror_cost: float | None = None
     zoom_cost: float | None = None
     silhouettes: Array | None = None
+    ownership: Ownership | None = None
+    strays: Strays | None = None
+    parts: tuple[tuple[int, ...], ...] = ()
+
+    @property
+    def finder(self) -> Finder:
+        """Both layers."""
+        assert self.ownership
+        assert self.strays
+        return Finder(self.ownership, Parser(self.grammar, self.parameters, self.strays, self.dp))
+
+    def scenes(self, photos: Sequence[Features]) -> tuple[Sequence[Features], Scenes]:
+        """The features that the grammar is given of each photo, in pixels and as a batch."""
+        if self.ownership:
+            return self.finder.scenes(photos)
+        return photos, self.grammar.components.background.encode(photos)
 
     def posterior(self, photos: Sequence[Features]) -> NodePosterior:
         """The posterior over aspects and correspondences."""
-        scenes = self.grammar.components.background.encode(photos)
-        return grammar_posterior(self.grammar, self.parameters, scenes, self.dp)
+        return grammar_posterior(self.grammar, self.parameters, self.scenes(photos)[1], self.dp)
 
     def locate(
         self, photo: Features, scene: Scenes, aspect: int, matched: Tensor, mirrored: bool

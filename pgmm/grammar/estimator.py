@@ -20,11 +20,14 @@ from pgmm.features.extraction import Extracted, Image, Images, extract, list_ima
 from pgmm.features.extractors.views import for_learning
 from pgmm.features.photo_set import PhotoSet
 from pgmm.grammar.choices import Choices
+from pgmm.grammar.detector import Detector
 from pgmm.grammar.explanation import Explanation, explain
 from pgmm.grammar.files import FittedGrammar
 from pgmm.grammar.finishing import calibrate
 from pgmm.grammar.fitting import fit_structure
-from pgmm.grammar.sampling import sample_features
+from pgmm.grammar.layered_learning import learn_layers
+from pgmm.grammar.layered_scanning import LayeredScanner
+from pgmm.grammar.sampling import sample_features, sample_tokens
 from pgmm.grammar.scanning import BATCH, Scanner
 from pgmm.grammar.sketch import Sketch
 from pgmm.grammar.starts import Start
@@ -35,7 +38,7 @@ from pgmm.inference.grammar.pursuit.search import Step
 from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.reporting import warn_unless_converged
-from pgmm.inference.problem import Problem
+from pgmm.inference.problem import Problem, Result
 from pgmm.io.prior_files import prior_names
 from pgmm.io.storage import Content, read_file
 from pgmm.models.families.base import Parameters
@@ -62,7 +65,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             ``"uniform"``, or images without the object.
         max_aspects: the most aspects that are learnt; by default one for each kind of photo, and
             up to three more.
-        categories: the most categories that the aspects are grouped into.
+        categories: how many to look for. With SIFT, it is the most.
         mirror, zoom: whether detection also looks at the mirror image, and more closely at large
             photos. Both are on, unless there are ``factors`` or a preset.
         preset: ``"paper"`` makes the paper's choices the defaults of the other arguments.
@@ -121,18 +124,13 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         choices = Choices.of(self.get_params(deep=False))
         photos = _enough(PhotoSet.of(images, choices.extractor, progress))
         with poutine.block(), own_threads():
-            sample = encode_sample(photos, choices, progress)
-            structure = find_structure(sample, choices, progress)
-            grammar, parameters, result = fit_structure(
-                structure, photos, sample, choices, progress
-            )
-            detector = calibrate(grammar, parameters, sample, choices, progress)
-        structure.journal.discard()
+            learn = learn_layers if choices.layered else _learn_by_pursuit
+            detector, background, history, result = learn(photos, choices, progress)
 
         if result:
             warn_unless_converged(result)
-        _warn_unless_something_recurs(structure.history, len(photos))
-        training = self._record(choices, len(photos), sample.background.name, structure.history)
+        _warn_unless_something_recurs(history, len(photos))
+        training = self._record(choices, len(photos), background, history)
         self._learnt = FittedGrammar(choices.extractor, detector, training)
         self._draws = result.draws if result else {}
         return self
@@ -204,11 +202,21 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         *,
         min_probability: float = 0.5,
         max_objects: int | None = None,
+        min_further: float = 0.5,
+        masks: bool = False,
         progress: Progress = silent,
     ) -> list[Detection]:
-        """A record for each image, in order, holding the objects that reach ``min_probability``."""
+        """A record for each image, in order, holding the objects that reach ``min_probability``.
+
+        Those after an image's best also need ``min_further``. ``masks`` adds their outlines.
+        """
         records = self.iter_detect(
-            images, min_probability=min_probability, max_objects=max_objects, progress=progress
+            images,
+            min_probability=min_probability,
+            max_objects=max_objects,
+            min_further=min_further,
+            masks=masks,
+            progress=progress,
         )
         with own_threads():
             return [*records]
@@ -219,16 +227,26 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         *,
         min_probability: float = 0.5,
         max_objects: int | None = None,
+        min_further: float = 0.5,
+        masks: bool = False,
         progress: Progress = silent,
     ) -> Iterator[Detection]:
         """The records of :meth:`detect`, as they become ready."""
-        if not 0 <= min_probability <= 1:
-            raise InputError(f"min_probability must be from 0 to 1, not {min_probability}")
+        for name, least in ("min_probability", min_probability), ("min_further", min_further):
+            if not 0 <= least <= 1:
+                raise InputError(f"{name} must be from 0 to 1, not {least}")
+        detector, extractor = self._fitted.detector, self._fitted.extractor
+        if masks and not detector.ownership:
+            raise InputError("this model gives no masks; learn one with --features dinov2")
         if max_objects is None:  # a file from before format 3 promised at most one
-            max_objects = 1 if self._fitted.detector.outlines is None else MAX_OBJECTS
-        scanner = Scanner(self._fitted.detector, self._fitted.extractor)
+            max_objects = MAX_OBJECTS if detector.ownership or detector.outlines is not None else 1
+        scanner = (
+            LayeredScanner(detector, extractor, masks=masks)
+            if detector.ownership
+            else Scanner(detector, extractor, min_further)
+        )
         for record in scanner.scan(images, whole_number("max_objects", max_objects, 1), progress):
-            yield record.above(min_probability)
+            yield record.above(min_probability, min_further)
 
     def predict(self, images: Images) -> Array:
         """The category of each image's best object, or -1 for none."""
@@ -254,6 +272,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
 
     def sample(self, count: int = 1, *, seed: int = 0) -> list[Features]:
         """Draw scenes of features from the model."""
+        if (detector := self._fitted.detector).ownership:
+            return sample_tokens(detector, count, seed)
         return sample_features(self.grammar_, self.parameters_, count, seed)
 
     def scenes(self, images: Images, *, progress: Progress = silent) -> Scenes:
@@ -261,9 +281,10 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         photos = _readable([*extract(images, self._fitted.extractor, progress)])
         if not photos:
             raise InputError("no readable photos to encode; give at least one")
-        return self.grammar_.components.background.encode(
-            for_learning(photos, self._fitted.extractor)
-        )
+        detector = self._fitted.detector
+        if not detector.ownership:
+            photos = for_learning(photos, self._fitted.extractor)
+        return detector.scenes(photos)[1]
 
     def summary(self) -> dict[str, Any]:
         """What was learnt and how, as JSON values."""
@@ -281,6 +302,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             "priors": prior_names(components.priors),
             "threshold": learnt.detector.calibration.threshold,
             "categories": self.n_categories_,
+            "ownership": learnt.detector.ownership is not None,
             "mirror": learnt.detector.mirror_cost is not None,
             "zoom": learnt.detector.zoom_cost is not None,
             "no_object_share": absent,
@@ -303,10 +325,9 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         self._fitted.save(path)
 
     def _as_start(self) -> Start:
-        learnt = self._fitted
-        return Start(
-            self.grammar_, self.parameters_, learnt.extractor, learnt.training["background"]
-        )
+        learnt, background = self._fitted, self._fitted.training["background"]
+        lower = learnt.detector.ownership, learnt.detector.parts
+        return Start(self.grammar_, self.parameters_, learnt.extractor, background, *lower)
 
 
 def load_grammar(path: PathName, content: Content | None = None, **own: Any) -> GrammarModel:
@@ -325,6 +346,17 @@ def load_grammar(path: PathName, content: Content | None = None, **own: Any) -> 
     )
     model._learnt, model._draws = learnt, {}
     return model
+
+
+def _learn_by_pursuit(
+    photos: PhotoSet, choices: Choices, progress: Progress
+) -> tuple[Detector, str, list[Step], Result | None]:
+    sample = encode_sample(photos, choices, progress)
+    structure = find_structure(sample, choices, progress)
+    grammar, parameters, result = fit_structure(structure, photos, sample, choices, progress)
+    detector = calibrate(grammar, parameters, sample, choices, progress)
+    structure.journal.discard()
+    return detector, sample.background.name, structure.history, result
 
 
 def _readable(batch: list[Extracted]) -> list[Features]:

@@ -13,6 +13,7 @@ from pgmm.features.attributed import Features
 from pgmm.features.images.decoding import as_rgb
 from pgmm.features.images.files import read_photo
 from pgmm.grammar.detector import Detector
+from pgmm.inference.grammar.em import grammar_posterior
 from pgmm.io.pictures import check_picture_name, write_picture
 
 LEAST_PROBABILITY = 1e-4
@@ -52,8 +53,11 @@ def explain(
     detector: Detector, name: str, photo: Features, source: PathName | Array | Features
 ) -> Explanation:
     """Read the marginals of one run of the program."""
-    marginals, chains = detector.posterior([photo]).marginals(), detector.grammar.chains
-    correspondence = marginals["correspondence"][0].numpy()
+    [photo], scenes = detector.scenes([photo])
+    posterior = grammar_posterior(detector.grammar, detector.parameters, scenes, detector.dp)
+    marginals, chains = posterior.marginals(), detector.grammar.chains
+    by_view = marginals["correspondence"][0].unflatten(0, (-1, len(chains.node_of)))
+    correspondence = by_view.sum(0).numpy()
     row, feature = (correspondence >= LEAST_PROBABILITY).nonzero()
     matches = pd.DataFrame(
         {

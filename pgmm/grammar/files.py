@@ -15,7 +15,14 @@ from pgmm._runtime.files import PathName
 from pgmm.features.attributed import Extractor
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.extractors.sift import KadirBradySift
-from pgmm.grammar.arrays import background_from, flatten, unflatten
+from pgmm.grammar.arrays import (
+    background_from,
+    flatten,
+    ownership_arrays,
+    ownership_from,
+    strays_from,
+    unflatten,
+)
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.categories import NONE
 from pgmm.grammar.detector import Detector
@@ -86,6 +93,9 @@ class FittedGrammar:
         }
         if detector.silhouettes is not None:
             arrays["silhouettes"] = detector.silhouettes
+        if detector.ownership:
+            header["parts"] = detector.parts
+            arrays |= ownership_arrays(detector.ownership) | flatten("strays", detector.strays)
         write_file(path, "grammar", header, arrays)
 
     @classmethod
@@ -116,7 +126,8 @@ def _step(move: str, nodes: list[int], photos: int, score: float) -> dict[str, A
 def _detector(header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str, Any]) -> Detector:
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise ValueError("it holds numbers that are not finite")
-    arrays = {k: v if k.startswith("priors.") else v.astype(float) for k, v in arrays.items()}
+    as_stored = "priors.", "ownership."
+    arrays = {k: v if k.startswith(as_stored) else v.astype(float) for k, v in arrays.items()}
     factors = own.get("factors") or {}
     if sorted(factors) != header["factors"]:
         raise InputError(
@@ -148,6 +159,18 @@ def _detector(header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str
     )
     if (silhouettes := arrays.get("silhouettes")) is not None:
         silhouettes = silhouettes.reshape(aspects, len(components.part_covariance) + 1)
+    ownership, strays = None, None
+    parts = tuple((*map(int, own),) for own in header.get("parts", ()))
+    if parts:
+        every = [*range(len(components.part_covariance))]
+        if [*map(len, parts)] != header["nodes"] or any(sorted(own) != every for own in parts):
+            raise ValueError("its parts do not fit its nodes")
+        if min(categories) < 0:
+            raise ValueError("an aspect has no category")
+        ownership = ownership_from(arrays, max(categories) + 1, len(every))
+        strays = strays_from(arrays, max(categories) + 1, len(every))
+        mirrors = header["views"]["mirror_cost"] is not None
+        grammar = replace(grammar, categories=categories, mirrors=mirrors)
     return Detector(
         grammar,
         parameters,
@@ -157,6 +180,9 @@ def _detector(header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str
         as_double(header["offsets"]).reshape(aspects),
         outlines,
         silhouettes=silhouettes,
+        ownership=ownership,
+        strays=strays,
+        parts=parts,
         **{name: cost and float(cost) for name, cost in header["views"].items()},
     )
 

@@ -1,6 +1,9 @@
 """The step of learning that fits a settled structure to all the photos."""
 
 from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
 
 from pgmm._runtime.progress import Progress
 from pgmm.features.extractors.views import for_learning
@@ -30,22 +33,34 @@ def fit_structure(
     choices: Choices,
     progress: Progress,
 ) -> tuple[Grammar, Parameters, Result | None]:
+    """:func:`fit_scenes` on photos, which are read a shard at a time unless the sample has all."""
+    encoded = sample.scenes if len(sample.scenes) == len(photos) else None
+    every = _Reader(photos, sample.background.density, encoded)
+    return fit_scenes(structure.grammar, structure.parameters, every, choices, progress)
+
+
+def fit_scenes(
+    grammar: Grammar,
+    parameters: Parameters,
+    every: "_Reader | HeldScenes",
+    choices: Choices,
+    progress: Progress,
+) -> tuple[Grammar, Parameters, Result | None]:
     """The grammar under the user's priors, its parameters, and the run of the user's method.
 
     A structure that has grown gets a few steps of EM first. Under the defaults that is all.
     """
-    grammar, parameters, dp = structure.grammar, structure.parameters, choices.pursuit.dp
-    encoded = sample.scenes if len(sample.scenes) == len(photos) else None
-    every = _Reader(photos, sample.background.density, encoded)
+    dp = choices.pursuit.dp
 
     def sharded(grammar: Grammar) -> Problem:
-        readers = (every[first : first + SHARD] for first in range(0, len(photos), SHARD))
-        return ShardedProblem(grammar, readers, len(photos), parameters, dp)
+        size = every.shard
+        readers = (every[first : first + size] for first in range(0, len(every), size))
+        return ShardedProblem(grammar, readers, len(every), parameters, dp)
 
     if choices.grows:
         progress("Fitting", 0, None)
         steps = sharded(grammar).expect, MStep(grammar.families)
-        least = EM_TOLERANCE * len(photos)
+        least = EM_TOLERANCE * len(every)
         parameters = run_em(*steps, parameters, max_steps=FINAL_STEPS, tolerance=least).parameters
     grammar = grammar.with_components(appearance=choices.appearance, priors=choices.priors)
     method = choices.method
@@ -58,12 +73,33 @@ def fit_structure(
 
 
 @dataclass(frozen=True, eq=False)
+class HeldScenes:
+    """Scenes that are in memory."""
+
+    scenes: Scenes
+    shard: ClassVar[int] = 512  # they are small, and a run has a cost for each category
+
+    def __len__(self) -> int:
+        return len(self.scenes)
+
+    def __getitem__(self, some: slice) -> "HeldScenes":
+        return HeldScenes(self.scenes[torch.arange(len(self))[some]])  # a copy, which can be sent
+
+    def __call__(self) -> Scenes:
+        return self.scenes
+
+
+@dataclass(frozen=True, eq=False)
 class _Reader:
     """Makes some photos' scenes, unless they are ``encoded`` already."""
 
     photos: PhotoSet
     density: Background
     encoded: Scenes | None
+    shard: ClassVar[int] = SHARD
+
+    def __len__(self) -> int:
+        return len(self.photos)
 
     def __getitem__(self, some: slice) -> "_Reader":
         return _Reader(self.photos[some], self.density, self.encoded and self.encoded[some])

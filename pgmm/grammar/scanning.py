@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -76,15 +76,20 @@ _Views = defaultdict[int, list[_View]]
 
 @dataclass(frozen=True, eq=False)
 class Scanner:
-    """A detector with the extractor that says how its features mirror."""
+    """A detector with the extractor that says how its features mirror.
+
+    ``min_further`` is the probability that an object after a photo's first needs.
+    """
 
     detector: Detector
     extractor: Extractor
+    min_further: float = SURE
+    batch: ClassVar[int] = BATCH
 
     def scan(self, images: Images, max_objects: int, progress: Progress) -> Iterator[Detection]:
         """A record for each image, in order. Workers take a batch each."""
         sources = list_sources(images)
-        records = map_runs(partial(self._scan, max_objects=max_objects), sources, BATCH)
+        records = map_runs(partial(self._scan, max_objects=max_objects), sources, self.batch)
         for done, record in enumerate(records, start=1):
             if record.error:
                 warn_skipped(record.image, record.error)
@@ -128,10 +133,12 @@ class Scanner:
             boxes = {
                 n: record.objects[0].box
                 for n, record in last.items()
-                if record.probability >= SURE and len(records[n].objects) < max_objects
+                if record.objects
+                and record.probability >= self.min_further
+                and len(records[n].objects) < max_objects
             }
             views = self._without(views, boxes)
-            last = {n: self._best(photos[n], views[n], SURE) for n in boxes}
+            last = {n: self._best(photos[n], views[n], self.min_further) for n in boxes}
             for n, record in last.items():
                 if record.objects and self._is_new(record.objects[0], records[n].objects):
                     found = sorted(

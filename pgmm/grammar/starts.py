@@ -8,6 +8,7 @@ from pgmm.models.families.base import Parameters
 from pgmm.models.families.gaussians import symmetric_inverse
 from pgmm.models.grammar.grammar import Components, Grammar
 from pgmm.models.grammar.scenes import as_double
+from pgmm.objects.ownership import Ownership
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,12 +18,15 @@ class Start:
     Attributes:
         extractor: that of a fitted model; a sketch has none.
         background: the name of its background, if learning keeps that unless it is given another.
+        ownership, parts: as in a ``Detector``.
     """
 
     grammar: Grammar
     parameters: Parameters
     extractor: Extractor | None
     background: str | None
+    ownership: Ownership | None = None
+    parts: tuple[tuple[int, ...], ...] = ()
 
     def aspects(self, components: Components) -> list[Nodes]:
         """The nodes, with their looks carried into the appearance space of ``components``."""

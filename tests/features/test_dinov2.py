@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from pycocotools.mask import area, decode
 from skimage import data
 from typer.testing import CliRunner
 
@@ -49,7 +50,7 @@ def test_one_pass_gives_the_librarys_own_tokens_and_attention(real, halved, erro
     )
     with torch.no_grad():
         outputs = plain(torch.from_numpy(pixels).permute(2, 0, 1)[None], output_attentions=True)
-    expected = outputs.last_hidden_state[0], outputs.attentions[-1][0, :, 0].mean(0)
+    expected = outputs.last_hidden_state[0], outputs.attentions[-1][0, :, 0].T
     found = dinov2_network.Network(deepcopy(real), "cpu", halved)(pixels)
     for own, true in zip(found, expected, strict=True):
         assert np.linalg.norm(own - true.numpy()) < error * true.norm()
@@ -140,7 +141,10 @@ def test_the_command_learns_a_cat_from_a_folder_of_weights_that_then_moves(real,
         "learn", tmp_path / "train", "-o", model, "--features", "dinov2", "--weights", weights
     )
     assert learnt.exit_code == 0 and "rough" not in learnt.stderr
+    assert "of the regions found" in learnt.stdout
     shutil.move(weights, tmp_path / "moved")
-    result = run("detect", model, tmp_path / "test", "--weights", tmp_path / "moved")
+    result = run("detect", model, tmp_path / "test", "--weights", tmp_path / "moved", "--masks")
     [found], nothing = (json.loads(line)["objects"] for line in result.stdout.splitlines())
     assert intersection_over_union(found["box"], box) > 0.5 and nothing == []
+    inside = decode(found["mask"])[box[1] : box[3], box[0] : box[2]].sum()
+    assert inside > 0.8 * area(found["mask"]) > 0.4 * 180**2

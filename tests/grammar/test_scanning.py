@@ -66,6 +66,16 @@ def test_a_mirrored_object_has_the_mirrored_parse(model, scenes):
         assert abs((flipped.pose.angle + plain.pose.angle + 180) % 360 - 180) < 10
 
 
+def test_without_an_ownership_layer_further_objects_have_a_threshold_and_masks_are_refused(
+    model, scenes
+):
+    photo = np.hstack([scene.pixels for scene in scenes[0]])
+    [both], [one] = (model.detect(photo, min_further=least) for least in (0.5, 1))
+    assert len(both.objects) == 2 and one.objects == both.objects[:1]
+    with pytest.raises(pgmm.InputError, match=r"no masks.*dinov2"):
+        model.detect(photo, masks=True)
+
+
 def test_two_small_objects_in_a_large_photo_are_both_found(model, scenes):
     (first, second), empty = scenes
     photo = np.block([[[first.pixels], [empty.pixels]], [[empty.pixels], [second.pixels]]])

@@ -19,6 +19,11 @@ FILES = sorted(path.name for path in DATA.glob("*.pgmm"))
 
 def photos_for(model):
     """Fixed inputs of its kind. Those for SIFT are pixels, so that the extractor is tested too."""
+    if model.grammar_.categories:
+        stored = np.load(DATA / "token-grids.npz")
+        grids = zip(stored["looks"], stored["salience"], strict=True)
+        place, side, frame = stored["position"], np.full(256, 10.0), ((0, 0, 160, 160), (160, 160))
+        return [pgmm.features.Features(place, side, 0 * side, a, *frame, None, b) for a, b in grids]
     size = len(model.grammar_.components.background.basis.mean)
     if size == 128:
         return [data.chelsea()[::2, ::2]]

@@ -12,7 +12,8 @@ import pgmm
 from pgmm.features import Features
 from pgmm.io.storage import FORMATS, read_file
 
-RESULTS = json.loads((Path(__file__).parent / "results-f4bbfa2.json").read_text())
+RECORDS = [json.loads(path.read_text()) for path in Path(__file__).parent.glob("results-*.json")]
+RESULTS = dict(sorted(pair for record in RECORDS for pair in record.items()))
 
 
 def assert_holds(found, expected, tolerance, path=""):
@@ -40,7 +41,8 @@ def test_every_format_has_a_file_and_every_file_its_results():
 @pytest.mark.parametrize("name", RESULTS)
 def test_a_file_gives_the_released_results_also_once_it_is_saved_again(name, tmp_path):
     # OpenCV's SIFT rounds to 8 bits, and another processor may round a few numbers the other way.
-    tolerance = 1e-2 if name.startswith("sift") else 1e-6
+    # Tokens are in single precision.
+    tolerance = {"sift": 1e-2, "layers": 1e-3}.get(name.partition("-")[0], 1e-6)
     assert_holds(stored.results(model := pgmm.load(DATA / name)), RESULTS[name], tolerance)
     model.save(tmp_path / name)
     assert_holds(stored.results(pgmm.load(tmp_path / name)), RESULTS[name], tolerance)

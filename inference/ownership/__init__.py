@@ -1,0 +1,1 @@
+"""Learning the ownership layer: its kinds of object, and their words and parts."""

@@ -1,0 +1,189 @@
+"""Which kinds of object a folder holds, by one score: the held-out likelihood of their looks.
+
+A region's mean look is von Mises-Fisher around its kind's, or it is of no kind. Each is scored with
+its own photo left out, so a kind gains nothing from what it has learnt by heart. Kinds are added,
+deleted, split and merged for as long as that raises the score.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmm._runtime.arrays import Array
+from pgmm.features.token_grid import unit
+from pgmm.models.ownership.programs import CONCENTRATION
+
+CHANCE = 0.3  # the cosine to a kind's look at which a region is as likely to be of no kind
+NO_KIND = -1
+MOST_ROUNDS = 8
+NEIGHBOURS = 4  # the regions that a new kind begins with, and the kinds that one may merge with
+
+
+class Kinds(NamedTuple):
+    """The commonest first.
+
+    Attributes:
+        labels: each region's kind, or ``NO_KIND``.
+        looks: each kind's mean direction.
+        usual: the mean cosine of its regions to that, each with its own photo left out.
+        scores: the score after each round of moves, and last that of these kinds.
+    """
+
+    labels: Array
+    looks: Array
+    usual: Array
+    scores: list[tuple[int, float]]
+
+
+class _Move(NamedTuple):
+    gain: float
+    old: tuple[int, ...]
+    new: list[Array]
+
+
+@dataclass(eq=False)
+class KindSearch:
+    """A kind is an array of region numbers.
+
+    Attributes:
+        looks: each region's mean direction.
+        weights: how much of an observation each is, at most 1.
+        photos: each one's photo, in rising order.
+    """
+
+    looks: Array
+    weights: Array
+    photos: Array
+    random: np.random.Generator
+    _known: dict[bytes, float] = field(default_factory=dict)
+
+    def run(self, wanted: int | None = None, most: int | None = None) -> Kinds:
+        """The best kinds, or the best ``wanted`` that can be had. There is at least one."""
+        kinds, scores = list[Array](), list[tuple[int, float]]()
+        for _ in range(MOST_ROUNDS):
+            trial = self._improved(self._reassigned(kinds + self._additions(kinds)))
+            if scores and self.score(trial) <= scores[-1][1]:
+                break
+            kinds = trial
+            scores.append((len(kinds), self.score(kinds)))
+        kinds = kinds or [np.arange(len(self.looks))]
+        count = min(wanted or len(kinds), most or np.inf)
+        while len(kinds) > count:
+            kinds = _applied(kinds, max(self._fewer(kinds), key=lambda move: move.gain))
+        while len(kinds) < count and (moves := [*self._splits(kinds)]):
+            kinds = _applied(kinds, max(moves, key=lambda move: move.gain))
+        if len(settled := self._reassigned(kinds)) == len(kinds):
+            kinds = max(kinds, settled, key=self.score)
+        kinds.sort(key=lambda kind: -self.weights[kind].sum())
+        labels = np.full(len(self.looks), NO_KIND)
+        for number, kind in enumerate(kinds):
+            labels[kind] = number
+        usual = [np.average(self._held_out(k)[0], weights=self.weights[k]) for k in kinds]
+        scores.append((len(kinds), self.score(kinds)))
+        return Kinds(labels, self._centres(kinds), np.clip(usual, CHANCE, 1), scores)
+
+    def score(self, kinds: list[Array]) -> float:
+        """The held-out log likelihood, over that of no kind at all."""
+        return sum(map(self._worth, kinds))
+
+    def _held_out(self, kind: Array) -> tuple[Array, Array]:
+        """Each member's cosine to the kind's look, and the kind's weight, without its photo."""
+        looks, weights = self.looks[kind], self.weights[kind]
+        _, firsts, photo = np.unique(self.photos[kind], return_index=True, return_inverse=True)
+        sums, totals = (np.add.reduceat(v, firsts) for v in (weights[:, None] * looks, weights))
+        others = unit(sums.sum(0) - sums)[photo]
+        return np.einsum("rd,rd->r", looks, others), (totals.sum() - totals)[photo]
+
+    def _log_ratio(self, cosines: Array, weight: Array) -> Array:
+        share = weight.clip(1e-9) / self.weights.sum()
+        return np.asarray(CONCENTRATION * (cosines - CHANCE) + np.log(share))
+
+    def _worth(self, kind: Array) -> float:
+        if (key := kind.tobytes()) not in self._known:
+            ratios = self._log_ratio(*self._held_out(kind))
+            self._known[key] = float(self.weights[kind] @ ratios.clip(0))
+        return self._known[key]
+
+    def _centres(self, kinds: list[Array]) -> Array:
+        return unit(np.stack([self.weights[kind] @ self.looks[kind] for kind in kinds]))
+
+    def _ratios(self, kinds: list[Array]) -> Array:
+        """``(regions, kinds + 1)`` held-out log ratios. The last, for no kind, is zero."""
+        ratios = np.zeros((len(self.looks), len(kinds) + 1))
+        if kinds:
+            weights = np.array([self.weights[kind].sum() for kind in kinds])
+            ratios[:, :-1] = self._log_ratio(self.looks @ self._centres(kinds).T, weights)
+        for number, kind in enumerate(kinds):
+            ratios[kind, number] = self._log_ratio(*self._held_out(kind))
+        return ratios
+
+    def _reassigned(self, kinds: list[Array]) -> list[Array]:
+        """Hard EM. A kind that no region prefers is gone."""
+        for _ in range(3):
+            labels = self._ratios(kinds).argmax(1)
+            kinds = [np.flatnonzero(labels == n) for n in np.unique(labels) if n < len(kinds)]
+        return kinds
+
+    def _additions(self, kinds: list[Array]) -> list[Array]:
+        """Small groups of like regions, each of which explains its first better than is done."""
+        explained, taken, added = self._ratios(kinds).max(1), np.zeros(len(self.looks), bool), []
+        for seed in np.argsort(self.random.exponential(size=len(taken)) / self.weights):
+            if not taken[seed]:
+                near = np.argsort(-(self.looks @ self.looks[seed]))[: 2 * NEIGHBOURS]
+                for kind in np.sort(near), np.sort(near[:NEIGHBOURS]):
+                    if self._worth(kind) > self.weights[kind] @ explained[kind]:
+                        added.append(kind)
+                        taken[near] = True
+                        break
+                taken[near[:NEIGHBOURS]] = True
+        return added
+
+    def _improved(self, kinds: list[Array]) -> list[Array]:
+        """Take the moves that gain, the best first, and as many at once as touch other kinds."""
+        for propose in self._fewer, self._splits, self._fewer:
+            while moves := sorted((m for m in propose(kinds) if m.gain > 0), key=lambda m: -m.gain):
+                gone, new = set[int](), list[Array]()
+                for move in moves:
+                    if gone.isdisjoint(move.old):
+                        gone, new = gone | {*move.old}, new + move.new
+                kinds = _applied(kinds, _Move(0, (*gone,), new))
+            kinds = self._reassigned(kinds)
+        return kinds
+
+    def _move(self, kinds: list[Array], old: tuple[int, ...], new: list[Array]) -> _Move:
+        return _Move(self.score(new) - self.score([kinds[number] for number in old]), old, new)
+
+    def _fewer(self, kinds: list[Array]) -> Iterator[_Move]:
+        """Merging two kinds that look alike, or deleting one and sharing out its regions."""
+        if len(kinds) < 2:
+            return
+        centres, ratios = self._centres(kinds), self._ratios(kinds)
+        for first, near in enumerate(np.argsort(-centres @ centres.T)[:, : NEIGHBOURS + 1]):
+            for second in near[near != first].tolist():
+                yield self._move(kinds, (first, second), [np.union1d(kinds[first], kinds[second])])
+            own, rest = kinds[first], np.delete(np.arange(len(kinds) + 1), first)
+            heir = rest[ratios[own][:, rest].argmax(1)]
+            heirs = np.unique(heir[heir < len(kinds)]).tolist()
+            grown = [np.union1d(kinds[number], own[heir == number]) for number in heirs]
+            yield self._move(kinds, (first, *heirs), grown)
+
+    def _splits(self, kinds: list[Array]) -> Iterator[_Move]:
+        """Two-means, from the direction in which a kind varies most."""
+        for number, kind in enumerate(kinds):
+            looks, weights = self.looks[kind], self.weights[kind]
+            spread = looks - np.average(looks, 0, weights)
+            axis = spread[np.linalg.norm(spread * weights[:, None], axis=1).argmax()]
+            for _ in range(8):
+                axis = unit(weights * (spread @ axis) @ spread)
+            side = spread @ axis > 0
+            for _ in range(4):
+                if side.any() and not side.all():
+                    side = (looks @ self._centres([kind[~side], kind[side]]).T).argmax(1) == 1
+            if min(len(np.unique(self.photos[kind[half]])) for half in (side, ~side)) > 1:
+                yield self._move(kinds, (number,), [kind[side], kind[~side]])
+
+
+def _applied(kinds: list[Array], move: _Move) -> list[Array]:
+    return [kind for number, kind in enumerate(kinds) if number not in move.old] + move.new

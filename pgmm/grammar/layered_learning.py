@@ -1,0 +1,207 @@
+"""Learning from features on a grid: the ownership layer, and then a grammar on its blobs."""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.progress import Progress
+from pgmm._runtime.work import map_tasks
+from pgmm.features.attributed import Features
+from pgmm.features.photo_set import HELD, PhotoSet
+from pgmm.features.token_grid import TokenGrid
+from pgmm.grammar.backgrounds import NAMED, background_photos
+from pgmm.grammar.calibration import Calibration
+from pgmm.grammar.choices import Choices
+from pgmm.grammar.detector import Detector
+from pgmm.grammar.fitting import HeldScenes, fit_scenes
+from pgmm.grammar.generic import generic_for
+from pgmm.grammar.starts import Start
+from pgmm.inference.grammar.pursuit.search import Step
+from pgmm.inference.problem import Result
+from pgmm.models.grammar.grammar import Components
+from pgmm.models.grammar.scenes import as_double
+from pgmm.objects.aspects import Aspect, AspectSearch, join_aspects
+from pgmm.objects.blobs import Blobs, Region
+from pgmm.objects.instances import joined, parse_objects
+from pgmm.objects.ownership import Ownership
+from pgmm.objects.parsing import Parser
+from pgmm.objects.salience import completed, learn_salience
+from pgmm.objects.strays import PART_VARIANCE, Strays, blob_background
+from pgmm.objects.vocabulary import Learner, learn_parts, without_bursts
+
+MOST_PHOTOS = 3000  # that are learnt from; each takes 200 kB
+MOST_PARTS = 12  # a chain that may skip any node has a clique for every three
+BY_CHANCE = 1.5  # nats a photo: unrelated pictures gain nearly this from loose kinds
+LEAST_EXPLAINED = 0.25  # of an object's tokens, by its parse; real ones have about half
+LOG_ODDS = Calibration(centre=0.0, spread=10.0, slope=10.0, threshold=0.0)  # the scores are that
+
+
+class Layers(NamedTuple):
+    """What was learnt, its background's name, the kinds accepted on the way, and the last fit."""
+
+    detector: Detector
+    background: str
+    history: list[Step]
+    result: Result | None
+
+
+class _Lower(NamedTuple):
+    """The ownership layer, with each category's regions in the training photos."""
+
+    ownership: Ownership
+    regions: list[list[Region]]
+    background: str
+    history: list[Step]
+
+
+def learn_layers(photos: PhotoSet, choices: Choices, progress: Progress) -> Layers:
+    """Kinds, words and parts; then aspects; then the fit of the whole grammar."""
+    photos, start = photos.sample(MOST_PHOTOS, choices.seed), choices.start
+    lower = _kept(photos, start) if start else _learnt(photos, choices, progress)
+    ownership, dp = lower.ownership, choices.pursuit.dp
+    blobs = [*map(ownership.blobs, lower.regions)]
+    components = _components(blobs, choices)
+    # Until objects are told apart, all but the largest blob of each part count as strays.
+    strays = Strays.fit([b.without(b.largest()) for own in blobs for b in own], len(blobs))
+    aspects = _aspects(blobs, components, strays, choices, progress)
+
+    progress("Fitting", 0, None)
+    grammar, parameters = join_aspects(components, aspects, choices.mirror)
+    if start and not choices.grows:
+        parameters = start.under(components)[1]
+    regions = [region for own in lower.regions for region in own]
+    parses = parse_objects(ownership, Parser(grammar, parameters, strays, dp), regions)
+    if not parses:
+        raise InputError("no object in these photos shows two parts; give closer photos")
+    if np.median([parse.explained for parse in parses]) < LEAST_EXPLAINED:
+        _warn(
+            "what was found has no steady parts, so it may be a texture or a crowd of small "
+            "things; check the boxes, and crop closer to single objects"
+        )
+    strays = Strays.fit([parse.others() for parse in parses], len(blobs))
+    scenes = strays.scenes(components.background, [parse.blobs for parse in parses])
+    grammar, parameters, result = fit_scenes(
+        grammar, parameters, HeldScenes(scenes), choices, progress
+    )
+    detector = Detector(
+        grammar,
+        parameters,
+        LOG_ODDS,
+        dp,
+        categories=grammar.categories,
+        offsets=torch.zeros(len(grammar.categories), dtype=torch.float64),
+        mirror_cost=0.0 if choices.mirror else None,
+        zoom_cost=0.0 if choices.zoom else None,
+        ownership=ownership,
+        strays=strays,
+        parts=tuple((*aspect.parts,) for own in aspects for aspect in own),
+    )
+    return Layers(detector, lower.background, lower.history, result)
+
+
+def _grids(photos: PhotoSet, lay_out: Callable[[Features], TokenGrid]) -> list[TokenGrid]:
+    runs = (photos[first : first + HELD].read() for first in range(0, len(photos), HELD))
+    return without_bursts([grid for run in runs for grid in map_tasks(lay_out, run)])
+
+
+def _objects(ownership: Ownership, grids: Sequence[TokenGrid]) -> list[list[Region]]:
+    """Each category's regions that are likelier to be its objects than not."""
+    regions = joined(ownership, [region for own in ownership.regions(grids) for region in own])
+    found = [region for region in regions if ownership.log_odds(region) > 0]
+    return [[r for r in found if r.category == number] for number in range(len(ownership.looks))]
+
+
+def _kept(photos: PhotoSet, start: Start) -> _Lower:
+    assert start.ownership and start.background
+    regions = _objects(start.ownership, _grids(photos, start.ownership.grid))
+    if not any(regions):
+        raise InputError("the start finds no object in these photos; learn without it")
+    sizes = tuple(map(len, start.grammar.templates))
+    gain = sum(start.ownership.log_odds(region) for own in regions for region in own)
+    step = Step("start", sizes, len(photos), gain / len(photos))
+    return _Lower(start.ownership, regions, start.background, [step])
+
+
+def _learnt(photos: PhotoSet, choices: Choices, progress: Progress) -> _Lower:
+    progress("Finding kinds", 0, None)
+    [first] = photos[:1].read()
+    generic = generic_for(choices.extractor, first.descriptor.shape[1])
+    if generic:
+        origin = generic.density.basis.mean
+    else:
+        origin = np.zeros(first.descriptor.shape[1])
+        _warn("these features are unlike DINOv2-small's, so kinds and probabilities are rough")
+    name, empty = choices.background, list[TokenGrid]()
+    if not (isinstance(name, str) and name in NAMED):
+        name, given = background_photos(name, choices.extractor, choices.seed, progress)
+        empty = [TokenGrid.of(photo, origin) for photo in given]
+    grids = _grids(photos, partial(TokenGrid.of, origin=origin))
+    if len(grids) < 2:
+        raise InputError("these photos are all near-copies of one; give photos of several scenes")
+    salience = learn_salience(grids)
+    grids = [*map_tasks(partial(completed, usual=salience), grids)]
+    learner = Learner(grids, empty, origin, salience, choices.seed)
+    ownership, kinds, salient = learner.run(choices.categories, choices.max_aspects)
+    if len(kinds.looks) < (choices.categories or 0):
+        _warn(f"found {len(kinds.looks)} categories, not {choices.categories}; give more photos")
+
+    progress("Learning parts", 0, None)
+    parts = min(choices.pursuit.max_nodes, MOST_PARTS)
+    ownership = replace(ownership, parts=learn_parts(salient, parts, choices.seed))
+    regions = [own or seed for own, seed in zip(_objects(ownership, grids), salient, strict=True)]
+    scores = [(count, score / len(grids) - BY_CHANCE) for count, score in kinds.scores]
+    history = [Step("OR", (parts,) * count, len(photos), score) for count, score in scores]
+    return _Lower(ownership, regions, os.fspath(name), history)
+
+
+def _components(blobs: Sequence[Sequence[Blobs]], choices: Choices) -> Components:
+    every = [each for own in blobs for each in own]
+    start = choices.start and choices.start.grammar.components
+    density = start.background if start else blob_background(every, choices.geometry.uses_sizes)
+    components = Components(
+        background=density,
+        part_covariance=PART_VARIANCE * as_double(density.basis.axes),
+        feature_count=1 + float(np.mean([len(each.parts) - len({*each.parts}) for each in every])),
+        geometry=choices.geometry,
+        appearance=choices.appearance.gaussian(),
+        clutter=choices.clutter,
+        factors=choices.factors,
+    )
+    choices.check_priors(components)
+    return components
+
+
+def _aspects(
+    blobs: Sequence[Sequence[Blobs]],
+    components: Components,
+    strays: Strays,
+    choices: Choices,
+    progress: Progress,
+) -> list[list[Aspect]]:
+    """Each category's. Those of a start are sought again only if it grows."""
+    aspects: list[list[Aspect]] = [[] for _ in blobs]
+    if start := choices.start:
+        own = zip(start.grammar.categories, start.aspects(components), start.parts, strict=True)
+        for category, nodes, parts in own:
+            aspects[category].append(Aspect(nodes, [*parts]))
+    random = np.random.default_rng(choices.seed)
+    search = AspectSearch(components, strays, choices.pursuit.dp, choices.mirror, random)
+    for category, objects in enumerate(blobs if choices.grows else ()):
+        progress("Finding aspects", category, len(blobs))
+        others = sum(max(len(own), 1) for n, own in enumerate(aspects) if n != category)
+        most = len(objects) // choices.pursuit.aspect_photos
+        if objects:
+            spare = choices.max_aspects - others if choices.max_aspects else most
+            aspects[category] = search.run(objects, min(most, spare))
+    return aspects
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, PgmmWarning, stacklevel=5)

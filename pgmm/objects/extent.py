@@ -1,0 +1,48 @@
+"""How far an object reaches in its photo: its outline, and its box."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+
+from pgmm._runtime.arrays import Array
+from pgmm.features.attributed import Box
+from pgmm.objects.blobs import Region
+
+EDGE = 0.6  # of an object's higher log odds: a token beside it also sees it, but less
+OUTSIDE = -8.0, -2.0  # the range to which the log odds of other tokens are held
+FINER = 4  # steps along a cell's side, in which a box is placed
+STRAY = 0.004  # the share of an object that may lie beyond each side of its box
+
+
+def _covered(region: Region, size: tuple[int, int]) -> Array:
+    """The frame at some width and height, marked where the interpolated odds are high enough."""
+    grid = region.grid
+    odds = region.odds.reshape(grid.shape)
+    odds = np.where(grid.marked(region.tokens), odds, odds.clip(*OUTSIDE))
+    odds = cv2.resize(odds.astype(np.float32), size)
+    return np.asarray(odds >= min(EDGE * np.quantile(region.odds[region.tokens], 0.75), odds.max()))
+
+
+def box_around(region: Region) -> Box:
+    """In pixels."""
+    grid, ends = region.grid, []
+    covered = _covered(region, (FINER * grid.shape[1], FINER * grid.shape[0]))
+    for axis in 0, 1:
+        shares = np.append(0, covered.sum(axis).cumsum()) / covered.sum()
+        edges = np.linspace(grid.frame[axis], grid.frame[axis + 2], len(shares))
+        ends.append(np.interp([STRAY, 1 - STRAY], shares, edges).clip(0, grid.size[axis]))
+    (x0, x1), (y0, y1) = np.array(ends).tolist()
+    return x0, y0, x1, y1
+
+
+def mask_of(region: Region) -> dict[str, Any]:
+    """Its pixels, in COCO's run-length form."""
+    from pycocotools.mask import encode
+
+    grid = region.grid
+    x0, y0, x1, y1 = np.rint(grid.frame).astype(int).clip(0, grid.size * 2).tolist()
+    pixels = np.zeros(grid.size[::-1], np.uint8, order="F")
+    if x1 > x0 and y1 > y0:
+        pixels[y0:y1, x0:x1] = _covered(region, (x1 - x0, y1 - y0))
+    return {"size": [*pixels.shape], "counts": encode(pixels)["counts"].decode()}

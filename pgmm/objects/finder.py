@@ -1,0 +1,55 @@
+"""Both layers at work: the objects in some photos, each with its score."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmm._runtime.work import map_tasks
+from pgmm.features.attributed import Features
+from pgmm.models.grammar.scenes import Scenes
+from pgmm.objects.blobs import Blobs, Region
+from pgmm.objects.instances import joined, parse_objects
+from pgmm.objects.ownership import Ownership
+from pgmm.objects.parsing import Parse, Parser
+
+STRANGERS = 20.0  # new photos hold things that stand out and were never learnt
+
+
+class Found(NamedTuple):
+    """A parse, with the log odds that it is an object of its category."""
+
+    score: float
+    parse: Parse
+
+
+@dataclass(frozen=True, eq=False)
+class Finder:
+    """The ownership layer, and the grammar on its blobs."""
+
+    ownership: Ownership
+    parser: Parser
+
+    def find(self, photos: Sequence[Features]) -> list[list[Found]]:
+        """Each photo's objects, the best first."""
+        grids = [*map_tasks(self.ownership.grid, photos)]
+        regions = [region for own in self.ownership.regions(grids, STRANGERS) for region in own]
+        found = {grid: list[Found]() for grid in grids}
+        for parse in parse_objects(self.ownership, self.parser, joined(self.ownership, regions)):
+            region = parse.blobs.region
+            score = self.ownership.log_odds(region, parse.evidence)
+            found[region.grid].append(Found(score, parse))
+        return [sorted(own, key=lambda each: -each.score) for own in found.values()]
+
+    def scenes(self, photos: Sequence[Features]) -> tuple[list[Features], Scenes]:
+        """The blobs of each photo's best object, as they lie in it and as the grammar sees them."""
+        pairs = zip(photos, self.find(photos), strict=True)
+        blobs = [own[0].parse.blobs if own else self._nothing(photo) for photo, own in pairs]
+        return [each.features for each in blobs], self.parser.scenes(blobs)
+
+    def _nothing(self, photo: Features) -> Blobs:
+        grid, parts = self.ownership.grid(photo), self.ownership.parts["part"].shape[1]
+        none = np.zeros((0, 2)), np.zeros(0), np.zeros(0), np.zeros((0, parts))
+        whole = Region(grid, 0, np.arange(len(grid)), grid.salience)
+        return Blobs(whole, [], Features(*none, photo.frame, photo.size))

@@ -1,0 +1,119 @@
+"""The learnt ownership layer at work: from a photo's tokens to regions, and to their blobs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.special import logsumexp
+
+from pgmm._runtime.arrays import Array
+from pgmm.features.attributed import Features
+from pgmm.features.token_grid import TokenGrid
+from pgmm.inference.ownership.words import token_posterior
+from pgmm.models.families.base import Parameters
+from pgmm.models.ownership.programs import (
+    OWNERS,
+    Anatomy,
+    Tokens,
+    Vocabulary,
+    divide_objects,
+    own_tokens,
+)
+from pgmm.objects.blobs import Blobs, Region
+from pgmm.objects.salience import FEWEST_TOKENS, completed
+
+FURTHER_CATEGORY = 20.0  # nats: the prior's charge for each category in a photo after the first
+LEAST_LIKENESS, STEEPNESS = 0.7, 20.0  # of a cosine to a kind's look, as a share of its objects'
+OBJECTNESS = -3.5, 2.0, 0.5, 0.4  # a logistic regression on what ``log_odds`` calls signs
+AT_ONCE = 16  # photos
+
+
+@dataclass(frozen=True, eq=False)
+class Ownership:
+    """The layer's parameters.
+
+    Attributes:
+        origin: the descriptor from which tokens' directions are taken.
+        salience: what is usually salient; see ``learn_salience``.
+        words: the values of the sites of ``own_tokens``.
+        parts: those of ``divide_objects``, each with a first axis for the category.
+        looks: each category's mean direction.
+        usual: the mean cosine of its objects to that.
+    """
+
+    origin: Array
+    salience: Array
+    words: Parameters
+    parts: Parameters
+    looks: Array
+    usual: Array
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """The first argument of ``own_tokens``."""
+        own, background = (self.words[f"{owner}.word"].shape for owner in OWNERS)
+        return Vocabulary(own[0], own[1], background[0], len(self.origin))
+
+    def grid(self, photo: Features) -> TokenGrid:
+        """A photo's features as this layer sees them."""
+        return completed(TokenGrid.of(photo, self.origin), self.salience)
+
+    def regions(self, grids: Sequence[TokenGrid], strangers: float = 0.0) -> list[list[Region]]:
+        """Each photo's. ``strangers`` is as in a ``Vocabulary``."""
+        vocabulary = replace(self.vocabulary, strangers=strangers)
+        found = []
+        for first in range(0, len(grids), AT_ONCE):
+            some = grids[first : first + AT_ONCE]
+            columns = [grid.looks() for grid in some], [grid.salience for grid in some]
+            tokens = Tokens(*(torch.from_numpy(np.concatenate(each)) for each in columns))
+            [logits] = token_posterior(own_tokens, self.words, vocabulary, tokens).logits.values()
+            by_owner = vocabulary.by_owner(logits)
+            odds = (by_owner[:, :-1] - by_owner[:, -1:]).split([*map(len, some)])
+            found += [_regions(grid, own.numpy()) for grid, own in zip(some, odds, strict=True)]
+        return found
+
+    def log_odds(self, region: Region, evidence: float = 0.0) -> float:
+        """That a region is an object, and of this kind and no other. ``evidence`` is its chain's.
+
+        Log likelihood ratios are far too sure, because neighbouring tokens repeat each other.
+        """
+        likeness = region.look @ self.looks[region.category] / self.usual[region.category]
+        odds = max(float(region.odds[region.tokens].mean()), 0.1)
+        signs = 1, np.log(odds), np.log(len(region.tokens)), np.arcsinh(evidence / 5)
+        of_kind, whole = STEEPNESS * (likeness - LEAST_LIKENESS), np.dot(OBJECTNESS, signs)
+        return -float(logsumexp([-of_kind, -whole, -of_kind - whole]))
+
+    def part_logits(self, regions: Sequence[Region]) -> list[Array]:
+        """Each region's ``(tokens, parts)`` log weights."""
+        anatomy, found = Anatomy(*self.parts["part"].shape[1:]), dict[Region, Array]()
+        for category in {region.category for region in regions}:
+            own = [region for region in regions if region.category == category]
+            departures = torch.from_numpy(np.concatenate([region.departures() for region in own]))
+            parameters = {site: values[category] for site, values in self.parts.items()}
+            posterior = token_posterior(divide_objects, parameters, anatomy, departures)
+            logits = posterior.logits["part_of_token"].split([len(r.tokens) for r in own])
+            found |= {region: each.numpy() for region, each in zip(own, logits, strict=True)}
+        return [found[region] for region in regions]
+
+    def blobs(self, regions: Sequence[Region]) -> list[Blobs]:
+        """Each region's."""
+        return [*map(Blobs.of, regions, self.part_logits(regions))]
+
+
+def _regions(grid: TokenGrid, odds: Array) -> list[Region]:
+    """Categories enter a photo one by one, while its tokens gain more than that costs."""
+    best, owner = np.zeros(len(grid), odds.dtype), np.full(len(grid), -1)
+    for cost in 0, *[FURTHER_CATEGORY] * (odds.shape[1] - 1):
+        gains = (odds - best[:, None]).clip(0).sum(0)
+        if gains[category := gains.argmax()] <= cost:
+            break
+        owner[odds[:, category] > best] = category
+        best = np.maximum(best, odds[:, category])
+    return [
+        Region(grid, category, tokens, odds[:, category].copy())
+        for category in np.unique(owner[owner >= 0]).tolist()
+        for tokens in grid.pieces(owner == category)
+        if len(tokens) >= FEWEST_TOKENS
+    ]

@@ -1,0 +1,146 @@
+"""Learning the ownership layer: kinds from salient regions, then words, and then parts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn.functional import normalize
+
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError
+from pgmm.features.token_grid import TokenGrid, unit
+from pgmm.inference.ownership.kinds import Kinds, KindSearch
+from pgmm.inference.ownership.words import first_words, fit_parts, fit_words
+from pgmm.models.families.base import Parameters, is_within
+from pgmm.models.ownership.programs import Anatomy, Tokens, Vocabulary
+from pgmm.objects.blobs import Region
+from pgmm.objects.ownership import Ownership
+from pgmm.objects.salience import salient_regions
+
+WHOLE = 30  # tokens: a smaller region counts as that share of an observation
+LESSER = 2  # a lesser region counts by this power of its share of the main one's mass
+BURST = 0.97  # the cosine between two photos' mean tokens, above which they count once
+PLAIN = 0.3  # the most salience of a token that the background learns from
+CATEGORY_WORDS, BACKGROUND_WORDS = 12, 160
+CATEGORY_TOKENS, BACKGROUND_TOKENS = 4000, 30_000  # that EM is given
+WORD_STEPS, PART_STEPS = 4, 10
+ROUNDS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """Alternates between what the regions are, and which tokens are in them.
+
+    Attributes:
+        origin, salience: as in ``Ownership``.
+        empty: photos that hold no object.
+    """
+
+    grids: Sequence[TokenGrid]
+    empty: Sequence[TokenGrid]
+    origin: Array
+    salience: Array
+    seed: int
+
+    def run(
+        self, wanted: int | None, most: int | None
+    ) -> tuple[Ownership, Kinds, list[list[Region]]]:
+        """The layer without its parts, its kinds, and the regions that each has learnt from."""
+        regions = [salient_regions(grid) for grid in self.grids]
+        if not any(regions):
+            raise InputError("nothing stands out in these photos; give photos that show objects")
+        generator = torch.Generator().manual_seed(self.seed)
+        background = self._background(generator)
+        for left in reversed(range(ROUNDS)):
+            kinds, objects = self._kinds(regions, wanted, most)
+            words = _category_words(objects, kinds.looks, background, generator) | background
+            ownership = Ownership(self.origin, self.salience, words, {}, kinds.looks, kinds.usual)
+            if not left or not any(regions := ownership.regions(self.grids)):
+                break
+        return ownership, kinds, objects
+
+    def _kinds(
+        self, by_photo: Sequence[Sequence[Region]], wanted: int | None, most: int | None
+    ) -> tuple[Kinds, list[list[Region]]]:
+        regions = [region for own in by_photo for region in own]
+        looks = np.stack([region.look for region in regions])
+        weights = np.concatenate([*map(_weights, by_photo)]).astype(np.float32)
+        photos = np.repeat(np.arange(len(by_photo)), [*map(len, by_photo)])
+        search = KindSearch(looks, weights, photos, np.random.default_rng(self.seed))
+        kinds = search.run(wanted, most)
+        members = (np.flatnonzero(kinds.labels == kind) for kind in range(len(kinds.looks)))
+        return kinds, [[regions[n].as_category(k) for n in own] for k, own in enumerate(members)]
+
+    def _background(self, generator: torch.Generator) -> Parameters:
+        """From plain tokens alone, so that it never learns what is only seen on an object."""
+        plain = [
+            (g, np.flatnonzero(g.salience <= max(PLAIN, g.salience.min()))) for g in self.grids
+        ]
+        plain += [(grid, np.arange(len(grid))) for grid in self.empty]
+        tokens = _sample(plain, BACKGROUND_TOKENS, generator)
+        count = min(BACKGROUND_WORDS, len(plain))
+        vocabulary = Vocabulary(1, CATEGORY_WORDS, count, len(self.origin))
+        start = {"background.word": first_words(tokens.looks, count, generator)}
+        tokens = tokens._replace(possible=torch.tensor([False, True]).expand(len(tokens.looks), -1))
+        words = fit_words(vocabulary, tokens, start, "background", 1).parameters
+        return {site: value for site, value in words.items() if is_within(site, "background")}
+
+
+def _weights(regions: Sequence[Region]) -> Array:
+    """How much of an observation each of a photo's regions is. Its main one counts most."""
+    mass = np.array([region.odds[region.tokens].sum() for region in regions])
+    sizes = np.array([len(region.tokens) for region in regions])
+    return np.asarray((sizes / WHOLE).clip(max=1) * (mass / mass.max(initial=1e-9)) ** LESSER)
+
+
+def without_bursts(grids: Sequence[TokenGrid]) -> list[TokenGrid]:
+    """The first of each run of near-copies."""
+    means = unit(np.stack([grid.looks().mean(0) for grid in grids]))
+    alike, kept = means @ means.T > BURST, np.ones(len(grids), bool)
+    for number in range(len(grids)):
+        kept[number] = not (alike[number, :number] & kept[:number]).any()
+    return [grid for grid, first in zip(grids, kept, strict=True) if first]
+
+
+def _sample(
+    chosen: Sequence[tuple[TokenGrid, Array]], most: int, generator: torch.Generator
+) -> Tokens:
+    share = most / sum(len(own) for _, own in chosen)
+    kept = [torch.rand(len(own), generator=generator).numpy() < share for _, own in chosen]
+    pairs = [(grid, own[some]) for (grid, own), some in zip(chosen, kept, strict=True)]
+    columns = [grid.looks(own) for grid, own in pairs], [g.salience[own] for g, own in pairs]
+    return Tokens(*(torch.from_numpy(np.concatenate(column)) for column in columns))
+
+
+def _category_words(
+    objects: Sequence[Sequence[Region]],
+    looks: Array,
+    background: Parameters,
+    generator: torch.Generator,
+) -> Parameters:
+    """EM shares each category's regions between it and the background.
+
+    A word that is more like another category, as a rider's is, is left to that one.
+    """
+    vocabulary, fits = Vocabulary(1, CATEGORY_WORDS, *background["background.word"].shape), []
+    for regions in objects:
+        tokens = _sample([(r.grid, r.tokens) for r in regions], CATEGORY_TOKENS, generator)
+        start = {"category.word": first_words(tokens.looks, CATEGORY_WORDS, generator)[None]}
+        fits.append(fit_words(vocabulary, tokens, background | start, "category", WORD_STEPS))
+    names = "category.word", "category.word_probability"
+    words, shares = (torch.cat([fit.parameters[site] for fit in fits]) for site in names)
+    own = (words @ torch.from_numpy(looks).T).argmax(2) == torch.arange(len(words))[:, None]
+    shares = normalize((shares * own).clamp(min=1e-9), p=1)
+    return dict(zip(names, (words, shares), strict=True))
+
+
+def learn_parts(objects: Sequence[Sequence[Region]], parts: int, seed: int) -> Parameters:
+    """From each category's regions."""
+    generator, fits = torch.Generator().manual_seed(seed), []
+    for regions in objects:
+        chosen = torch.randperm(len(regions), generator=generator)[:300].tolist()
+        departures = torch.from_numpy(np.concatenate([regions[n].departures() for n in chosen]))
+        start = first_words(departures, parts, generator)
+        fits.append(fit_parts(Anatomy(*start.shape), departures, start, PART_STEPS).parameters)
+    return {site: torch.stack([fit[site] for fit in fits]) for site in fits[0]}
