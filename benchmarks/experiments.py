@@ -20,7 +20,7 @@ from pgmm._runtime.files import replacing
 from pgmm.detection.boxes import Boxes
 from pgmm.detection.evaluation import classification, intersection_over_union, placement
 from pgmm.features import Dinov2, KadirBradySift
-from pgmm.grammar.choices import PRESETS, TOKENS
+from pgmm.grammar.choices import PRESETS
 
 VARIANTS = {
     "sift": {},
@@ -218,8 +218,7 @@ class Experiments:
         training, positives, truth, negatives = self._mix()
         arguments = dict(VARIANTS[variant])
         if not seeded:
-            usual = TOKENS if variant == "dinov2" else PRESETS[None]
-            arguments["pursuit"] = replace(usual.pursuit, clusters=1)
+            arguments["pursuit"] = replace(PRESETS[None].pursuit, clusters=1)
         model = self.model((variant, "hybrid", seeded), training, **arguments)
         figures = self._figures(model, positives, negatives)
         records = [pgmm.Detection("", score=score) for score in figures["scores"]]

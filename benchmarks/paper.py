@@ -183,7 +183,7 @@ TABLES = {
     "rotation": (rotation, ("sift", "paper")),
     "noise": (noise, FEATURES),
     "hybrid": (hybrid, FEATURES),
-    "seeding": (seeding, FEATURES),
+    "seeding": (seeding, ("sift",)),
     "shapes": (shapes, FEATURES),
     "aspects": (aspects, FEATURES),
 }

@@ -13,6 +13,7 @@ PARTS = {
     "start": "speed_photos",
     "detection": "speed_photos",
     "learning": "speed_photos",
+    "everyday": "speed_photos",
     "many_photos": "speed_photos",
     "handler": "speed_handler",
     "topics": "speed_tables",
@@ -28,7 +29,7 @@ def run(part, data):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds caltech101 and cranfield")
+    parser.add_argument("data", type=Path, help="holds caltech101, voc2007 and cranfield")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=[*PARTS])
     options = parser.parse_args()
     print(f"| Task | Seconds | Peer | Its seconds | Ratio | Peak GB |\n{'|---' * 6}|", flush=True)

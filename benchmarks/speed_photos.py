@@ -17,6 +17,12 @@ from pgmm.features.images.files import read_photo
 from pgmm.features.images.frames import working_image
 
 FACES, OPENCV = 250, "OpenCV's SIFT, one thread"
+EXTRACT = """
+import sys
+from pgmm.features import Dinov2
+from pgmm.features.extraction import extract
+sum(1 for _ in extract(sys.argv[1], Dinov2()))
+"""
 
 
 def faces(data):
@@ -84,6 +90,20 @@ def learning(data):
     row("The same, against one job", two[0], "One job", one[0])
     row("The same, features cached", again[0], OPENCV, theirs, again[1])
     row("The same, first run, which compiles", first[0], OPENCV, theirs, first[1])
+
+
+def everyday(data):
+    """With DINOv2. The whole of a task is its extraction, and then the rest from the cache."""
+    learning, test = data / "voc2007/learn", data / "voc2007/test"
+    with tempfile.TemporaryDirectory() as cache:
+        learn(faces(data)[:20], cache, "--features", "dinov2")  # compiles the kernels
+        for task, folder, words in (
+            ("learn", learning, (learning, "--features", "dinov2", "-o", Path(cache, "model"))),
+            ("detect", test, (Path(cache, "model"), test)),
+        ):
+            extraction, _ = command("-c", EXTRACT, folder, PGMM_CACHE=cache)
+            rest, peak = command("-m", "pgmm", task, *words, PGMM_CACHE=cache)
+            row(f"`pgmm {task}` on VOC", extraction + rest, "Extraction alone", extraction, peak)
 
 
 def many_photos(data):

@@ -1,0 +1,211 @@
+"""The figures on everyday photos with DINOv2, and pictures of the worst failures.
+
+python benchmarks/scenes.py DATA work/
+"""
+
+import argparse
+import warnings
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import scene_figures as figures
+import scene_sets as sets
+from caltech import BACKGROUND, numbered
+from measuring import timed
+from PIL import Image
+from pycocotools.mask import decode
+
+import pgmm
+from pgmm.detection.drawing import draw_objects
+from pgmm.features import Dinov2
+from pgmm.features.extraction import extract
+from pgmm.features.images.files import read_photo
+from pgmm.objects.extent import box_around
+from pgmm.objects.finder import STRANGERS
+from pgmm.objects.salience import salient_regions
+
+WORST, TILE, ACROSS = 24, 300, 6
+ANIMALS = {"bird", "cat", "cow", "dog", "horse", "sheep"}
+SMALL = 32 * 32  # pixels: an object that covers less is left out of the masks' figure
+
+
+@dataclass
+class Run:
+    data: Path
+    work: Path
+    seed: int
+    validate: bool
+
+    def learn(self, name, folder, **arguments):
+        with warnings.catch_warnings(record=True, action="always") as said:
+            model = pgmm.GrammarModel(features="dinov2", seed=self.seed, **arguments)
+            self.seconds = timed(model.fit, folder.learn)[1]
+        self.warnings = [str(each.message) for each in said]
+        model.save(self.work / f"{name}-{self.seed}.pgmm")
+        return model
+
+    def detect(self, name, model, photos, folder):
+        """Each photo's objects and its truth."""
+        records = model.detect(photos, min_probability=0, min_further=0, masks=name == "voc-20")
+        truth = [folder.truth[photo] for photo in photos]
+        if truth[0][0].box:
+            draw_worst(self.work / f"{name}-worst.png", records, truth)
+        return [record.objects for record in records], truth
+
+    def voc(self):
+        folder = sets.voc(self.data, self.validate)
+        model = self.learn("voc", folder)
+        yield "VOC, seconds to learn from cached features", self.seconds
+        yield "VOC, categories", model.n_categories_
+        pairs = self.detect("voc", model, folder.test, folder)
+        yield from boxes("VOC", *pairs)
+        yield "VOC, mAP50", figures.map50(*pairs)
+
+    def voc20(self):
+        folder = sets.voc(self.data, self.validate)
+        model = self.learn("voc-20", folder, categories=20)
+        found, truth = self.detect("voc-20", model, folder.test, folder)
+        for name, own in {**ablations(model, folder.test), "with the chain": found}.items():
+            yield from boxes(f"VOC in 20, {name}", own, truth)
+            if name != "salience alone":
+                yield f"VOC in 20, {name}, mAP50", figures.map50(own, truth)
+        if not self.validate:
+            yield from masks(self.data / "voc2007/masks", folder.test, found)
+
+    def kinds(self):
+        folder = sets.kinds(self.data, self.validate)
+        model = self.learn("kinds", folder)
+        yield "Many kinds, categories", model.n_categories_
+        pairs = self.detect("kinds", model, folder.test, folder)
+        yield "Many kinds, accuracy", figures.accuracy(*pairs)
+
+    def raccoons(self):
+        folder, voc = sets.raccoons(self.data), sets.voc(self.data, self.validate)
+        model = self.learn("raccoons", folder, zoom=False)
+        yield "Raccoons, categories", model.n_categories_
+        found, truth = self.detect("raccoons", model, folder.test, folder)
+        for name, own in {**ablations(model, folder.test), "with the chain": found}.items():
+            yield from boxes(f"Raccoons, {name}", own, truth)
+        labels = {photo: {each.label for each in voc.truth[photo]} for photo in voc.test}
+        backgrounds = (4, 1) if self.validate else (2, 0)
+        for name, photos in {
+            "raccoons": folder.test,
+            "cats and dogs": [p for p in voc.test if labels[p] & {"cat", "dog"}],
+            "other animals": [p for p in voc.test if labels[p] & ANIMALS - {"cat", "dog"}],
+            "backgrounds": numbered(self.data / "caltech101", BACKGROUND, *backgrounds),
+        }.items():
+            chances = 1 - model.predict_proba(photos)[:, -1]
+            yield f"Raccoon model on {name}, flagged", 100 * np.mean(chances >= 0.5)
+            yield f"Raccoon model on {name}, mean probability", 100 * chances.mean()
+
+    def birds(self):
+        folder = sets.birds(self.data)
+        learn, test = (folder.learn[::2], folder.learn[1::2]) if self.validate else folder[:2]
+        model = self.learn("birds", folder, categories=1)
+        found, truth = self.detect("birds", model, learn + test, folder)
+        rows = sets.rows_of(self.data / "cub/landmarks.csv")
+        names, photos = sorted({row["landmark"] for row in rows}), [p.name for p in learn + test]
+        landmarks = np.full((len(photos), len(names), 2), np.nan)
+        for row in (row for row in rows if row["image"] in photos):
+            place = photos.index(row["image"]), names.index(row["landmark"])
+            landmarks[place] = float(row["x"]), float(row["y"])
+        yield "Birds, landmark error", figures.landmark_error(found, truth, landmarks, len(learn))
+
+    def cells(self):
+        folder = sets.cells(self.data)
+        model = self.learn("cells", folder, zoom=False)
+        yield "Blood cells, AP50", figures.ap50(*self.detect("cells", model, folder.test, folder))
+        yield "Blood cells, warnings", len(self.warnings)
+
+
+def boxes(name, found, truth):
+    yield f"{name}, CorLoc", figures.corloc(found, truth)
+    yield f"{name}, AP50", figures.ap50(found, truth)
+
+
+def ablations(model, photos):
+    """Salient regions as objects, and the ownership layer's regions as objects."""
+    ownership = model._fitted.detector.ownership
+    grids = [ownership.grid(item.features) for item in extract(photos, Dinov2())]
+    salient = [*map(salient_regions, grids)]
+
+    regions = ownership.regions(grids, STRANGERS)
+
+    def objects(regions, score):
+        found = (
+            SimpleNamespace(box=box_around(r), category=r.category, probability=1, score=score(r))
+            for r in regions
+        )
+        return sorted(found, key=lambda each: -each.score)
+
+    return {
+        "salience alone": [objects(own, lambda r: r.odds[r.tokens].sum()) for own in salient],
+        "without the chain": [objects(own, ownership.log_odds) for own in regions],
+    }
+
+
+def masks(folder, photos, found):
+    """Each true object's best IoU with a mask that was found, and with a filled box."""
+    overlaps = []
+    for photo, objects in zip(photos, found, strict=True):
+        if not (path := folder / f"{photo.stem}.png").exists():
+            continue
+        numbers = np.array(Image.open(path))
+        shapes = np.zeros((2, len(objects), *numbers.shape), bool)
+        for n, each in enumerate(objects):
+            x0, y0, x1, y1 = np.rint(each.box).astype(int)
+            shapes[0, n], shapes[1, n, y0:y1, x0:x1] = decode(each.mask), True
+        shapes &= numbers != 255
+        for own in (numbers == number for number in set(np.unique(numbers)) - {0, 255}):
+            if own.sum() >= SMALL:
+                overlap = (shapes & own).sum((2, 3)) / (shapes | own).sum((2, 3))
+                overlaps.append(overlap.max(1, initial=0))
+    names = "VOC masks, mean best IoU", "VOC filled boxes, mean best IoU"
+    return zip(names, 100 * np.mean(overlaps, 0), strict=True)
+
+
+def draw_worst(path, records, truth):
+    """The surest of the best boxes that miss, in green, with the true ones in red."""
+    pairs = zip(records, truth, strict=True)
+    missed = [(r, own) for r, own in pairs if figures.best_overlap(r.objects, own) < 0.5]
+    sheet = np.zeros((WORST // ACROSS, TILE, ACROSS, TILE, 3), np.uint8)
+    for n, (record, own) in enumerate(sorted(missed, key=lambda pair: -pair[0].score)[:WORST]):
+        photo = read_photo(record.image).copy()
+        for x0, y0, x1, y1 in np.rint([each.box for each in own]).astype(int).tolist():
+            cv2.rectangle(photo, (x0, y0), (x1, y1), (255, 0, 0), max(photo.shape) // 200)
+        picture = draw_objects(photo, record.above(0, 0.5))
+        scale = TILE / max(picture.shape)
+        tile = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        sheet[n // ACROSS, : tile.shape[0], n % ACROSS, : tile.shape[1]] = tile
+    cv2.imwrite(str(path), sheet.reshape(-1, ACROSS * TILE, 3)[..., ::-1])
+
+
+def main():
+    names = ["voc", "voc20", "kinds", "raccoons", "birds", "cells"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "data", type=Path, help="holds voc2007/, cub/, raccoon/, bccd/, caltech101/"
+    )
+    parser.add_argument("work", type=Path, help="for the models and the pictures")
+    parser.add_argument("--sets", nargs="+", choices=names, default=names)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--validate", action="store_true", help="score the learning photos alone")
+    given = parser.parse_args()
+    given.work.mkdir(parents=True, exist_ok=True)
+    print("| Figure | Mean | By seed |")
+    for name in given.sets:
+        rows = defaultdict(list)
+        for seed in given.seeds:
+            for figure, value in getattr(Run(given.data, given.work, seed, given.validate), name)():
+                rows[figure].append(value)
+        for figure, values in rows.items():
+            each = ", ".join(f"{value:.1f}" for value in values)
+            print(f"| {figure} | {np.mean(values):.1f} | {each} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
