@@ -154,14 +154,13 @@ def _detector(header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str
     aspects, categories = len(grammar.templates), tuple(map(int, header["categories"]))
     if len(categories) != aspects or {*categories, NONE} != {*range(NONE, max(*categories, 0) + 1)}:
         raise ValueError("its categories do not fit its aspects")
-    outlines = header["outlines"] and np.array(header["outlines"], float).reshape(
-        aspects, DIRECTIONS
-    )
+    if (outlines := header["outlines"]) is not None:
+        outlines = np.array(outlines, float).reshape(aspects, DIRECTIONS)
     if (silhouettes := arrays.get("silhouettes")) is not None:
         silhouettes = silhouettes.reshape(aspects, len(components.part_covariance) + 1)
     ownership, strays = None, None
     parts = tuple((*map(int, own),) for own in header.get("parts", ()))
-    if parts:
+    if parts or "ownership.origin" in arrays:
         every = [*range(len(components.part_covariance))]
         if [*map(len, parts)] != header["nodes"] or any(sorted(own) != every for own in parts):
             raise ValueError("its parts do not fit its nodes")
@@ -183,7 +182,7 @@ def _detector(header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str
         ownership=ownership,
         strays=strays,
         parts=parts,
-        **{name: cost and float(cost) for name, cost in header["views"].items()},
+        **{name: float(cost) for name, cost in header["views"].items() if cost is not None},
     )
 
 

@@ -1,7 +1,6 @@
 """The step of learning that fits a settled structure to all the photos."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 
@@ -23,6 +22,7 @@ from pgmm.models.grammar.background import Background
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
 
+HELD_SHARD = 512  # scenes of blobs are small, and a run has a cost for each category
 FINAL_STEPS = 6
 
 
@@ -53,7 +53,7 @@ def fit_scenes(
     dp = choices.pursuit.dp
 
     def sharded(grammar: Grammar) -> Problem:
-        size = every.shard
+        size = HELD_SHARD if isinstance(every, HeldScenes) else SHARD
         readers = (every[first : first + size] for first in range(0, len(every), size))
         return ShardedProblem(grammar, readers, len(every), parameters, dp)
 
@@ -77,7 +77,6 @@ class HeldScenes:
     """Scenes that are in memory."""
 
     scenes: Scenes
-    shard: ClassVar[int] = 512  # they are small, and a run has a cost for each category
 
     def __len__(self) -> int:
         return len(self.scenes)
@@ -96,7 +95,6 @@ class _Reader:
     photos: PhotoSet
     density: Background
     encoded: Scenes | None
-    shard: ClassVar[int] = SHARD
 
     def __len__(self) -> int:
         return len(self.photos)

@@ -143,6 +143,17 @@ def test_a_wrong_value_anywhere_gives_an_input_error_or_a_working_model(
             assert use(path)["kind"] == header["kind"]
 
 
+@pytest.mark.parametrize("name", ["tokens-format-3.pgmm", "layers-format-4.pgmm"])
+@pytest.mark.parametrize("empty", [{}, [], ""])
+def test_an_empty_value_is_not_taken_for_a_part_that_is_left_out(name, empty, tmp_path):
+    header, arrays = storage.read_file(DATA / name, "grammar")
+    changes = [{key: empty} for key in ("outlines", "parts") if key in header]
+    for change in changes + [{"views": header["views"] | {key: empty}} for key in header["views"]]:
+        storage.write_file(tmp_path / name, "grammar", header | change, arrays)
+        with pytest.raises(pgmm.InputError, match="damaged"):
+            pgmm.load(tmp_path / name)
+
+
 def empty_png(side):
     def chunk(kind, body):
         return (
