@@ -69,7 +69,8 @@ def test_two_runs_that_share_a_cache_entry_only_ever_read_whole_ones(tmp_path):
 def use(path):
     model = pgmm.load(path)
     if isinstance(model, pgmm.GrammarModel):
-        size = len(model.grammar_.components.background.basis.mean)
+        lower = model._fitted.detector.ownership
+        size = len(lower.origin if lower else model.grammar_.components.background.basis.mean)
         model.detect(random_features(np.random.default_rng(0), 30, size), min_probability=0)
     else:
         model.top(2), model.recommend(1), model.assign(side="y")
