@@ -84,6 +84,10 @@ class NodeChain(ABC):
         """Groups of images, each with the only rows that the program lets them visit."""
         yield torch.arange(len(self.count)), torch.arange(sum(self.sizes))
 
+    def pooled(self, by_row: Tensor) -> Tensor:
+        """Add up ``(images, rows, features)`` marginals over rows that stand for one node."""
+        return by_row
+
     @property
     def steps(self) -> int:
         """The number of nodes in the longest branch."""

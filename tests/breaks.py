@@ -104,8 +104,8 @@ BREAKS = [
     Break(
         "a score keeps the prior odds of an object",
         "pgmm/grammar/detector.py",
-        "[:, :-1] - present.log()",
-        "[:, :-1]",
+        "[:, :-1] - present + plain",
+        "[:, :-1] + plain",
         "release grammar",
     ),
     Break(

@@ -1,7 +1,7 @@
 """Other views of a photo's features: a part of them, their mirror image, and a closer look."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
@@ -60,15 +60,11 @@ def for_learning(
     return [selected(each, slice(max(round(share * len(each)), FEWEST_SALIENT))) for each in ranked]
 
 
-def mirrored(photo: Features, extractor: Extractor) -> Features | None:
-    """The same features in the same order, flipped about the frame's middle, if that is known."""
-    if not isinstance(extractor, Mirroring):
-        return None
-    if (descriptor := extractor.mirrored(photo.descriptor)) is None:
-        return None
-    position = photo.position * (-1, 1) + (2 * photo.centre[0], 0)
-    angle = math.pi - photo.angle if extractor.oriented else photo.angle
-    return replace(photo, position=position, angle=angle, descriptor=descriptor)
+def mirror_of(extractor: Extractor, length: int) -> Callable[[Array], Array | None] | None:
+    """What descriptors of this length become in a mirror, if the extractor knows."""
+    if isinstance(extractor, Mirroring) and extractor.mirrored(np.ones((1, length))) is not None:
+        return extractor.mirrored
+    return None
 
 
 def has_detail(photo: Features, extractor: Zooming) -> bool:

@@ -10,6 +10,7 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
+from pgmm._runtime.arrays import Array
 from pgmm.inference.handlers.chain.by_node import NodePosterior
 from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.inference.methods.em import EMResult, run_em
@@ -24,6 +25,7 @@ from pgmm.models.protocol import Expectations
 EM_DP = ChainDP(tolerance=1e-6)
 """The handler for learning. What it drops changes the M-step by about a millionth."""
 
+LOWEST_SCORE = -1000.0  # of a photo without any parse, whose ratio is zero
 CHEAP = 5e6  # terms of the recursion: a problem this small keeps all its candidates
 TRIMMING_LOSS = 0.02  # nats a photo
 NEGLIGIBLE = 1e-9  # the probability of a match
@@ -46,6 +48,14 @@ def grammar_posterior(
         posterior = dp.posterior(poutine.condition(score_scenes, parameters), grammar, scenes)
     assert isinstance(posterior, NodePosterior)
     return posterior
+
+
+def aspect_ratios(grammar: Grammar, parameters: Parameters, scenes: Scenes, dp: ChainDP) -> Array:
+    """``(images, aspects)``: the finite log ratio of each aspect to no object."""
+    weights = grammar_posterior(grammar, parameters, scenes, dp).branch_log_weights()
+    odds = torch.unflatten(weights[:, :-1], 1, (grammar.views, -1)).logsumexp(1) - weights[:, -1:]
+    prior = parameters["aspect_probability"].log()
+    return (odds - prior[:-1] + prior[-1]).clamp(min=LOWEST_SCORE).numpy()
 
 
 def _checks(grammar: Grammar) -> AbstractContextManager[None]:

@@ -7,6 +7,7 @@ deleted, split and merged for as long as that raises the score.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +58,7 @@ class KindSearch:
     weights: Array
     photos: Array
     random: np.random.Generator
+    concentration: float = CONCENTRATION
     _known: dict[bytes, float] = field(default_factory=dict)
 
     def run(self, wanted: int | None = None, most: int | None = None) -> Kinds:
@@ -76,13 +78,29 @@ class KindSearch:
             kinds = _applied(kinds, max(moves, key=lambda move: move.gain))
         if len(settled := self._reassigned(kinds)) == len(kinds):
             kinds = max(kinds, settled, key=self.score)
+        labels = self._labels(kinds)
+        usual = [np.average(self._held_out(k)[0], weights=self.weights[k]) for k in kinds]
+        scores.append((len(kinds), self.score(kinds)))
+        return Kinds(labels, self._centres(kinds), np.clip(usual, CHANCE, 1), scores)
+
+    def merged(self, labels: Array, most: int | None = None) -> Array:
+        """New labels, the commonest first, after the merges that gain or that ``most`` needs."""
+        kinds = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+        while len(kinds) > 1:
+            pairs = combinations(range(len(kinds)), 2)
+            best = max((self._merge(kinds, *pair) for pair in pairs), key=lambda move: move.gain)
+            if best.gain < 0 and len(kinds) <= (most or len(kinds)):
+                break
+            kinds = _applied(kinds, best)
+        return self._labels(kinds)
+
+    def _labels(self, kinds: list[Array]) -> Array:
+        """It sorts the kinds by their weight."""
         kinds.sort(key=lambda kind: -self.weights[kind].sum())
         labels = np.full(len(self.looks), NO_KIND)
         for number, kind in enumerate(kinds):
             labels[kind] = number
-        usual = [np.average(self._held_out(k)[0], weights=self.weights[k]) for k in kinds]
-        scores.append((len(kinds), self.score(kinds)))
-        return Kinds(labels, self._centres(kinds), np.clip(usual, CHANCE, 1), scores)
+        return labels
 
     def score(self, kinds: list[Array]) -> float:
         """The held-out log likelihood, over that of no kind at all."""
@@ -98,7 +116,7 @@ class KindSearch:
 
     def _log_ratio(self, cosines: Array, weight: Array) -> Array:
         share = weight.clip(1e-9) / self.weights.sum()
-        return np.asarray(CONCENTRATION * (cosines - CHANCE) + np.log(share))
+        return np.asarray(self.concentration * (cosines - CHANCE) + np.log(share))
 
     def _worth(self, kind: Array) -> float:
         if (key := kind.tobytes()) not in self._known:
@@ -155,6 +173,9 @@ class KindSearch:
     def _move(self, kinds: list[Array], old: tuple[int, ...], new: list[Array]) -> _Move:
         return _Move(self.score(new) - self.score([kinds[number] for number in old]), old, new)
 
+    def _merge(self, kinds: list[Array], first: int, second: int) -> _Move:
+        return self._move(kinds, (first, second), [np.union1d(kinds[first], kinds[second])])
+
     def _fewer(self, kinds: list[Array]) -> Iterator[_Move]:
         """Merging two kinds that look alike, or deleting one and sharing out its regions."""
         if len(kinds) < 2:
@@ -162,7 +183,7 @@ class KindSearch:
         centres, ratios = self._centres(kinds), self._ratios(kinds)
         for first, near in enumerate(np.argsort(-centres @ centres.T)[:, : NEIGHBOURS + 1]):
             for second in near[near != first].tolist():
-                yield self._move(kinds, (first, second), [np.union1d(kinds[first], kinds[second])])
+                yield self._merge(kinds, first, second)
             own, rest = kinds[first], np.delete(np.arange(len(kinds) + 1), first)
             heir = rest[ratios[own][:, rest].argmax(1)]
             heirs = np.unique(heir[heir < len(kinds)]).tolist()

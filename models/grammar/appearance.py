@@ -188,11 +188,10 @@ class AppearanceRatio:
         self.appearance, self.mean, self.root = appearance, mean, torch.linalg.cholesky(precision)
 
     def __call__(self, part: Parts, precision: torch.dtype = torch.float64) -> Tensor:
-        background = part.gather(part.scenes.appearance_background)
         if (density := self._compiled(part, precision)) is None:
             values = part.appearance, self.mean[part.row], self.root[part.row]
             density = self.appearance.log_density(*(value.to(precision) for value in values))
-        return density - background
+        return density - part.appearance_background
 
     def estimate(self, part: Parts) -> Tensor:
         """The same in single precision, which is enough to choose candidates."""
@@ -214,7 +213,20 @@ class AppearanceRatio:
         if len(axes) != 1 or rank < max(part.row.dim(), 2):
             return None
         index = (part.image * table.shape[1] + part.feature % table.shape[1]).movedim(axes[0], 0)
-        rows = part.row.flatten()
-        gaussians = self.mean[rows], self.root[rows].to(precision)
-        density = appearance._log_densities(table.flatten(0, 1), index.flatten(1), *gaussians)
+        rows, slots, other = part.row.flatten(), index.flatten(1), part.scenes.mirrored_appearance
+
+        def densities(looks: Tensor, own: Tensor | slice) -> Tensor:
+            gaussians = self.mean[rows[own]], self.root[rows[own]].to(precision)
+            places = slots[own] if len(slots) > 1 else slots
+            return appearance._log_densities(looks.flatten(0, 1), places, *gaussians)  # type: ignore[no-any-return]
+
+        if part.mirrored is None or other is None:
+            density = densities(table, slice(None))
+        else:
+            flipped = part.mirrored.flatten()
+            density = torch.empty(len(rows), slots.shape[1], dtype=precision)
+            density[~flipped], density[flipped] = (
+                densities(table, ~flipped),
+                densities(other, flipped),
+            )
         return torch.unflatten(density, 1, index.shape[1:]).movedim(0, axes[0])

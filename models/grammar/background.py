@@ -1,9 +1,10 @@
 """The background node B: what features look like when they belong to no object."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyro.distributions as dist
@@ -100,11 +101,16 @@ class NoSize:
 
 @dataclass(frozen=True, eq=False)
 class Background:
-    """The appearance space, and the densities of clutter. Positions and angles are uniform."""
+    """The appearance space, and the densities of clutter. Positions and angles are uniform.
+
+    Attributes:
+        mirror: what descriptors become in a mirror. It is the extractor's, and is not stored.
+    """
 
     basis: Basis
     appearance: MixtureOfGaussians | UniformBox
     size: MixtureOfGaussians | NoSize
+    mirror: Callable[[Array], Any] | None = field(default=None, metadata={"stored": False})
 
     @classmethod
     def fit(
@@ -180,6 +186,9 @@ class Background:
         zeros = partial(torch.zeros, *shape, dtype=torch.float64)
         position, looks = zeros(dtype=torch.complex128), zeros(self.basis.axes.shape[1])
         scenes = Scenes(count, position, zeros(), zeros(), looks, zeros(), zeros())
+        if self.mirror:
+            flipped = torch.zeros_like(looks)
+            scenes = replace(scenes, mirrored_appearance=flipped, mirrored_background=zeros())
 
         def fill(some: slice) -> None:
             own, rows = photos[some], scenes[some]
@@ -197,6 +206,12 @@ class Background:
             rows.angle[real], rows.appearance[real] = angle, appearance
             rows.appearance_background[real] = self.appearance.log_prob(appearance)
             rows.size_background[real] = self.size.log_prob(log_size[:, None])
+            if self.mirror:
+                assert rows.mirrored_appearance is not None
+                assert rows.mirrored_background is not None
+                descriptors = self.mirror(np.concatenate([photo.descriptor for photo in own]))
+                rows.mirrored_appearance[real] = other = as_double(self.basis.project(descriptors))
+                rows.mirrored_background[real] = self.appearance.log_prob(other)
 
         [*map_tasks(fill, [slice(n, n + AT_ONCE) for n in range(0, len(photos), AT_ONCE)])]
         return scenes

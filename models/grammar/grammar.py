@@ -11,7 +11,7 @@ from torch import Tensor
 from pgmm._runtime.errors import InputError
 from pgmm.models.families.base import Family, Parameters, prior_modes, sample_all
 from pgmm.models.families.gaussians import Gaussians
-from pgmm.models.families.priors import Priors, apply_priors, check_priors
+from pgmm.models.families.priors import Priors, WithPriors, apply_priors, check_priors
 from pgmm.models.families.proportions import Proportions
 from pgmm.models.families.rate import Rate
 from pgmm.models.grammar.appearance import Appearance, GaussianAppearance
@@ -67,15 +67,16 @@ class Grammar:
     It holds no parameter values: those are the programs' latent sites.
 
     Attributes:
-        categories: each aspect's, if the features have owners. The programs then choose a category
-            before its aspect.
+        categories: each aspect's, if the programs choose a category before its aspect.
         mirrors: whether an object may also be the mirror image of its aspect.
+        mirror_cost: the prior's log odds against that.
     """
 
     components: Components
     templates: tuple[Template, ...]
     categories: tuple[int, ...] = ()
     mirrors: bool = False
+    mirror_cost: float = 0.0
 
     def with_components(self, **changes: Any) -> "Grammar":
         """The same structure with some components replaced."""
@@ -139,6 +140,12 @@ class Grammar:
         """Declare every parameter in the running program."""
         return sample_all(self.families)
 
+    def supported(self, parameters: Parameters) -> Parameters:
+        """The values, with any that the user's priors rule out moved inside their bounds."""
+        for family in self.families:
+            parameters = family.nearby(parameters) if isinstance(family, WithPriors) else parameters
+        return parameters
+
     def maximise(self, statistics: Mapping[str, Tensor] | None = None) -> Parameters:
         """The M-step (equation 27). A group without statistics gets its prior's mode."""
         modes = [group.maximise((statistics or {}).get(group.name)) for group in self.families]
@@ -151,7 +158,12 @@ class Grammar:
         images = torch.arange(len(scenes))[:, None]
         slots = images * scenes.width + expected.candidates.transpose(0, 1).contiguous()
         weights, used = weights.topk(int(weights.count_nonzero(1).max()))
-        looks = scenes.appearance.flatten(0, 1)[slots.flatten(1).gather(1, used)]
+        slots = slots.flatten(1).gather(1, used)
+        looks = scenes.appearance.flatten(0, 1)[slots]
+        if self.mirrors and scenes.mirrored_appearance is not None:
+            width = expected.candidates.shape[2]
+            flipped = used % width >= width // 2
+            looks[flipped] = scenes.mirrored_appearance.flatten(0, 1)[slots[flipped]]
         # Nodes that share no triplet may take one feature, so the claims can outnumber them.
         unexplained = (scenes.count.sum() - weights.sum()).clamp(min=0)
         return {

@@ -46,8 +46,11 @@ class Matches(NodeChain):
             yield from super().usable()
             return
         of_row = torch.tensor(self.categories * self.views)[self.chains.aspect_of]
-        for owner in (owners := self.scenes.owner[:, 0]).unique():
+        for owner in (owners := self.scenes.owner).unique():
             yield (owners == owner).nonzero()[:, 0], (of_row == owner).nonzero()[:, 0]
+
+    def pooled(self, by_row: Tensor) -> Tensor:
+        return torch.unflatten(by_row, 1, (self.views, -1)).sum(1)
 
     def parts(self, image: Tensor, row: Tensor, feature: Tensor) -> Parts:
         chains, mirrored = self.chains, None

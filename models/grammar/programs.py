@@ -81,14 +81,14 @@ def _choose_object(grammar: Grammar, parameters: Parameters, owner: Tensor | Non
     if grammar.categories:
         category = choose("category", grammar.category_shares(parameters).log())
         if owner is not None:  # an object is made of features that its category owns
-            fits = (category == owner[:, 0]) | (category == grammar.category_of[nothing])
+            fits = (category == owner) | (category == grammar.category_of[nothing])
             pyro.factor("owned", torch.where(fits, 0.0, IMPOSSIBLE).double())
         logits = torch.where(grammar.category_of == category[..., None], logits, IMPOSSIBLE)
     aspect = choose("aspect", logits)
     if not grammar.mirrors:
         return aspect
-    never = as_double([0.0, IMPOSSIBLE])
-    mirror = choose("mirror", torch.where(aspect[..., None] == nothing, never, 0.0))
+    never, usual = as_double([0.0, IMPOSSIBLE]), as_double([0.0, -grammar.mirror_cost])
+    mirror = choose("mirror", torch.where(aspect[..., None] == nothing, never, usual))
     return torch.where(aspect == nothing, 2 * nothing, aspect + nothing * mirror)
 
 
@@ -138,9 +138,13 @@ def draw_scene(grammar: Grammar) -> DrawnScene:
         _draw_many("clutter_looks", components.background.appearance.distribution(), count)
     )
     position, log_size, angle = (torch.hstack(column) for column in zip(*placed, strict=True))
-    if nodes and grammar.mirrors and pyro.sample("mirror", dist.Bernoulli(0.5)):
+    appearance, facing = torch.cat(looks), dist.Bernoulli(logits=as_double(-grammar.mirror_cost))
+    if nodes and grammar.mirrors and pyro.sample("mirror", facing):
         position, angle = -position.conj(), (math.pi - angle) * components.geometry.oriented
-    return DrawnScene(int(aspect), nodes, position, log_size, angle, torch.cat(looks))
+        if (space := components.background).mirror:
+            descriptors = space.mirror(space.basis.restore(appearance.detach().numpy()))
+            appearance = as_double(space.basis.project(descriptors))
+    return DrawnScene(int(aspect), nodes, position, log_size, angle, appearance)
 
 
 def _draw_nodes(grammar: Grammar, parameters: Parameters, aspect: Tensor) -> list[int]:

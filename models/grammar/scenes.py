@@ -1,5 +1,6 @@
 """Features as the model sees them: padded batches, in units of their frames."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
@@ -29,7 +30,9 @@ class Scenes:
         appearance: ``(images, features, dimensions)``.
         appearance_background: the background's log density of the appearance.
         size_background: the background's log density of the log size.
-        owner: the category that owns each feature, if the grammar has an ownership layer.
+        owner: the category that owns a scene's features, ``(images,)``, above an ownership layer.
+        mirrored_appearance, mirrored_background: the appearance and its background density in a
+            mirror, if a mirror changes them.
     """
 
     count: Tensor
@@ -40,6 +43,8 @@ class Scenes:
     appearance_background: Tensor
     size_background: Tensor
     owner: Tensor | None = None
+    mirrored_appearance: Tensor | None = None
+    mirrored_background: Tensor | None = None
 
     @classmethod
     def of_layouts(cls, position: Tensor, log_size: Tensor, angle: Tensor) -> "Scenes":
@@ -52,30 +57,51 @@ class Scenes:
         return len(self.count)
 
     def __getitem__(self, images: slice | Tensor) -> "Scenes":
-        return Scenes(*(column[images] for column in self._columns()))
+        return self._mapped(lambda column: column[images])
 
-    def _columns(self) -> list[Tensor]:
-        return [each for field in fields(self) if (each := getattr(self, field.name)) is not None]
+    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Scenes":
+        columns = {field.name: getattr(self, field.name) for field in fields(self)}
+        return Scenes(**{name: change(own) for name, own in columns.items() if own is not None})
 
     def selected(self, images: list[int], features: list[Tensor]) -> "Scenes":
         """Some features of each of some images."""
         count = torch.tensor([*map(len, features)])
         index = torch.nn.utils.rnn.pad_sequence([*features, count.new_zeros(1)], batch_first=True)
-        rows = torch.tensor(images)[:, None]
-        return Scenes(count, *(column[rows, index[:-1]] for column in self._columns()[1:]))
+        rows = torch.tensor(images)
+        some = self._mapped(lambda c: c[rows[:, None], index[:-1]] if c.dim() > 1 else c[rows])
+        return replace(some, count=count)
+
+    def plain(self) -> "Scenes":
+        """Without what a mirror would show."""
+        return replace(self, mirrored_appearance=None, mirrored_background=None)
+
+    def faced(self, mirrored: Tensor) -> "Scenes":
+        """The plain scenes, with the images that are marked as ``mirrored`` flipped back."""
+        if not mirrored.any():
+            return self.plain()
+        images, zero = torch.arange(len(self))[:, None], torch.tensor(0)
+        seen = Parts(self, images, torch.arange(self.width), zero, zero, zero, mirrored[:, None])
+        return replace(
+            self.plain(),
+            position=seen.position,
+            angle=seen.angle,
+            appearance=seen.appearance,
+            appearance_background=seen.appearance_background,
+        )
 
     def layouts(self) -> "Scenes":
         """Without the appearance vectors, which are most of what selecting images would copy."""
-        return replace(self, appearance=self.appearance[..., :0])
+        return replace(self.plain(), appearance=self.appearance[..., :0])
 
     def to(self, device: str) -> "Scenes":
         """The same on a device."""
-        return Scenes(*(column.to(device) for column in self._columns()))
+        return self._mapped(lambda column: column.to(device))
 
     def widened(self) -> "Scenes":
         """With one more feature of padding."""
-        count, *columns = self._columns()
-        return Scenes(count, *(torch.cat([c, torch.zeros_like(c[:, :1])], 1) for c in columns))
+        return self._mapped(
+            lambda c: torch.cat([c, torch.zeros_like(c[:, :1])], 1) if c.dim() > 1 else c
+        )
 
     @property
     def width(self) -> int:
@@ -99,7 +125,7 @@ class Parts:
         aspect: the aspect that the node belongs to.
         node: the node's number within its aspect.
         row: the node's number among those of all aspects.
-        mirrored: whether the object is, if it can be. Positions and angles are then flipped back.
+        mirrored: whether the object is, if it can be. What is seen is then flipped back.
     """
 
     scenes: Scenes
@@ -149,4 +175,15 @@ class Parts:
     @cached_property
     def appearance(self) -> Tensor:
         """Appearance vectors, along a further last axis."""
-        return self.gather(self.scenes.appearance)
+        own, other = self.gather(self.scenes.appearance), self.scenes.mirrored_appearance
+        if self.mirrored is None or other is None:
+            return own
+        return torch.where(self.mirrored[..., None], self.gather(other), own)
+
+    @cached_property
+    def appearance_background(self) -> Tensor:
+        """The background's log density of those."""
+        own, other = self.gather(self.scenes.appearance_background), self.scenes.mirrored_background
+        if self.mirrored is None or other is None:
+            return own
+        return torch.where(self.mirrored, self.gather(other), own)

@@ -22,7 +22,8 @@ PLAIN_ARRAYS = "origin", "salience", "looks", "usual"  # of an ownership layer
 def flatten(prefix: str, value: Any) -> dict[str, Array]:
     """Name each array by its dotted path. A complex one gains a last axis of (real, imaginary)."""
     if is_dataclass(value):
-        parts = [flatten(f"{prefix}.{f.name}", getattr(value, f.name)) for f in fields(value)]
+        names = [each.name for each in fields(value) if each.metadata.get("stored", True)]
+        parts = [flatten(f"{prefix}.{name}", getattr(value, name)) for name in names]
         return {name: array for part in parts for name, array in part.items()}
     if isinstance(value, torch.Tensor) and value.is_complex():
         value = torch.view_as_real(value)

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pgmm._runtime.errors import InputError
 from pgmm.features.attributed import Extractor
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.extractors.sift import KadirBradySift
-from pgmm.grammar.categories import Grouping
 from pgmm.grammar.starts import Start
 from pgmm.inference.grammar.em import EM_DP
 from pgmm.inference.grammar.pursuit.settings import Pursuit
@@ -26,6 +25,8 @@ from pgmm.models.grammar.grammar import Components, Grammar
 from pgmm.models.grammar.template import Template
 from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
 
+VIEW_COST = 12.0  # nats against a mirrored or closer view of sparse features: what clutter gains
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -39,7 +40,6 @@ class Preset:
     pursuit: Pursuit
     views: bool = True
     own_share: float = OWN_SHARE
-    grouping: Grouping = field(default_factory=Grouping)
 
 
 PRESETS = {
@@ -60,7 +60,6 @@ TOKENS = replace(
     PRESETS[None],
     appearance=GaussianAppearance(dimensions=64, variance_floor=0.15),
     pursuit=Pursuit.for_tokens(),
-    grouping=Grouping(affinity=0.5, node_gain=18, photos=5, contrast=0),
     own_share=math.exp(-25),  # so that no node gains much more from a token that is merely strange
 )
 BLOBS = replace(
@@ -91,7 +90,6 @@ class Choices:
     mirror: bool
     zoom: bool
     own_share: float
-    grouping: Grouping
     start: Start | None
     grows: bool
     kept_background: tuple[str, Background] | None
@@ -182,7 +180,6 @@ class Choices:
             mirror=given("mirror", bool, views),
             zoom=given("zoom", bool, views),
             own_share=preset.own_share,
-            grouping=preset.grouping,
             start=start,
             grows=start is None or bool(arguments["grow"]),
             kept_background=(start.background, own.background) if keeps else None,
@@ -196,7 +193,7 @@ class Choices:
         if self.grows and self.priors:
             structures += [(Template.ring(3),), (Template.ring(4),) * (self.max_aspects or 4)]
         for templates in structures:
-            Grammar(replace(components, priors=self.priors), templates).families  # noqa: B018
+            Grammar(components, templates).families  # noqa: B018
 
 
 def _require(name: str, value: Any, valid: bool, expected: str) -> None:

@@ -3,7 +3,8 @@
 import cmath
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from pgmm.features.attributed import Box, Features
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.outlines import box_of, relative_reach
 from pgmm.grammar.silhouettes import region_corners
-from pgmm.inference.grammar.em import grammar_posterior
+from pgmm.inference.grammar.em import LOWEST_SCORE, grammar_posterior
 from pgmm.inference.handlers.chain.by_node import NodePosterior
 from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.models.families.base import Parameters
@@ -27,13 +28,18 @@ from pgmm.objects.ownership import Ownership
 from pgmm.objects.parsing import Parser
 from pgmm.objects.strays import Strays
 
-LOWEST_SCORE = -1000.0  # of a photo without any parse, whose ratio is zero
+NONE = -1  # in a file of format 3, the category of an aspect that only learnt some background
 
 
-def aspect_scores(posterior: NodePosterior, parameters: Parameters) -> Tensor:
-    """Each aspect's term of the log ratio, given that the object is there."""
-    present = parameters["aspect_probability"][:-1].sum()
-    return posterior.branch_log_weights()[:, :-1] - present.log()
+def view_scores(grammar: Grammar, parameters: Parameters, posterior: NodePosterior) -> Tensor:
+    """``(images, views, aspects)`` terms of the log ratio, given that the object is there.
+
+    A mirror image adds its term, and takes nothing from that of the plain view.
+    """
+    present = parameters["aspect_probability"][:-1].sum().log()
+    plain = math.log1p(grammar.mirrors * math.exp(-grammar.mirror_cost))
+    weights = posterior.branch_log_weights()[:, :-1] - present + plain
+    return torch.unflatten(weights, 1, (grammar.views, -1))
 
 
 def photo_scores(by_aspect: Tensor) -> Array:
@@ -57,8 +63,8 @@ class Detector:
         categories: each aspect's, or -1 if it shows no object.
         offsets: taken from each aspect's scores, so that all score alike where there is no object.
         outlines: each aspect's, or ``None`` for boxes around the nodes.
-        mirror_cost, zoom_cost: taken from the scores of those views; ``None`` leaves them out.
-        silhouettes: each aspect's, for dense features. A box is the mean of its and the outline's.
+        zoom_cost: taken from the scores of a closer look; ``None`` leaves that out.
+        silhouettes: each aspect's, in a DINOv2 file of format 3.
         ownership: the layer below the grammar, if its features are blobs of tokens.
         strays: with that, the density of the blobs that no node takes.
         parts: with that, the part of its category that each aspect's each node stands for.
@@ -71,12 +77,19 @@ class Detector:
     categories: tuple[int, ...]
     offsets: Tensor
     outlines: Array | None = None
-    mirror_cost: float | None = None
     zoom_cost: float | None = None
     silhouettes: Array | None = None
     ownership: Ownership | None = None
     strays: Strays | None = None
     parts: tuple[tuple[int, ...], ...] = ()
+
+    @cached_property
+    def searched(self) -> Grammar:
+        """The grammar that detects. That of a file of format 3 has a mirror only for this."""
+        mirrors = self.grammar.mirrors or self.grammar.components.background.mirror is not None
+        return (
+            self.grammar if mirrors == self.grammar.mirrors else replace(self.grammar, mirrors=True)
+        )
 
     @property
     def finder(self) -> Finder:
@@ -98,8 +111,8 @@ class Detector:
     def locate(
         self, photo: Features, scene: Scenes, aspect: int, matched: Tensor, mirrored: bool
     ) -> Placed:
-        """Put a parse of ``scene``, which is the photo or its mirror image, into pixels."""
-        template = self.grammar.templates[aspect]
+        """Put a parse of the photo's ``scene`` into pixels."""
+        scene, template = scene.faced(torch.tensor([mirrored])), self.grammar.templates[aspect]
         rotate = self.grammar.components.geometry.rotation_invariant
         offset, stretch = template.poses(scene, matched[None, : len(template)], rotate)
         middle, turn = photo.unit * complex(offset), photo.unit * complex(stretch)

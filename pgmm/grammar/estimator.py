@@ -20,25 +20,21 @@ from pgmm.features.extraction import Extracted, Image, Images, extract, list_ima
 from pgmm.features.extractors.views import for_learning
 from pgmm.features.photo_set import PhotoSet
 from pgmm.grammar.choices import Choices
-from pgmm.grammar.detector import Detector
 from pgmm.grammar.explanation import Explanation, explain
 from pgmm.grammar.files import FittedGrammar
-from pgmm.grammar.finishing import calibrate
-from pgmm.grammar.fitting import fit_structure
-from pgmm.grammar.layered_learning import learn_layers
 from pgmm.grammar.layered_scanning import LayeredScanner
+from pgmm.grammar.learning import learn
 from pgmm.grammar.sampling import sample_features, sample_tokens
-from pgmm.grammar.scanning import BATCH, Scanner
+from pgmm.grammar.scanning import BATCH
 from pgmm.grammar.sketch import Sketch
+from pgmm.grammar.sparse_scanning import SparseScanner
 from pgmm.grammar.starts import Start
-from pgmm.grammar.structure import find_structure
-from pgmm.grammar.training_sample import encode_sample
 from pgmm.inference.grammar.em import GrammarProblem
-from pgmm.inference.grammar.pursuit.search import Step
+from pgmm.inference.grammar.pursuit.growth import Step
 from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.reporting import warn_unless_converged
-from pgmm.inference.problem import Problem, Result
+from pgmm.inference.problem import Problem
 from pgmm.io.prior_files import prior_names
 from pgmm.io.storage import Content, read_file
 from pgmm.models.families.base import Parameters
@@ -71,7 +67,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         preset: ``"paper"`` makes the paper's choices the defaults of the other arguments.
         geometry, appearance, pursuit: objects that replace the defaults.
         factors: the user's own factors, by name. They change what is learnt and detected.
-        priors: distributions by site, which replace the defaults once the structure is settled.
+        priors: distributions by site, which replace the defaults.
         inference: ``"em"``, ``"gradient-em"``, ``"map"``, ``"svi"``, or a method of
             ``pgmm.inference``. It fits the settled structure.
         start: a ``Sketch`` or a fitted model, whose structure is fitted instead of a new one. Its
@@ -124,7 +120,6 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         choices = Choices.of(self.get_params(deep=False))
         photos = _enough(PhotoSet.of(images, choices.extractor, progress))
         with poutine.block(), own_threads():
-            learn = learn_layers if choices.layered else _learn_by_pursuit
             detector, background, history, result = learn(photos, choices, progress)
 
         if result:
@@ -240,12 +235,13 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             raise InputError("this model gives no masks; learn one with --features dinov2")
         if max_objects is None:  # a file from before format 3 promised at most one
             max_objects = MAX_OBJECTS if detector.ownership or detector.outlines is not None else 1
+        most = whole_number("max_objects", max_objects, 1)
         scanner = (
-            LayeredScanner(detector, extractor, masks=masks)
+            LayeredScanner(detector, extractor, most, masks)
             if detector.ownership
-            else Scanner(detector, extractor, min_further)
+            else SparseScanner(detector, extractor, most, min_further)
         )
-        for record in scanner.scan(images, whole_number("max_objects", max_objects, 1), progress):
+        for record in scanner.scan(images, progress):
             yield record.above(min_probability, min_further)
 
     def predict(self, images: Images) -> Array:
@@ -303,7 +299,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             "threshold": learnt.detector.calibration.threshold,
             "categories": self.n_categories_,
             "ownership": learnt.detector.ownership is not None,
-            "mirror": learnt.detector.mirror_cost is not None,
+            "mirror": learnt.detector.searched.mirrors,
             "zoom": learnt.detector.zoom_cost is not None,
             "no_object_share": absent,
             "aspects": [
@@ -346,17 +342,6 @@ def load_grammar(path: PathName, content: Content | None = None, **own: Any) -> 
     )
     model._learnt, model._draws = learnt, {}
     return model
-
-
-def _learn_by_pursuit(
-    photos: PhotoSet, choices: Choices, progress: Progress
-) -> tuple[Detector, str, list[Step], Result | None]:
-    sample = encode_sample(photos, choices, progress)
-    structure = find_structure(sample, choices, progress)
-    grammar, parameters, result = fit_structure(structure, photos, sample, choices, progress)
-    detector = calibrate(grammar, parameters, sample, choices, progress)
-    structure.journal.discard()
-    return detector, sample.background.name, structure.history, result
 
 
 def _readable(batch: list[Extracted]) -> list[Features]:

@@ -56,8 +56,7 @@ def explain(
     [photo], scenes = detector.scenes([photo])
     posterior = grammar_posterior(detector.grammar, detector.parameters, scenes, detector.dp)
     marginals, chains = posterior.marginals(), detector.grammar.chains
-    by_view = marginals["correspondence"][0].unflatten(0, (-1, len(chains.node_of)))
-    correspondence = by_view.sum(0).numpy()
+    correspondence = marginals["correspondence"][0].numpy()
     row, feature = (correspondence >= LEAST_PROBABILITY).nonzero()
     matches = pd.DataFrame(
         {

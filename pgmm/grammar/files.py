@@ -15,6 +15,7 @@ from pgmm._runtime.files import PathName
 from pgmm.features.attributed import Extractor
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.extractors.sift import KadirBradySift
+from pgmm.features.extractors.views import mirror_of
 from pgmm.grammar.arrays import (
     background_from,
     flatten,
@@ -24,8 +25,7 @@ from pgmm.grammar.arrays import (
     unflatten,
 )
 from pgmm.grammar.calibration import Calibration
-from pgmm.grammar.categories import NONE
-from pgmm.grammar.detector import Detector
+from pgmm.grammar.detector import NONE, Detector
 from pgmm.grammar.outlines import DIRECTIONS
 from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.io.prior_files import describe_priors, restore_priors
@@ -67,6 +67,7 @@ class FittedGrammar:
         """Write it. Of the user's own code, only the names are kept."""
         detector, components = self.detector, self.detector.grammar.components
         priors, prior_arrays = describe_priors(components.priors, detector.parameters)
+        mirror_cost = detector.grammar.mirror_cost if detector.searched.mirrors else None
         header = {
             "features": _describe(self.extractor),
             "geometry": _describe(components.geometry),
@@ -81,7 +82,8 @@ class FittedGrammar:
             "categories": detector.categories,
             "offsets": detector.offsets.tolist(),
             "outlines": None if detector.outlines is None else detector.outlines.tolist(),
-            "views": {"mirror_cost": detector.mirror_cost, "zoom_cost": detector.zoom_cost},
+            "views": {"mirror_cost": mirror_cost, "zoom_cost": detector.zoom_cost},
+            "sites": bool(detector.grammar.categories),
             "training": self.training,
         }
         arrays = {
@@ -112,7 +114,8 @@ class FittedGrammar:
             training["history"] = [_step(**step) for step in training["history"]]
             given = header["training"].get("arguments", {})
             training["arguments"] = {name: given[name] for name in ARGUMENTS if name in given}
-            return cls(_restore("features", header, own), _detector(header, arrays, own), training)
+            extractor = _restore("features", header, own)
+            return cls(extractor, _detector(header, arrays, extractor, own), training)
         except InputError as error:
             raise InputError(f"{os.fspath(path)}: {error}") from error
         except DAMAGE as error:
@@ -123,7 +126,9 @@ def _step(move: str, nodes: list[int], photos: int, score: float) -> dict[str, A
     return {"move": move, "nodes": [*map(int, nodes)], "photos": int(photos), "score": float(score)}
 
 
-def _detector(header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str, Any]) -> Detector:
+def _detector(
+    header: dict[str, Any], arrays: dict[str, Array], extractor: Extractor, own: Mapping[str, Any]
+) -> Detector:
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise ValueError("it holds numbers that are not finite")
     as_stored = "priors.", "ownership."
@@ -134,8 +139,13 @@ def _detector(header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str
             f"learnt with the factors {header['factors']}, and a model file holds no code; "
             "give the same ones in Python, by pgmm.load(path, factors={...})"
         )
+    costs = {name: float(cost) for name, cost in header["views"].items() if cost is not None}
+    background, mirrors = background_from(arrays), "mirror_cost" in costs
+    if mirrors and "parts" not in header:
+        background = replace(background, mirror=mirror_of(extractor, len(background.basis.mean)))
+        mirrors = background.mirror is not None
     components = Components(
-        background=background_from(arrays),
+        background=background,
         part_covariance=torch.tensor(arrays["part_covariance"]),
         feature_count=header["feature_count"],
         factors=factors,
@@ -161,14 +171,16 @@ def _detector(header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str
     ownership, strays = None, None
     parts = tuple((*map(int, own),) for own in header.get("parts", ()))
     if parts or "ownership.origin" in arrays:
-        every = [*range(len(components.part_covariance))]
-        if [*map(len, parts)] != header["nodes"] or any(sorted(own) != every for own in parts):
+        every = {*range(len(components.part_covariance))}
+        distinct = [len(every & {*own}) for own in parts]
+        if not [*map(len, parts)] == distinct == header["nodes"]:
             raise ValueError("its parts do not fit its nodes")
-        if min(categories) < 0:
-            raise ValueError("an aspect has no category")
         ownership = ownership_from(arrays, max(categories) + 1, len(every))
         strays = strays_from(arrays, max(categories) + 1, len(every))
-        mirrors = header["views"]["mirror_cost"] is not None
+    grammar = replace(grammar, mirror_cost=abs(costs.get("mirror_cost", 0.0)))
+    if ownership or header.get("sites"):
+        if min(categories) < 0:
+            raise ValueError("an aspect has no category")
         grammar = replace(grammar, categories=categories, mirrors=mirrors)
     return Detector(
         grammar,
@@ -182,7 +194,7 @@ def _detector(header: dict[str, Any], arrays: dict[str, Array], own: Mapping[str
         ownership=ownership,
         strays=strays,
         parts=parts,
-        **{name: float(cost) for name, cost in header["views"].items() if cost is not None},
+        zoom_cost=costs.get("zoom_cost"),
     )
 
 

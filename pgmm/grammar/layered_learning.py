@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -20,13 +20,12 @@ from pgmm.grammar.backgrounds import NAMED, background_photos
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.choices import Choices
 from pgmm.grammar.detector import Detector
-from pgmm.grammar.fitting import HeldScenes, fit_scenes
+from pgmm.grammar.fitting import Draft
 from pgmm.grammar.generic import generic_for
 from pgmm.grammar.starts import Start
-from pgmm.inference.grammar.pursuit.search import Step
-from pgmm.inference.problem import Result
+from pgmm.inference.grammar.pursuit.growth import Step
 from pgmm.models.grammar.grammar import Components
-from pgmm.models.grammar.scenes import as_double
+from pgmm.models.grammar.scenes import Scenes, as_double
 from pgmm.objects.aspects import Aspect, AspectSearch, join_aspects
 from pgmm.objects.blobs import Blobs, Region
 from pgmm.objects.instances import joined, parse_objects
@@ -43,15 +42,6 @@ LEAST_EXPLAINED = 0.25  # of an object's tokens, by its parse; real ones have ab
 LOG_ODDS = Calibration(centre=0.0, spread=10.0, slope=10.0, threshold=0.0)  # the scores are that
 
 
-class Layers(NamedTuple):
-    """What was learnt, its background's name, the kinds accepted on the way, and the last fit."""
-
-    detector: Detector
-    background: str
-    history: list[Step]
-    result: Result | None
-
-
 class _Lower(NamedTuple):
     """The ownership layer, with each category's regions in the training photos."""
 
@@ -61,8 +51,25 @@ class _Lower(NamedTuple):
     history: list[Step]
 
 
-def learn_layers(photos: PhotoSet, choices: Choices, progress: Progress) -> Layers:
-    """Kinds, words and parts; then aspects; then the fit of the whole grammar."""
+@dataclass(frozen=True, eq=False)
+class _Held:
+    """A ``Reader`` of scenes that are in memory."""
+
+    scenes: Scenes
+    shard = 512  # scenes of blobs are small, and a run has a cost for each category
+
+    def __len__(self) -> int:
+        return len(self.scenes)
+
+    def __getitem__(self, some: slice) -> "_Held":
+        return _Held(self.scenes[torch.arange(len(self))[some]])  # a copy, which can be sent
+
+    def __call__(self) -> Scenes:
+        return self.scenes
+
+
+def draft_on_blobs(photos: PhotoSet, choices: Choices, progress: Progress) -> Draft:
+    """Kinds, words and parts; then aspects; then the objects that those tell apart."""
     photos, start = photos.sample(MOST_PHOTOS, choices.seed), choices.start
     lower = _kept(photos, start) if start else _learnt(photos, choices, progress)
     ownership, dp = lower.ownership, choices.pursuit.dp
@@ -76,8 +83,9 @@ def learn_layers(photos: PhotoSet, choices: Choices, progress: Progress) -> Laye
     grammar, parameters = join_aspects(components, aspects, choices.mirror)
     if start and not choices.grows:
         parameters = start.under(components)[1]
-    regions = [region for own in lower.regions for region in own]
-    parses = parse_objects(ownership, Parser(grammar, parameters, strays, dp), regions)
+    parser = Parser(grammar, parameters, strays, dp)
+    by_region = parse_objects(ownership, parser, [each for own in blobs for each in own])
+    parses = [parse for own in by_region for parse in own]
     if not parses:
         raise InputError("no object in these photos shows two parts; give closer photos")
     if np.median([parse.explained for parse in parses]) < LEAST_EXPLAINED:
@@ -87,23 +95,18 @@ def learn_layers(photos: PhotoSet, choices: Choices, progress: Progress) -> Laye
         )
     strays = Strays.fit([parse.others() for parse in parses], len(blobs))
     scenes = strays.scenes(components.background, [parse.blobs for parse in parses])
-    grammar, parameters, result = fit_scenes(
-        grammar, parameters, HeldScenes(scenes), choices, progress
-    )
-    detector = Detector(
-        grammar,
-        parameters,
-        LOG_ODDS,
-        dp,
+    finish = partial(
+        Detector,
+        calibration=LOG_ODDS,
+        dp=dp,
         categories=grammar.categories,
         offsets=torch.zeros(len(grammar.categories), dtype=torch.float64),
-        mirror_cost=0.0 if choices.mirror else None,
         zoom_cost=0.0 if choices.zoom else None,
         ownership=ownership,
         strays=strays,
         parts=tuple((*aspect.parts,) for own in aspects for aspect in own),
     )
-    return Layers(detector, lower.background, lower.history, result)
+    return Draft(grammar, parameters, _Held(scenes), lower.background, lower.history, finish)
 
 
 def _grids(photos: PhotoSet, lay_out: Callable[[Features], TokenGrid]) -> list[TokenGrid]:
@@ -173,6 +176,7 @@ def _components(blobs: Sequence[Sequence[Blobs]], choices: Choices) -> Component
         appearance=choices.appearance.gaussian(),
         clutter=choices.clutter,
         factors=choices.factors,
+        priors=choices.priors,
     )
     choices.check_priors(components)
     return components
@@ -192,7 +196,7 @@ def _aspects(
         for category, nodes, parts in own:
             aspects[category].append(Aspect(nodes, [*parts]))
     random = np.random.default_rng(choices.seed)
-    search = AspectSearch(components, strays, choices.pursuit.dp, choices.mirror, random)
+    search = AspectSearch(components, strays, choices.pursuit, choices.mirror, random)
     for category, objects in enumerate(blobs if choices.grows else ()):
         progress("Finding aspects", category, len(blobs))
         others = sum(max(len(own), 1) for n, own in enumerate(aspects) if n != category)

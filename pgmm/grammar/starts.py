@@ -31,7 +31,7 @@ class Start:
     def aspects(self, components: Components) -> list[Nodes]:
         """The nodes, with their looks carried into the appearance space of ``components``."""
         own, parameters = self.grammar.components.background, self.parameters
-        if components.background is not own:
+        if components.background.appearance is not own.appearance:
             descriptors = own.basis.restore(parameters["appearance.mean"].numpy())
             mean = as_double(components.background.basis.project(descriptors))
             precision = symmetric_inverse(components.part_covariance).expand(len(mean), -1, -1)
@@ -45,4 +45,6 @@ class Start:
         kept = ["aspect_probability"]
         if components.geometry == own.geometry:
             kept += [site for family in grammar.shape.families for site in family.maximise()]
-        return grammar, parameters | {site: self.parameters[site] for site in kept}
+        return grammar, grammar.supported(
+            parameters | {site: self.parameters[site] for site in kept}
+        )

@@ -1,10 +1,11 @@
 """The step of learning that takes a sample of the photos, and encodes their features."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from pgmm._runtime.progress import Progress
 from pgmm.features.attributed import Features
-from pgmm.features.extractors.views import for_learning
+from pgmm.features.extractors.views import for_learning, mirror_of
 from pgmm.features.photo_set import HELD, PhotoSet
 from pgmm.grammar.backgrounds import ChosenBackground, choose_background
 from pgmm.grammar.choices import Choices
@@ -17,6 +18,7 @@ class TrainingSample(NamedTuple):
     photos: list[Features]
     background: ChosenBackground
     scenes: Scenes
+    null: Scenes
 
 
 def encode_sample(photos: PhotoSet, choices: Choices, progress: Progress) -> TrainingSample:
@@ -24,5 +26,7 @@ def encode_sample(photos: PhotoSet, choices: Choices, progress: Progress) -> Tra
     sample = photos.sample(HELD, choices.seed).read()
     background = choose_background(choices, sample, choices.seed, progress)
     progress("Growing the model", 0, None)
-    scenes = background.density.encode(for_learning(sample, choices.extractor))
-    return TrainingSample(sample, background, scenes)
+    mirror = mirror_of(choices.extractor, sample[0].descriptor.shape[1]) if choices.mirror else None
+    density = replace(background.density, mirror=mirror)
+    scenes, null = map(density.encode, (for_learning(sample, choices.extractor), background.null))
+    return TrainingSample(sample, background._replace(density=density), scenes, null)

@@ -1,27 +1,29 @@
 """A category's aspects: the few ways in which its parts are usually laid out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from pgmm._runtime.arrays import Array
+from pgmm.inference.grammar.em import aspect_ratios, fit_grammar
 from pgmm.inference.grammar.pursuit.ordering import chain_order
+from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.grammar.pursuit.structure import Nodes, assemble
-from pgmm.inference.handlers.chain.handler import ChainDP
+from pgmm.inference.grammar.selection import Evidence, select_aspects
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.background import MixtureOfGaussians
 from pgmm.models.grammar.grammar import Components, Grammar
-from pgmm.models.grammar.scenes import as_double
+from pgmm.models.grammar.scenes import Scenes, as_double
 from pgmm.models.grammar.template import Template
 from pgmm.objects.blobs import Blobs
-from pgmm.objects.parsing import Parser
 from pgmm.objects.strays import Strays
 
 SPREAD, SIZE_SPREAD, PRIOR_OBJECTS = 0.25, 0.4, 2.0  # of a part's place, in sides of its object
-MOST_ASPECTS, MOST_OBJECTS, FOLDS = 3, 150, 3
+MOST_ASPECTS, MOST_OBJECTS = 3, 150
+HELD_OUT = 3  # one object in so many
 ALIGNMENTS = 10
 
 
@@ -43,33 +45,29 @@ def join_aspects(
 
 @dataclass(frozen=True, eq=False)
 class AspectSearch:
-    """Aspects are added for as long as the grammar's likelihood of held-out objects rises."""
+    """Proposes aspects by clustering the objects' layouts."""
 
     components: Components
     strays: Strays
-    dp: ChainDP
+    settings: Pursuit
     mirrors: bool
     random: np.random.Generator
 
     def run(self, objects: Sequence[Blobs], most: int) -> list[Aspect]:
         """Those of one category."""
         objects = [objects[n] for n in self.random.permutation(len(objects))[:MOST_OBJECTS]]
-        known = [each for number, each in enumerate(objects) if number % FOLDS]
-        count, best = 1, -np.inf
-        for trial in range(1, min(most, MOST_ASPECTS) + 1) if most > 1 and known else ():
-            score = self._score(self._aspects(known, trial), objects[::FOLDS])
-            if score <= best:
-                break
-            count, best = trial, score
-        return self._aspects(objects, count)
+        known, count = [each for number, each in enumerate(objects) if number % HELD_OUT], 1
+        if most > 1 and known:
+            trials = _Trials(self, known, self.scenes(objects[::HELD_OUT]))
+            first, least = self.aspects(known, 1), self.settings.min_gain
+            count = len(select_aspects(trials, first, min(most, MOST_ASPECTS), least))
+        return self.aspects(objects, count)
 
-    def _score(self, aspects: list[Aspect], objects: Sequence[Blobs]) -> float:
-        strays = self.strays[objects[0].region.category]
-        parser = Parser(*join_aspects(self.components, [aspects], self.mirrors), strays, self.dp)
-        alone = [each._replace(region=each.region.as_category(0)) for each in objects]
-        return float(sum(np.logaddexp(each.evidence, 0) for each in parser.best(alone) if each))
+    def scenes(self, objects: Sequence[Blobs]) -> Scenes:
+        """For a grammar of their category alone."""
+        return replace(self.strays.scenes(self.components.background, objects), owner=None)
 
-    def _aspects(self, objects: Sequence[Blobs], count: int) -> list[Aspect]:
+    def aspects(self, objects: Sequence[Blobs], count: int) -> list[Aspect]:
         """k-means on the objects' layouts, each of which may be mirrored."""
         position, log_size, seen = map(np.stack, zip(*map(_layout, objects), strict=True))
         views = np.stack([position, -position.conj()][: 1 + self.mirrors], 1)
@@ -87,7 +85,13 @@ class AspectSearch:
         _, faced, aspect = min(trials, key=lambda trial: trial[0])
         members = [aspect == number for number in np.unique(aspect)]
         members.sort(key=lambda own: -own.sum())
-        return [self._aspect(faced[own], log_size[own], seen[own]) for own in members]
+        aspects = [self._aspect(faced[own], log_size[own], seen[own]) for own in members]
+        if not self.components.priors:  # the counts and means above are the default priors' M-step
+            return aspects
+        grammar, start = join_aspects(self.components, [aspects], self.mirrors)
+        fit = fit_grammar(grammar, start, self.scenes(objects), dp=self.settings.dp, max_steps=1)
+        nodes = Nodes.of(grammar, fit.parameters, grammar.templates)
+        return [*map(Aspect, nodes, (aspect.parts for aspect in aspects))]
 
     def _aspect(self, position: Array, log_size: Array, seen: Array) -> Aspect:
         def summary(values: Array, usual: Array, spread: float) -> tuple[Array, Array]:
@@ -107,7 +111,30 @@ class AspectSearch:
         observed = as_double((counts + 1) / (len(seen) + 2))
         nodes = Nodes(template, strays.mean, strays.root @ strays.root.mT, observed)
         order = chain_order(template)
+        if (counts > 0).sum() >= 3:  # a part that is never seen adds nothing to the score
+            kept = torch.from_numpy(counts.nonzero()[0])
+            order = kept[chain_order(template[kept])]
         return Aspect(nodes[order], order.tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class _Trials:
+    """The ``Proposals`` from some objects, and the scenes of others."""
+
+    search: AspectSearch
+    known: Sequence[Blobs]
+    held: Scenes
+
+    def more(self, aspects: list[Aspect]) -> Iterator[list[Aspect]]:
+        yield self.search.aspects(self.known, len(aspects) + 1)
+
+    def only(self, aspects: list[Aspect], kept: list[int]) -> list[Aspect]:
+        return [aspects[number] for number in kept]
+
+    def evidence(self, aspects: list[Aspect]) -> Evidence:
+        model = join_aspects(self.search.components, [aspects], self.search.mirrors)
+        held = aspect_ratios(*model, self.held, self.search.settings.dp)
+        return Evidence(held, held[:0])
 
 
 def _layout(blobs: Blobs) -> tuple[Array, Array, Array]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pgmm._runtime.work import map_tasks
 from pgmm.features.attributed import Features
+from pgmm.features.token_grid import TokenGrid
 from pgmm.models.grammar.scenes import Scenes
 from pgmm.objects.blobs import Blobs, Region
 from pgmm.objects.instances import joined, parse_objects
@@ -33,23 +34,31 @@ class Finder:
 
     def find(self, photos: Sequence[Features]) -> list[list[Found]]:
         """Each photo's objects, the best first."""
-        grids = [*map_tasks(self.ownership.grid, photos)]
+        return self._find([*map_tasks(self.ownership.grid, photos)])
+
+    def _find(self, grids: Sequence[TokenGrid]) -> list[list[Found]]:
         regions = [region for own in self.ownership.regions(grids, STRANGERS) for region in own]
         found = {grid: list[Found]() for grid in grids}
-        for parse in parse_objects(self.ownership, self.parser, joined(self.ownership, regions)):
-            region = parse.blobs.region
-            score = self.ownership.log_odds(region, parse.evidence)
-            found[region.grid].append(Found(score, parse))
+        blobs = self.ownership.blobs(joined(self.ownership, regions))
+        for parses in parse_objects(self.ownership, self.parser, blobs):
+            first = max(parses, key=self._score)
+            for parse in parses:
+                score = self._score(parse, further=parse is not first)
+                found[parse.blobs.region.grid].append(Found(score, parse))
         return [sorted(own, key=lambda each: -each.score) for own in found.values()]
+
+    def _score(self, parse: Parse, further: bool = False) -> float:
+        return self.ownership.log_odds(parse.blobs.region, parse.evidence, further)
 
     def scenes(self, photos: Sequence[Features]) -> tuple[list[Features], Scenes]:
         """The blobs of each photo's best object, as they lie in it and as the grammar sees them."""
-        pairs = zip(photos, self.find(photos), strict=True)
-        blobs = [own[0].parse.blobs if own else self._nothing(photo) for photo, own in pairs]
+        grids = [*map_tasks(self.ownership.grid, photos)]
+        pairs = zip(grids, self._find(grids), strict=True)
+        blobs = [own[0].parse.blobs if own else self._nothing(grid) for grid, own in pairs]
         return [each.features for each in blobs], self.parser.scenes(blobs)
 
-    def _nothing(self, photo: Features) -> Blobs:
-        grid, parts = self.ownership.grid(photo), self.ownership.parts["part"].shape[1]
+    def _nothing(self, grid: TokenGrid) -> Blobs:
+        parts = self.ownership.parts["part"].shape[1]
         none = np.zeros((0, 2)), np.zeros(0), np.zeros(0), np.zeros((0, parts))
         whole = Region(grid, 0, np.arange(len(grid)), grid.salience)
-        return Blobs(whole, [], Features(*none, photo.frame, photo.size))
+        return Blobs(whole, [], Features(*none, grid.frame, grid.size))

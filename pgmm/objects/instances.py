@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,7 +11,7 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial.distance import cdist
 
 from pgmm._runtime.arrays import Array
-from pgmm.objects.blobs import Region
+from pgmm.objects.blobs import Blobs, Region
 from pgmm.objects.ownership import Ownership
 from pgmm.objects.parsing import Parse, Parser
 
@@ -52,9 +53,11 @@ def _distances(*pair: Region) -> Array:
     return np.asarray(cdist(*(np.argwhere(each.grid.marked(each.tokens)) for each in pair)))
 
 
-def parse_objects(ownership: Ownership, parser: Parser, regions: Sequence[Region]) -> list[Parse]:
-    """A parse for each object. A region of several is shared out, and each share parsed alone."""
-    parses = [[first] for first in parser.best(ownership.blobs(regions)) if first]
+def parse_objects(
+    ownership: Ownership, parser: Parser, regions: Sequence[Blobs]
+) -> list[list[Parse]]:
+    """Each parsed region's objects. One of several is shared out, and each share parsed alone."""
+    parses = [[first] for first in parser.best(regions) if first]
     unfinished = parses
     while unfinished:
         further = parser.best([own[-1].others() for own in unfinished])
@@ -63,9 +66,10 @@ def parse_objects(ownership: Ownership, parser: Parser, regions: Sequence[Region
         for own, new in accepted:
             own.append(new)
         unfinished = [own for own, _ in accepted]
-    shares = [share for own in parses if len(own) > 1 for share in _shared_out(own)]
-    alone = [own[0] for own in parses if len(own) == 1]
-    return alone + [parse for parse in parser.best(ownership.blobs(shares)) if parse]
+    shares = [_shared_out(own) for own in parses if len(own) > 1]
+    again = iter(parser.best(ownership.blobs([share for own in shares for share in own])))
+    parted = [[parse for parse in islice(again, len(own)) if parse] for own in shares]
+    return [own for own in parses if len(own) == 1] + [own for own in parted if own]
 
 
 def _shared_out(parses: Sequence[Parse]) -> list[Region]:

@@ -26,7 +26,7 @@ from pgmm.objects.salience import FEWEST_TOKENS, completed
 
 FURTHER_CATEGORY = 20.0  # nats: the prior's charge for each category in a photo after the first
 LEAST_LIKENESS, STEEPNESS = 0.7, 20.0  # of a cosine to a kind's look, as a share of its objects'
-OBJECTNESS = -3.5, 2.0, 0.5, 0.4  # a logistic regression on what ``log_odds`` calls signs
+OBJECTNESS = -3.5, 2.0, 0.5, 0.4, -2.0  # a logistic regression on what ``log_odds`` calls signs
 AT_ONCE = 16  # photos
 
 
@@ -74,14 +74,15 @@ class Ownership:
             found += [_regions(grid, own.numpy()) for grid, own in zip(some, odds, strict=True)]
         return found
 
-    def log_odds(self, region: Region, evidence: float = 0.0) -> float:
+    def log_odds(self, region: Region, evidence: float = 0.0, further: bool = False) -> float:
         """That a region is an object, and of this kind and no other. ``evidence`` is its chain's.
 
-        Log likelihood ratios are far too sure, because neighbouring tokens repeat each other.
+        Log likelihood ratios are far too sure, because neighbouring tokens repeat each other. A
+        ``further`` object was parted from a likelier one, of which it may only be a piece.
         """
         likeness = region.look @ self.looks[region.category] / self.usual[region.category]
         odds = max(float(region.odds[region.tokens].mean()), 0.1)
-        signs = 1, np.log(odds), np.log(len(region.tokens)), np.arcsinh(evidence / 5)
+        signs = 1, np.log(odds), np.log(len(region.tokens)), np.arcsinh(evidence / 5), further
         of_kind, whole = STEEPNESS * (likeness - LEAST_LIKENESS), np.dot(OBJECTNESS, signs)
         return -float(logsumexp([-of_kind, -whole, -of_kind - whole]))
 

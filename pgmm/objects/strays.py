@@ -74,7 +74,7 @@ class Strays:
         size = 0 * size if isinstance(background.size, NoSize) else size
         part = (self.share.shape[1] * self.share[cell]).log()
         stray = scenes.appearance_background + part + size - areas.log()[:, None]
-        return replace(scenes, appearance_background=stray, owner=owner[:, None].expand_as(size))
+        return replace(scenes, appearance_background=stray, owner=owner)
 
 
 def _log_sizes(regions: Sequence[Blobs]) -> Array:

@@ -1,17 +1,20 @@
-"""Kinds of object in a mixed folder: seeding, grouping, and what a model then reports."""
+"""Kinds of object in a mixed folder: seeding, merging, and what a model then reports."""
 
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
+import pyro
+import pyro.distributions as dist
 import pytest
 import torch
 from sklearn.metrics import adjusted_rand_score
 from synthetic import GEOMETRIES, planted, sampled_features
 
 import pgmm
-from pgmm.grammar.categories import Grouping, Responses
+from pgmm.grammar.categories import categories_of
 from pgmm.grammar.seeding import photo_clusters
-from pgmm.inference import Pursuit
+from pgmm.inference import ChainDP, Pursuit
 from pgmm.inference.grammar.pursuit.words import Words
 
 
@@ -60,42 +63,68 @@ def test_dyadic_clusters_follow_the_words_that_photos_share():
 
 
 @pytest.mark.parametrize(
-    ("most", "limits", "expected"),
-    [
-        (None, Grouping(), [1, 0, 0, 2, -1]),
-        (None, Grouping(affinity=0.6), [0, 1, 2, 3, -1]),
-        (None, Grouping(node_gain=1), [0, -1, -1, -1, -1]),
-        (None, Grouping(node_gain=500), [0, -1, -1, -1, -1]),
-        (None, Grouping(photos=46), [0, 0, 0, 0, -1]),
-        (2, Grouping(), [0, 0, 0, 1, -1]),
-        (1, Grouping(), [0, 0, 0, 0, -1]),
-    ],
+    ("most", "expected"), [(None, (1, 0, 0, 2)), (2, (1, 0, 0, 1)), (1, (0, 0, 0, 0))]
 )
-def test_aspects_that_answer_each_others_photos_are_one_category(most, limits, expected):
-    usual = np.array(
-        [
-            [200, 4, 0, 0, 0],
-            [0, 100, 5, 0, 0],
-            [0, 50, 90, 0, 0],
-            [0, 0, 0, 20, 0],
-            [0, 0, 0, 0, -3],
-        ]
+def test_aspects_that_answer_each_others_photos_are_one_category(most, expected):
+    usual = np.array([[200, 0, 0, 5], [0, 100, 25, 0], [0, 50, 90, 0], [5, 0, 0, 60]])
+    responses = np.random.default_rng(0).normal(np.repeat(usual, [45, 40, 35, 11], 0) - 15, 10)
+    assert categories_of(np.vstack([responses, np.full((90, 4), -5)]), most) == expected
+
+
+@pytest.mark.parametrize("answered", [0, 1, 30])
+def test_an_aspect_that_answers_no_photo_still_has_a_category(answered):
+    found = categories_of(np.repeat([[50, -1, -9], [-5, -5, -5]], [answered, 5], 0), None)
+    assert len(found) == 3 and {*found} == {*range(max(found) + 1)} and found[0] == 0
+
+
+def test_a_kind_in_one_photo_of_twenty_five_is_found():
+    photos, pursuit = [*kind(0, 216, 0), *kind(1, 9, 0)], Pursuit(max_nodes=5, clusters=1)
+    model = pgmm.GrammarModel(background=kind(3, 200, 1), max_aspects=2, pursuit=pursuit).fit(
+        photos
     )
-    owner = np.repeat(np.arange(5), [45, 40, 35, 30, 90])
-    responses = Responses(owner, usual[owner] - 7.0, np.full((10, 5), -7.0))
-    assert responses.categories([5] * 5, most, limits).tolist() == expected
+    predicted = model.predict([*kind(0, 20, 2), *kind(1, 20, 2)])
+    assert model.n_categories_ == 2 and (predicted == np.repeat([0, 1], 20)).mean() > 0.9
 
 
-@pytest.mark.parametrize("unit", [0.1, 1, 30])
-@pytest.mark.parametrize(
-    ("contrasts", "expected"),
-    [([9, 1.2, 0.8], [0, 1, -1]), ([0.8, 0.5, 0.3], [0, 1, -1]), ([3, 0.9, 0.1], [0, -1, -1])],
-)
-def test_an_aspect_that_barely_tells_its_photos_from_background_is_no_category(
-    contrasts, expected, unit
-):
-    spreads, owner = unit * np.array([4, 2, 1]), np.repeat(np.arange(3), [50, 40, 30])
-    null = np.linspace(-1.25, 1.25, 101)[:, None] * spreads  # its 90th percentile is one spread
-    usual = np.diag(spreads * (1 + np.array(contrasts)))
-    found = Responses(owner, usual[owner], null).categories([5] * 3, None, Grouping())
-    assert found.tolist() == expected
+def test_a_prior_changes_the_structure_that_is_grown():
+    def nodes(**priors):
+        model = pgmm.GrammarModel(background=kind(3, 200, 1), max_aspects=1, priors=priors)
+        return model.fit(kind(0, 45, 0)).grammar_.chains.sizes
+
+    assert nodes() == (6,) and nodes(observed_probability=dist.Beta(1.0, 1e9)) == (3,)
+
+
+@dataclass(frozen=True)
+class Reversing:
+    """An extractor in name only, whose descriptors are reversed in a mirror."""
+
+    settings: dict = field(default_factory=dict)
+    oriented = False
+
+    def __call__(self, photo):
+        raise AssertionError("no pixels are given")
+
+    def mirrored(self, descriptors):
+        return descriptors[:, ::-1]
+
+
+def test_sparse_features_have_the_category_and_mirror_sites_also_after_saving(tmp_path):
+    def flipped(photo):
+        position = (256, 0) + (-1, 1) * photo.position
+        return replace(photo, position=position, descriptor=photo.descriptor[:, ::-1])
+
+    photos, tests = kind(0, 45, 0), kind(0, 4, 2)
+    model = pgmm.GrammarModel(features=Reversing(), background=kind(3, 200, 1), max_aspects=1)
+    model.fit([*photos[:35], *map(flipped, photos[35:])]).save(tmp_path / "both.pgmm")
+    assert model.summary()["no_object_share"] < 0.05  # the flipped photos were learnt from
+    loaded, tests = (
+        pgmm.load(tmp_path / "both.pgmm", features=Reversing()),
+        [*tests, *map(flipped, tests)],
+    )
+    program = pyro.poutine.condition(pgmm.models.score_scenes, loaded.parameters_)
+    marginals = ChainDP().posterior(program, loaded.grammar_, loaded.scenes(tests)).marginals()
+    assert marginals["mirror"][:, 1].round().tolist() == [0] * 4 + [1] * 4
+    assert marginals["category"][:, 0].min() > 0.99 and loaded.detect(tests) == model.detect(tests)
+    eager = replace(model.grammar_, mirror_cost=-50.0)  # what it draws mirrored, it reads so
+    drawn = model.detect(sampled_features(eager, model.parameters_, 9), min_probability=0)
+    assert np.mean([record.objects[0].pose.mirrored for record in drawn]) > 0.7

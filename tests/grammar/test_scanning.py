@@ -23,7 +23,7 @@ from pgmm.features.extractors.sift import describe
 from pgmm.grammar import outlines
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.choices import Choices
-from pgmm.grammar.silhouettes import learn_silhouette, region_corners
+from pgmm.grammar.silhouettes import region_corners
 from pgmm.inference.grammar.pursuit.alignment import Alignment
 from pgmm.models import NodeFactor
 from pgmm.models.grammar.template import Template
@@ -141,10 +141,7 @@ def test_a_silhouette_finds_this_photos_own_extent_and_no_other_objects():
             np.column_stack([x, y]), ones, 0 * ones, looks, (-0.5, -0.5, 0.5, 0.5), (1, 1)
         )
 
-    encode, outline = plain_background(4).encode, np.full(outlines.DIRECTIONS, 4.0)
-    batch = encode([photo(np.hypot(x, y) < 4) for _ in range(9)])
-    aligned = Alignment(torch.arange(9), None, None, batch.position, None, None)
-    weights = learn_silhouette(outline, aligned, batch, encode([photo(x > 99)]))
+    outline, weights = np.full(outlines.DIRECTIONS, 4.0), np.array([1, 1, 1, 1, -6])
     new = photo(((x >= -2) & (x <= 5) & (abs(y) <= 1)) | ((abs(x) <= 1) & (y == 4)))
     reach, middle = outlines.relative_reach(outline, x + 1j * y), np.array([len(x) // 2])
     corners = region_corners(weights, new, new.descriptor, reach, middle)

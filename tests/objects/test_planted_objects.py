@@ -14,10 +14,12 @@ from token_scenes import CELL, KINDS, LAYOUT, Grid, box, fit, folder, learnt, sc
 import pgmm
 from pgmm.detection.evaluation import intersection_over_union as overlap
 from pgmm.features.token_grid import TokenGrid
+from pgmm.grammar.scanning import Scanner
 from pgmm.inference import Variational
 from pgmm.io.storage import read_file, write_file
 from pgmm.models import ConditionalGeometry, NodeFactor, StudentTAppearance
-from pgmm.objects.finder import STRANGERS
+from pgmm.objects.finder import STRANGERS, Finder
+from pgmm.objects.vocabulary import learn_parts
 
 
 def photo(*objects, **hidden):
@@ -173,6 +175,56 @@ def test_factors_and_priors_change_what_is_learnt():
     assert model.parameters_["observed_probability"][0, 0] < 0.3
     model = fit(folder([15]), priors={"clutter_rate": rate})
     assert float(model.parameters_["clutter_rate"]) == pytest.approx(7, abs=0.1)
+
+
+def test_a_prior_acts_before_the_last_fit():
+    """Strays are what the parses leave, and are learnt before it."""
+    rare = {"observed_probability": dist.Beta(1.0, 1e9)}
+    plain, changed = (fit(folder([15]), priors=p)._fitted.detector.strays for p in ({}, rare))
+    assert plain.share.std() < 0.03 < changed.share.std()
+
+
+def test_a_part_that_is_never_seen_is_no_node(tmp_path, monkeypatch):
+    def with_a_dead_part(*arguments):
+        parts = learn_parts(*arguments)
+        parts["part_probability"][0, 2] = 1e-30
+        return parts
+
+    monkeypatch.setattr("pgmm.grammar.layered_learning.learn_parts", with_a_dead_part)
+    fit(folder([10])).save(tmp_path / "five.pgmm")
+    model = pgmm.load(tmp_path / "five.pgmm", features=Grid())
+    [[found]] = (record.objects for record in model.detect(photo((0, 5, 3, False))))
+    assert model.grammar_.chains.sizes == (5,) and {p.part for p in found.parts} == {0, 1, 3, 4, 5}
+
+
+def test_an_object_that_was_parted_from_another_is_less_sure_than_one_that_stands_apart():
+    photos = [photo((0, 4, 1, False), (0, 4, column, False)) for column in (7, 9)]
+    touching, apart = (np.ptp([o.score for o in r.objects]) for r in learnt().detect(photos))
+    assert apart < 0.5 and touching > 1
+
+
+@pytest.mark.parametrize(
+    ("whole", "closer", "expected"),
+    [
+        ([3], [4, 4], [3]),
+        ([3, -4], [4, 4], [3, -4]),
+        ([3, -0.5], [2, 2], [2, 2]),
+        ([3, -0.5], [4], [3, -0.5]),
+        ([-4], [1], [1]),
+        ([], [1], [1]),
+    ],
+)
+def test_a_doubtful_object_gets_a_closer_look(whole, closer, expected, monkeypatch):
+    detector, given = learnt()._fitted.detector, photo((0, 4, 2, False))
+    [[found]], scores = detector.finder.find([given]), iter([whole, closer])
+
+    def find(_, photos):
+        return [[found._replace(score=score) for score in next(scores)] for _ in photos]
+
+    monkeypatch.setattr(Finder, "find", find)
+    monkeypatch.setattr(Scanner, "closer_looks", lambda _, __, wanted: dict.fromkeys(wanted, given))
+    [record] = learnt().detect(given, min_probability=0, min_further=0)
+    assert [each.score for each in record.objects] == expected
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ FILES = sorted(path.name for path in DATA.glob("*.pgmm"))
 
 def photos_for(model):
     """Fixed inputs of its kind. Those for SIFT are pixels, so that the extractor is tested too."""
-    if model.grammar_.categories:
+    if model.summary().get("ownership"):
         stored = np.load(DATA / "token-grids.npz")
         grids = zip(stored["looks"], stored["salience"], strict=True)
         place, side, frame = stored["position"], np.full(256, 10.0), ((0, 0, 160, 160), (160, 160))

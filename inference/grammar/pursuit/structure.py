@@ -1,19 +1,20 @@
 """A structure under trial: its aspects, their EM fit, and the score that selects among them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from pgmm.inference.grammar.em import EStep, fit_grammar
+from pgmm.inference.grammar.em import EStep, GrammarProblem, fit_grammar
 from pgmm.inference.grammar.pursuit.alignment import Alignment, estimate_template
 from pgmm.inference.grammar.pursuit.journal import Tensors, taken_template, template_tensors
 from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.inference.methods.em import EMResult
+from pgmm.inference.methods.m_step import MStep
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.gaussians import Gaussians
 from pgmm.models.grammar.grammar import Components, Grammar
@@ -22,6 +23,7 @@ from pgmm.models.grammar.template import Template
 
 NUMBERS_PER_NODE = 6  # of the template, which centres the priors but is fitted to the same data
 OCCAM_WEIGHT = 0.4  # the full factor stops growth on a few dozen photos, while nodes still help
+FOLDS = 5
 EM_TOLERANCE = 0.05  # per photo; far below the gain that an extension needs
 
 
@@ -71,11 +73,9 @@ def assemble(components: Components, aspects: Sequence[Nodes]) -> tuple[Grammar,
     """A grammar, with its geometry at the templates and its aspects equally likely."""
     grammar = Grammar(components, tuple(aspect.template.normalised() for aspect in aspects))
     nodes = Nodes.join(aspects)
-    return grammar, {
-        **grammar.maximise(),
-        **grammar.appearance.pack(nodes.mean, nodes.precision),
-        "observed_probability": torch.stack([nodes.observed, 1 - nodes.observed], 1),
-    }
+    parameters = grammar.maximise() | grammar.appearance.pack(nodes.mean, nodes.precision)
+    parameters["observed_probability"] = torch.stack([nodes.observed, 1 - nodes.observed], 1)
+    return grammar, grammar.supported(parameters)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,18 +119,41 @@ class StructureFit:
         """``(images, aspects + 1)`` posterior probabilities."""
         return self.em.statistics.expected.branch
 
+    @property
+    def node_charge(self) -> float:
+        """What a node pays for having been chosen and placed on these photos."""
+        return NUMBERS_PER_NODE * math.log(len(self.scenes)) / 2
+
     @cached_property
     def score(self) -> float:
         """Equation 19 as a penalised log likelihood, over that of the background alone.
 
         The maximised posterior would favour any extension. The penalty comes from integrating the
-        Gaussians' parameters out, with the correspondences at their expected values.
+        Gaussians' parameters out under the default priors, at the expected correspondences.
         """
         step, grammar = self.em.statistics, self.grammar
-        gaussians = [group for group in grammar.families if isinstance(group, Gaussians)]
+        usual = grammar.with_components(priors={}) if grammar.components.priors else grammar
+        gaussians = [group for group in usual.families if isinstance(group, Gaussians)]
         occam = sum(g.log_occam_factors(step.statistics[g.name]).sum() for g in gaussians)
-        charge = NUMBERS_PER_NODE * len(grammar.chains.node_of) * math.log(len(self.scenes)) / 2
+        charge = self.node_charge * len(grammar.chains.node_of)
         return float(step.log_ratio.sum() + OCCAM_WEIGHT * occam) - charge
+
+    def folds(self, dp: ChainDP) -> Iterator[tuple[Tensor, Parameters]]:
+        """Each of a few parts of the photos, with the parameters of an M-step without it."""
+        grammar, parameters = self.grammar, self.em.parameters
+        candidates = self.em.statistics.expected.candidates
+        count = min(FOLDS, len(self.scenes))
+        folds, statistics = [torch.arange(n, len(self.scenes), count) for n in range(count)], []
+        for own in folds:
+            frozen = replace(dp, candidates=candidates[own])
+            problem = GrammarProblem(grammar, self.scenes[own], parameters, frozen)
+            statistics.append(problem.expect(parameters)[1].statistics)
+        for number, own in enumerate(folds):
+            others = statistics[:number] + statistics[number + 1 :]
+            total = {
+                f.name: reduce(f.combine, [s[f.name] for s in others]) for f in grammar.families
+            }
+            yield own, MStep(grammar.families)(parameters, total)
 
     @cached_property
     def alignments(self) -> list[Alignment]:

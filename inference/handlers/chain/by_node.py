@@ -109,7 +109,8 @@ class NodePosterior(ChainPosterior):
         recording, mass = self.recording, self._switch_mass(flows)
         marginals = {v.name: recording.marginal(v, mass) for v in recording.switches}
         zeros = flows.unary.new_zeros(*flows.unary.shape[:2], self.chain.width)
-        return {**marginals, "correspondence": zeros.scatter_add(2, self.candidates, flows.unary)}
+        by_row = zeros.scatter_add(2, self.candidates, flows.unary)
+        return {**marginals, "correspondence": self.chain.pooled(by_row)}
 
     def _values(self, flows: Lattice) -> dict[str, Tensor]:
         matched, chain = self._matched(flows), self.chain

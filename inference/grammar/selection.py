@@ -1,0 +1,84 @@
+"""Which aspects a grammar has, by one score: its likelihood of objects that it did not learn from.
+
+The features say how an aspect is proposed. Whether it stays is decided here, for all of them.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from scipy.special import logsumexp
+
+from pgmm._runtime.arrays import Array
+
+NULL_LEVEL = 0.9  # the quantile of an aspect's scores without the object that counts as zero
+
+Aspects = TypeVar("Aspects")
+
+
+def null_level(null: Array) -> Array:
+    """From ``(photos, aspects)`` log ratios where there is no object: what each gains by luck."""
+    return np.quantile(null, NULL_LEVEL, axis=0) if len(null) else np.zeros(null.shape[1])
+
+
+class Evidence(NamedTuple):
+    """``(scenes, aspects)`` log ratios, of held-out objects and of any photos without one.
+
+    Attributes:
+        charge: what each aspect pays an object, if its nodes were chosen on those objects too.
+    """
+
+    held: Array
+    null: Array
+    charge: Array | None = None
+
+    def score(self, kept: list[int]) -> float:
+        """The mean log ratio of some of the aspects to the background.
+
+        Overlapping features repeat their evidence, so that even clutter gains from an aspect. What
+        the photos without an object gain is therefore taken off.
+        """
+        level = null_level(self.null)[kept] + np.log(len(kept))
+        held, null = (np.logaddexp(logsumexp(own[:, kept] - level, 1), 0) for own in self[:2])
+        charge = 0 if self.charge is None else self.charge[kept].sum()
+        return float(held.mean() - null.sum() / max(len(null), 1) - charge)
+
+
+class Proposals(Protocol[Aspects]):
+    """The moves from one structure to another."""
+
+    def more(self, aspects: Aspects) -> Iterator[Aspects]:
+        """Some with an aspect added or split, the most promising first."""
+
+    def only(self, aspects: Aspects, kept: list[int]) -> Aspects:
+        """With the others deleted. Their objects merge into those that are kept."""
+
+    def evidence(self, aspects: Aspects) -> Evidence:
+        """What each aspect scores on objects that its parameters were not fitted to."""
+
+
+def select_aspects(
+    proposals: Proposals[Aspects], first: Aspects, most: int, least_gain: float, given: int = 0
+) -> Aspects:
+    """Up to ``most``, each worth ``least_gain`` an object. The ``given`` first ones always stay."""
+
+    def judged(aspects: Aspects) -> tuple[float, int, Aspects]:
+        evidence = proposals.evidence(aspects)
+        kept = every = [*range(evidence.held.shape[1])]
+        while len(kept) > max(given, 1):
+            fewer = max(
+                ([n for n in kept if n != gone] for gone in kept[given:]), key=evidence.score
+            )
+            if evidence.score(kept) - evidence.score(fewer) > least_gain:
+                break
+            kept = fewer
+        left = aspects if kept == every else proposals.only(aspects, kept)
+        return evidence.score(kept), len(kept), left
+
+    score, count, best = judged(first)
+    for _ in range(most - count):
+        trials = map(judged, proposals.more(best))
+        if not (better := next((t for t in trials if t[0] - score > least_gain), None)):
+            break
+        score, _, best = better
+    return best

@@ -1,0 +1,32 @@
+"""The learner. Its lower layer follows from what the extractor declares."""
+
+from typing import NamedTuple
+
+from pgmm._runtime.progress import Progress
+from pgmm.features.photo_set import PhotoSet
+from pgmm.grammar.choices import Choices
+from pgmm.grammar.detector import Detector
+from pgmm.grammar.fitting import fit_draft
+from pgmm.grammar.layered_learning import draft_on_blobs
+from pgmm.grammar.sparse_learning import draft_on_features
+from pgmm.inference.grammar.pursuit.growth import Step
+from pgmm.inference.problem import Result, validation
+
+
+class Learnt(NamedTuple):
+    """What was learnt, its background's name, the structures on the way, and the last fit."""
+
+    detector: Detector
+    background: str
+    history: list[Step]
+    result: Result | None
+
+
+def learn(photos: PhotoSet, choices: Choices, progress: Progress) -> Learnt:
+    """Find the structure, fit it to all the photos by the user's method, and make a detector."""
+    with validation(bool(choices.factors or choices.start)):
+        draft = (draft_on_blobs if choices.layered else draft_on_features)(
+            photos, choices, progress
+        )
+    grammar, parameters, result = fit_draft(draft, choices, progress)
+    return Learnt(draft.finish(grammar, parameters), draft.background, draft.history, result)

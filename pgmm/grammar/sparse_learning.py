@@ -1,0 +1,121 @@
+"""Learning from sparse features, on which the grammar is grown directly."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from pgmm._runtime.cache import cache_folder
+from pgmm._runtime.progress import Progress
+from pgmm._version import VERSION
+from pgmm.features.extractors.views import for_learning
+from pgmm.features.photo_set import PhotoSet
+from pgmm.grammar.choices import VIEW_COST, Choices
+from pgmm.grammar.detector import Detector
+from pgmm.grammar.files import BUILT_IN
+from pgmm.grammar.finishing import calibrate
+from pgmm.grammar.fitting import Draft
+from pgmm.grammar.seeding import photo_clusters
+from pgmm.grammar.training_sample import encode_sample
+from pgmm.inference.grammar.em import fit_grammar
+from pgmm.inference.grammar.pursuit.journal import Journal, digest
+from pgmm.inference.grammar.pursuit.search import Search
+from pgmm.inference.grammar.pursuit.structure import StructureFit, assemble
+from pgmm.inference.grammar.pursuit.words import Words
+from pgmm.inference.grammar.shards import SHARD
+from pgmm.models.families.base import Parameters
+from pgmm.models.grammar.background import Background
+from pgmm.models.grammar.grammar import Components, Grammar
+from pgmm.models.grammar.scenes import Scenes
+
+SKETCH_ROUNDS, ROUND_STEPS = 4, 2  # a sketch's candidates are chosen again as its looks sharpen
+
+
+def draft_on_features(photos: PhotoSet, choices: Choices, progress: Progress) -> Draft:
+    """Grow a structure by pursuit, from nothing or from the start that was given."""
+    sample = encode_sample(photos, choices, progress)
+    density = sample.background.density
+    search = _search(sample.scenes.plain(), choices, density, choices.seed, progress)
+    grammar, parameters = _structure(search, sample.null.plain(), choices)
+    grammar = replace(grammar, mirrors=density.mirror is not None, mirror_cost=VIEW_COST)
+    every = _Reader(photos, density, sample.scenes if len(sample.scenes) == len(photos) else None)
+
+    def finish(grammar: Grammar, parameters: Parameters) -> Detector:
+        detector = calibrate(grammar, parameters, sample, choices, progress)
+        search.journal.discard()
+        return detector
+
+    return Draft(grammar, parameters, every, sample.background.name, search.history, finish)
+
+
+def _search(
+    scenes: Scenes, choices: Choices, density: Background, seed: int, progress: Progress
+) -> Search:
+    generator, start = torch.Generator().manual_seed(seed), choices.start
+    words = Words.learn(scenes, choices.pursuit.words, choices.appearance.gaussian(), generator)
+    covariance = words.pooled_covariance
+    if start and start.grammar.components.background.appearance is density.appearance:
+        covariance = start.grammar.components.part_covariance
+    components = Components(
+        background=density,
+        part_covariance=covariance,
+        feature_count=float(scenes.count.double().mean()),
+        geometry=choices.geometry,
+        appearance=choices.appearance.gaussian(),
+        clutter=choices.clutter,
+        factors=choices.factors,
+        priors=choices.priors,
+    )
+    choices.check_priors(components)
+    journal = _journal(components, scenes, choices, seed)
+    return Search(components, scenes, words, choices.pursuit, generator, progress, journal=journal)
+
+
+def _journal(components: Components, scenes: Scenes, choices: Choices, seed: int) -> Journal:
+    """None is kept beside the user's own code or priors, which may have changed since."""
+    parts = components.geometry, components.appearance, components.clutter
+    if components.factors or components.priors or not {*map(type, parts)} <= {*BUILT_IN.values()}:
+        return Journal()
+    settings = repr((VERSION, seed, choices.pursuit, *parts))
+    looks = scenes.appearance_background, scenes.size_background, components.part_covariance
+    name = digest([settings, scenes.position, scenes.log_size, scenes.angle, *looks])
+    return Journal(cache_folder() / "searches" / name)
+
+
+def _structure(search: Search, null: Scenes, choices: Choices) -> tuple[Grammar, Parameters]:
+    components, scenes, start = search.components, search.scenes, choices.start
+    if start is None:
+        most = choices.max_aspects or len(scenes)
+        clusters = photo_clusters(search.words, choices.pursuit, most, choices.seed)
+        return assemble(components, search.run(choices.max_aspects, None, clusters, null))
+    grammar, parameters = start.under(components)
+    for steps in [0] if start.extractor else [ROUND_STEPS] * SKETCH_ROUNDS:
+        em = fit_grammar(grammar, parameters, scenes, dp=choices.pursuit.dp, max_steps=steps)
+        parameters = em.parameters
+    fit = search.accept("start", StructureFit(grammar, scenes, em))
+    if choices.grows:
+        return assemble(components, search.run(choices.max_aspects, fit, null=null))
+    return grammar, parameters
+
+
+@dataclass(frozen=True, eq=False)
+class _Reader:
+    """Makes some photos' scenes, unless they are ``encoded`` already."""
+
+    photos: PhotoSet
+    density: Background
+    encoded: Scenes | None
+    shard = SHARD
+
+    def __len__(self) -> int:
+        return len(self.photos)
+
+    def __getitem__(self, some: slice) -> "_Reader":
+        return _Reader(self.photos[some], self.density, self.encoded and self.encoded[some])
+
+    def __call__(self) -> Scenes:
+        return self.encoded or self.density.encode(
+            for_learning(self.photos.read(), self.photos.extractor)
+        )
+
+    def portable(self) -> "_Reader":
+        return _Reader(self.photos.in_memory(), self.density, None)
