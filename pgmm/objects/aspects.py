@@ -58,7 +58,7 @@ class AspectSearch:
         objects = [objects[n] for n in self.random.permutation(len(objects))[:MOST_OBJECTS]]
         known, count = [each for number, each in enumerate(objects) if number % HELD_OUT], 1
         if most > 1 and known:
-            trials = _Trials(self, known, self.scenes(objects[::HELD_OUT]))
+            trials = _Regrouping(self, known, self.scenes(objects[::HELD_OUT]))
             first, least = self.aspects(known, 1), self.settings.min_gain
             count = len(select_aspects(trials, first, min(most, MOST_ASPECTS), least))
         return self.aspects(objects, count)
@@ -118,7 +118,7 @@ class AspectSearch:
 
 
 @dataclass(frozen=True, eq=False)
-class _Trials:
+class _Regrouping:
     """The ``Proposals`` from some objects, and the scenes of others."""
 
     search: AspectSearch
