@@ -1,6 +1,6 @@
 """Speed and peak memory, each beside a peer that is measured in the same run, as Markdown.
 
-Run it on an idle machine. tomotopy comes with the extra ``benchmarks``.
+Run it on an idle machine. hmmlearn and tomotopy come with the extra ``benchmarks``.
 """
 
 import argparse
@@ -16,6 +16,7 @@ PARTS = {
     "everyday": "speed_photos",
     "many_photos": "speed_photos",
     "handler": "speed_handler",
+    "chains": "speed_chains",
     "topics": "speed_tables",
     "steps": "speed_tables",
     "many_pairs": "speed_tables",

@@ -2,6 +2,7 @@
 
 from pgmm._moved import old_attributes
 from pgmm.inference.grammar.pursuit.settings import Pursuit
+from pgmm.inference.handlers.chain.all_steps import all_steps
 from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.inference.handlers.collapse.handler import Collapse
 from pgmm.inference.handlers.outer_stack import UnsupportedProgramError
@@ -22,6 +23,7 @@ __all__ = [
     "Result",
     "UnsupportedProgramError",
     "Variational",
+    "all_steps",
 ]
 
 globals()["__getattr__"] = old_attributes(__name__)  # out of sight of type checkers

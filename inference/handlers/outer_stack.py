@@ -28,6 +28,16 @@ def apply_outer_values(hiding: Messenger, msg: Any) -> None:
             )
 
 
+def fixed_sites() -> list[str]:
+    """Those to which a handler gives a value by name."""
+    names: list[str] = []
+    for handler in _PYRO_STACK:
+        if isinstance(handler, ConditionMessenger | DoMessenger | ReplayMessenger):
+            given = handler.trace if isinstance(handler, ReplayMessenger) else handler.data
+            names += getattr(given, "nodes", given) or ()
+    return names
+
+
 class Within(Messenger):
     """Puts a site back into the plate and scale that the hidden sites had."""
 

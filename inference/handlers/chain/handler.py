@@ -1,5 +1,6 @@
-"""The Pyro handler that replaces enumeration on a second-order chain (section VI-A)."""
+"""The Pyro handler that replaces enumeration on a chain (section VI-A)."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any, Literal
 import pyro
 import torch
 from pyro.distributions.util import scale_and_mask
-from pyro.ops.provenance import detach_provenance, get_provenance, track_provenance
+from pyro.ops.provenance import detach_provenance, get_provenance
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
@@ -28,7 +29,15 @@ from pgmm.inference.handlers.chain.recording import (
     Recording,
     Variable,
 )
-from pgmm.inference.handlers.outer_stack import UnsupportedProgramError, Within, apply_outer_values
+from pgmm.inference.handlers.chain.stretch import LATER, refusal
+from pgmm.inference.handlers.outer_stack import (
+    UnsupportedProgramError,
+    Within,
+    apply_outer_values,
+    fixed_sites,
+)
+from pgmm.inference.handlers.scoring import current_watcher, site_table
+from pgmm.inference.handlers.tags import tagged
 from pgmm.models.protocol import ChainSite, structure_of
 
 BACKENDS = {"kernel": kernel_backend.solve, "torch": torch_backend.solve}
@@ -96,6 +105,9 @@ class ChainMessenger(Messenger):
         self.recording = Recording()
         self.context: tuple[tuple[Any, ...], Any] | None = None  # the sites' plates and scale
         self._batches: dict[str, Tensor] = {}  # what each plate holds
+        self.listed: list[ChainTerm] | None = None  # where ``all_steps`` wants every site noted
+        self.at_once = False  # whether the sites stand for many steps
+        self._watcher = current_watcher()
 
     def posterior(self) -> ChainPosterior:
         """Reduce the recorded run to a lattice: by node if its factors allow, else by step."""
@@ -104,9 +116,9 @@ class ChainMessenger(Messenger):
             raise UnsupportedProgramError("the program has no enumerated site that is free")
         backend = settings.backend if current().device == "cpu" else "torch"
         solver = Solver(BACKENDS[backend], settings.tolerance)
-        if chain := declared(recording):
+        if not recording.stretches and (chain := declared(recording)):
             return by_node(recording, chain, solver, fused=backend == "kernel")
-        return by_step(recording, solver)
+        return by_step(recording, solver, compiled=backend == "kernel")
 
     def _pyro_sample(self, msg: Any) -> None:
         if site_is_subsample(msg):
@@ -114,6 +126,8 @@ class ChainMessenger(Messenger):
         enumerated = bool(msg["infer"].get("enumerate"))
         if enumerated or self.recording.variables:
             apply_outer_values(self, msg)
+        if self.at_once:
+            self._check_many(msg, enumerated)
         if msg["value"] is None and enumerated:
             self._enumerate(msg)
         elif not self.recording.variables:
@@ -130,6 +144,14 @@ class ChainMessenger(Messenger):
     def _pyro_post_sample(self, msg: Any) -> None:
         if site_is_subsample(msg):
             self._batches[msg["name"]] = msg["value"]
+
+    def _check_many(self, msg: Any, enumerated: bool) -> None:
+        name = msg["name"]
+        if not self.recording.chain or (msg["value"] is None) != enumerated or LATER not in name:
+            raise refusal(name, "must have t in its name, and be observed or the enumerated state")
+        single = re.compile(re.escape(name).replace(LATER, r"\d+"))
+        if fixed := next(filter(single.fullmatch, fixed_sites()), None):
+            raise refusal(fixed, "is fixed by its name")
 
     def _enumerate(self, msg: Any) -> None:
         name, distribution, recording = msg["name"], msg["fn"], self.recording
@@ -155,8 +177,8 @@ class ChainMessenger(Messenger):
         rank = max(-dim, value.dim() - 1)
         value = value.reshape(len(value), *[1] * (rank + 1 - value.dim()), *value.shape[1:])
         value = value.transpose(0, dim)[0]
-        msg["value"] = track_provenance(value, frozenset([name]))
-        recording.variables[name] = Variable(name, value, msg["value"], support, dim, step)
+        msg["value"] = tagged(value, frozenset([name]))
+        recording.add(Variable(name, value, msg["value"], support, dim, step))
 
     def _states(self, step: ChainSite, ranking: Any, plates: Any) -> Tensor:
         recording, wanted, chain = self.recording, self.settings.candidates, step.chain
@@ -186,32 +208,40 @@ class ChainMessenger(Messenger):
             sources = frozenset().union(*map(get_provenance, inputs))
             log_prob: Callable[[], Tensor] = partial(distribution.log_prob, value)
         else:
-            computed = distribution.log_prob(value)
-            sources, log_prob = get_provenance(computed), lambda: computed
+            computed, sources = site_table(name, distribution, value, self._watcher)
+            log_prob = lambda: computed  # noqa: E731
             plates = max((-(plate.dim or 0) for plate in msg["cond_indep_stack"]), default=1)
-            if not sources and computed.shape[: -max(plates, 1)].numel() > 1:
+            if not (sources or self.at_once) and computed.shape[: -max(plates, 1)].numel() > 1:
                 raise UnsupportedProgramError(f"the site {name!r} {UNFOLLOWED}")
-        scope = tuple(v for v in self.recording.variables.values() if v.name in sources)
-        if not scope:
+        variables, mask = self.recording.variables, msg["mask"]
+        hidden = self.at_once or not sources.isdisjoint(variables)
+        if not hidden and self.listed is None:
             return
-        msg["stop"] = msg["done"] = True
-        if (mask := msg["mask"]) is False:
+        if hidden:
+            msg["stop"] = msg["done"] = True
+        if mask is False:
             return
-        scope += tuple(
-            self.recording.variables[source] for source in get_provenance(mask) - sources
+        scope = tuple(
+            variables[n] for n in sorted(sources | get_provenance(mask)) if n in variables
         )
 
         def masked() -> Tensor:
-            return detach_provenance(scale_and_mask(log_prob(), mask=mask))  # type: ignore[no-any-return]
+            table = log_prob() if mask is None else scale_and_mask(log_prob(), mask=mask)
+            return detach_provenance(table)  # type: ignore[no-any-return]
 
         term = ChainTerm(name, scope, masked, offer if mask is None else None)
-        if term.steps and term.steps[-1] - term.steps[0] >= WINDOW:
+        if self.listed is not None:
+            self.listed.append(term)
+        if not hidden:
+            return
+        if term.steps and term.span > WINDOW:
             raise UnsupportedProgramError(
                 f"the site {name!r} depends on {[v.name for v in scope]}, which span more than "
                 "a triplet; a factor may join at most three chain sites in a row"
             )
         self._check_context(msg)
-        self.recording.terms.append(term)
+        if not self.at_once:
+            self.recording.terms.append(term)
 
     def _check_context(self, msg: Any) -> None:
         plates, scale = msg["cond_indep_stack"], msg["scale"]

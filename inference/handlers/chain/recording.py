@@ -1,7 +1,7 @@
 """What the handler notes while a program runs: its enumerated sites, and the terms on them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pgmm._runtime.errors import InputError
+from pgmm.inference.handlers.chain.stretch import Stretch
 from pgmm.inference.handlers.outer_stack import UnsupportedProgramError
 from pgmm.models.protocol import IMPOSSIBLE, ChainSite
 
@@ -60,25 +61,35 @@ class ChainTerm:
         """The places in the chain that it touches, in order."""
         return sorted(variable.step for variable in self.scope if variable.step is not None)
 
+    @property
+    def span(self) -> int:
+        """How many places lie from the first of those to the last."""
+        return self.steps[-1] - self.steps[0] + 1
+
 
 @dataclass(eq=False)
 class Recording:
-    """One run of a program."""
+    """One run of a program.
+
+    Attributes:
+        chain: the sites inside ``pyro.markov``, in order.
+        switches: the other enumerated sites. Each joint value of theirs is a branch of the lattice.
+    """
 
     images: int = 1
     variables: dict[str, Variable] = field(default_factory=dict)
     terms: list[ChainTerm] = field(default_factory=list)
     candidates: Tensor | None = None
+    chain: list[Variable] = field(default_factory=list)
+    switches: list[Variable] = field(default_factory=list)
+    stretches: list[Stretch] = field(default_factory=list)
 
-    @property
-    def chain(self) -> list[Variable]:
-        """The sites inside ``pyro.markov``, in order."""
-        return [variable for variable in self.variables.values() if variable.step is not None]
-
-    @property
-    def switches(self) -> list[Variable]:
-        """The other enumerated sites. Each joint value of theirs is a branch of the lattice."""
-        return [variable for variable in self.variables.values() if variable.step is None]
+    def add(self, variable: Variable) -> None:
+        """Note an enumerated site."""
+        if variable.name in self.variables:
+            raise UnsupportedProgramError(f"two sites are named {variable.name!r}; rename one")
+        self.variables[variable.name] = variable
+        (self.switches if variable.step is None else self.chain).append(variable)
 
     @property
     def branches(self) -> int:
@@ -87,29 +98,39 @@ class Recording:
 
     def arrange(self, values: Tensor, chain: list[Variable]) -> Tensor:
         """From the program's dimensions to ``(images, branches, *chain)``."""
-        order = [*self.switches, *chain]
-        rank = 1 + WINDOW + len(self.switches)
-        values = values.reshape((1,) * (rank - values.dim()) + values.shape)
-        kept = [-1, *(variable.dim for variable in order)]
-        values = values.movedim(kept, list(range(len(kept))))
-        if math.prod(values.shape[len(kept) :]) != 1:
-            raise UnsupportedProgramError(f"a site {UNFOLLOWED}")
-        sizes = [variable.size for variable in order]
-        values = values.reshape(values.shape[: len(kept)]).expand(self.images, *sizes)
-        return values.reshape(self.images, self.branches, *sizes[len(self.switches) :])
+        sizes = (variable.size for variable in chain)
+        return self._moved(values[None], chain, "a site")[0].expand(
+            self.images, self.branches, *sizes
+        )
 
-    def table(self, term: ChainTerm, chain: list[Variable]) -> Tensor:
-        """A term's log probabilities, ``(images, branches, *chain)``."""
-        values = term.log_prob().double().clamp(min=IMPOSSIBLE)
-        if not values.detach().sum().isfinite():
+    def laid_out(self, terms: Sequence[ChainTerm], tables: Tensor, chain: list[Variable]) -> Tensor:
+        """Stacked tables as ``(terms, images, branches, *chain)``, where sizes may be 1."""
+        tables = tables.double().clamp(min=IMPOSSIBLE)
+        if not tables.detach().sum().isfinite():
+            term = next(t for t, own in zip(terms, tables, strict=True) if not own.isfinite().all())
             raise InputError(f"the site {term.name!r} has a log probability of NaN or +inf")
-        return self.arrange(values, chain)
+        return self._moved(tables, chain, f"the site {terms[0].name!r}")
+
+    def _moved(self, stacked: Tensor, chain: list[Variable], site: str) -> Tensor:
+        switches, missing = self.switches, 2 + WINDOW + len(self.switches) - stacked.dim()
+        kept = [-1, *(variable.dim for variable in (*switches, *chain))]
+        values = stacked.reshape(len(stacked), *[1] * missing, *stacked.shape[1:])
+        values = values.movedim(kept, [*range(1, 1 + len(kept))])
+        if values.shape[1 + len(kept) :].numel() != 1:
+            raise UnsupportedProgramError(f"{site} {UNFOLLOWED}")
+        first, states = values.shape[:2], values.shape[2 + len(switches) : 1 + len(kept)]
+        values = values.reshape(values.shape[: 1 + len(kept)])
+        if values.numel() == first.numel() * states.numel():
+            return values.reshape(*first, 1, *states)
+        values = values.expand(*first, *(variable.size for variable in switches), *states)
+        return values.reshape(*first, self.branches, *states)
 
     @cached_property
     def prior(self) -> Tensor:
         """The sum of the terms that touch no chain site, ``(images, branches)``."""
         zeros = torch.zeros(self.images, self.branches, dtype=torch.float64)
-        return sum((self.table(term, []) for term in self.terms if not term.steps), zeros)
+        terms = (term for term in self.terms if not term.steps)
+        return sum((self.laid_out([term], term.log_prob()[None], [])[0] for term in terms), zeros)
 
     def switch_values(self, branch: Tensor) -> dict[str, Tensor]:
         """The switches' values in each image's ``branch``."""

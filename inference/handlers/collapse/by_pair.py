@@ -51,7 +51,11 @@ def sum_by_pair(run: Callable[[], object], recorder: Recorder, beta: float) -> T
             return log_prob
 
     def of_chunk(index: Tensor) -> Tensor:
-        with poutine.block(), poutine.condition(data=values), Recorder(index) as again:
+        with (
+            poutine.block(),
+            poutine.condition(data=values),
+            Recorder(index, recorder.watcher) as again,
+        ):
             run()
         part = again.latents[PAIRS]
         return (beta * part.logits([term.log_prob() for term in part.terms])).logsumexp(1) / beta

@@ -18,6 +18,7 @@ from pgmm.inference.handlers.collapse.mean_field import mean_field, tempered_sof
 from pgmm.inference.handlers.collapse.recording import ClassTerm, Latent, Recorder
 from pgmm.inference.handlers.collapse.sums import tempered_paths
 from pgmm.inference.handlers.outer_stack import UnsupportedProgramError, Within
+from pgmm.inference.handlers.scoring import current_watcher
 from pgmm.models.protocol import PAIRS, CountTable, CoupledSite, PathSite
 
 
@@ -87,7 +88,7 @@ class Collapse:
             raise UnsupportedProgramError(
                 "the program cannot run inside a plate; leave vectorize_particles and parallel off"
             )
-        with Recorder() as recorder:
+        with Recorder(watcher=current_watcher()) as recorder:
             run()
         if recorder.coupled is not None:
             return self._both_sides(*recorder.coupled, [*recorder.latents.values()])

@@ -14,6 +14,7 @@ from pgmm.inference.handlers.outer_stack import (
     apply_outer_values,
     same_values,
 )
+from pgmm.inference.handlers.scoring import Watcher, site_table
 from pgmm.models.protocol import PAIRS, CoupledSite, PathSite, TableSite, structure_of
 
 
@@ -62,9 +63,9 @@ class Recorder(Messenger):
     the run is of a ``chunk`` of that plate.
     """
 
-    def __init__(self, chunk: Tensor | None = None) -> None:
+    def __init__(self, chunk: Tensor | None = None, watcher: Watcher | None = None) -> None:
         super().__init__()
-        self.chunk = chunk
+        self.chunk, self.watcher = chunk, watcher
         self.latents: dict[str, Latent] = {}  # by plate
         self.coupled: tuple[str, CoupledSite] | None = None
         self.values: dict[str, Tensor] = {}  # of the sites that stay visible
@@ -122,13 +123,12 @@ class Recorder(Messenger):
     def _record(self, msg: Any, offer: TableSite | PathSite | None) -> None:
         name, distribution, value = msg["name"], msg["fn"], msg["value"]
         plates = [plate.name for plate in msg["cond_indep_stack"]]
-        computed = None
-        if offer is not None:
-            own = value.shape[: value.dim() - len(distribution.event_shape)]
-            shape = np.broadcast_shapes(own, distribution.batch_shape)
-        else:
-            computed = scale_and_mask(distribution.log_prob(value), mask=msg["mask"])
-            shape = computed.shape
+        own = value.shape[: value.dim() - len(distribution.event_shape)]
+        shape, computed = np.broadcast_shapes(own, distribution.batch_shape), None
+        if offer is None:
+            computed = site_table(name, distribution, value, self.watcher)[0]
+            computed = scale_and_mask(computed, mask=msg["mask"])
+            shape = np.broadcast_shapes(shape, computed.shape)
         if len(shape) <= 1:
             return
         latent = self.latents.get(plates[0]) if len(plates) == 1 else None

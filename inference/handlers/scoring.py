@@ -1,0 +1,73 @@
+"""A site's log probability as the handlers take it: without tags, and no larger than it must be."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from pyro.ops.provenance import ProvenanceTensor, extract_provenance
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.runtime import _PYRO_STACK
+from torch import Tensor
+from torch.distributions import Distribution
+
+from pgmm._runtime.errors import InputError
+
+COMPACT = {dist.Categorical: 1, dist.Normal: 0, dist.Bernoulli: 0, dist.Poisson: 0}
+"""Distributions whose arguments need only broadcast, with the number of their own axes."""
+
+
+class Watcher(Messenger, ABC):
+    """An outer handler that is shown the sites which a handler hides."""
+
+    @abstractmethod
+    def scored(self, name: str, distribution: Any, value: Tensor) -> Tensor:
+        """What stands for ``table_of(distribution, value)``."""
+
+
+def current_watcher() -> Watcher | None:
+    """The innermost one."""
+    return next((each for each in reversed(_PYRO_STACK) if isinstance(each, Watcher)), None)
+
+
+def site_table(
+    name: str, distribution: Any, value: Tensor, watcher: Watcher | None
+) -> tuple[Tensor, frozenset[str]]:
+    """Log probabilities that broadcast to the site's, and the enumerated sites that they follow."""
+    value, tags = extract_provenance(value)
+    sources = {*tags}
+    distribution = _bare(distribution, sources)
+    table = watcher.scored(name, distribution, value) if watcher else table_of(distribution, value)
+    table, tags = extract_provenance(table)
+    return table, frozenset(sources | tags)
+
+
+def table_of(distribution: Any, value: Tensor) -> Tensor:
+    """Its ``log_prob``. A ``Categorical``'s own has a gradient of states² for each value."""
+    if type(distribution) is not dist.Categorical:
+        return distribution.log_prob(value)  # type: ignore[no-any-return]
+    logits = distribution.logits
+    least, most = value.aminmax() if value.numel() else (0, 0)
+    if least < 0 or most >= logits.shape[-1] or (value.is_floating_point() and value.frac().any()):
+        raise InputError(f"a Categorical takes whole numbers from 0 to {logits.shape[-1] - 1}")
+    rows = torch.arange(logits.shape[:-1].numel(), device=logits.device).view(logits.shape[:-1])
+    return logits.reshape(-1, logits.shape[-1])[rows, value.long()]  # type: ignore[no-any-return]
+
+
+def _bare(distribution: Any, sources: set[str]) -> Any:
+    """A copy of one of Pyro's own with plain tensors, on which each operation is much quicker."""
+    kind = type(distribution)
+    if not kind.__module__.startswith("pyro.distributions."):
+        return distribution
+    bare, axes = copy.copy(distribution), COMPACT.get(kind)
+    for name, each in vars(distribution).items():
+        if isinstance(each, ProvenanceTensor):
+            each, tags = extract_provenance(each)
+            sources |= tags
+        if isinstance(each, Distribution):
+            each = _bare(each, sources)
+        elif axes is not None and isinstance(each, Tensor) and 0 in each.stride():
+            each = each[(*(slice(None if s else 1) for s in each.stride()[: each.dim() - axes]),)]
+        vars(bare)[name] = each
+    return bare
