@@ -1,11 +1,13 @@
 """How it is computed: the handlers that sum out discrete sites, the methods, and pursuit."""
 
 from pgmm._moved import old_attributes
+from pgmm.inference.conjugacy.sweep import Evidence
 from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.handlers.chain.all_steps import all_steps
 from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.inference.handlers.collapse.handler import Collapse
 from pgmm.inference.handlers.outer_stack import UnsupportedProgramError
+from pgmm.inference.methods.gibbs import Gibbs
 from pgmm.inference.methods.nuts import NUTS
 from pgmm.inference.methods.point import EM, MAP, GradientEM
 from pgmm.inference.methods.variational import Variational
@@ -17,6 +19,8 @@ __all__ = [
     "NUTS",
     "ChainDP",
     "Collapse",
+    "Evidence",
+    "Gibbs",
     "GradientEM",
     "Problem",
     "Pursuit",

@@ -41,6 +41,8 @@ class Result:
         converged: whether the method's own test was met.
         draws: ``(chains, draws, *shape)`` posterior samples of the sites that were not held.
         sample_stats: ``(chains, draws)`` statistics of the sampler, under ArviZ's names.
+        m_steps: how EM or Gibbs moved each site: ``"exact"``, ``"registered"``, or
+            ``"gradient"`` with the reason.
     """
 
     method: str
@@ -49,13 +51,14 @@ class Result:
     converged: bool
     draws: Parameters = field(default_factory=dict, repr=False)
     sample_stats: Parameters = field(default_factory=dict, repr=False)
+    m_steps: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 class Problem:
     """A Pyro program with its arguments: ``Problem(ChainDP()(program), data)``.
 
     The program's discrete sites must be summed out already. The estimators' ``problem`` methods
-    give problems that also have an E-step.
+    give problems that declare their ``families``, so that nothing has to be found out.
     """
 
     families: Sequence[Family] = ()
@@ -77,8 +80,8 @@ class Problem:
         return {name: site["value"].detach() for name, site in sites if not site_is_subsample(site)}
 
     def expect(self, parameters: Parameters) -> tuple[float, Expected]:
-        """The log joint, and the E-step."""
-        raise InputError("EM needs one of pgmm's own models; use MAP, Variational or NUTS")
+        """The log joint, and the statistics of its ``families``."""
+        raise InputError("this problem declares no families; EM().run(problem) finds its steps")
 
     def refresh(self, parameters: Parameters) -> None:
         """Bring up to date whatever :meth:`model` holds fixed between calls."""
@@ -103,22 +106,30 @@ class Problem:
         """The groups that NUTS samples unless it is told otherwise."""
         return [*self.start]
 
+    def own_sites(self) -> list[str]:
+        """Those that belong to no family."""
+        return [s for s in self.start if not any(is_within(s, f.name) for f in self.families)]
+
     def is_constant(self, site: str) -> bool:
         """Whether it holds the probability of a single outcome."""
         value = self.start[site]
         return bool(self.families and value.shape[-1:] == (1,) and (value == 1).all())
 
-    def outside_support(self, parameters: Parameters) -> list[str]:
-        """The sites that cannot take these values."""
+    def supports(self, parameters: Parameters) -> dict[str, Any]:
+        """The values that each site can take."""
         with isolated(0), torch.no_grad():
             nodes: Any = poutine.trace(poutine.condition(self.model, parameters)).get_trace().nodes
+        return {site: nodes[site]["fn"].support for site in parameters}
+
+    def outside_support(self, parameters: Parameters) -> list[str]:
+        """The sites that cannot take these values."""
 
         def fits(value: Tensor, support: Any) -> bool:
             if innermost(support) is constraints.simplex:  # as closely as single precision can
                 return bool((value >= 0).all() and ((value.sum(-1) - 1).abs() < 1e-3).all())
             return bool(support.check(value).all())
 
-        return [k for k, value in parameters.items() if not fits(value, nodes[k]["fn"].support)]
+        return [k for k, own in self.supports(parameters).items() if not fits(parameters[k], own)]
 
     def sites(self, groups: Sequence[str]) -> list[str]:
         """The sites that these names stand for."""

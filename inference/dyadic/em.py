@@ -1,8 +1,11 @@
 """Any dyadic program as a problem, and tempered EM on it. The E-step runs it under ``Collapse``."""
 
+import copy
 import math
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import torch
 from pyro.distributions.util import scale_and_mask
@@ -12,15 +15,17 @@ from torch import Tensor
 
 from pgmm._runtime.elementwise import elementwise
 from pgmm._runtime.errors import InputError
+from pgmm.inference.dyadic.concentrations import estimate_concentrations
 from pgmm.inference.handlers.collapse.handler import ClassPosterior, Collapse
 from pgmm.inference.handlers.collapse.sums import sum_of_logs
 from pgmm.inference.methods.em import run_em
 from pgmm.inference.methods.m_step import MStep
-from pgmm.inference.problem import Problem, validation
+from pgmm.inference.problem import Problem, isolated, validation
 from pgmm.models.dyadic.dyads import ROWS, Dyads
 from pgmm.models.dyadic.program import DyadicProgram
 from pgmm.models.families.base import Family, Parameters
 from pgmm.models.families.proportions import EvenDirichlet
+from pgmm.models.families.priors import prior_for
 from pgmm.models.protocol import PAIRS
 
 MEAN_FIELD = (
@@ -73,9 +78,13 @@ class DyadicProblem(Problem):
 
     A probability times the log likelihood's gradient is how often it was used, so the expected
     counts take in whatever else the program declares. EM moves only the ``free`` families.
+
+    Attributes:
+        open_settings: the program's pseudo-counts that a posterior replaces by estimates.
     """
 
     max_steps, tolerance = 1000, 1e-5
+    open_settings: Collection[str] = ()
 
     def __init__(
         self,
@@ -118,6 +127,40 @@ class DyadicProblem(Problem):
     def refresh(self, parameters: Parameters) -> None:
         if self.two_sided:
             self.expect(parameters)
+
+    @cached_property
+    def concentrations(self) -> dict[str, float]:
+        """For each open setting, the α of the Dirichlet(α) that the table supports."""
+        program = self.program
+        sites = {
+            name: site
+            for name, site in program.smoothed.items()
+            if name in self.open_settings and prior_for(site, program.priors) is None
+        }
+        sites = {name: site for name, site in sites.items() if self.start[site].shape[-1] > 1}
+        if not sites or self.dyads.count.frac().any():
+            return {}
+        plain = DyadicProblem(program, self.dyads, self.start, Collapse())
+        with isolated(0), torch.no_grad():
+            found = estimate_concentrations(
+                lambda at: plain.expect(at)[1].statistics,
+                self.families,
+                self.start,
+                [*sites.values()],
+            )
+        return {name: found[site] for name, site in sites.items()}
+
+    def for_posterior(self, parameters: Parameters) -> Self:
+        """With the estimated concentrations."""
+        return self.smoothed({name: value - 1 for name, value in self.concentrations.items()})
+
+    def smoothed(self, pseudo_counts: dict[str, Any]) -> Self:
+        """With other pseudo-counts."""
+        other = copy.copy(self)
+        if pseudo_counts:
+            other.program = replace(self.program, **pseudo_counts)
+            other.families = other.program.families(self.dyads.shape)
+        return other
 
     def batch_plate(self) -> tuple[str, int]:
         if self.two_sided:

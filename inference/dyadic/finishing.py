@@ -44,7 +44,8 @@ def run_final(
 ) -> tuple[DyadicFit, Result]:
     """Run the method. A posterior is summed up by an M-step from its expected counts.
 
-    Its mean would add a whole observation to every cell, which flattens a sparse table.
+    Under estimated concentrations that is its mean. The mean under Dirichlet(1 + η) would add a
+    whole observation to every cell, which flattens a sparse table.
     """
     result = method.run(problem, seed=seed, progress=progress)
     parameters = result.parameters
@@ -52,6 +53,7 @@ def run_final(
         step = math.ceil(next(iter(result.draws.values())).shape[1] / AVERAGED_DRAWS)
         chosen = zip(*(values[0, ::step] for values in result.draws.values()), strict=True)
         points = (parameters | dict(zip(result.draws, draw, strict=True)) for draw in chosen)
+        problem = problem.smoothed(problem.concentrations)
         free = [family for family in problem.families if family.name in result.draws]
         mean: Parameters = {}
         for seen, point in enumerate(points, 1):

@@ -90,7 +90,10 @@ def tune_and_fit(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -
             fit = fit._replace(program=replace(fit.program, priors=plan.priors))
             problem = numbered_to_suit_priors(problem_at(recipe, fit, dyads, final))
             problem.max_steps, problem.tolerance = plan.max_steps, plan.tolerance
+            problem.open_settings = settings.keys() - plan.given.keys() if sampling else ()
             fit, result = run_final(problem, plan.method, plan.seed + member, progress)
+            if problem.concentrations:  # a posterior mean needs no softening
+                final = final | problem.concentrations | {"prediction_beta": 1.0} | plan.given
         runs.append((for_prediction(fit, dyads, final, dyads), result))
     runs.sort(key=lambda run: -recipe.merit(run[0], dyads))
     return TunedFits([fit for fit, _ in runs], sizes, final, curve, perplexity, runs[0][1])

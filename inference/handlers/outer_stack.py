@@ -12,6 +12,8 @@ from pyro.poutine.runtime import _PYRO_STACK
 
 from pgmm._runtime.errors import InputError
 
+SUMMED = "summed"  # marks the ``infer`` of a factor that stands for hidden sites
+
 
 class UnsupportedProgramError(InputError):
     """A program that the handler cannot sum exactly."""
@@ -47,6 +49,7 @@ class Within(Messenger):
 
     def _pyro_sample(self, msg: Any) -> None:
         msg["cond_indep_stack"], msg["scale"] = self.plates, self.scale
+        msg["infer"][SUMMED] = True
 
 
 def same_values(first: Any, second: Any) -> bool:

@@ -25,6 +25,14 @@ class Watcher(Messenger, ABC):
     def scored(self, name: str, distribution: Any, value: Tensor) -> Tensor:
         """What stands for ``table_of(distribution, value)``."""
 
+    @abstractmethod
+    def offered(self, name: str, offer: Any) -> None:
+        """Note a fast path, whose site is not scored. A coupled one is a function that scores."""
+
+    @abstractmethod
+    def enumerated(self, size: int) -> None:
+        """Note an enumerated site."""
+
 
 def current_watcher() -> Watcher | None:
     """The innermost one."""
@@ -56,9 +64,9 @@ def table_of(distribution: Any, value: Tensor) -> Tensor:
 
 
 def _bare(distribution: Any, sources: set[str]) -> Any:
-    """A copy of one of Pyro's own with plain tensors, on which each operation is much quicker."""
+    """A copy of a stock one with plain tensors, on which each operation is much quicker."""
     kind = type(distribution)
-    if not kind.__module__.startswith("pyro.distributions."):
+    if not kind.__module__.startswith(("pyro.distributions.", "torch.distributions.")):
         return distribution
     bare, axes = copy.copy(distribution), COMPACT.get(kind)
     for name, each in vars(distribution).items():

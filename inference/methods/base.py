@@ -10,6 +10,8 @@ import torch
 
 from pgmm._runtime.errors import InputError, whole_number
 from pgmm._runtime.progress import Progress, silent
+from pgmm.inference.conjugacy.sweep import sweep_of
+from pgmm.inference.methods.starts import RESTARTS, Starts
 from pgmm.inference.problem import Problem, Result, isolated
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.priors import WithPriors
@@ -36,8 +38,10 @@ class Method(ABC):
                 "estimator, or Problem(program, *arguments)"
             )
         self.check(problem)
-        start = self._start(problem, seed, progress)
-        with isolated(whole_number("seed", seed, 0)):
+        start = self._start(problem, whole_number("seed", seed, 0), progress)
+        with isolated(seed):
+            if self.start is None and not problem.families:
+                start = self._drawn_start(problem)
             with torch.no_grad():
                 objective = float(problem.log_joint(start))
             if not math.isfinite(objective):
@@ -54,6 +58,11 @@ class Method(ABC):
 
     @abstractmethod
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result: ...
+
+    def _drawn_start(self, problem: Problem) -> Parameters:
+        """For a user's program, unless a start was given."""
+        sweep = sweep_of(problem)
+        return Starts(sweep).best(RESTARTS) if sweep.plan.classes else problem.start
 
     def _start(self, problem: Problem, seed: int, progress: Progress) -> Parameters:
         given, start = self.start, dict(problem.start)

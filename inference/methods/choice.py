@@ -2,11 +2,12 @@
 
 from pgmm._runtime.errors import InputError
 from pgmm.inference.methods.base import Method
+from pgmm.inference.methods.gibbs import Gibbs
 from pgmm.inference.methods.nuts import NUTS
 from pgmm.inference.methods.point import EM, MAP, GradientEM
 from pgmm.inference.methods.variational import Variational
 
-METHODS = {kind.name: kind for kind in (EM, GradientEM, MAP, Variational, NUTS)}
+METHODS = {kind.name: kind for kind in (EM, GradientEM, MAP, Variational, NUTS, Gibbs)}
 
 
 def as_method(inference: object) -> Method:

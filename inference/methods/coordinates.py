@@ -4,7 +4,7 @@ A site's coordinates are a transform from free numbers to its value. That is off
 site's support, so the program and its density are unchanged.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import singledispatch
 from typing import Any, ClassVar
 
@@ -26,7 +26,7 @@ from torch.distributions import (
 
 from pgmm.inference.methods.bijections import Congruent, Linear, Sticks, WithComplement, later_sums
 from pgmm.inference.problem import Problem
-from pgmm.models.families.base import Family, Parameters
+from pgmm.models.families.base import Family, Parameters, is_within
 from pgmm.models.families.bounded import BoundedSimplex
 from pgmm.models.families.gaussians import Gaussians
 from pgmm.models.families.priors import WithPriors, innermost
@@ -202,14 +202,39 @@ class _InCoordinates(dist.TorchDistribution):
 
 
 class Through(Messenger):
-    """Shows sites in their coordinates, and gives the held ones their values and hides them."""
+    """Shows sites in their coordinates, and gives the held ones their values.
 
-    def __init__(self, found: Mapping[str, Transform], held: Parameters | None = None) -> None:
+    Those are hidden, unless they are ``scored``.
+    """
+
+    def __init__(
+        self,
+        found: Mapping[str, Transform],
+        held: Parameters | None = None,
+        scored: Collection[str] = (),
+    ) -> None:
         super().__init__()
-        self.coordinates, self.held = found, held or {}
+        self.coordinates, self.held, self.scored = found, held or {}, scored
 
     def _pyro_sample(self, msg: Any) -> None:
         if (name := msg["name"]) in self.held:
-            msg["value"], msg["is_observed"], msg["stop"] = self.held[name], True, True
+            msg["value"], msg["is_observed"] = self.held[name], True
+            msg["stop"] = name not in self.scored
         elif name in self.coordinates:
             msg["fn"] = _InCoordinates(msg["fn"], self.coordinates[name])
+
+
+def holding(
+    problem: Problem, values: Parameters, free: Collection[str], found: Coordinates
+) -> Callable[[], None]:
+    """The model of the free sites. A held site still counts if its prior may depend on them."""
+    held = {site: value for site, value in values.items() if site not in free}
+    apart = [f.name for f in problem.families if not any(is_within(s, f.name) for s in free)]
+    scored = [site for site in held if not any(is_within(site, name) for name in apart)]
+    return Through(found, held, scored)(problem.model)  # type: ignore[no-any-return]
+
+
+def centred_coordinates(problem: Problem, at: Parameters, sites: Collection[str]) -> Coordinates:
+    """For any sites: Pyro's own transforms, with the origin at these values."""
+    supports = problem.supports(at)
+    return {site: _recentred(transform_to(supports[site]), at[site]) for site in sites}

@@ -1,9 +1,10 @@
 """The EM loop (section VI-B), for any model that can take an E-step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Generic, NamedTuple, TypeVar
 
-from pgmm.inference.methods.m_step import MStep
+from torch import Tensor
+
 from pgmm.inference.problem import Expected
 from pgmm.models.families.base import Parameters
 
@@ -21,7 +22,7 @@ class EMResult(NamedTuple, Generic[Expectation]):
 
 def run_em(
     expect: Callable[[Parameters], tuple[float, Expectation]],
-    maximise: MStep,
+    maximise: Callable[[Parameters, Mapping[str, Tensor]], Parameters],
     parameters: Parameters,
     *,
     max_steps: int,

@@ -1,6 +1,6 @@
 """The M-step: exact for conjugate groups, and by a Pyro optimiser for the others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -10,8 +10,14 @@ from pyro.optim import PyroOptim
 from torch import Tensor
 
 from pgmm.inference.methods.ascent import ascend
-from pgmm.inference.methods.coordinates import coordinates_of, shrunk
-from pgmm.inference.problem import isolated
+from pgmm.inference.methods.coordinates import (
+    Coordinates,
+    centred_coordinates,
+    coordinates_of,
+    holding,
+    shrunk,
+)
+from pgmm.inference.problem import Problem, isolated
 from pgmm.models.families.base import Family, Parameters
 
 STEPS = 20
@@ -19,11 +25,44 @@ GROWTH, RETRIES = 4.0, 3  # of the optimiser's units, when it overshoots
 
 
 @dataclass(eq=False)
+class Climb:
+    """Gradient steps that keep the best point that they met, so the objective cannot fall.
+
+    Their units follow the size of the last move, which lets any optimiser close in on the optimum.
+    """
+
+    optimiser: PyroOptim | None = None
+    steps: int = STEPS
+    scale: float = 1.0
+
+    def __call__(
+        self, model: Callable[[], None], start: Parameters, around: Coordinates
+    ) -> Parameters:
+        for _ in range(RETRIES):
+            path = ascend(model, start, shrunk(around, self.scale), self.optimiser)
+            _, best = max(islice(path, self.steps + 1), key=lambda p: p[0], default=(0, start))
+            move = max(
+                float(transform.inv(best[site]).abs().max()) for site, transform in around.items()
+            )
+            if move > 1e-3 * self.scale:
+                self.scale = min(GROWTH * move, 1.0)
+                return best
+            self.scale = max(self.scale / GROWTH**2, 1e-7)
+        return best
+
+    def on(self, problem: Problem, parameters: Parameters, sites: Sequence[str]) -> Parameters:
+        """Raise the problem's log joint by moving only these sites."""
+        if not sites:
+            return parameters
+        start = {site: parameters[site] for site in sites}
+        with isolated(0):
+            around = centred_coordinates(problem, parameters, sites)
+            return parameters | self(holding(problem, parameters, sites, {}), start, around)
+
+
+@dataclass(eq=False)
 class MStep:
     """Raises each group's expected log likelihood plus log prior. One serves one run of EM.
-
-    A gradient M-step keeps the best point that it met, so the objective cannot fall. Its units
-    follow the size of the last move, which lets any optimiser close in on the optimum.
 
     Attributes:
         analytic: whether exact updates, and the families' own guesses, are used.
@@ -33,7 +72,7 @@ class MStep:
     optimiser: PyroOptim | None = None
     steps: int = STEPS
     analytic: bool = True
-    _scales: dict[str, float] = field(default_factory=dict)
+    _climbs: dict[str, Climb] = field(default_factory=dict)
 
     def __call__(self, parameters: Parameters, statistics: Mapping[str, Tensor]) -> Parameters:
         parameters = dict(parameters)
@@ -56,18 +95,7 @@ class MStep:
 
         guess = family.maximise(statistics if self.analytic else None)
         start = {site: parameters[site].double() for site in guess}
-        scale = self._scales.get(family.name, 1.0)
+        climb = self._climbs.setdefault(family.name, Climb(self.optimiser, self.steps))
         if self.analytic and worth(guess) > worth(start):
-            start, scale = guess, 1.0
-        around = coordinates_of(family, start, None)
-        for _ in range(RETRIES):
-            path = ascend(model, start, shrunk(around, scale), self.optimiser)
-            _, best = max(islice(path, self.steps + 1), key=lambda p: p[0], default=(0, start))
-            move = max(
-                float(transform.inv(best[site]).abs().max()) for site, transform in around.items()
-            )
-            if move > 1e-3 * scale:
-                self._scales[family.name] = min(GROWTH * move, 1.0)
-                return best
-            scale = self._scales[family.name] = max(scale / GROWTH**2, 1e-7)
-        return best
+            start, climb.scale = guess, 1.0
+        return climb(model, start, coordinates_of(family, start, None))

@@ -17,7 +17,7 @@ from torch import Tensor
 from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
 from pgmm._runtime.progress import Progress
 from pgmm.inference.methods.base import Method, group_names
-from pgmm.inference.methods.coordinates import Through, posterior_coordinates
+from pgmm.inference.methods.coordinates import holding, posterior_coordinates
 from pgmm.inference.problem import SINGULAR, Problem, Result
 from pgmm.models.families.base import Parameters
 
@@ -85,9 +85,7 @@ class NUTS(Method):
         free, problem = self._free(problem), problem.for_posterior(start)
         count = self.draws or problem.chain_draws
         coordinates, centre = posterior_coordinates(problem, start, free)
-        model = Through(coordinates, {k: v for k, v in start.items() if k not in free})(
-            problem.model
-        )
+        model = holding(problem, start, free, coordinates)
         with torch.enable_grad():
             origin, potential, transforms, _ = initialize_model(
                 model, max_plate_nesting=1, init_strategy=init_to_value(values=centre)
@@ -98,7 +96,7 @@ class NUTS(Method):
                 def report(done: int, chain: int = chain) -> None:
                     progress(f"NUTS, chain {chain + 1}", done, self.warmup + count)
 
-                energy = _Energy(potential)
+                energy = Energy(potential)
                 scattered = energy.scattered(origin, SCATTER if coordinates else 0.1)
                 runs.append(self._chain(energy, scattered, count, not coordinates, report))
         points, stats = (
@@ -113,13 +111,13 @@ class NUTS(Method):
 
     def _chain(
         self,
-        energy: "_Energy",
+        energy: "Energy",
         start: Parameters,
         draws: int,
         unscaled: bool,
         report: Callable[[int], None],
     ) -> tuple[Parameters, Parameters]:
-        kernel: Any = pyro.infer.NUTS(
+        kernel: Any = _Kernel(
             potential_fn=energy,
             step_size=0.5,
             adapt_mass_matrix=unscaled or self.warmup >= ADAPTING_WARMUP,
@@ -133,16 +131,18 @@ class NUTS(Method):
                 len(kernel.diagnostics()["divergences"]) if len(rows) >= self.warmup else 0
             )
             lp = -float(kernel._potential_energy_last)
-            rows.append((lp, kernel.step_size, energy.calls, divergences))
+            rows.append((lp, kernel.step_size, energy.calls, divergences, kernel.energy))
             report(len(rows))
 
         mcmc = pyro.infer.MCMC(
             kernel, draws, self.warmup, start, hook_fn=record, disable_progbar=True
         )
         mcmc.run()
-        lp, step_size, calls, divergences = torch.tensor([(0.0,) * 4, *rows], dtype=torch.float64).T
+        columns = torch.tensor([(0.0,) * 5, *rows], dtype=torch.float64).T
+        lp, step_size, calls, divergences, hamiltonian = columns
         stats = {
             "lp": lp,
+            "energy": hamiltonian,
             "step_size": step_size,
             "n_steps": calls.diff().long(),
             "diverging": divergences.diff() > 0,
@@ -150,7 +150,24 @@ class NUTS(Method):
         return mcmc.get_samples(), {name: values[-draws:] for name, values in stats.items()}
 
 
-class _Energy:
+class _Kernel(pyro.infer.NUTS):
+    """Keeps the energy of its last trajectory, from which ArviZ works out the BFMI."""
+
+    energy = kinetic = math.nan
+
+    def _sample_r(self, name: str) -> Any:
+        momenta = super()._sample_r(name)
+        self.kinetic = float(self._kinetic_energy(momenta[1]))
+        return momenta
+
+    def sample(self, params: Parameters) -> Any:
+        potential = float(self._potential_energy_last)  # type: ignore[arg-type]
+        point = super().sample(params)
+        self.energy = potential + self.kinetic
+        return point
+
+
+class Energy:
     """A potential that counts its calls, and is infinite where the numbers overflow."""
 
     def __init__(self, potential: Callable[[Parameters], Tensor]) -> None:

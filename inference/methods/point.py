@@ -2,12 +2,14 @@
 
 import copy
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import count, islice
 from numbers import Real
 from typing import ClassVar
 
 from pyro.optim import PyroOptim
+from torch import Tensor
 
 from pgmm._runtime.errors import InputError, whole_number
 from pgmm._runtime.progress import Progress
@@ -15,12 +17,15 @@ from pgmm.inference.methods.ascent import ascend, check_optimiser
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.coordinates import coordinates_of, shrunk
 from pgmm.inference.methods.em import run_em
-from pgmm.inference.methods.m_step import STEPS, MStep
+from pgmm.inference.methods.m_step import STEPS, Climb, MStep
+from pgmm.inference.methods.starts import RESTARTS, Starts, warn_of_copies
+from pgmm.inference.methods.any_em import AnyEM
+from pgmm.inference.conjugacy.sweep import OwnStep, Sweep, sweep_of
 from pgmm.inference.problem import Expected, Problem, Result
-from pgmm.models.families.base import Parameters
+from pgmm.models.families.base import Parameters, is_within
 
 WINDOW = 10  # the gradient steps that count as one step of EM
-RESTARTS, SHRINKING = 2, 0.1
+REFINEMENTS, SHRINKING = 2, 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,14 +35,32 @@ class PointMethod(Method):
     optimiser: PyroOptim | None = None
     max_steps: int | None = None
     tolerance: float | None = None
+    restarts: int | None = None
 
     def __post_init__(self) -> None:
         check_optimiser(self.optimiser)
         if self.max_steps is not None:
             whole_number("max_steps", self.max_steps, 0)
+        if self.restarts is not None:
+            whole_number("restarts", self.restarts, 1)
         tolerance = 0 if self.tolerance is None else self.tolerance
         if not (isinstance(tolerance, Real) and 0 <= tolerance < math.inf):
             raise InputError(f"tolerance must be a number from 0 up, not {tolerance!r}")
+
+    def check(self, problem: Problem) -> None:
+        super().check(problem)
+        if self.restarts and (problem.families or self.start is not None):
+            raise InputError(
+                "restarts are drawn only for a program of your own, without start=; an estimator "
+                "has its own argument restarts"
+            )
+
+    def _sweep(self, problem: Problem) -> Sweep:
+        return sweep_of(problem)
+
+    def _drawn_start(self, problem: Problem) -> Parameters:
+        starts = Starts(self._sweep(problem))
+        return starts.best(self.restarts or (RESTARTS if starts.reading.classes else 1))
 
     def _least_gain(self, problem: Problem) -> float:
         return problem.units * (problem.tolerance if self.tolerance is None else self.tolerance)
@@ -52,9 +75,12 @@ class EM(PointMethod):
         gradient_steps: how many of them an M-step takes.
         max_steps, tolerance: EM stops once a step gains less than this for each photo or
             observation. By default they are the model's own.
+        restarts: for a program of your own, how many drawn starts get a few steps each.
+        m_steps: for such a program, a function of ``Evidence`` that gives a site's next value.
     """
 
     gradient_steps: int = STEPS
+    m_steps: Mapping[str, OwnStep] | None = None
 
     name: ClassVar[str] = "em"
     analytic: ClassVar[bool] = True
@@ -62,22 +88,49 @@ class EM(PointMethod):
     def __post_init__(self) -> None:
         super().__post_init__()
         whole_number("gradient_steps", self.gradient_steps, 1)
+        own = {} if self.m_steps is None else self.m_steps
+        if not (isinstance(own, Mapping) and all(map(callable, own.values()))):
+            raise InputError(f"m_steps must give a function for each site's name, not {own!r}")
+
+    def check(self, problem: Problem) -> None:
+        super().check(problem)
+        if not problem.families:
+            self._sweep(problem).check_whole()
+        elif self.m_steps:
+            raise InputError("m_steps are for a program of your own; give this model a family")
+
+    def _sweep(self, problem: Problem) -> Sweep:
+        return sweep_of(problem, self.m_steps)
 
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
-        steps, problem = count(), copy.copy(problem)
+        steps, climb = count(), Climb(self.optimiser, self.gradient_steps)
+        most = problem.max_steps if self.max_steps is None else self.max_steps
+        least = self._least_gain(problem)
+        if not problem.families:
+            sweep = self._sweep(problem)
+            for site in () if self.analytic else [*sweep.plan.rules]:
+                sweep.plan.loosen(site, "as was asked")
+            found = AnyEM(sweep, climb).run(
+                start, most, least, lambda: progress("EM", next(steps), None)
+            )
+            warn_of_copies(found[0], sweep.plan.classes)
+            return Result(self.name, *found, m_steps=sweep.kinds())
+        problem = copy.copy(problem)
+        by_family = MStep(problem.families, self.optimiser, self.gradient_steps, self.analytic)
 
         def expect(parameters: Parameters) -> tuple[float, Expected]:
             progress("EM", next(steps), None)
             return problem.expect(parameters)
 
+        def maximise(parameters: Parameters, statistics: Mapping[str, Tensor]) -> Parameters:
+            return climb.on(problem, by_family(parameters, statistics), problem.own_sites())
+
         parameters, _, objectives, converged = run_em(
-            expect,
-            MStep(problem.families, self.optimiser, self.gradient_steps, self.analytic),
-            start,
-            max_steps=problem.max_steps if self.max_steps is None else self.max_steps,
-            tolerance=self._least_gain(problem),
+            expect, maximise, start, max_steps=most, tolerance=least
         )
-        return Result(self.name, parameters, objectives, converged)
+        exact = [f.name for f in problem.families if f.exact and self.analytic]
+        kinds = {s: "exact" if any(is_within(s, f) for f in exact) else "gradient" for s in start}
+        return Result(self.name, parameters, objectives, converged, m_steps=kinds)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,16 +151,17 @@ class MAP(PointMethod):
         optimiser: any of Pyro's; by default Rprop.
         max_steps: by default ten times as many as EM may take.
         tolerance: the least gain for each photo or observation; by default the model's own.
+        restarts: as for ``EM``.
     """
 
     name: ClassVar[str] = "map"
 
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
-        problem = copy.copy(problem)
+        given, problem = problem, copy.copy(problem)
         objectives: list[float] = []
         most = 1 + (WINDOW * problem.max_steps if self.max_steps is None else self.max_steps)
         top, best = -math.inf, start
-        for restart in range(RESTARTS + 1):
+        for restart in range(REFINEMENTS + 1):
             around = {
                 s: c for f in problem.families for s, c in coordinates_of(f, best, None).items()
             }
@@ -124,5 +178,7 @@ class MAP(PointMethod):
                 before = level
             if len(objectives) >= most:
                 break
+        if not problem.families:
+            warn_of_copies(best, sweep_of(given).plan.classes)
         diverged = objectives[-1] < top - 1 - 0.01 * abs(top)
         return Result(self.name, best, [*objectives, top], len(objectives) < most and not diverged)

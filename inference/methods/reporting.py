@@ -9,6 +9,7 @@ from pgmm.inference.problem import Result
 
 REMEDIES = {
     "svi": "the ELBO was still rising; give more steps, as Variational(steps=2000) does",
+    "gibbs": "the chains did not settle; give more warmup and draws, and see pgmm.diagnose",
     "nuts": "the chains did not mix, or diverged; give more draws, and see pgmm.diagnose",
 }
 

@@ -20,7 +20,7 @@ from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
 from pgmm._runtime.progress import Progress
 from pgmm.inference.methods.ascent import check_optimiser, stepper
 from pgmm.inference.methods.base import Method, group_names
-from pgmm.inference.methods.coordinates import Through, posterior_coordinates
+from pgmm.inference.methods.coordinates import holding, posterior_coordinates
 from pgmm.inference.problem import SINGULAR, Problem, Result
 from pgmm.models.families.base import Parameters
 
@@ -77,9 +77,7 @@ class Variational(Method):
     def _fit(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
         free, problem = self._free(problem), problem.for_posterior(start)
         coordinates, centre = posterior_coordinates(problem, start, free)
-        model = Through(coordinates, {k: v for k, v in start.items() if k not in free})(
-            problem.model
-        )
+        model = holding(problem, start, free, coordinates)
         if self.batch_size:
             model = _Minibatches(*problem.batch_plate(), self.batch_size)(model)
             _try_minibatch(pyro.condition(model, centre))

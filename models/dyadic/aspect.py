@@ -29,6 +29,7 @@ class Aspects(DyadicProgram):
     x_smoothing: float = 0.1
 
     sites: ClassVar[tuple[str, ...]] = "aspect_given_x", "y_given_aspect"
+    smoothed: ClassVar = {"smoothing": "y_given_aspect", "x_smoothing": "aspect_given_x"}
     accepts: ClassVar[tuple[type, ...]] = XFactor, YFactor, DyadFactor
     cluster_sites: ClassVar[tuple[str, ...]] = ()
 
@@ -73,6 +74,7 @@ class SymmetricAspects(Aspects):
     """
 
     sites: ClassVar[tuple[str, ...]] = "aspect_probability", "x_given_aspect", "y_given_aspect"
+    smoothed: ClassVar = {"smoothing": "y_given_aspect"}
 
     def __call__(self, dyads: Dyads) -> None:
         parameters = self.sample_parameters(dyads.shape)  # Dirichlets

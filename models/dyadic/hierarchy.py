@@ -36,6 +36,7 @@ class Hierarchy(DyadicProgram):
     leaf_smoothing: float = 2.0
 
     sites: ClassVar[tuple[str, ...]] = "cluster_probability", "y_given_node", "level_probability"
+    smoothed: ClassVar = {"smoothing": "y_given_node"}
 
     def __call__(self, dyads: Dyads) -> None:
         parameters = self.sample_parameters(dyads.shape)  # Dirichlets

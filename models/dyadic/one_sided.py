@@ -26,6 +26,7 @@ class OneSided(DyadicProgram):
     smoothing: float = 0.1
 
     sites: ClassVar[tuple[str, ...]] = "cluster_probability", "y_given_cluster"
+    smoothed: ClassVar = {"smoothing": "y_given_cluster"}
 
     def __call__(self, dyads: Dyads) -> None:
         parameters = self.sample_parameters(dyads.shape)  # Dirichlets

@@ -47,6 +47,9 @@ class DyadicProgram(ABC):
     priors: Priors = field(default_factory=dict, kw_only=True)
 
     sites: ClassVar[tuple[str, ...]] = ()
+    smoothed: ClassVar[
+        Mapping[str, str]
+    ] = {}  # the site of each pseudo-count that can be estimated
     accepts: ClassVar[tuple[type, ...]] = (XFactor,)
     cluster_sites: ClassVar[tuple[str, ...]] = ("cluster",)
 

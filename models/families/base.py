@@ -14,7 +14,10 @@ Parameters = dict[str, Tensor]
 
 @dataclass(frozen=True, eq=False)
 class Family(ABC):
-    """A group of parameters. The names of its sites start with ``name``."""
+    """A group of parameters. The names of its sites start with ``name``.
+
+    With a method ``draw(statistics)``, which samples its posterior, Gibbs needs no NUTS for it.
+    """
 
     name: str
 

@@ -13,6 +13,7 @@ from torch.distributions import Distribution
 from pgmm._runtime.work import map_tasks
 from pgmm.models.families import gaussian_kernel
 from pgmm.models.families.base import Family, Parameters
+from pgmm.models.families.draws import draw_wishart
 from pgmm.models.families.quadratic import QuadraticFamily, bordered, moments, outer
 from pgmm.models.families.wishart import Wishart
 
@@ -92,6 +93,16 @@ class Gaussians(QuadraticFamily):
         if statistics is not None:
             mean, covariance = self._mode(self.moments(statistics))
         return self.pack(mean, symmetric_inverse(covariance))
+
+    def draw(self, statistics: Tensor) -> Parameters:
+        """From the posterior."""
+        count, (mean, covariance) = statistics[:, 0, 0], self._mode(statistics)
+        strength = count + self.covariance_strength
+        precision = draw_wishart(strength + mean.shape[1], covariance * strength[:, None, None])
+        of_mean = precision * (count + self.mean_strength)[:, None, None]
+        return self.pack(
+            dist.MultivariateNormal(mean, precision_matrix=of_mean).sample(), precision
+        )
 
     def log_occam_factors(self, statistics: Tensor) -> Tensor:
         """For each row, the log evidence less the log likelihood at the posterior mode."""

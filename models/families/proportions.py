@@ -12,6 +12,7 @@ from torch.distributions import Distribution
 
 from pgmm._runtime.elementwise import elementwise
 from pgmm.models.families.base import LEAST_PSEUDO_COUNT, Family, Parameters
+from pgmm.models.families.draws import draw_dirichlet
 
 
 class EvenDirichlet(dist.Dirichlet):
@@ -71,6 +72,10 @@ class Proportions(Family):
         else:
             counts = elementwise(torch.add, counts, max(self.pseudo_counts, LEAST_PSEUDO_COUNT))
         return {self.name: elementwise(torch.div, counts, counts.sum(-1, keepdim=True), out=counts)}
+
+    def draw(self, statistics: Tensor) -> Parameters:
+        """From the posterior."""
+        return {self.name: draw_dirichlet(statistics.clamp(min=0) + (self.pseudo_counts + 1))}
 
     def log_likelihood(self, parameters: Parameters, statistics: Tensor) -> Tensor:
         return (statistics * parameters[self.name].log()).sum()

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from pgmm.models.families.base import LEAST_PSEUDO_COUNT, Family, Parameters
+from pgmm.models.families.draws import draw_gamma
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,11 @@ class Rate(Family):
     def maximise(self, statistics: Tensor | None = None) -> Parameters:
         events, exposure = self.pseudo_counts + (0 if statistics is None else statistics)
         return {self.name: events.clamp(min=LEAST_PSEUDO_COUNT) / exposure}
+
+    def draw(self, statistics: Tensor) -> Parameters:
+        """From the posterior."""
+        events, exposure = self.pseudo_counts + statistics
+        return {self.name: draw_gamma(events + 1) / exposure}
 
     def log_likelihood(self, parameters: Parameters, statistics: Tensor) -> Tensor:
         (events, exposure), rate = statistics, parameters[self.name]

@@ -23,11 +23,11 @@ class InferenceName(StrEnum):
     GRADIENT_EM = "gradient-em"
     MAP = "map"
     SVI = "svi"
+    GIBBS = "gibbs"
+    NUTS = "nuts"
 
 
-Inference = Annotated[
-    InferenceName, Option(help="How the final parameters are fitted. For NUTS, use pgmm diagnose.")
-]
+Inference = Annotated[InferenceName, Option(help="How the final parameters are fitted.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Makes the run repeatable.")]
 NoSeed = Annotated[int, Option("--seed", help="Has no effect: this command is not random.")]
 Weights = Annotated[

@@ -24,6 +24,7 @@ HEADINGS = {False: "Not sound", True: "Sound", None: "Notes"}
 
 class MethodName(StrEnum):
     SVI = "svi"
+    GIBBS = "gibbs"
     NUTS = "nuts"
 
 
@@ -37,7 +38,8 @@ def diagnose(
     data: Annotated[list[str], Argument(help="Photos and folders, or one table.")],
     output: Annotated[Path, Option("-o", "--output", help="The netCDF file to write.")],
     method: Annotated[
-        MethodName, Option(help="svi: all parameters, roughly. nuts: a few groups, exactly.")
+        MethodName,
+        Option(help="svi: all parameters, roughly. gibbs: all, exactly. nuts: a few groups."),
     ] = MethodName.SVI,
     groups: Annotated[
         str | None,
@@ -46,8 +48,10 @@ def diagnose(
     draws: Annotated[int | None, Option(min=4, help="The samples of each chain.")] = None,
     steps: Annotated[int | None, Option(min=8, help="For svi: the steps.")] = None,
     batch_size: Annotated[int | None, Option(min=1, help="For svi: a minibatch's size.")] = None,
-    warmup: Annotated[int | None, Option(min=0, help="For nuts: the samples discarded.")] = None,
-    chains: Annotated[int | None, Option(min=1, help="For nuts: the chains.")] = None,
+    warmup: Annotated[
+        int | None, Option(min=0, help="For samplers: the samples discarded.")
+    ] = None,
+    chains: Annotated[int | None, Option(min=1, help="For samplers: the chains.")] = None,
     unit: Annotated[UnitName | None, Option(help="Of a dyadic model's log likelihood.")] = None,
     draw: Annotated[Path | None, Option(help="A folder for each photo's posterior.")] = None,
     as_json: Json = False,

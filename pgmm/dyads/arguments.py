@@ -34,7 +34,7 @@ def make_plan(arguments: Mapping[str, Any], largest: Sizes) -> Plan:
         priors=priors,
         method=None if method == EM() and not priors else method,
         sizes=tuple(sizes),
-        given=_given(arguments),
+        given=given_settings(arguments),
         max_classes=whole_number("max_components", arguments["max_components"], 1, MOST_CLASSES),
         ensemble=whole_number("ensemble", arguments["ensemble"], 1, MOST_FITS),
         restarts=None if _is_auto(restarts) else whole_number("restarts", restarts, 1),
@@ -44,7 +44,7 @@ def make_plan(arguments: Mapping[str, Any], largest: Sizes) -> Plan:
     )
 
 
-def _given(arguments: Mapping[str, Any]) -> Settings:
+def given_settings(arguments: Mapping[str, Any]) -> Settings:
     """A further temperature or pseudo-count that is ``None`` follows ``beta`` or ``smoothing``."""
     given = {}
     for name, own in arguments.items():

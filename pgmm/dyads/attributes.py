@@ -95,7 +95,7 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
 
     @property
     def draws_(self) -> Parameters:
-        """``(chains, draws, *shape)`` samples, after a fit by ``Variational`` or ``NUTS``."""
+        """``(chains, draws, *shape)`` samples, after a fit by a method that gives a posterior."""
         return self._fitted.draws
 
     @property

@@ -15,6 +15,7 @@ from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
 from pgmm._runtime.files import PathName
 from pgmm._runtime.progress import Progress, silent
 from pgmm.dyads import listings
+from pgmm.dyads.arguments import given_settings
 from pgmm.dyads.attributes import FittedAttributes
 from pgmm.dyads.files import save_fitted
 from pgmm.dyads.scoring import evaluate_table, plain_number
@@ -175,8 +176,10 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         """The program on the training table or on ``X``, for an inference method.
 
         It starts at the fitted values. If ``tempered``, its objective is that of the fit.
+        Otherwise a posterior estimates the concentrations whose smoothing was left open.
         """
-        return self._fitted.problem(None if X is None else self._align(X), tempered)
+        left = [*self._fitted.settings.keys() - given_settings(self._arguments)]
+        return self._fitted.problem(None if X is None else self._align(X), tempered, left)
 
     def summary(self) -> dict[str, Any]:
         """What was learnt and how, as JSON values."""

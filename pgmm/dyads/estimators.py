@@ -53,8 +53,8 @@ class AspectModel(_Arguments):
         max_steps, tolerance: EM stops once a step gains less than this for each observation.
         factors: the user's own factors, by name.
         priors: distributions by site, which replace the smoothing in the final run.
-        inference: ``"em"``, ``"gradient-em"``, ``"map"``, ``"svi"``, or a method of
-            ``pgmm.inference``, for the final run.
+        inference: ``"em"``, ``"gradient-em"``, ``"map"``, ``"svi"``, ``"gibbs"``, ``"nuts"``,
+            or a method of ``pgmm.inference``, for the final run.
         seed: makes the fit repeatable.
         x_smoothing: the pseudo-count on each P(a|x).
         prediction_beta: the power that softens P(a|x) for prediction; 1 if only ``beta`` is given.

@@ -61,7 +61,9 @@ class FittedDyads:
     record: dict[str, Any]
     draws: Parameters = field(default_factory=dict)
 
-    def problem(self, dyads: Dyads | None, tempered: bool) -> DyadicProblem:
+    def problem(
+        self, dyads: Dyads | None, tempered: bool, open_settings: list[str]
+    ) -> DyadicProblem:
         """The likeliest fit's program on a table. Other rows than training's are folded in."""
         fit, training = self.rows.fits[0], self.training
         if dyads is None or dyads.same_as(training):
@@ -71,7 +73,9 @@ class FittedDyads:
         else:
             raise InputError("no observation has a y that the model knows; check the columns")
         settings = self.settings if tempered else untempered(self.settings, {})
-        return problem_at(self.recipe, fit, dyads, settings)
+        problem = problem_at(self.recipe, fit, dyads, settings)
+        problem.open_settings = () if tempered else open_settings
+        return problem
 
     @cached_property
     def x_share(self) -> Tensor:

@@ -68,8 +68,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         geometry, appearance, pursuit: objects that replace the defaults.
         factors: the user's own factors, by name. They change what is learnt and detected.
         priors: distributions by site, which replace the defaults.
-        inference: ``"em"``, ``"gradient-em"``, ``"map"``, ``"svi"``, or a method of
-            ``pgmm.inference``. It fits the settled structure.
+        inference: ``"em"``, ``"gradient-em"``, ``"map"``, ``"svi"``, ``"gibbs"``, ``"nuts"``,
+            or a method of ``pgmm.inference``. It fits the settled structure.
         start: a ``Sketch`` or a fitted model, whose structure is fitted instead of a new one. Its
             components are the defaults of the other arguments.
         grow: whether that structure is grown further.
@@ -173,7 +173,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
 
     @property
     def draws_(self) -> Parameters:
-        """``(chains, draws, *shape)`` samples, after a fit by ``Variational`` or ``NUTS``."""
+        """``(chains, draws, *shape)`` samples, after a fit by a method that gives a posterior."""
         check_is_fitted(self)
         return self._draws
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from pgmm.inference.handlers.chain.candidates import first_rows
 from pgmm.inference.handlers.chain.declaration import Declared
 from pgmm.inference.handlers.chain.lattice import Fused, Graph, Lattice, Semiring, no_form
-from pgmm.inference.handlers.chain.posterior import ChainPosterior, Solver
+from pgmm.inference.handlers.chain.posterior import ChainPosterior, Solver, summing
 from pgmm.inference.handlers.chain.recording import Recording
 from pgmm.inference.handlers.chain.tables import FactorTables
 from pgmm.inference.handlers.outer_stack import UnsupportedProgramError
@@ -79,7 +79,7 @@ class NodePosterior(ChainPosterior):
 
     def expectations(self) -> tuple[Tensor, Expectations]:
         """The log likelihoods and the E-step (equation 28), from one pass."""
-        totals, flows = self.solver.flows(self.lattice, Semiring.SUM)
+        totals, flows = self.solver.flows(self.lattice, summing())
         index = self.moves
         counts = torch.zeros_like(self.chain.move_log_probs.detach(), dtype=torch.float64)
         counts.index_add_(0, index.clique, flows.weight)

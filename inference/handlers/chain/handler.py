@@ -30,6 +30,7 @@ from pgmm.inference.handlers.chain.recording import (
     Variable,
 )
 from pgmm.inference.handlers.chain.stretch import LATER, refusal
+from pgmm.inference.handlers.drawing import is_drawing
 from pgmm.inference.handlers.outer_stack import (
     UnsupportedProgramError,
     Within,
@@ -92,6 +93,11 @@ class Marginalised:
         with ChainMessenger(self.settings) as messenger:
             self.program(*args, **kwargs)
         if messenger.context is not None:
+            if is_drawing() and (torch.as_tensor(messenger.context[1]) != 1).any():
+                raise UnsupportedProgramError(
+                    f"the site {messenger.recording.terms[0].name!r} is scaled, so one draw of it "
+                    "cannot stand for it; leave the scale out, or use Variational or NUTS"
+                )
             with Within(*messenger.context):
                 pyro.factor("chain", messenger.posterior().log_likelihood())
 
@@ -178,6 +184,8 @@ class ChainMessenger(Messenger):
         value = value.reshape(len(value), *[1] * (rank + 1 - value.dim()), *value.shape[1:])
         value = value.transpose(0, dim)[0]
         msg["value"] = tagged(value, frozenset([name]))
+        if self._watcher:
+            self._watcher.enumerated(value.shape[dim])
         recording.add(Variable(name, value, msg["value"], support, dim, step))
 
     def _states(self, step: ChainSite, ranking: Any, plates: Any) -> Tensor:
@@ -207,6 +215,8 @@ class ChainMessenger(Messenger):
             inputs = offer.branch, *offer.states, value
             sources = frozenset().union(*map(get_provenance, inputs))
             log_prob: Callable[[], Tensor] = partial(distribution.log_prob, value)
+            if self._watcher:
+                self._watcher.offered(name, offer)
         else:
             computed, sources = site_table(name, distribution, value, self._watcher)
             log_prob = lambda: computed  # noqa: E731

@@ -12,8 +12,14 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from pgmm.inference.handlers.chain.lattice import Lattice, Semiring, Totals
+from pgmm.inference.handlers.drawing import is_drawing
 
 Backend = Callable[[Lattice, Tensor | None, Tensor | None, Semiring, float], Totals]
+
+
+def summing() -> Semiring:
+    """That of a sum, whose gradients are those of a draw if one is wanted."""
+    return Semiring.SAMPLE if is_drawing() else Semiring.SUM
 
 
 @dataclass(frozen=True)
@@ -29,14 +35,14 @@ class Solver:
     def totals(self, lattice: Lattice) -> Totals:
         """The sum over all paths. Tables are made again for the gradient, not kept."""
         batches = list(lattice.batches())
-        if len(batches) > 1 and torch.is_grad_enabled():
+        if len(batches) > 1 and torch.is_grad_enabled() and not is_drawing():
             again = partial(checkpoint, use_reentrant=False, preserve_rng_state=False)
             parts = [  # a GPU's backward pass has its own thread, which must see the same device
                 again(copy_context().run, self._batch, lattice, images, Semiring.SUM)
                 for images in batches
             ]
         else:
-            parts = [self._batch(lattice, images, Semiring.SUM) for images in batches]
+            parts = [self._batch(lattice, images, summing()) for images in batches]
         return Totals(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
     @torch.enable_grad()

@@ -9,6 +9,8 @@ from pyro import poutine
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from pgmm.inference.handlers.collapse.draws import drawn_pairs, drawn_rows, drawn_shares
+from pgmm.inference.handlers.drawing import is_drawing, repeats_of
 from pgmm.inference.handlers.collapse.recording import Latent, Recorder
 from pgmm.inference.handlers.collapse.sums import tempered_pairs, tempered_total
 from pgmm.inference.handlers.outer_stack import same_values
@@ -31,6 +33,14 @@ def total_by_shard(latent: Latent, dyads: CountTable, beta: float) -> Tensor | N
     return figures[0] if _in_range(figures[1:], left.dtype, beta) else None
 
 
+def drawn_total(latent: Latent) -> Tensor | None:
+    """The scaled total with the gradients of a draw, if every term is a table."""
+    if not (sides := _two_tables(latent)):
+        return None
+    (x, left), (y, right) = sides
+    return drawn_pairs(left, right, x, y, repeats_of(latent.name, latent.scale, len(x)))
+
+
 def _in_range(log_prob: Tensor, precision: torch.dtype, beta: float) -> bool:
     limit = -0.7 * math.log(torch.finfo(precision).tiny) / max(beta, 1)
     least, most = log_prob.detach().aminmax()
@@ -44,7 +54,7 @@ def sum_by_pair(run: Callable[[], object], recorder: Recorder, beta: float) -> T
     or if that leaves the floats' range, ``run`` runs the program again on chunks of its pairs.
     """
     latent = recorder.latents[PAIRS]
-    if sides := _two_tables(latent):
+    if not is_drawing() and (sides := _two_tables(latent)):
         (x, left), (y, right) = sides
         log_prob = tempered_pairs(left, right, x, y, beta)
         if _in_range(log_prob, log_prob.dtype, beta):
@@ -58,12 +68,18 @@ def sum_by_pair(run: Callable[[], object], recorder: Recorder, beta: float) -> T
         ):
             run()
         part = again.latents[PAIRS]
-        return (beta * part.logits([term.log_prob() for term in part.terms])).logsumexp(1) / beta
+        logits = part.logits([term.log_prob() for term in part.terms])
+        if is_drawing():
+            repeats = repeats_of(part.name, part.scale, len(index))
+            return drawn_rows(logits, drawn_shares(logits, repeats))
+        return (beta * logits).logsumexp(1) / beta
 
     values = {name: value for name, value in recorder.values.items() if name != PAIRS}
     if latent.plate.size != latent.plate.full_size:  # Pyro fixes a minibatch's size
         return of_chunk(latent.index)
     chunks = latent.index.split(max(CHUNK // latent.classes, 1))
+    if recorder.watcher or is_drawing():  # a second run would be noted twice, or differ
+        return torch.cat([*map(of_chunk, chunks)])
     return torch.cat([checkpoint(of_chunk, chunk, use_reentrant=False) for chunk in chunks])
 
 

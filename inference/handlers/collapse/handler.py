@@ -13,11 +13,13 @@ from torch import Tensor
 
 from pgmm._runtime.elementwise import pick
 from pgmm._runtime.errors import InputError
-from pgmm.inference.handlers.collapse.by_pair import sum_by_pair, total_by_shard
+from pgmm.inference.handlers.collapse.by_pair import drawn_total, sum_by_pair, total_by_shard
+from pgmm.inference.handlers.collapse.draws import drawn_levels, drawn_rows, drawn_shares
+from pgmm.inference.handlers.drawing import is_drawing, repeats_of
 from pgmm.inference.handlers.collapse.mean_field import mean_field, tempered_softmax
 from pgmm.inference.handlers.collapse.recording import ClassTerm, Latent, Recorder
 from pgmm.inference.handlers.collapse.sums import tempered_paths
-from pgmm.inference.handlers.outer_stack import UnsupportedProgramError, Within
+from pgmm.inference.handlers.outer_stack import UnsupportedProgramError, Within, same_values
 from pgmm.inference.handlers.scoring import current_watcher
 from pgmm.models.protocol import PAIRS, CountTable, CoupledSite, PathSite
 
@@ -90,16 +92,28 @@ class Collapse:
             )
         with Recorder(watcher=current_watcher()) as recorder:
             run()
+        betas = self.beta.values() if isinstance(self.beta, Mapping) else [self.beta]
+        if is_drawing() and any((torch.as_tensor(beta) != 1).any() for beta in betas):
+            raise UnsupportedProgramError(
+                f"{[each.name for each in recorder.latents.values()]} are tempered, and a tempered "
+                "class cannot be drawn; leave beta at 1, or use Variational or NUTS"
+            )
         if recorder.coupled is not None:
             return self._both_sides(*recorder.coupled, [*recorder.latents.values()])
         sums, logits, memberships = [], {}, {}
         for plate, latent in recorder.latents.items():
             if plate == PAIRS:
                 power = float(self._beta(latent.name))
-                if dyads and (total := total_by_shard(latent, dyads, power)) is not None:
+                if is_drawing():
+                    total = drawn_total(latent)
+                else:
+                    total = total_by_shard(latent, dyads, power) if dyads else None
+                if total is not None:
                     sums.append(_Sum(latent.name, total, (), 1.0))
                     continue
                 log_prob = sum_by_pair(run, recorder, power)
+            elif is_drawing():
+                log_prob, logits[latent.name], memberships[latent.name] = self._drawn(latent)
             else:
                 table, beta = self._table(latent)
                 log_prob = (beta * table).logsumexp(1) / beta[:, 0]
@@ -107,6 +121,21 @@ class Collapse:
                 memberships[latent.name] = tempered_softmax(table.detach(), beta)
             sums.append(_Sum(latent.name, log_prob, (latent.plate,), latent.scale))
         return sums, logits, memberships
+
+    def _drawn(self, latent: Latent) -> tuple[Tensor, Tensor, Tensor]:
+        """Each member's log probability, its logits, and the class that it drew."""
+        paths = {t.name: t.offer for t in latent.terms if isinstance(t.offer, PathSite)}
+        terms = [(self._log_prob(term), term.name in paths) for term in latent.terms]
+        table = latent.logits([each.detach() if on_path else each for each, on_path in terms])
+        repeats = repeats_of(latent.name, latent.scale, len(table))
+        log_prob = drawn_rows(table, shares := drawn_shares(table, repeats))
+        for name, offer in paths.items():
+            if (repeats != 1).any() or not same_values(offer.leaf, latent.value):
+                raise UnsupportedProgramError(
+                    f"the site {name!r} can be drawn only without a scale, at {latent.name!r} itself"
+                )
+            log_prob = log_prob + drawn_levels(name, offer, offer.x, shares.argmax(1)) / len(table)
+        return log_prob, table.detach(), shares
 
     def _both_sides(
         self, name: str, site: CoupledSite, sides: list[Latent]

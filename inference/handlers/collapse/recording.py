@@ -1,9 +1,11 @@
 """Reading a running dyadic program: its enumerated sites, and the terms that depend on them."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from pyro.distributions.util import scale_and_mask
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
@@ -118,6 +120,8 @@ class Recorder(Messenger):
         shown = support[:1] if plate.name == PAIRS and self.chunk is None else support
         msg["value"] = value = shown.reshape(-1, *[1] * (len(self.latents) + 1))
         index = self.values[plate.name]
+        if self.watcher:
+            self.watcher.enumerated(len(support))
         self.latents[plate.name] = Latent(name, len(support), value, plate, index, msg["scale"])
 
     def _record(self, msg: Any, offer: TableSite | PathSite | None) -> None:
@@ -129,6 +133,8 @@ class Recorder(Messenger):
             computed = site_table(name, distribution, value, self.watcher)[0]
             computed = scale_and_mask(computed, mask=msg["mask"])
             shape = np.broadcast_shapes(shape, computed.shape)
+        elif self.watcher:
+            self.watcher.offered(name, offer)
         if len(shape) <= 1:
             return
         latent = self.latents.get(plates[0]) if len(plates) == 1 else None
@@ -158,3 +164,6 @@ class Recorder(Messenger):
             )
         self._hide(msg)
         self.coupled = msg["name"], offer
+        if self.watcher:
+            even = [torch.ones(len(s.index), s.classes).double() / s.classes for s in sides]
+            self.watcher.offered(msg["name"], partial(offer.expected_log_prob, *even))

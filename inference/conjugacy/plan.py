@@ -1,0 +1,241 @@
+"""Which sites of a program are conjugate, and which elements of them each likelihood picks.
+
+One run at values that are all different shows both: the graph of gradients tells what depends on
+a site, and a likelihood's argument that holds the site's own numbers has picked them by index.
+"""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints, transform_to
+
+from pgmm._runtime.errors import InputError
+from pgmm.inference.conjugacy.reading import KNOWN, Key, Reading, read
+from pgmm.inference.conjugacy.rules import RULES, Rule
+from pgmm.inference.problem import SINGULAR, isolated
+from pgmm.models.families.base import Parameters
+from pgmm.models.families.priors import innermost
+from pgmm.models.protocol import PathSite, TableSite
+
+EVENT_RANKS = {"loc": 1, "precision_matrix": 2}  # of a multivariate Normal's arguments
+
+
+class Pick(NamedTuple):
+    """An argument that is ``site[index] ** power``, where the index counts the site's events."""
+
+    site: str
+    index: Tensor
+    rank: int
+    power: float
+
+    def of(self, parameters: Parameters) -> Tensor:
+        """The argument at these values."""
+        value = parameters[self.site].detach()
+        picked = value.reshape(-1, *value.shape[value.dim() - self.rank :])[self.index]
+        return picked if self.power == 1 else picked**self.power
+
+
+@dataclass(eq=False)
+class Plan:
+    """How each site of a program is updated.
+
+    Attributes:
+        rules: for the conjugate sites.
+        uses: for each site, the arguments that pick from it.
+        reasons: why each other site is not conjugate.
+        counted: the probabilities whose counts also come by way of custom distributions.
+    """
+
+    rules: dict[str, Rule] = field(default_factory=dict)
+    picks: dict[tuple[Key, str], Pick] = field(default_factory=dict)
+    uses: dict[str, list[tuple[Key, str]]] = field(default_factory=lambda: defaultdict(list))
+    reasons: dict[str, str] = field(default_factory=dict)
+    counted: set[str] = field(default_factory=set)
+    keys: set[Key] = field(default_factory=set)
+    classes: set[int] = field(default_factory=set)
+    subsampled: str | None = None
+
+    def copy(self) -> "Plan":
+        """One that can be loosened on its own."""
+        return Plan(*map(copy.copy, vars(self).values()))
+
+    def loosen(self, site: str, reason: str) -> None:
+        """Leave a site to gradients."""
+        self.rules.pop(site, None)
+        self.counted.discard(site)
+        self.reasons.setdefault(site, reason)
+        for use in self.uses.pop(site, ()):
+            del self.picks[use]
+
+    def check(self, reading: Reading) -> None:
+        """Loosen the sites that this run used otherwise, as a program that sorts them does."""
+        if reading.terms.keys() != self.keys:
+            for site in {*self.uses, *self.rules}:
+                self.loosen(site, "the program's sites change with its values")
+        for (key, role), pick in [*self.picks.items()]:
+            if pick.site in self.uses and not _same(
+                reading.terms[key].arguments[role], pick.of(reading.values)
+            ):
+                self.loosen(pick.site, f"what {key[0]!r} picks from it changes with its value")
+
+
+def plan_of(model: Callable[[], None], start: Parameters, registered: Collection[str]) -> Plan:
+    """Read the model. The ``registered`` sites get their picks, but no rule."""
+    plan, probe = Plan(), _probe(model, start, 0)
+    if probe is None:
+        plan.reasons = dict.fromkeys(start, "the program fails at other values of its sites")
+        return plan
+    plan.keys, plan.subsampled, sources = {*probe.terms}, probe.subsampled, _Sources(probe.values)
+    plan.classes = probe.classes
+    for site, key in probe.priors.items():
+        prior = probe.terms[key].kind
+        if site not in registered and prior in RULES and site in probe.plain:
+            plan.rules[site] = RULES[prior]
+        elif site not in registered:
+            plan.reasons[site] = "its prior has no rule"
+    for key, term in probe.terms.items():
+        for role, argument in term.arguments.items():
+            for site in (found := sources(argument)) - plan.reasons.keys():
+                if term.kind not in KNOWN and site not in registered:
+                    continue  # it is part of the total's own graph
+                rule = plan.rules.get(site)
+                powers = rule.roles.get((term.kind, role), ()) if rule else (1,)
+                rank = _rank(term.kind, role)
+                pick = _pick(site, probe.values[site], argument, rank, powers)
+                if pick is None or len(found) > 1:
+                    plan.loosen(site, f"the {role} of {key[0]!r} is not conjugate to it")
+                else:
+                    plan.picks[key, role] = pick
+                    plan.uses[site].append((key, role))
+    opaque = [site for site in plan.rules if site in sources(probe.total)]
+    simplexes = [site for site in opaque if plan.rules[site] is RULES["Dirichlet"]]
+    plan.counted = _counted(simplexes, probe, _probe(model, start, 1)) if simplexes else set()
+    for site in {*opaque} - plan.counted:
+        plan.loosen(site, "a factor, or a distribution without a rule, depends on it")
+    return plan
+
+
+def _rank(kind: str, role: str) -> int:
+    if kind == "MultivariateNormal":
+        return EVENT_RANKS.get(role, 0)
+    return int(kind in ("Categorical", "Multinomial"))
+
+
+def _probe(model: Callable[[], None], start: Parameters, seed: int) -> Reading | None:
+    def value_of(site: str, prior: Any) -> Tensor:
+        return _distinct(start[site], innermost(prior.support)).to(start[site]).requires_grad_()
+
+    try:
+        with isolated(seed):
+            return read(model, value_of)
+    except (SINGULAR, InputError, ValueError):
+        return None
+
+
+def _distinct(like: Tensor, support: Any) -> Tensor:
+    """A value whose events all start with different numbers, as far apart as they can be."""
+    shape = like.shape[: like.dim() - support.event_dim]
+    keys = (0.25 + 0.5 * (0.3 + torch.randperm(shape.numel())) / shape.numel()).view(shape)
+    keys, noise = keys.double(), torch.rand(like.shape, dtype=torch.float64) + 0.5
+    if support is constraints.simplex and like.shape[-1] > 1:
+        rest = noise[..., 1:] / noise[..., 1:].sum(-1, keepdim=True)
+        return torch.cat([keys[..., None], (1 - keys[..., None]) * rest], -1)
+    if support is constraints.positive_definite:
+        matrix = noise @ noise.mT + like.shape[-1] * torch.eye(like.shape[-1])
+        return matrix / matrix[..., :1, :1] * keys[..., None, None]
+    transform = transform_to(support)
+    free = torch.rand(transform.inverse_shape(like.shape)) if support.event_dim else keys
+    return transform(free.to(like))  # type: ignore[no-any-return]
+
+
+def _pick(
+    site: str, value: Tensor, argument: Tensor, rank: int, powers: Collection[float]
+) -> Pick | None:
+    value, argument = value.detach(), argument.detach()
+    event = value.shape[value.dim() - rank :]
+    if value.dim() < rank or argument.shape[argument.dim() - rank :] != event:
+        return None
+    first = (..., *[0] * rank)
+    for power in powers:
+        keys, order = (value[first].flatten().double() ** power).sort()
+        nearest = torch.bucketize(argument[first].double().contiguous(), (keys[1:] + keys[:-1]) / 2)
+        pick = Pick(site, order[nearest], rank, power)
+        if _same(argument, pick.of({site: value})):
+            return pick
+    return None
+
+
+def _same(argument: Tensor, picked: Tensor) -> bool:
+    if argument.shape != picked.shape:
+        return False
+    error = 1e-5 if torch.float32 in (argument.dtype, picked.dtype) else 1e-9
+    return torch.allclose(argument.detach(), picked.to(argument), rtol=error, atol=1e-30)
+
+
+class _Sources:
+    """The latent sites that a tensor was computed from."""
+
+    def __init__(self, values: Parameters) -> None:
+        self.names = {id(value): site for site, value in values.items()}
+        self.found: dict[Any, frozenset[str]] = {}
+
+    def __call__(self, tensor: Tensor) -> frozenset[str]:
+        if (root := tensor.grad_fn) is None:
+            return self._of_leaf(tensor)
+        waiting: list[Any] = [root]
+        while waiting:
+            before = [each for each, _ in waiting[-1].next_functions if each is not None]
+            if unseen := [each for each in before if each not in self.found]:
+                waiting += unseen
+                continue
+            node = waiting.pop()
+            own = self._of_leaf(getattr(node, "variable", None))
+            self.found[node] = own.union(*map(self.found.__getitem__, before))
+        return self.found[root]
+
+    def _of_leaf(self, leaf: Tensor | None) -> frozenset[str]:
+        return frozenset([self.names[id(leaf)]] if id(leaf) in self.names else [])
+
+
+def _counted(sites: list[str], first: Reading, second: Reading | None) -> set[str]:
+    """Those in whose logarithms the opaque tables are linear, so that θ ⊙ ∂ is a count."""
+    if second is None or None in (both := [_uses(sites, each) for each in (first, second)]):
+        return set()
+    return {
+        site
+        for site, one, other in zip(sites, *both, strict=True)  # type: ignore[misc]
+        if one is not None
+        and other is not None
+        and (one >= 0).all()
+        and torch.allclose(one, other, rtol=1e-4, atol=1e-9)
+    }
+
+
+@torch.enable_grad()
+def _uses(sites: list[str], reading: Reading) -> list[Tensor | None] | None:
+    tables = [term.table for term in reading.terms.values() if term.kind not in KNOWN]
+    for offer in reading.offers:
+        if isinstance(offer, TableSite):
+            tables.append(_logs(offer[0]))
+        elif isinstance(offer, PathSite):
+            tables += [_logs(offer.levels), _logs(offer.items)]
+        elif callable(offer):
+            tables.append(offer())
+        else:
+            return None
+    random = torch.Generator().manual_seed(0)  # uneven weights, so that no two terms cancel
+    total = sum((each * (1 + torch.rand(each.shape, generator=random))).sum() for each in tables)
+    if not (isinstance(total, Tensor) and total.requires_grad):
+        return None
+    values = [reading.values[site] for site in sites]
+    slopes = torch.autograd.grad(total, values, allow_unused=True)
+    return [s if s is None else s * v.detach() for s, v in zip(slopes, values, strict=True)]
+
+
+def _logs(table: Tensor) -> Tensor:
+    return table.masked_fill(table == 0, 1).log()

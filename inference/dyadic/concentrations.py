@@ -1,0 +1,61 @@
+"""The concentrations of symmetric Dirichlet priors, estimated from the table.
+
+Dirichlet(1 + η) has the mode that EM wants. As a posterior's prior it would add a whole
+observation to every cell.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from pgmm.inference.handlers.drawing import drawing
+from pgmm.models.families.base import Family, Parameters
+from pgmm.models.families.proportions import Proportions
+
+SWEEPS = 300
+LEAST, MOST = 1e-3, 100.0
+
+
+def estimate_concentrations(
+    counts_at: Callable[[Parameters], Mapping[str, Tensor]],
+    families: Sequence[Family],
+    start: Parameters,
+    sites: Sequence[str],
+) -> dict[str, float]:
+    """Stochastic EM: each sweep of Gibbs is followed by Minka's update on the drawn counts."""
+    values, history = dict(start), []
+    current = dict.fromkeys(sites, 0.3)
+    for _ in range(SWEEPS):
+        with drawing():
+            counts = counts_at(values)
+        current = {
+            site: likeliest_concentration(counts[site], now) for site, now in current.items()
+        }
+        history.append([*current.values()])
+        for family in families:
+            if isinstance(family, Proportions):
+                if family.name in current:
+                    family = replace(family, pseudo_counts=current[family.name] - 1)
+                values |= family.draw(counts[family.name])
+    later = torch.tensor(history[SWEEPS // 2 :]).log().mean(0).exp()
+    return dict(zip(sites, later.tolist(), strict=True))
+
+
+def likeliest_concentration(counts: Tensor, guess: float, steps: int = 10) -> float:
+    """For rows of whole counts that are Dirichlet-multinomial."""
+    size, counts = counts.shape[-1], counts.round()
+    cells, totals = (each[each > 0].unique(return_counts=True) for each in (counts, counts.sum(-1)))
+
+    def rise(histogram: tuple[Tensor, Tensor], prior: float) -> float:
+        values, often = histogram
+        return float(
+            (often * ((values + prior).digamma() - values.new_tensor(prior).digamma())).sum()
+        )
+
+    for _ in range(steps):
+        guess = min(
+            max(guess * rise(cells, guess) / (size * rise(totals, size * guess)), LEAST), MOST
+        )
+    return guess

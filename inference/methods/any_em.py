@@ -1,0 +1,62 @@
+"""EM for a program that declares no families: exact steps where they exist, and gradients else."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pgmm._runtime.errors import InputError
+from pgmm.inference.conjugacy.sweep import Sweep
+from pgmm.inference.methods.m_step import Climb
+from pgmm.models.families.base import Parameters
+
+ROUNDING = 1e-6  # of the objective
+
+
+@dataclass(eq=False)
+class AnyEM:
+    """After the exact steps, the other sites climb the log joint itself, so it cannot fall."""
+
+    sweep: Sweep
+    climb: Climb
+
+    def run(
+        self, parameters: Parameters, steps: int, least_gain: float, report: Callable[[], None]
+    ) -> tuple[Parameters, list[float], bool]:
+        """The last parameters, the objective at each step, and whether it levelled."""
+        sweep = self.sweep
+        objective, reading = sweep.expect(parameters)
+        objectives = [objective]
+        while len(objectives) <= steps and math.isfinite(objective):
+            report()
+            loose = sweep.loose
+            moved = self.climb.on(sweep.problem, sweep.update(parameters, reading), loose)
+            objective, after = sweep.expect(moved)
+            if objective >= objectives[-1]:
+                parameters, reading = moved, after
+                objectives.append(objective)
+                if objective - objectives[-2] < least_gain and loose == sweep.loose:
+                    return parameters, objectives, True
+            elif objective >= objectives[-1] - ROUNDING * abs(objectives[-1]):
+                return parameters, objectives, True
+            elif loose != sweep.loose or self._loosen_culprits(parameters):
+                objective, reading = sweep.expect(parameters)
+            else:
+                return parameters, objectives, True
+        return parameters, objectives, False
+
+    def _loosen_culprits(self, parameters: Parameters) -> bool:
+        """Leave to gradients each site whose step alone lowers the objective."""
+        sweep, found = self.sweep, False
+        before, reading = sweep.expect(parameters)
+        for site, value in sweep.update(parameters, reading).items():
+            after = sweep.expect(parameters | {site: value})[0]
+            if after >= before - ROUNDING * abs(before):
+                continue
+            if site in sweep.own_steps:
+                raise InputError(
+                    f"the M-step of {site!r} took the log joint from {before:.6g} to {after:.6g}; "
+                    "it must raise the weighted log likelihood plus the log prior"
+                )
+            found |= site in sweep.plan.rules
+            sweep.plan.loosen(site, "its exact step lowered the objective")
+        return found

@@ -1,0 +1,117 @@
+"""Random starts for a user's program. Classes that start alike would stay alike."""
+
+import math
+import warnings
+from itertools import combinations
+
+import torch
+from pyro import poutine
+from pyro.infer.autoguide.initialization import InitMessenger, init_to_feasible
+from sklearn.cluster import kmeans_plusplus
+from torch import Tensor
+from torch.distributions import transform_to
+
+from pgmm._runtime.errors import PgmmWarning
+from pgmm.inference.conjugacy.reading import Reading
+from pgmm.inference.conjugacy.rules import Location
+from pgmm.inference.conjugacy.sweep import Sweep
+from pgmm.inference.methods.any_em import AnyEM
+from pgmm.inference.methods.m_step import Climb
+from pgmm.models.families.base import Parameters
+
+RESTARTS, TRIAL_STEPS, TRIAL_CLIMB = 4, 3, 10
+NOISE = 0.5  # on the unconstrained scale
+MOST_POINTS, LLOYD_STEPS = 2000, 10
+
+
+class Starts:
+    """Draws around the fit that all classes would share. Use it inside ``isolated``."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep, problem = sweep, sweep.problem
+        trace = poutine.trace(InitMessenger(init_to_feasible)(problem.model)).get_trace()
+        even = {site: trace.nodes[site]["value"].detach() for site in sweep.plan.rules}
+        self.centre = problem.start | even
+        objective, self.reading = sweep.expect(self.centre)
+        if math.isfinite(objective) and not sweep.plan.subsampled:
+            pooled = Sweep(problem, sweep.plan, {}).update(self.centre, self.reading)
+            self.centre |= {site: value for site, value in pooled.items() if _usable(value)}
+        else:
+            self.centre = problem.start
+        self.supports = {site: trace.nodes[site]["fn"].support for site in self.centre}
+
+    def draw(self) -> Parameters:
+        """One start."""
+        return {site: self._moved(site, value) for site, value in self.centre.items()}
+
+    def best(self, restarts: int) -> Parameters:
+        """The most promising of several starts, after a few steps of EM on each."""
+        trials = []
+        steps = 0 if restarts == 1 or self.sweep.plan.subsampled else TRIAL_STEPS
+        for _ in range(restarts):
+            trial = AnyEM(self.sweep, Climb(steps=TRIAL_CLIMB))
+            parameters, objectives, _ = trial.run(self.draw(), steps, 0, lambda: None)
+            if math.isfinite(objectives[-1]):
+                trials.append((objectives[-1], parameters))
+        return max(trials, key=lambda trial: trial[0])[1] if trials else self.sweep.problem.start
+
+    def _moved(self, site: str, value: Tensor) -> Tensor:
+        if (points := _explained(self.sweep, self.reading, site, value)) is not None:
+            return _centres(points, len(value)).view(value.shape).to(value)
+        if self.sweep.plan.rules.get(site) is Location and not self.reading.classes:
+            return value
+        transform = transform_to(self.supports[site])
+        free = transform.inv(value).clamp(-20, 20)
+        return transform(free + NOISE * torch.randn_like(free))  # type: ignore[no-any-return]
+
+
+def _usable(value: Tensor) -> bool:
+    return bool(value.isfinite().all())
+
+
+def _explained(sweep: Sweep, reading: Reading, site: str, value: Tensor) -> Tensor | None:
+    """The observations, if the site holds a mean of them for each of several classes."""
+    found = []
+    for key, role in sweep.plan.uses.get(site, ()) if value.dim() else ():
+        term = reading.terms[key]
+        seen, event = term.arguments["value"].detach(), value.shape[1:]
+        shared = term.table.numel() * term.distribution.event_shape.numel() > seen.numel()
+        if role == "loc" and shared and seen.shape[seen.dim() - len(event) :] == event:
+            found.append(seen.reshape(-1, event.numel()).double())
+    points = torch.cat(found) if found else torch.empty(0, 0)
+    points = points[points.isfinite().all(1)]
+    return points if found and len(points) >= len(value) else None
+
+
+def _centres(points: Tensor, count: int) -> Tensor:
+    """k-means of a sample. scikit-learn's own takes longer to begin than this does to finish."""
+    points = points[torch.randperm(len(points))[:MOST_POINTS]]
+    seed = int(torch.randint(2**31, ()))
+    centres = torch.from_numpy(kmeans_plusplus(points.numpy(), count, random_state=seed)[0])
+    for _ in range(LLOYD_STEPS):
+        nearest = (points[:, None] - centres).square().sum(2).argmin(1)
+        sizes = nearest.bincount(minlength=count)[:, None]
+        centres = (centres.index_add(0, nearest, points)) / (sizes + 1)
+    return centres
+
+
+def warn_of_copies(parameters: Parameters, classes: set[int]) -> None:
+    """Say so if two classes came out alike in every site that has a row for each."""
+    for size in classes:
+        rows = {k: v for k, v in parameters.items() if v.dim() and len(v) == size}
+        telling = [v for v in rows.values() if not _is_shares(v)]
+        for first, second in combinations(range(size), 2) if telling else ():
+            if all(torch.allclose(v[first], v[second], rtol=1e-3) for v in telling):
+                warnings.warn(
+                    f"classes {first} and {second} are copies in {[*rows]}; leave out start, "
+                    "give more restarts, or use fewer classes",
+                    PgmmWarning,
+                    stacklevel=4,
+                )
+                return
+
+
+def _is_shares(value: Tensor) -> bool:
+    """Whether it is a distribution over the classes, which copies can split in any way."""
+    square = {*value.shape} == {len(value)}
+    return square and bool((value >= 0).all() and ((value.sum(-1) - 1).abs() < 1e-4).all())
