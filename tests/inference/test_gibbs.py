@@ -21,7 +21,8 @@ from pgmm.models.families.gaussians import Gaussians
 
 
 def assert_mean(draws, expected, deviations=4.5):
-    error = draws.std(0) / len(draws) ** 0.5
+    unseen = (draws == 0).all(0) * (expected.abs() * draws.max()).sqrt()  # bounds a rare lump's sd
+    error = (draws.std(0) + unseen) / len(draws) ** 0.5
     assert (
         (draws.mean(0) - expected).abs() <= deviations * error + 0.02 * expected.abs() + 0.02
     ).all()
