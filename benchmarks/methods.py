@@ -13,7 +13,7 @@ from pgmm.inference import EM, MAP
 from pgmm.inference.dyadic.recipes import AspectRecipe
 from pgmm.models import StudentTAppearance
 
-METHODS = "em", "gradient-em", "map", "svi"
+METHODS = "em", "gradient-em", "map", "svi", "gibbs"
 
 
 def on_cranfield(folder):

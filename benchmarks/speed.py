@@ -17,6 +17,7 @@ PARTS = {
     "many_photos": "speed_photos",
     "handler": "speed_handler",
     "chains": "speed_chains",
+    "hidden_markov": "speed_chains",
     "topics": "speed_tables",
     "steps": "speed_tables",
     "many_pairs": "speed_tables",

@@ -1,6 +1,7 @@
 """A user's hidden Markov model under the handler, beside stock Pyro and hmmlearn."""
 
 from functools import partial
+from itertools import product
 
 import pyro
 import pyro.distributions as dist
@@ -8,7 +9,7 @@ import torch
 from measuring import quickest, row
 from pyro.infer import Trace_ELBO, TraceEnum_ELBO
 
-from pgmm.inference import ChainDP, all_steps
+from pgmm.inference import EM, ChainDP, Problem, all_steps
 
 SERIES = 10
 
@@ -69,3 +70,35 @@ def chains(_):
         stock, hmm, loop, at_once = runs
         for ours, peer in (loop, stock), (at_once, stock), (at_once, hmm):
             row(f"A {name} chain, {ours}", seconds[ours], peer, seconds[peer])
+
+
+def with_priors(states, readings):
+    ones = torch.ones(states, dtype=torch.float64)
+    start = pyro.sample("start", dist.Dirichlet(ones))
+    moves = pyro.sample("moves", dist.Dirichlet(ones.expand(states, -1)).to_event(1))
+    means = pyro.sample("means", dist.Normal(0 * ones, 100).to_event(1))
+    noise = pyro.sample("noise", dist.HalfNormal(100 * ones).to_event(1))
+    chain(all_steps, start, moves, means, noise, readings)
+
+
+def by_pgmm(readings, seed):
+    return EM().run(Problem(ChainDP()(with_priors), 4, readings), seed=seed)
+
+
+def by_hmmlearn(flat, seed):
+    from hmmlearn.hmm import GaussianHMM
+
+    return GaussianHMM(4, n_iter=1000, random_state=seed).fit(*flat)
+
+
+def hidden_markov(_):
+    """Each side's defaults, except that hmmlearn may take enough steps to converge."""
+    for length, seed in product((1000, 10_000), range(3)):
+        readings = planted(length, 4, seed)[1]
+        flat = readings.T.reshape(-1, 1).numpy(), [length] * SERIES
+        ours, theirs = partial(by_pgmm, readings, seed), partial(by_hmmlearn, flat, seed)
+        found = [each.requires_grad_() for each in ours().parameters.values()]
+        loss = value_and_gradient(Trace_ELBO, ChainDP()(partial(chain, all_steps)), found, readings)
+        gain = -float(loss[0]) - theirs().score(*flat)
+        own, peer = quickest(2, ours, theirs)
+        row(f"EM on {length:,} steps, seed {seed}: {gain:+.2f} nats", own, "hmmlearn", peer)

@@ -8,14 +8,14 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributions import constraints, transform_to
 
 from pgmm._runtime.errors import InputError
-from pgmm.inference.conjugacy.reading import KNOWN, Key, Reading, read
+from pgmm.inference.conjugacy.reading import KNOWN, Key, SiteReading, read
 from pgmm.inference.conjugacy.rules import RULES, Rule
 from pgmm.inference.problem import SINGULAR, isolated
 from pgmm.models.families.base import Parameters
@@ -25,7 +25,8 @@ from pgmm.models.protocol import PathSite, TableSite
 EVENT_RANKS = {"loc": 1, "precision_matrix": 2}  # of a multivariate Normal's arguments
 
 
-class Pick(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Pick:
     """An argument that is ``site[index] ** power``, where the index counts the site's events."""
 
     site: str
@@ -41,7 +42,7 @@ class Pick(NamedTuple):
 
 
 @dataclass(eq=False)
-class Plan:
+class UpdatePlan:
     """How each site of a program is updated.
 
     Attributes:
@@ -60,9 +61,9 @@ class Plan:
     classes: set[int] = field(default_factory=set)
     subsampled: str | None = None
 
-    def copy(self) -> "Plan":
+    def copy(self) -> "UpdatePlan":
         """One that can be loosened on its own."""
-        return Plan(*map(copy.copy, vars(self).values()))
+        return UpdatePlan(*map(copy.copy, vars(self).values()))
 
     def loosen(self, site: str, reason: str) -> None:
         """Leave a site to gradients."""
@@ -72,7 +73,7 @@ class Plan:
         for use in self.uses.pop(site, ()):
             del self.picks[use]
 
-    def check(self, reading: Reading) -> None:
+    def check(self, reading: SiteReading) -> None:
         """Loosen the sites that this run used otherwise, as a program that sorts them does."""
         if reading.terms.keys() != self.keys:
             for site in {*self.uses, *self.rules}:
@@ -84,9 +85,11 @@ class Plan:
                 self.loosen(pick.site, f"what {key[0]!r} picks from it changes with its value")
 
 
-def plan_of(model: Callable[[], None], start: Parameters, registered: Collection[str]) -> Plan:
+def plan_of(
+    model: Callable[[], None], start: Parameters, registered: Collection[str]
+) -> UpdatePlan:
     """Read the model. The ``registered`` sites get their picks, but no rule."""
-    plan, probe = Plan(), _probe(model, start, 0)
+    plan, probe = UpdatePlan(), _probe(model, start, 0)
     if probe is None:
         plan.reasons = dict.fromkeys(start, "the program fails at other values of its sites")
         return plan
@@ -126,7 +129,7 @@ def _rank(kind: str, role: str) -> int:
     return int(kind in ("Categorical", "Multinomial"))
 
 
-def _probe(model: Callable[[], None], start: Parameters, seed: int) -> Reading | None:
+def _probe(model: Callable[[], None], start: Parameters, seed: int) -> SiteReading | None:
     def value_of(site: str, prior: Any) -> Tensor:
         return _distinct(start[site], innermost(prior.support)).to(start[site]).requires_grad_()
 
@@ -160,7 +163,7 @@ def _pick(
     event = value.shape[value.dim() - rank :]
     if value.dim() < rank or argument.shape[argument.dim() - rank :] != event:
         return None
-    first = (..., *[0] * rank)
+    first: Any = (..., *[0] * rank)
     for power in powers:
         keys, order = (value[first].flatten().double() ** power).sort()
         nearest = torch.bucketize(argument[first].double().contiguous(), (keys[1:] + keys[:-1]) / 2)
@@ -202,13 +205,14 @@ class _Sources:
         return frozenset([self.names[id(leaf)]] if id(leaf) in self.names else [])
 
 
-def _counted(sites: list[str], first: Reading, second: Reading | None) -> set[str]:
+def _counted(sites: list[str], first: SiteReading, second: SiteReading | None) -> set[str]:
     """Those in whose logarithms the opaque tables are linear, so that θ ⊙ ∂ is a count."""
-    if second is None or None in (both := [_uses(sites, each) for each in (first, second)]):
+    before, after = _uses(sites, first), _uses(sites, second) if second else None
+    if before is None or after is None:
         return set()
     return {
         site
-        for site, one, other in zip(sites, *both, strict=True)  # type: ignore[misc]
+        for site, one, other in zip(sites, before, after, strict=True)
         if one is not None
         and other is not None
         and (one >= 0).all()
@@ -217,7 +221,7 @@ def _counted(sites: list[str], first: Reading, second: Reading | None) -> set[st
 
 
 @torch.enable_grad()
-def _uses(sites: list[str], reading: Reading) -> list[Tensor | None] | None:
+def _uses(sites: list[str], reading: SiteReading) -> list[Tensor | None] | None:
     tables = [term.table for term in reading.terms.values() if term.kind not in KNOWN]
     for offer in reading.offers:
         if isinstance(offer, TableSite):

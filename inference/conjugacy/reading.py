@@ -49,7 +49,7 @@ def unwrapped(distribution: Any) -> Any:
 
 
 @dataclass(eq=False)
-class Term:
+class ScoredSite:
     """A site as it was scored.
 
     Attributes:
@@ -65,7 +65,7 @@ class Term:
 
 
 @dataclass(eq=False)
-class Reading:
+class SiteReading:
     """What a run shows. The graph of ``total`` stops at the tables of known likelihoods.
 
     Attributes:
@@ -76,7 +76,7 @@ class Reading:
     """
 
     values: Parameters = field(default_factory=dict)
-    terms: dict[Key, Term] = field(default_factory=dict)
+    terms: dict[Key, ScoredSite] = field(default_factory=dict)
     priors: dict[str, Key] = field(default_factory=dict)
     plain: set[str] = field(default_factory=set)
     offers: list[Any] = field(default_factory=list)
@@ -102,7 +102,7 @@ class Reading:
 class _Reader(Watcher):
     def __init__(self, value_of: Callable[[str, Any], Tensor]) -> None:
         super().__init__()
-        self.value_of, self.reading = value_of, Reading()
+        self.value_of, self.reading = value_of, SiteReading()
         self._seen: Counter[str] = Counter()
         self._last: Key = "", 0
 
@@ -117,7 +117,9 @@ class _Reader(Watcher):
             table = table.requires_grad_()
         self._last = name, self._seen[name]
         self._seen[name] += 1
-        self.reading.terms[self._last] = Term(inner, kind, arguments | {"value": value}, table)
+        self.reading.terms[self._last] = ScoredSite(
+            inner, kind, arguments | {"value": value}, table
+        )
         events = len(distribution.event_shape) - len(inner.event_shape)
         return table.sum([*range(-events, 0)]) if events else table
 
@@ -153,7 +155,7 @@ class _Reader(Watcher):
         reading.total += scale_and_mask(table, msg["scale"], msg["mask"]).sum(dtype=torch.float64)
 
 
-def read(model: Callable[[], None], value_of: Callable[[str, Any], Tensor]) -> Reading:
+def read(model: Callable[[], None], value_of: Callable[[str, Any], Tensor]) -> SiteReading:
     """Run the model, with a value for each latent site from its name and its prior."""
     with poutine.block(), torch.enable_grad(), _Reader(value_of) as reader:
         model()

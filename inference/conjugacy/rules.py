@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import pyro.distributions as dist
 import torch
@@ -16,7 +17,8 @@ Arguments = Callable[[str], Tensor]
 NEWTON_STEPS = 200
 
 
-class Use(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Use:
     """A likelihood that picks ``site[index] ** power``. Its tensors broadcast to ``weight``."""
 
     kind: str
@@ -73,7 +75,7 @@ class Conditional(ABC):
         """A sample, or a move that keeps the distribution."""
 
 
-class Counts(Conditional):
+class Shares(Conditional):
     """A Dirichlet, under categorical and multinomial likelihoods."""
 
     roles: ClassVar = {("Categorical", "probs"): (1,), ("Multinomial", "probs"): (1,)}
@@ -105,7 +107,7 @@ class Counts(Conditional):
         return draw_dirichlet(self.counts)
 
 
-class Chance(Counts):
+class Chance(Shares):
     """A Beta, under Bernoulli and binomial likelihoods."""
 
     roles: ClassVar = {("Bernoulli", "probs"): (1,), ("Binomial", "probs"): (1,)}
@@ -129,7 +131,7 @@ class Chance(Counts):
 class Positive(Conditional):
     """A rate, scale, variance or precision.
 
-    With u its logarithm, the log density is a u − Σ b e^{qu} − c u², which is concave.
+    With u its logarithm, the log density is a u - Σ b e^{qu} - c u², which is concave.
     """
 
     roles: ClassVar = {
@@ -182,13 +184,13 @@ class Positive(Conditional):
         if not self._is_gamma():
             return self._peak(self.a)[0].exp()
         [(q, b)] = self.b.items()
-        return ((self.a / q).clamp(min=LEAST_PSEUDO_COUNT) / b) ** (1 / q)  # type: ignore[no-any-return]
+        return ((self.a / q).clamp(min=LEAST_PSEUDO_COUNT) / b) ** (1 / q)
 
     def draw(self) -> Tensor:
         a = self.a + 1
         if self._is_gamma():
             [(q, b)] = self.b.items()
-            return (draw_gamma(a / q) / b) ** (1 / q)  # type: ignore[no-any-return]
+            return (draw_gamma(a / q) / b) ** (1 / q)
         centre, curvature = self._peak(a)
         proposal = dist.StudentT(4.0, centre, curvature.rsqrt())
 
@@ -287,7 +289,7 @@ class Direction(Conditional):
 
 Rule = type[Conditional]
 RULES: dict[str, Rule] = {
-    "Dirichlet": Counts,
+    "Dirichlet": Shares,
     "Beta": Chance,
     **dict.fromkeys(("Gamma", "Exponential", "InverseGamma", "HalfNormal", "LogNormal"), Positive),
     **dict.fromkeys(("Normal", "MultivariateNormal"), Location),

@@ -4,21 +4,22 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 from pgmm._runtime.errors import InputError
-from pgmm.inference.conjugacy.plan import Plan, plan_of
-from pgmm.inference.conjugacy.reading import Key, Reading, read
-from pgmm.inference.conjugacy.rules import Conditional, Counts, Use
+from pgmm.inference.conjugacy.plan import UpdatePlan, plan_of
+from pgmm.inference.conjugacy.reading import Key, SiteReading, read
+from pgmm.inference.conjugacy.rules import Conditional, Shares, Use
 from pgmm.inference.problem import Problem
 from pgmm.models.families.base import Parameters
 
 
-class Evidence(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Evidence:
     """What a user's M-step is given: every observation that an element of its site might explain.
 
     Attributes:
@@ -41,7 +42,7 @@ class Sweep:
     """Updates the conjugate sites one after another, each given the newest values of the rest."""
 
     problem: Problem
-    plan: Plan
+    plan: UpdatePlan
     own_steps: Mapping[str, OwnStep]
 
     @property
@@ -64,7 +65,7 @@ class Sweep:
                 "leave out subsample_size, or use Variational"
             )
 
-    def expect(self, parameters: Parameters) -> tuple[float, Reading]:
+    def expect(self, parameters: Parameters) -> tuple[float, SiteReading]:
         """The log joint, and the weights."""
         plan = self.plan
         tracked = [*plan.counted, *self.own_steps]
@@ -81,7 +82,9 @@ class Sweep:
             )
         return objective, reading
 
-    def update(self, parameters: Parameters, reading: Reading, draw: bool = False) -> Parameters:
+    def update(
+        self, parameters: Parameters, reading: SiteReading, draw: bool = False
+    ) -> Parameters:
         """The modes, or draws, given the reading's weights."""
         values = dict(parameters)
         for site in sorted(self.plan.rules, key=lambda s: self.plan.rules[s].__name__):
@@ -98,19 +101,19 @@ class Sweep:
             values[site] = new.to(values[site])
         return values
 
-    def conditional(self, site: str, values: Parameters, reading: Reading) -> Conditional:
+    def conditional(self, site: str, values: Parameters, reading: SiteReading) -> Conditional:
         """A conjugate site's distribution given the rest."""
         prior = reading.priors[site]
         arguments = partial(self._argument, values, reading, prior)
         conditional = self.plan.rules[site](values[site], reading.terms[prior].kind, arguments)
         for use in self._uses(site, values, reading):
             conditional.add(use)
-        if site in reading.slopes and isinstance(conditional, Counts):
+        if site in reading.slopes and isinstance(conditional, Shares):
             counts = reading.slopes[site] * reading.values[site].detach()
             conditional.counts += counts.reshape(conditional.counts.shape)
         return conditional
 
-    def evidence(self, site: str, values: Parameters, reading: Reading) -> Evidence:
+    def evidence(self, site: str, values: Parameters, reading: SiteReading) -> Evidence:
         """The site's uses in one list."""
         columns = []
         for use in self._uses(site, values, reading):
@@ -120,7 +123,7 @@ class Sweep:
             columns.append((value, use.weight.flatten(), use.index.expand(shape).flatten()))
         return Evidence(values, *map(torch.cat, zip(*columns, strict=True)))
 
-    def _uses(self, site: str, values: Parameters, reading: Reading) -> list[Use]:
+    def _uses(self, site: str, values: Parameters, reading: SiteReading) -> list[Use]:
         uses = []
         for key, role in self.plan.uses.get(site, ()):
             term, pick = reading.terms[key], self.plan.picks[key, role]
@@ -129,7 +132,7 @@ class Sweep:
                 uses.append(Use(term.kind, arguments, pick.index, pick.power, term.weight))
         return uses
 
-    def _argument(self, values: Parameters, reading: Reading, key: Key, role: str) -> Any:
+    def _argument(self, values: Parameters, reading: SiteReading, key: Key, role: str) -> Any:
         term = reading.terms[key]
         if (key, role) in self.plan.picks:
             return self.plan.picks[key, role].of(values)
@@ -139,7 +142,7 @@ class Sweep:
         return torch.as_tensor(getattr(term.distribution, role)).detach()
 
 
-_PLANS: WeakKeyDictionary[Problem, dict[frozenset[str], Plan]] = WeakKeyDictionary()
+_PLANS: WeakKeyDictionary[Problem, dict[frozenset[str], UpdatePlan]] = WeakKeyDictionary()
 
 
 def sweep_of(problem: Problem, own_steps: Mapping[str, OwnStep] | None = None) -> Sweep:

@@ -24,8 +24,8 @@ from pgmm.inference.problem import Problem, isolated, validation
 from pgmm.models.dyadic.dyads import ROWS, Dyads
 from pgmm.models.dyadic.program import DyadicProgram
 from pgmm.models.families.base import Family, Parameters
-from pgmm.models.families.proportions import EvenDirichlet
 from pgmm.models.families.priors import prior_for
+from pgmm.models.families.proportions import EvenDirichlet
 from pgmm.models.protocol import PAIRS
 
 MEAN_FIELD = (

@@ -13,7 +13,7 @@ from pgmm._runtime.arrays import Array
 
 NULL_LEVEL = 0.9  # the quantile of an aspect's scores without the object that counts as zero
 
-Aspects = TypeVar("Aspects")
+Held = TypeVar("Held")
 
 
 def null_level(null: Array) -> Array:
@@ -21,7 +21,7 @@ def null_level(null: Array) -> Array:
     return np.quantile(null, NULL_LEVEL, axis=0) if len(null) else np.zeros(null.shape[1])
 
 
-class Evidence(NamedTuple):
+class AspectEvidence(NamedTuple):
     """``(scenes, aspects)`` log ratios, of held-out objects and of any photos without one.
 
     Attributes:
@@ -44,25 +44,25 @@ class Evidence(NamedTuple):
         return float(held.mean() - null.sum() / max(len(null), 1) - charge)
 
 
-class Proposals(Protocol[Aspects]):
+class Proposals(Protocol[Held]):
     """The moves from one structure to another."""
 
-    def more(self, aspects: Aspects) -> Iterator[Aspects]:
+    def more(self, aspects: Held) -> Iterator[Held]:
         """Some with an aspect added or split, the most promising first."""
 
-    def only(self, aspects: Aspects, kept: list[int]) -> Aspects:
+    def only(self, aspects: Held, kept: list[int]) -> Held:
         """With the others deleted. Their objects merge into those that are kept."""
 
-    def evidence(self, aspects: Aspects) -> Evidence:
+    def evidence(self, aspects: Held) -> AspectEvidence:
         """What each aspect scores on objects that its parameters were not fitted to."""
 
 
 def select_aspects(
-    proposals: Proposals[Aspects], first: Aspects, most: int, least_gain: float, given: int = 0
-) -> Aspects:
+    proposals: Proposals[Held], first: Held, most: int, least_gain: float, given: int = 0
+) -> Held:
     """Up to ``most``, each worth ``least_gain`` an object. The ``given`` first ones always stay."""
 
-    def judged(aspects: Aspects) -> tuple[float, int, Aspects]:
+    def judged(aspects: Held) -> tuple[float, int, Held]:
         evidence = proposals.evidence(aspects)
         kept = every = [*range(evidence.held.shape[1])]
         while len(kept) > max(given, 1):

@@ -33,13 +33,13 @@ def is_drawing() -> bool:
 
 def repeats_of(site: str, scale: Any, size: int) -> Tensor:
     """How many observations each member of a plate stands for."""
-    scale = torch.as_tensor(scale).expand(size)
-    if (scale != scale.round()).any():
+    repeats = torch.as_tensor(scale).expand(size)
+    if (repeats != repeats.round()).any():
         raise UnsupportedProgramError(
             f"the site {site!r} stands for a fraction of an observation, which cannot be given "
             "a class; give whole counts, or use Variational or NUTS"
         )
-    return scale.long()
+    return repeats.long()
 
 
 def with_gradients(value: Tensor, *pairs: tuple[Tensor, Tensor]) -> Tensor:

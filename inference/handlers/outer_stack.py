@@ -35,7 +35,7 @@ def fixed_sites() -> list[str]:
     names: list[str] = []
     for handler in _PYRO_STACK:
         if isinstance(handler, ConditionMessenger | DoMessenger | ReplayMessenger):
-            given = handler.trace if isinstance(handler, ReplayMessenger) else handler.data
+            given: Any = handler.trace if isinstance(handler, ReplayMessenger) else handler.data
             names += getattr(given, "nodes", given) or ()
     return names
 

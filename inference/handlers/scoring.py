@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import pyro.distributions as dist
@@ -16,6 +17,9 @@ from pgmm._runtime.errors import InputError
 
 COMPACT = {dist.Categorical: 1, dist.Normal: 0, dist.Bernoulli: 0, dist.Poisson: 0}
 """Distributions whose arguments need only broadcast, with the number of their own axes."""
+
+
+untagged: Callable[[Tensor], tuple[Tensor, frozenset[str]]] = extract_provenance  # type: ignore[assignment]
 
 
 class Watcher(Messenger, ABC):
@@ -43,11 +47,11 @@ def site_table(
     name: str, distribution: Any, value: Tensor, watcher: Watcher | None
 ) -> tuple[Tensor, frozenset[str]]:
     """Log probabilities that broadcast to the site's, and the enumerated sites that they follow."""
-    value, tags = extract_provenance(value)
+    value, tags = untagged(value)
     sources = {*tags}
     distribution = _bare(distribution, sources)
     table = watcher.scored(name, distribution, value) if watcher else table_of(distribution, value)
-    table, tags = extract_provenance(table)
+    table, tags = untagged(table)
     return table, frozenset(sources | tags)
 
 
@@ -60,7 +64,7 @@ def table_of(distribution: Any, value: Tensor) -> Tensor:
     if least < 0 or most >= logits.shape[-1] or (value.is_floating_point() and value.frac().any()):
         raise InputError(f"a Categorical takes whole numbers from 0 to {logits.shape[-1] - 1}")
     rows = torch.arange(logits.shape[:-1].numel(), device=logits.device).view(logits.shape[:-1])
-    return logits.reshape(-1, logits.shape[-1])[rows, value.long()]  # type: ignore[no-any-return]
+    return logits.reshape(-1, logits.shape[-1])[rows, value.long()]
 
 
 def _bare(distribution: Any, sources: set[str]) -> Any:

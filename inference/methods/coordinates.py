@@ -231,7 +231,7 @@ def holding(
     held = {site: value for site, value in values.items() if site not in free}
     apart = [f.name for f in problem.families if not any(is_within(s, f.name) for s in free)]
     scored = [site for site in held if not any(is_within(site, name) for name in apart)]
-    return Through(found, held, scored)(problem.model)  # type: ignore[no-any-return]
+    return Through(found, held, scored)(problem.model)
 
 
 def centred_coordinates(problem: Problem, at: Parameters, sites: Collection[str]) -> Coordinates:

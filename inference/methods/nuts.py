@@ -117,7 +117,7 @@ class NUTS(Method):
         unscaled: bool,
         report: Callable[[int], None],
     ) -> tuple[Parameters, Parameters]:
-        kernel: Any = _Kernel(
+        kernel: Any = _Kernel(  # type: ignore[no-untyped-call]
             potential_fn=energy,
             step_size=0.5,
             adapt_mass_matrix=unscaled or self.warmup >= ADAPTING_WARMUP,
@@ -156,13 +156,13 @@ class _Kernel(pyro.infer.NUTS):
     energy = kinetic = math.nan
 
     def _sample_r(self, name: str) -> Any:
-        momenta = super()._sample_r(name)
-        self.kinetic = float(self._kinetic_energy(momenta[1]))
+        momenta = super()._sample_r(name)  # type: ignore[no-untyped-call]
+        self.kinetic = float(self._kinetic_energy(momenta[1]))  # type: ignore[no-untyped-call]
         return momenta
 
     def sample(self, params: Parameters) -> Any:
         potential = float(self._potential_energy_last)  # type: ignore[arg-type]
-        point = super().sample(params)
+        point = super().sample(params)  # type: ignore[no-untyped-call]
         self.energy = potential + self.kinetic
         return point
 

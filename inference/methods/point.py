@@ -13,14 +13,14 @@ from torch import Tensor
 
 from pgmm._runtime.errors import InputError, whole_number
 from pgmm._runtime.progress import Progress
+from pgmm.inference.conjugacy.sweep import OwnStep, Sweep, sweep_of
+from pgmm.inference.methods.any_em import AnyEM
 from pgmm.inference.methods.ascent import ascend, check_optimiser
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.coordinates import coordinates_of, shrunk
 from pgmm.inference.methods.em import run_em
 from pgmm.inference.methods.m_step import STEPS, Climb, MStep
 from pgmm.inference.methods.starts import RESTARTS, Starts, warn_of_copies
-from pgmm.inference.methods.any_em import AnyEM
-from pgmm.inference.conjugacy.sweep import OwnStep, Sweep, sweep_of
 from pgmm.inference.problem import Expected, Problem, Result
 from pgmm.models.families.base import Parameters, is_within
 

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from itertools import combinations
+from itertools import combinations, product
+from typing import Any
 
 import torch
 from pyro import poutine
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.distributions import transform_to
 
 from pgmm._runtime.errors import PgmmWarning
-from pgmm.inference.conjugacy.reading import Reading
+from pgmm.inference.conjugacy.reading import SiteReading
 from pgmm.inference.conjugacy.rules import Location
 from pgmm.inference.conjugacy.sweep import Sweep
 from pgmm.inference.methods.any_em import AnyEM
@@ -22,6 +23,8 @@ from pgmm.models.families.base import Parameters
 RESTARTS, TRIAL_STEPS, TRIAL_CLIMB = 4, 3, 10
 NOISE = 0.5  # on the unconstrained scale
 MOST_POINTS, LLOYD_STEPS = 2000, 10
+NARROWEST = 1e-4
+SPREADS = {"scale": 0.5, "precision_matrix": -1}  # as powers of the variance
 
 
 class Starts:
@@ -29,7 +32,7 @@ class Starts:
 
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, problem = sweep, sweep.problem
-        trace = poutine.trace(InitMessenger(init_to_feasible)(problem.model)).get_trace()
+        trace: Any = poutine.trace(InitMessenger(init_to_feasible)(problem.model)).get_trace()
         even = {site: trace.nodes[site]["value"].detach() for site in sweep.plan.rules}
         self.centre = problem.start | even
         objective, self.reading = sweep.expect(self.centre)
@@ -42,7 +45,25 @@ class Starts:
 
     def draw(self) -> Parameters:
         """One start."""
-        return {site: self._moved(site, value) for site, value in self.centre.items()}
+        start = {site: self._moved(site, value) for site, value in self.centre.items()}
+        for site, value in self.centre.items():
+            if (points := _explained(self.sweep, self.reading, site, value)) is not None:
+                centres = _centres(points, len(value))
+                start[site] = centres.view(value.shape).to(value)
+                within = torch.cdist(points, centres).amin(1).square().mean() / points.var(0).sum()
+                start |= self._narrowed(site, float(within.nan_to_num(1).clamp(NARROWEST, 1)))
+        return start
+
+    def _narrowed(self, means: str, share: float) -> Parameters:
+        """The spreads about these means, at this share of the pooled variance.
+
+        Classes as wide as all the data would merge again in the first step.
+        """
+        plan, found = self.sweep.plan, {}
+        for (key, _), (role, power) in product(plan.uses[means], SPREADS.items()):
+            if (pick := plan.picks.get((key, role))) and pick.site in plan.rules:
+                found[pick.site] = self.centre[pick.site] * share ** (power / pick.power)
+        return found
 
     def best(self, restarts: int) -> Parameters:
         """The most promising of several starts, after a few steps of EM on each."""
@@ -56,8 +77,6 @@ class Starts:
         return max(trials, key=lambda trial: trial[0])[1] if trials else self.sweep.problem.start
 
     def _moved(self, site: str, value: Tensor) -> Tensor:
-        if (points := _explained(self.sweep, self.reading, site, value)) is not None:
-            return _centres(points, len(value)).view(value.shape).to(value)
         if self.sweep.plan.rules.get(site) is Location and not self.reading.classes:
             return value
         transform = transform_to(self.supports[site])
@@ -69,7 +88,7 @@ def _usable(value: Tensor) -> bool:
     return bool(value.isfinite().all())
 
 
-def _explained(sweep: Sweep, reading: Reading, site: str, value: Tensor) -> Tensor | None:
+def _explained(sweep: Sweep, reading: SiteReading, site: str, value: Tensor) -> Tensor | None:
     """The observations, if the site holds a mean of them for each of several classes."""
     found = []
     for key, role in sweep.plan.uses.get(site, ()) if value.dim() else ():

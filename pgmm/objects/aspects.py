@@ -12,7 +12,7 @@ from pgmm.inference.grammar.em import aspect_ratios, fit_grammar
 from pgmm.inference.grammar.pursuit.ordering import chain_order
 from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.grammar.pursuit.structure import Nodes, assemble
-from pgmm.inference.grammar.selection import Evidence, select_aspects
+from pgmm.inference.grammar.selection import AspectEvidence, select_aspects
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.background import MixtureOfGaussians
 from pgmm.models.grammar.grammar import Components, Grammar
@@ -131,10 +131,10 @@ class _Regrouping:
     def only(self, aspects: list[Aspect], kept: list[int]) -> list[Aspect]:
         return [aspects[number] for number in kept]
 
-    def evidence(self, aspects: list[Aspect]) -> Evidence:
+    def evidence(self, aspects: list[Aspect]) -> AspectEvidence:
         model = join_aspects(self.search.components, [aspects], self.search.mirrors)
         held = aspect_ratios(*model, self.held, self.search.settings.dp)
-        return Evidence(held, held[:0])
+        return AspectEvidence(held, held[:0])
 
 
 def _layout(blobs: Blobs) -> tuple[Array, Array, Array]:

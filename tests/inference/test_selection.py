@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pgmm.inference.grammar.selection import Evidence, select_aspects
+from pgmm.inference.grammar.selection import AspectEvidence, select_aspects
 
 KINDS = np.repeat(["a", "b", "c", "none"], [600, 280, 20, 100])
 
@@ -30,7 +30,7 @@ class Planted:
         seeds = [[ord(name[0]), len(name)] for name in aspects]
         luck = self.luck * np.array([np.random.default_rng(s).normal(2, 1, 5000) for s in seeds]).T
         own = np.where(KINDS[:, None] == np.array([name[0] for name in aspects]), 300, -20)
-        return Evidence(own + luck[:1000], luck[1000:] - 20 if self.luck else luck[:0])
+        return AspectEvidence(own + luck[:1000], luck[1000:] - 20 if self.luck else luck[:0])
 
 
 @pytest.mark.parametrize("luck", [0, 30])
@@ -54,8 +54,8 @@ def test_the_score_is_a_mixtures_likelihood_and_no_shift_of_an_aspect_raises_it(
     random = np.random.default_rng(seed)
     held, null, shift = (random.normal(0, 4, shape) for shape in ((7, 3), (20, 3), 3))
     expected = np.log(1 + np.exp(held[:, [0, 2]]).mean(1)).mean()
-    assert Evidence(held, null[:0]).score([0, 2]) == pytest.approx(expected)
-    assert Evidence(held, null[:0], np.arange(3)).score([0, 2]) == pytest.approx(expected - 2)
-    shifted = Evidence(held + shift, null + shift).score([0, 1, 2])
-    assert shifted == pytest.approx(Evidence(held, null).score([0, 1, 2]))
-    assert Evidence(null, null).score([0, 1]) == pytest.approx(0)
+    assert AspectEvidence(held, null[:0]).score([0, 2]) == pytest.approx(expected)
+    assert AspectEvidence(held, null[:0], np.arange(3)).score([0, 2]) == pytest.approx(expected - 2)
+    shifted = AspectEvidence(held + shift, null + shift).score([0, 1, 2])
+    assert shifted == pytest.approx(AspectEvidence(held, null).score([0, 1, 2]))
+    assert AspectEvidence(null, null).score([0, 1]) == pytest.approx(0)

@@ -11,7 +11,7 @@ from pgmm._runtime.errors import InputError
 from pgmm.inference.grammar.em import aspect_ratios
 from pgmm.inference.grammar.pursuit.growth import GROWTH_PHOTOS, Growth
 from pgmm.inference.grammar.pursuit.structure import Nodes, StructureFit
-from pgmm.inference.grammar.selection import Evidence, select_aspects
+from pgmm.inference.grammar.selection import AspectEvidence, select_aspects
 from pgmm.models.grammar.scenes import Scenes
 
 WORST_SHARE = 0.4  # of the photos, in which a further aspect is sought
@@ -99,14 +99,14 @@ class _Trials:
     def only(self, fit: StructureFit, kept: list[int]) -> StructureFit:
         return self.search.settled([fit.aspects[number] for number in kept])
 
-    def evidence(self, fit: StructureFit) -> Evidence:
+    def evidence(self, fit: StructureFit) -> AspectEvidence:
         dp, held = self.search.settings.dp, np.zeros((len(fit.scenes), len(fit.aspects)))
         for own, without in fit.folds(dp):
             held[own.numpy()] = aspect_ratios(fit.grammar, without, fit.scenes[own], dp)
         null = (
             aspect_ratios(fit.grammar, fit.em.parameters, self.null, dp) if self.null else held[:0]
         )
-        return Evidence(
+        return AspectEvidence(
             held, null, np.array(fit.grammar.chains.sizes) * fit.node_charge / len(held)
         )
 

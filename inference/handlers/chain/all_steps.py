@@ -42,7 +42,7 @@ def all_steps(count: int) -> Iterator[Any]:
 class _Later(torch.Tensor):
     """Every step but the first. It goes into a site's name, and is known not to be 0."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
     __hash__ = torch.Tensor.__hash__
 
     def __format__(self, _: str) -> str:

@@ -237,7 +237,7 @@ class ChainMessenger(Messenger):
 
         def masked() -> Tensor:
             table = log_prob() if mask is None else scale_and_mask(log_prob(), mask=mask)
-            return detach_provenance(table)  # type: ignore[no-any-return]
+            return detach_provenance(table)
 
         term = ChainTerm(name, scope, masked, offer if mask is None else None)
         if self.listed is not None:

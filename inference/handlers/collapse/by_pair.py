@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from pgmm.inference.handlers.collapse.draws import drawn_pairs, drawn_rows, drawn_shares
-from pgmm.inference.handlers.drawing import is_drawing, repeats_of
 from pgmm.inference.handlers.collapse.recording import Latent, Recorder
 from pgmm.inference.handlers.collapse.sums import tempered_pairs, tempered_total
+from pgmm.inference.handlers.drawing import is_drawing, repeats_of
 from pgmm.inference.handlers.outer_stack import same_values
 from pgmm.models.protocol import PAIRS, CountTable, TableSite
 

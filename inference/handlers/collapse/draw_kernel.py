@@ -15,7 +15,7 @@ def allocate(
     tables: tuple[Array, Array], x: Array, y: Array, count: Array, seed: int, out: Any
 ) -> float:
     """Draw a ∝ left[x, a] right[y, a], count it for both, and give the total log likelihood."""
-    np.random.seed(seed)  # noqa: NPY002 (numba's own state)
+    np.random.seed(seed)
     (left, right), (of_left, of_right) = tables, out
     sums, total = np.empty(left.shape[1]), 0.0
     for i in range(len(x)):
@@ -30,7 +30,7 @@ def allocate(
             continue
         if count[i] <= ONE_BY_ONE:
             for _ in range(count[i]):
-                a = np.searchsorted(sums, (1 - np.random.random()) * mass)  # noqa: NPY002
+                a = int(np.searchsorted(sums, (1 - np.random.random()) * mass))
                 of_left[row, a] += 1
                 of_right[column, a] += 1
             continue
@@ -38,7 +38,7 @@ def allocate(
         for a in range(len(sums) - 1, -1, -1):
             if rest > 0:
                 chance = min(left[row, a] * right[column, a] / sums[a], 1.0)
-                drawn = np.random.binomial(rest, chance) if a else rest  # noqa: NPY002
+                drawn = np.random.binomial(rest, chance) if a else rest
                 of_left[row, a] += drawn
                 of_right[column, a] += drawn
                 rest -= drawn

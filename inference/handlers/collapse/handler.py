@@ -15,10 +15,10 @@ from pgmm._runtime.elementwise import pick
 from pgmm._runtime.errors import InputError
 from pgmm.inference.handlers.collapse.by_pair import drawn_total, sum_by_pair, total_by_shard
 from pgmm.inference.handlers.collapse.draws import drawn_levels, drawn_rows, drawn_shares
-from pgmm.inference.handlers.drawing import is_drawing, repeats_of
 from pgmm.inference.handlers.collapse.mean_field import mean_field, tempered_softmax
 from pgmm.inference.handlers.collapse.recording import ClassTerm, Latent, Recorder
 from pgmm.inference.handlers.collapse.sums import tempered_paths
+from pgmm.inference.handlers.drawing import is_drawing, repeats_of
 from pgmm.inference.handlers.outer_stack import UnsupportedProgramError, Within, same_values
 from pgmm.inference.handlers.scoring import current_watcher
 from pgmm.models.protocol import PAIRS, CountTable, CoupledSite, PathSite
@@ -132,7 +132,7 @@ class Collapse:
         for name, offer in paths.items():
             if (repeats != 1).any() or not same_values(offer.leaf, latent.value):
                 raise UnsupportedProgramError(
-                    f"the site {name!r} can be drawn only without a scale, at {latent.name!r} itself"
+                    f"the site {name!r} is drawn only without a scale, at {latent.name!r} itself"
                 )
             log_prob = log_prob + drawn_levels(name, offer, offer.x, shares.argmax(1)) / len(table)
         return log_prob, table.detach(), shares
