@@ -64,6 +64,7 @@ class Problem:
     families: Sequence[Family] = ()
     units: float = 1  # the photos or observations that a tolerance is counted by
     max_steps, tolerance, guide_steps = 1000, 1e-4, 600
+    fitted = False  # whether ``start`` is a fit, so that none need be drawn
     caveat: str | None = None  # what makes a posterior only approximate
 
     def __init__(self, program: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
@@ -164,6 +165,17 @@ def _median_or_refusal(site: Any) -> Any:
             f"the site {site['name']!r} is discrete; wrap the program in ChainDP or Collapse"
         )
     return init_to_median(site)
+
+
+@contextmanager
+def default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    """For guides and programs that make their own tensors in torch's default precision."""
+    usual = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(usual)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pgmm.detection.evaluation import evaluate
     from pgmm.detection.records import DetectedObject, Detection, Part, Pose
     from pgmm.diagnostics import compare, diagnose
+    from pgmm.dyads.base import DyadicModel
     from pgmm.dyads.estimators import (
         AspectModel,
         HierarchicalClustering,
@@ -31,6 +32,7 @@ __all__ = [
     "AspectModel",
     "DetectedObject",
     "Detection",
+    "DyadicModel",
     "Explanation",
     "GrammarModel",
     "HierarchicalClustering",
@@ -56,6 +58,7 @@ __all__ = [
 # Imported on first use, because torch takes seconds and `pgmm --help` should not.
 _HOMES = {
     "diagnostics": ("compare", "diagnose"),
+    "dyads.base": ("DyadicModel",),
     "dyads.estimators": (
         "AspectModel",
         "HierarchicalClustering",

@@ -11,6 +11,7 @@ from pgmm.io.storage import DAMAGE, Content, read_file
 if TYPE_CHECKING:
     from pgmm.dyads.base import DyadicModel
     from pgmm.features.attributed import Extractor
+    from pgmm.inference.dyadic.recipe import Recipe
     from pgmm.models.families.priors import Priors
     from pgmm.models.grammar.appearance import Appearance
     from pgmm.models.grammar.geometry import Geometry
@@ -24,6 +25,7 @@ def load(
     appearance: "Appearance | None" = None,
     factors: Mapping[str, Any] | None = None,
     priors: "Priors | None" = None,
+    program: Any = None,
 ) -> Any:
     """Read a model file, as the estimator that saved it.
 
@@ -37,9 +39,10 @@ def load(
         return load_grammar(path, content, **own, factors=factors, priors=priors)
     if any(component is not None for component in (features, geometry, appearance)):
         raise InputError(
-            f"{os.fspath(path)}: holds a dyads file, which takes only factors= and priors="
+            f"{os.fspath(path)}: holds a dyads file, which takes only factors=, priors= and "
+            "program="
         )
-    return load_dyadic(path, content, factors, priors)
+    return load_dyadic(path, content, factors, priors, program)
 
 
 def load_dyadic(
@@ -47,15 +50,27 @@ def load_dyadic(
     content: Content | None = None,
     factors: Mapping[str, Any] | None = None,
     priors: "Priors | None" = None,
+    program: Any = None,
 ) -> "DyadicModel":
     """Read a file that must hold a dyadic model."""
+    from pgmm.dyads.base import DyadicModel
     from pgmm.dyads.estimators import ESTIMATORS
     from pgmm.dyads.files import KIND, restore_fitted
+    from pgmm.dyads.own_files import layout_in
+    from pgmm.inference.dyadic.own_recipe import recipe_for
 
     header, arrays = content or read_file(path, KIND)
     try:
-        model = ESTIMATORS[header["model"]](**header["arguments"], factors=factors)
-        recipe = model.recipe_type(dict(factors or {}))
+        own = header["model"] == DyadicModel.name
+        if (factors or priors) if own else program is not None:
+            wrong = "factors= or priors=" if own else "program="
+            raise InputError(f"{os.fspath(path)}: was fitted without {wrong}; leave that out")
+        if own:
+            model = DyadicModel(program, **header["arguments"])
+            recipe: Recipe = recipe_for(program, layout_in(header))
+        else:
+            model = ESTIMATORS[header["model"]](**header["arguments"], factors=factors)
+            recipe = model._recipe()
         model._model = restore_fitted(path, header, arrays, recipe, priors)
         model._arguments, model.priors = header["arguments"], model.program_.priors or None
         model.summary()

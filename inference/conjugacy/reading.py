@@ -99,7 +99,7 @@ class SiteReading:
         self.slopes = {site: slope for site, slope in slopes if slope is not None}
 
 
-class _Reader(Watcher):
+class _SiteReader(Watcher):
     def __init__(self, value_of: Callable[[str, Any], Tensor]) -> None:
         super().__init__()
         self.value_of, self.reading = value_of, SiteReading()
@@ -157,6 +157,6 @@ class _Reader(Watcher):
 
 def read(model: Callable[[], None], value_of: Callable[[str, Any], Tensor]) -> SiteReading:
     """Run the model, with a value for each latent site from its name and its prior."""
-    with poutine.block(), torch.enable_grad(), _Reader(value_of) as reader:
+    with poutine.block(), torch.enable_grad(), _SiteReader(value_of) as reader:
         model()
     return reader.reading

@@ -83,7 +83,7 @@ class DyadicProblem(Problem):
         open_settings: the program's pseudo-counts that a posterior replaces by estimates.
     """
 
-    max_steps, tolerance = 1000, 1e-5
+    max_steps, tolerance, fitted = 1000, 1e-5, True
     open_settings: Collection[str] = ()
 
     def __init__(

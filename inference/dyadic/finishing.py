@@ -9,28 +9,16 @@ from pyro import poutine
 
 from pgmm._runtime.progress import Progress
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
-from pgmm.inference.dyadic.recipe import Recipe, Settings
+from pgmm.inference.dyadic.recipe import Settings
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.m_step import MStep
 from pgmm.inference.problem import Result
 from pgmm.models.dyadic.axes import CLUSTER, Y_CLUSTER, axes_of, renumbered
-from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.hierarchy import Hierarchy
 from pgmm.models.dyadic.program import DyadicProgram, TableShape
 from pgmm.models.families.base import Parameters
 
 AVERAGED_DRAWS = 30
-SWEEPS = 2  # of mean field in each evaluation, from memberships that are kept up to date
-
-
-def problem_at(recipe: Recipe, fit: DyadicFit, dyads: Dyads, settings: Settings) -> DyadicProblem:
-    """The fit's program in double precision, with its parameters as the start."""
-    dyads = replace(dyads, count=dyads.count.double())
-    start = {site: value.double() for site, value in fit.parameters.items()}
-    start = {k: v if k == "association" else v / v.sum(-1, keepdim=True) for k, v in start.items()}
-    columns = fit.memberships.get(Y_CLUSTER)
-    handler = replace(recipe.handler(dyads, settings, dyads), columns=columns, sweeps=SWEEPS)
-    return DyadicProblem(fit.program, dyads, start, handler)
 
 
 def untempered(settings: Settings, given: Settings) -> Settings:
@@ -49,7 +37,7 @@ def run_final(
     """
     result = method.run(problem, seed=seed, progress=progress)
     parameters = result.parameters
-    if result.draws:
+    if result.draws and problem.families:
         step = math.ceil(next(iter(result.draws.values())).shape[1] / AVERAGED_DRAWS)
         chosen = zip(*(values[0, ::step] for values in result.draws.values()), strict=True)
         points = (parameters | dict(zip(result.draws, draw, strict=True)) for draw in chosen)
@@ -83,6 +71,8 @@ def names_classes(problem: DyadicProblem, axis: str) -> bool:
 
 def numbered_to_suit_priors(problem: DyadicProblem) -> DyadicProblem:
     """Swap classes while the prior gains: those of a start were numbered without it."""
+    if not problem.program.priors:
+        return problem
     program, shape, start = problem.program, problem.dyads.shape, problem.start
     handler = problem.handler
     for axis in () if program.factors or isinstance(program, Hierarchy) else (CLUSTER, Y_CLUSTER):

@@ -11,7 +11,6 @@ from pgmm._runtime.progress import Progress
 from pgmm.inference.dyadic.em import DyadicFit
 from pgmm.inference.dyadic.finishing import (
     numbered_to_suit_priors,
-    problem_at,
     run_final,
     untempered,
 )
@@ -88,7 +87,7 @@ def tune_and_fit(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -
             fit = fit._replace(objectives=earlier + fit.objectives)
         if plan.method is not None:
             fit = fit._replace(program=replace(fit.program, priors=plan.priors))
-            problem = numbered_to_suit_priors(problem_at(recipe, fit, dyads, final))
+            problem = numbered_to_suit_priors(recipe.problem(fit, dyads, final))
             problem.max_steps, problem.tolerance = plan.max_steps, plan.tolerance
             problem.open_settings = settings.keys() - plan.given.keys() if sampling else ()
             fit, result = run_final(problem, plan.method, plan.seed + member, progress)

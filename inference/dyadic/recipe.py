@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pgmm._runtime.elementwise import PIECE
-from pgmm.inference.dyadic.em import DyadicFit, fit_program
+from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem, fit_program
 from pgmm.inference.dyadic.temperatures import filled_rows, row_betas
 from pgmm.inference.handlers.collapse.handler import Collapse
 from pgmm.inference.handlers.collapse.mean_field import tempered_softmax
@@ -18,6 +18,7 @@ from pgmm.inference.methods.m_step import MStep
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadicFactor
 from pgmm.models.dyadic.program import DyadicProgram
+from pgmm.models.families.base import Parameters
 from pgmm.models.families.priors import apply_priors
 
 Settings = dict[str, float]
@@ -27,6 +28,7 @@ Sizes = tuple[int, ...]
 """The number of classes, and for the two-sided model also that of the y."""
 
 ROUGH = 1e-4  # nats an observation: enough to compare runs
+SWEEPS = 2  # of mean field in each evaluation, from memberships that are kept up to date
 RESTART_STEPS, FOLDING_STEPS = 25, 40
 
 
@@ -77,6 +79,13 @@ class Recipe(ABC):
             program, fit.parameters, dyads, handler, max_steps=steps, tolerance=tolerance
         )
 
+    def problem(self, fit: DyadicFit, dyads: Dyads, settings: Settings) -> DyadicProblem:
+        """The fit's program in double precision, with its parameters as the start."""
+        dyads = replace(dyads, count=dyads.count.double())
+        columns = fit.memberships.get("y_cluster")
+        handler = replace(self.handler(dyads, settings, dyads), columns=columns, sweeps=SWEEPS)
+        return DyadicProblem(fit.program, dyads, in_float64(fit), handler)
+
     def merit(self, fit: DyadicFit, dyads: Dyads) -> float:
         """What runs under the same settings are compared by."""
         return fit.objectives[-1]
@@ -119,11 +128,20 @@ class Recipe(ABC):
         )
 
 
+def in_float64(fit: DyadicFit) -> Parameters:
+    """The parameters, with probabilities that sum to one at that precision."""
+    values = {site: value.double() for site, value in fit.parameters.items()}
+    sums = {*values} - {"association"} if fit.program.sites else set()
+    return {k: v / v.sum(-1, keepdim=True) if k in sums else v for k, v in values.items()}
+
+
 def for_prediction(fit: DyadicFit, dyads: Dyads, settings: Settings, training: Dyads) -> DyadicFit:
     """The same with the rows' memberships at ``prediction_beta``, which softens them."""
     if "cluster" not in fit.logits:
-        logits, power = fit.parameters["aspect_given_x"].log(), settings["prediction_beta"]
-        return fit._replace(memberships={"aspect": (power * logits).softmax(1)})
+        logits = fit.program.mixture(fit.parameters, {}).weights.log()
+        return fit._replace(
+            memberships={"aspect": (settings["prediction_beta"] * logits).softmax(1)}
+        )
     beta = row_betas(settings["prediction_beta"], dyads, training)[:, None]
     rows = tempered_softmax(fit.logits["cluster"], beta)
     return fit._replace(memberships=fit.memberships | {"cluster": rows})

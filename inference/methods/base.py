@@ -40,7 +40,7 @@ class Method(ABC):
         self.check(problem)
         start = self._start(problem, whole_number("seed", seed, 0), progress)
         with isolated(seed):
-            if self.start is None and not problem.families:
+            if self.start is None and not (problem.families or problem.fitted):
                 start = self._drawn_start(problem)
             with torch.no_grad():
                 objective = float(problem.log_joint(start))

@@ -1,11 +1,15 @@
 """Bijections from free numbers to probabilities, precision matrices and directions."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributions import Transform, constraints
 from torch.nn.functional import logsigmoid, pad
+from torch.special import log_ndtr
+
+NEWTON_STEPS = 60
 
 
 class Sticks(Transform):
@@ -14,20 +18,59 @@ class Sticks(Transform):
     domain, codomain, bijective = constraints.real_vector, constraints.simplex, True
 
     def _call(self, x: Tensor) -> Tensor:
-        logs = pad(logsigmoid(x), (0, 1)) + pad(logsigmoid(-x).cumsum(-1), (1, 0))
-        return logs.exp().clamp(min=torch.finfo(x.dtype).tiny)
+        return self._logs(x).exp().clamp(min=torch.finfo(x.dtype).tiny ** 0.5)
+
+    @staticmethod
+    def _logs(x: Tensor) -> Tensor:
+        return pad(logsigmoid(x), (0, 1)) + pad(logsigmoid(-x).cumsum(-1), (1, 0))
 
     def _inverse(self, y: Tensor) -> Tensor:
         return y[..., :-1].log() - later_sums(y).log()
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return y.log().sum(-1)
+        return self._logs(x).sum(-1)
 
     def forward_shape(self, shape: Any) -> Any:
         return torch.Size((*shape[:-1], shape[-1] + 1))
 
     def inverse_shape(self, shape: Any) -> Any:
         return torch.Size((*shape[:-1], shape[-1] - 1))
+
+
+class BetaOdds(Transform):
+    """From a standard normal to nearly the log odds of a Beta(a, b).
+
+    Under a concentration below one, those have a long tail that no Gaussian follows. The tails
+    here are exact: log U / a, for a uniform U.
+    """
+
+    domain, codomain, bijective = constraints.real_vector, constraints.real_vector, True
+
+    def __init__(self, a: Tensor, b: Tensor) -> None:
+        super().__init__()
+        self.a, self.b, self.centre = a, b, (a + 1).digamma() - (b + 1).digamma()
+        deviation = (a.polygamma(1) + b.polygamma(1)).sqrt()
+        rest = deviation - 0.9 * (1 / a + 1 / b)  # 0.9 is the covariance of z and log Φ(z)
+        self.slope = rest.clamp(max=0.35).maximum((0.3 * deviation).clamp(max=0.1))
+
+    def _call(self, x: Tensor) -> Tensor:
+        return self.centre + self.slope * x + log_ndtr(x) / self.a - log_ndtr(-x) / self.b
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        x = torch.zeros_like(y)
+        for _ in range(NEWTON_STEPS):
+            x = x - (step := (self._call(x) - y) / self._rate(x))
+            if not (step.abs() > 1e-9).any():
+                break
+        return x
+
+    def _rate(self, x: Tensor) -> Tensor:
+        density = -x.square() / 2 - math.log(2 * math.pi) / 2
+        left, right = ((density - log_ndtr(side)).exp() for side in (x, -x))
+        return self.slope + left / self.a + right / self.b
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return self._rate(x).log().sum(-1)
 
 
 def later_sums(values: Tensor) -> Tensor:

@@ -24,7 +24,14 @@ from torch.distributions import (
     transform_to,
 )
 
-from pgmm.inference.methods.bijections import Congruent, Linear, Sticks, WithComplement, later_sums
+from pgmm.inference.methods.bijections import (
+    BetaOdds,
+    Congruent,
+    Linear,
+    Sticks,
+    WithComplement,
+    later_sums,
+)
 from pgmm.inference.problem import Problem
 from pgmm.models.families.base import Family, Parameters, is_within
 from pgmm.models.families.bounded import BoundedSimplex
@@ -38,6 +45,7 @@ from pgmm.models.families.wishart import Wishart
 Coordinates = dict[str, Transform]
 
 LEAST_CONCENTRATION = 0.02  # under this, a draw's logarithm can leave the range of floats
+AVERAGING = 0.2
 CENTRING_STEPS, SETTLED = 40, 0.05  # the second is a root-mean-square move, in standard deviations
 
 
@@ -57,9 +65,17 @@ def _of_proportions(family: Proportions, at: Parameters, statistics: Tensor | No
         shift = AffineTransform(at[family.name].log(), 1.0, event_dim=1)
         return {family.name: ComposeTransform([shift, SoftmaxTransform()])}
     own = (statistics + family.pseudo_counts + 1).clamp(min=LEAST_CONCENTRATION)
+    if _is_sparse(family):
+        return {family.name: ComposeTransform([BetaOdds(own[..., :-1], later_sums(own)), Sticks()])}
     (first, of_first), (rest, of_rest) = _log_gamma(own[..., :-1]), _log_gamma(later_sums(own))
     scaled = AffineTransform(first - rest, (of_first + of_rest).sqrt(), event_dim=1)
     return {family.name: ComposeTransform([scaled, Sticks()])}
+
+
+def _is_sparse(family: Family) -> bool:
+    return isinstance(family, Proportions) and bool(
+        (torch.as_tensor(family.pseudo_counts) < 0).any()
+    )
 
 
 @coordinates_of.register
@@ -148,6 +164,9 @@ def posterior_coordinates(
     In many dimensions the mass lies far from the mode, so E-steps move the centre until it settles.
     """
     found: Coordinates = {}
+    moving = [f for f in problem.families if any(is_within(site, f.name) for site in free)]
+    if all(isinstance(f, Proportions) for f in moving) and any(map(_is_sparse, moving)):
+        return _around_draws(problem, start, moving)
     for _ in range(CENTRING_STEPS if problem.families else 0):
         statistics = problem.expect(start)[1].statistics
         for family in problem.families:
@@ -164,6 +183,19 @@ def posterior_coordinates(
             break
         start = start | {site: centre[site] for site in exact}
     return found, start
+
+
+def _around_draws(
+    problem: Problem, start: Parameters, moving: list[Any]
+) -> tuple[Coordinates, Parameters]:
+    """E-steps at draws (Hoffman and Blei's structured SVI); at the centre they empty rare cells."""
+    counts = problem.expect(start)[1].statistics
+    for _ in range(CENTRING_STEPS):
+        drawn = {s: value for f in moving for s, value in f.draw(counts[f.name]).items()}
+        new = problem.expect(start | drawn)[1].statistics
+        counts = {name: own.lerp(new[name], AVERAGING) for name, own in counts.items()}
+    found = {f.name: coordinates_of(f, start, counts[f.name])[f.name] for f in moving}
+    return found, start | {s: found[s](torch.zeros_like(start[s][..., 1:])) for s in found}
 
 
 class _Mapped(constraints.Constraint):

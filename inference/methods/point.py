@@ -49,7 +49,7 @@ class PointMethod(Method):
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
-        if self.restarts and (problem.families or self.start is not None):
+        if self.restarts and (problem.families or problem.fitted or self.start is not None):
             raise InputError(
                 "restarts are drawn only for a program of your own, without start=; an estimator "
                 "has its own argument restarts"

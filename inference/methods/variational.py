@@ -3,8 +3,7 @@
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -21,7 +20,7 @@ from pgmm._runtime.progress import Progress
 from pgmm.inference.methods.ascent import check_optimiser, stepper
 from pgmm.inference.methods.base import Method, group_names
 from pgmm.inference.methods.coordinates import holding, posterior_coordinates
-from pgmm.inference.problem import SINGULAR, Problem, Result
+from pgmm.inference.problem import SINGULAR, Problem, Result, default_dtype
 from pgmm.models.families.base import Parameters
 
 FIRST_RATE, LAST_RATE = 0.1, 0.005  # in the coordinates' standard deviations
@@ -71,7 +70,8 @@ class Variational(Method):
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
         if problem.caveat:
             warnings.warn(problem.caveat, PgmmWarning, stacklevel=3)
-        with _default_dtype(torch.float64 if problem.families else torch.get_default_dtype()):
+        double = any(value.dtype == torch.float64 for value in start.values())
+        with default_dtype(torch.float64 if double else torch.get_default_dtype()):
             return self._fit(problem, start, progress)
 
     def _fit(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
@@ -127,17 +127,6 @@ def _try_minibatch(model: Callable[[], None]) -> None:
             f"the program fails on a minibatch ({str(error).splitlines()[0]}); index its data by "
             "the plate, as in `with pyro.plate(...) as batch`, or leave out batch_size"
         ) from error
-
-
-@contextmanager
-def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
-    """Some guides make their own parameters in torch's default precision."""
-    usual = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(usual)
 
 
 def _finite(step: Callable[[], float]) -> float:

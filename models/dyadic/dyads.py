@@ -1,5 +1,6 @@
 """The argument of every dyadic program: the non-zeros of a table, as tensors."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from pyro.poutine.messenger import Messenger
 from scipy import sparse
 from torch import Tensor
 
+from pgmm._runtime.limits import check_memory
 from pgmm._runtime.sparse import Shard, Shards
 from pgmm.features.tables.inputs import as_table
 from pgmm.features.tables.table import Table
@@ -47,6 +49,11 @@ class Dyads(CountTable):
         """The same counts and labels, outside torch."""
         values = self.count.numpy(), (self.x.numpy(), self.y.numpy())
         return Table(sparse.coo_array(values, shape=self.shape), self.x_labels, self.y_labels)
+
+    def dense(self) -> Tensor:
+        """n(x, y) with its zeros."""
+        check_memory(8 * math.prod(self.shape), "the dense table", "use RowMultinomial")
+        return self.count.new_zeros(self.shape).index_put_((self.x, self.y), self.count)
 
     def with_counts(self, count: Tensor) -> "Dyads":
         """Other counts for the same pairs. Those that get 0 are dropped."""

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from pgmm._runtime.elementwise import pick
 from pgmm._runtime.errors import InputError
+from pgmm.models.dyadic.axes import axes_of
 from pgmm.models.dyadic.distributions import Lookup, Mixture, MixtureMultinomial
 from pgmm.models.dyadic.dyads import COLUMNS, ROWS, Dyads
 from pgmm.models.dyadic.factors import DyadicFactor, XFactor, YFactor, tabulate
@@ -47,9 +48,7 @@ class DyadicProgram(ABC):
     priors: Priors = field(default_factory=dict, kw_only=True)
 
     sites: ClassVar[tuple[str, ...]] = ()
-    smoothed: ClassVar[
-        Mapping[str, str]
-    ] = {}  # the site of each pseudo-count that can be estimated
+    smoothed: ClassVar[Mapping[str, str]] = {}  # the site of each estimable pseudo-count
     accepts: ClassVar[tuple[type, ...]] = (XFactor,)
     cluster_sites: ClassVar[tuple[str, ...]] = ("cluster",)
 
@@ -87,6 +86,10 @@ class DyadicProgram(ABC):
     @cached_property
     def _families(self) -> dict[TableShape, list[Family]]:
         return {}
+
+    def axes(self, site: str) -> tuple[str, ...]:
+        """The names of a continuous site's axes."""
+        return axes_of(site)
 
     def row_families(self, shape: TableShape) -> list[Family]:
         """The default groups that belong to single rows, and so are fitted anew for new ones."""

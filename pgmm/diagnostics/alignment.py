@@ -30,6 +30,8 @@ def align(result: Any) -> Any:
 def aligned(posterior: xr.Dataset) -> xr.Dataset:
     """The same for a posterior group, whose attributes say which labels are arbitrary."""
     axes, tree = posterior.attrs.get("exchangeable", "").split(), posterior.attrs.get("tree")
+    if classes := posterior.attrs.get("classes"):
+        return _along_every_axis(posterior, int(classes))
     if not (axes or tree) or posterior.sizes["chain"] == 1:
         return posterior
     chains = [posterior.isel(chain=[number]) for number in range(posterior.sizes["chain"])]
@@ -42,6 +44,28 @@ def aligned(posterior: xr.Dataset) -> xr.Dataset:
             cost = _cost(reference, _signature(chain), axis, axes[1:] if turn == 0 else [])
             chain = _reordered(chain, axis, linear_sum_assignment(cost)[1])
         chains[number] = chain
+    return xr.concat(chains, "chain")
+
+
+def _along_every_axis(posterior: xr.Dataset, size: int) -> xr.Dataset:
+    """For a user's program, in which each axis of this size stands for the classes."""
+    axes = [str(k) for k, n in posterior.sizes.items() if n == size and k not in ("chain", "draw")]
+    spread = posterior.std("draw").mean() + 1e-12
+    means, rows = posterior.mean("draw") / spread, []
+    for variable in means.values():
+        if own := [axis for axis in variable.dims if axis in axes]:
+            values = variable.transpose("chain", own[0], ...).values
+            values = values.reshape(len(values), size, -1)
+            rows.append(np.sort(values) if len(own) > 1 else values)
+    if not rows:
+        return posterior
+    chains, signatures = [], np.concatenate(rows, 2)
+    for number, signature in enumerate(signatures):
+        chain = posterior.isel(chain=[number])
+        order = linear_sum_assignment(cdist(signatures[0], signature, "sqeuclidean"))[1]
+        for axis in axes:
+            chain = _reordered(chain, axis, order)
+        chains.append(chain)
     return xr.concat(chains, "chain")
 
 

@@ -1,38 +1,21 @@
 """What is sound about a posterior and what is not, in plain words."""
 
+import math
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pgmm.diagnostics.arviz_data import arviz, groups_of, leave_one_out
+from pgmm.diagnostics.finding import Finding
+from pgmm.diagnostics.model_checks import discrepancies, predictive
 from pgmm.inference.methods.nuts import MOST_R_HAT
 
 LEAST_SAMPLE_SIZE, MOST_PARETO_K, UNRELIABLE_SHARE = 100, 0.7, 0.01
-FEWEST_DRAWS = 5
-DEVIATIONS = 3.5  # from the replicates' mean; a sound model seldom goes further in a dozen checks
-QUANTITIES = {
-    "features": "the number of features in a photo",
-    "parts_observed": "the number of parts seen in a photo",
-    "triplet_shape": "the shape of a photo's first triplet",
-    "triplet_misfit": "the misfit of a photo's worst triplet",
-    "row_totals": "the rows' totals",
-    "row_items": "the number of distinct y in a row",
-    "column_totals": "the columns' totals",
-    "zero_share": "the share of zeros",
-}
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One check: its name, whether it passed (``None`` for a mere note), and a sentence."""
-
-    check: str
-    sound: bool | None
-    text: str
+MOST_JUDGED = 2000  # entries of a parameter
+STRAGGLERS = 0.01  # of a parameter's entries: among thousands, some look unmixed by chance
 
 
 def review(result: Any) -> list[Finding]:
@@ -43,9 +26,12 @@ def review(result: Any) -> list[Finding]:
     if held := posterior.attrs.get("held"):
         text = f"Held at their fitted values, so with no uncertainty: {', '.join(held.split())}."
         findings.append(Finding("held", None, text))
+    if estimated := posterior.attrs.get("concentrations"):
+        text = f"The Dirichlet priors' concentrations were estimated: {estimated}."
+        findings.append(Finding("concentrations", None, text))
     if caveat := posterior.attrs.get("caveat"):
         findings.append(Finding("approximation", None, f"{caveat.capitalize()}."))
-    return [*findings, *_leave_one_out(result, groups), *_predictive(groups)]
+    return [*findings, *_leave_one_out(result, groups), *discrepancies(groups), *predictive(groups)]
 
 
 def _guide(posterior: xr.Dataset) -> Iterator[Finding]:
@@ -57,19 +43,33 @@ def _guide(posterior: xr.Dataset) -> Iterator[Finding]:
         "variational",
         None,
         "Variational intervals tend to be too narrow, and R-hat does not apply to them; "
-        "check a few groups with NUTS (--method nuts).",
+        "check them by sampling (--method gibbs).",
     )
 
 
+def _some(name: Any, values: xr.DataArray) -> xr.DataArray:
+    flat = values.values.reshape(*values.shape[:2], -1)
+    chosen = np.random.default_rng(0).permutation(flat.shape[2])[:MOST_JUDGED]
+    return xr.DataArray(flat[..., chosen], dims=("chain", "draw", f"{name} entry"))
+
+
+def pareto_limit(draws: int) -> float:
+    """The largest k that this many draws can bear (Vehtari and others, 2024), as in ArviZ."""
+    return min(1 - 1 / math.log10(draws), MOST_PARETO_K)
+
+
 def _sampler(groups: Mapping[str, xr.Dataset]) -> Iterator[Finding]:
-    posterior = groups["posterior"]
+    posterior = xr.Dataset({name: _some(name, v) for name, v in groups["posterior"].items()})
     varying = posterior.std(["chain", "draw"]) > 1e-12  # one class has a probability of exactly 1
 
     def worst(values: xr.Dataset, sign: int) -> tuple[float, str]:
         scores = {
             k: (sign * v).fillna(np.inf).where(varying[k], -np.inf) for k, v in values.items()
         }
-        top, name = max((float(score.max()), str(name)) for name, score in scores.items())
+        ranked = {name: np.sort(score.values, None) for name, score in scores.items()}
+        top, name = max(
+            (float(v[-1 - int(STRAGGLERS * len(v))]), str(k)) for k, v in ranked.items()
+        )
         return sign * top, name
 
     if not any(values.any() for values in varying.values()):
@@ -91,6 +91,8 @@ def _sampler(groups: Mapping[str, xr.Dataset]) -> Iterator[Finding]:
     remedy = "" if sound else f" Take more draws (--draws), to reach {LEAST_SAMPLE_SIZE}."
     text = f"The smallest effective sample size is {size:.0f}, in {slowest}.{remedy}"
     yield Finding("ess", sound, text)
+    if "diverging" not in groups["sample_stats"]:
+        return
     if count := int(groups["sample_stats"]["diverging"].sum()):
         remedy = "raise NUTS(target_accept_prob=...), or give smoother priors"
         yield Finding("divergences", False, f"{count} trajectories diverged; {remedy}.")
@@ -110,45 +112,16 @@ def _leave_one_out(result: Any, groups: Mapping[str, xr.Dataset]) -> Iterator[Fi
         )
         return
     (elpd, shapes), unit = leave_one_out(result), group.attrs["unit"]
-    bad = int((~(shapes <= MOST_PARETO_K)).sum())
+    limit = pareto_limit(group.sizes["chain"] * group.sizes["draw"])
+    bad = int((~(shapes <= limit)).sum())
     sound = bad <= UNRELIABLE_SHARE * shapes.size
     text = (
         f"Leave-one-out gives {elpd / shapes.size:.4g} nats for each {unit}, and is "
         f"{'reliable' if sound else 'not reliable'}: {bad:,} of {shapes.size:,} have a Pareto k "
-        f"above {MOST_PARETO_K}."
+        f"above {limit:.2f}."
     )
-    yield Finding("loo", sound, text + " Compare models on held-out data instead." * (not sound))
+    yield Finding(
+        "loo", sound, text + " Take more draws, or compare on held-out data." * (not sound)
+    )
     if caveat := group.attrs.get("caveat"):
         yield Finding("normalisation", None, f"{caveat.capitalize()}.")
-
-
-def _predictive(groups: Mapping[str, xr.Dataset]) -> Iterator[Finding]:
-    """Each quantity's mean and spread over the units, against those of data drawn again."""
-    for name, drawn in groups.get("posterior_predictive", {}).items():
-        seen, what = groups["observed_data"][name], QUANTITIES[str(name)]
-        if bool((drawn == seen).all()):
-            yield Finding(str(name), None, f"The model takes {what} as given.")
-            continue
-        if drawn.sizes["chain"] * drawn.sizes["draw"] < FEWEST_DRAWS or seen.isnull().all():
-            yield Finding(str(name), None, f"There is too little to check {what}.")
-            continue
-        compared: list[tuple[Any, ...]] = []
-        statistics: dict[str, Any] = (
-            {"mean": np.nanmean, "spread": np.nanstd} if seen.dims else {"value": np.mean}
-        )
-        for label, statistic in statistics.items():
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", RuntimeWarning)  # no photo may have a triplet
-                own = np.atleast_1d(statistic(np.atleast_1d(seen), 0))
-                others = statistic(drawn.values.reshape(-1, *seen.shape or (1,)), 1)
-                others = others.reshape(len(others), -1)
-                middle, spread = np.nanmean(others, 0), np.nanstd(others, 0)
-            distances = np.nan_to_num(abs(own - middle) / (spread + 1e-9))
-            compared += zip(distances, [label] * len(own), own, middle, spread, strict=True)
-        distance, label, value, usual, deviation = max(compared)
-        sound = bool(distance < DEVIATIONS)
-        text = (
-            f"The model {'reproduces' if sound else 'does not reproduce'} {what}: the {label} is "
-            f"{value:.4g} in the data, and {usual:.4g} (sd {deviation:.2g}) in data drawn from it."
-        )
-        yield Finding(str(name), sound, text)

@@ -16,7 +16,8 @@ from pgmm.diagnostics.alignment import aligned
 from pgmm.diagnostics.arviz_data import as_inference_data, dataset
 from pgmm.diagnostics.of_dyads import DyadicSubject
 from pgmm.diagnostics.of_grammar import GrammarSubject
-from pgmm.diagnostics.subject import Subject, Values
+from pgmm.diagnostics.of_program import ProgramSubject
+from pgmm.diagnostics.subject import POINTWISE, REALISED, Subject, Values
 from pgmm.dyads.base import DyadicModel
 from pgmm.features.extraction import extract
 from pgmm.grammar.estimator import GrammarModel
@@ -46,16 +47,18 @@ def diagnose(
     Args:
         model: a fitted estimator, which is not changed, or a ``Problem`` with your own program.
         data: images for a grammar. A dyadic model has its training table by default.
-        inference: ``"svi"``, ``"nuts"``, or a ``Variational`` or ``NUTS`` object.
+        inference: ``"svi"``, ``"gibbs"``, ``"nuts"``, or an object of one of their classes.
         unit: of a dyadic model's log likelihood: ``"observation"`` (the default) or ``"row"``.
     """
     method = as_method(inference)
     if isinstance(method, PointMethod):
-        raise InputError(f'{method.name} gives no posterior; use "svi", "nuts" or their objects')
+        raise InputError(f'{method.name} gives no posterior; use "svi", "gibbs" or "nuts"')
     subject = _subject(model, data, method, unit, progress)
     result = method.run(subject.problem, seed=seed, progress=progress)
     with isolated(seed), torch.no_grad():
         subject.problem = subject.problem.for_posterior(result.parameters)
+        if isinstance(subject, ProgramSubject):
+            subject.problem.start = result.parameters
         return as_inference_data(_groups(subject, result, progress))
 
 
@@ -67,7 +70,7 @@ def _subject(
         assert isinstance(problem, DyadicProblem)
         return DyadicSubject(problem, unit)
     if isinstance(model, Problem) and data is None and unit is None:
-        return Subject(model)
+        return ProgramSubject(model)
     if not isinstance(model, GrammarModel):
         raise InputError(f"give a fitted model, or a Problem without data and unit, not {model!r}")
     if data is None or unit not in (None, "photo"):
@@ -95,8 +98,12 @@ def _groups(subject: Subject, result: Result, progress: Progress) -> dict[str, x
         progress("Checking the draws", done, chains * draws)
         point = result.parameters | {site: v[chain, draw] for site, v in result.draws.items()}
         log_likelihood, checked = subject.evaluate(point)
-        pointwise.append({} if log_likelihood is None else {"log_likelihood": log_likelihood})
+        pointwise.append({} if log_likelihood is None else {POINTWISE: log_likelihood})
         replicated.append(checked)
+    drawn = _stacked(replicated, chains)
+    realised = {k.removeprefix(REALISED): drawn.pop(k) for k in [*drawn] if k.startswith(REALISED)}
+    subject.dims |= dict.fromkeys(realised, ("of",))
+    subject.coords["of"] = "data", "replicate"
     before = _prior_draws(problem, result, min(draws, PRIOR_DRAWS))
 
     posterior = group(subject.variables(result.draws)).assign_attrs(
@@ -105,7 +112,10 @@ def _groups(subject: Subject, result: Result, progress: Progress) -> dict[str, x
         method=result.method,
         converged=int(result.converged),
         held=" ".join(site for site in result.parameters if site not in free),
-        caveat=problem.caveat or "",
+        caveat=problem.caveat if problem.caveat and result.method != "gibbs" else "",
+        concentrations=", ".join(
+            f"{name} {value:.3g}" for name, value in getattr(problem, "concentrations", {}).items()
+        ),
         **subject.symmetries(free),
     )
     unnormalised = (
@@ -117,7 +127,8 @@ def _groups(subject: Subject, result: Result, progress: Progress) -> dict[str, x
         "posterior": aligned(posterior),
         "sample_stats": group(result.sample_stats),
         "log_likelihood": group(_stacked(pointwise, chains)).map(_untied).assign_attrs(described),
-        "posterior_predictive": group(_stacked(replicated, chains)),
+        "posterior_predictive": group(drawn),
+        "discrepancy": group(realised),
         "prior": group(subject.variables(_stacked([{k: p[k] for k in free} for p in before], 1))),
         "prior_predictive": group(_stacked([*map(subject.imagine, before)], 1)),
         "observed_data": group(subject.observed(), sampled=False),

@@ -1,4 +1,4 @@
-"""A dyadic model on its table: named axes, and checks on the table's margins and zeros."""
+"""A dyadic model on its table: named axes, and checks on the table's margins, zeros and residuals."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,8 @@ from pyro import poutine
 from torch import Tensor
 
 from pgmm._runtime.errors import InputError
-from pgmm.diagnostics.subject import Subject, Values, data_digest
+from pgmm.diagnostics.residuals import association, deviance
+from pgmm.diagnostics.subject import POINTWISE, REALISED, Subject, Values, data_digest, untied
 from pgmm.features.tables.table import label_text
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
 from pgmm.inference.dyadic.finishing import names_classes
@@ -47,7 +48,7 @@ class DyadicSubject(Subject):
             self.caveats = ["its factors are"]
         self.dims = {site: axes_of(site) for site in problem.start}
         self.dims |= {"row_totals": ("x",), "row_items": ("x",), "column_totals": ("y",)}
-        self.dims["log_likelihood"] = ("x" if self.unit == "row" else "observation",)
+        self.dims[POINTWISE] = ("x" if self.unit == "row" else "observation",)
         self.coords = {"x": dyads.x_labels, "y": dyads.y_labels}
         if isinstance(self.program, Hierarchy):
             self.coords |= {f"{CLUSTER}_{n}": v for n, v in self.program.leaves_by_length.items()}
@@ -77,17 +78,43 @@ class DyadicSubject(Subject):
         fit = self.problem.fit_at(parameters, [], True)
         clusters = {site: dist.Categorical(q).sample() for site, q in fit.memberships.items()}
         pointwise = self._by_row(fit) if self.unit == "row" else self._by_observation(fit, clusters)
-        return pointwise, self.imagine(parameters | clusters)
+        table = self._drawn(parameters | clusters)
+        ones = {
+            s: torch.zeros_like(fit.memberships[s]).scatter(1, c[:, None], 1)
+            for s, c in clusters.items()
+        }
+        mixture = self.program.mixture(parameters, ones)
+        realised = {
+            REALISED + measure.__name__: torch.stack(
+                [measure(t, mixture) for t in (self.dyads, table)]
+            )
+            for measure in (association, deviance)
+        }
+        return pointwise, self._checked(table) | realised
 
     def imagine(self, parameters: Parameters) -> Values:
-        if not self.whole:
-            return {}
-        draw = poutine.condition(self.program.draw, parameters)
-        return self._checked(draw(self.dyads.row_totals, self.dyads.shape[1]))
+        return self._checked(self._drawn(parameters)) if self.whole else {}
+
+    def _drawn(self, given: Parameters) -> Dyads:
+        draw = poutine.condition(self.program.draw, given)
+        return draw(self.dyads.row_totals, self.dyads.shape[1])
+
+    def _baseline(self, table: Dyads) -> Tensor:
+        """Each unit's log likelihood under the data's frequencies of y."""
+        dyads = self.dyads
+        logs = ((dyads.transposed.row_totals + 0.5) / (dyads.total + dyads.shape[1] / 2)).log()
+        if self.unit == "row":
+            return untied(table.times(logs[:, None])[:, 0])
+        if table is dyads:
+            return untied(logs[dyads.y[self.pairs]])
+        x, totals = dyads.x[self.pairs], table.row_totals  # any observation of the same row
+        places = totals.cumsum(0)[x] - torch.rand(len(x), dtype=totals.dtype) * totals[x]
+        return untied(logs[table.y[torch.searchsorted(table.count.cumsum(0), places)]])
 
     def _checked(self, table: Dyads) -> Values:
         rows, columns = table.shape
         return {
+            POINTWISE: self._baseline(table),
             "row_totals": table.row_totals.long(),
             "row_items": table.x.bincount(minlength=rows),
             "column_totals": table.y.bincount(table.count, columns).long(),

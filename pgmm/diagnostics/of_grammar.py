@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pgmm.diagnostics.subject import Subject, Values, data_digest
+from pgmm.diagnostics.subject import POINTWISE, Subject, Values, data_digest, gaussian_baseline
 from pgmm.grammar.arrays import flatten
 from pgmm.inference.grammar.em import GrammarProblem, grammar_posterior
 from pgmm.models.families.base import Parameters
@@ -46,7 +46,7 @@ class GrammarSubject(Subject):
             if isinstance(family, Gaussians) and (grammar.chains.cliques[term.cliques] >= 0).all()
         )
         self.triplets = next(triplets, None)
-        for name in ("log_likelihood", "features", "parts_observed", "triplet_misfit"):
+        for name in (POINTWISE, "features", "parts_observed", "triplet_misfit"):
             self.dims[name] = ("photo",)
         if self.triplets:
             self.dims["triplet_shape"] = "photo", f"{self.triplets[0].name}_entry"
@@ -92,7 +92,7 @@ class GrammarSubject(Subject):
         drawn = posterior.sample()
         states = torch.stack([drawn[f"match_{step}"] for step in range(posterior.chain.steps)], 1)
         nodes, features = posterior.chain.split(states)
-        checked = {"features": scenes.count, "parts_observed": (nodes != STOP).sum(1)}
+        checked = self._counts(scenes.count, (nodes != STOP).sum(1))
         if not self.triplets:
             return checked
         cliques, images = self._cliques(drawn["aspect"], nodes), torch.arange(len(scenes))[:, None]
@@ -113,12 +113,16 @@ class GrammarSubject(Subject):
         nodes = chains.draw(aspect, chains.move_log_probs(parameters["observed_probability"]))
         amount = self.grammar.components.clutter.distribution(parameters["clutter_rate"])
         parts = (nodes != STOP).sum(1)
-        checked = {"features": amount.sample((photos,)).long() + parts, "parts_observed": parts}
+        checked = self._counts(amount.sample((photos,)).long() + parts, parts)
         if not self.triplets:
             return checked
         cliques = self._cliques(aspect, nodes)
         drawn = self.triplets[1].distribution(parameters, self._rows(cliques)).sample()
         return checked | self._shapes(cliques, drawn)
+
+    def _counts(self, features: Tensor, parts: Tensor) -> Values:
+        baseline = gaussian_baseline(features, self.problem.scenes.count)
+        return {"features": features, "parts_observed": parts, POINTWISE: baseline}
 
     def _cliques(self, aspect: Tensor, nodes: Tensor) -> Tensor:
         """The clique of each three observed nodes in a row, or -1."""

@@ -1,10 +1,11 @@
-"""What diagnosis needs of a model on its data. This one suits any program."""
+"""What diagnosis needs of a model on its data."""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from pyro import poutine
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
@@ -13,6 +14,12 @@ from pgmm.inference.problem import Problem
 from pgmm.models.families.base import Parameters
 
 Values = dict[str, Tensor]
+
+POINTWISE = "log_likelihood"
+"""Also a checked quantity, under a baseline without structure: ``loo_pit`` pairs them by name."""
+
+REALISED = "discrepancy."  # starts the name of a pair of values: of the data, and of a replicate
+JITTER = 1e-4  # breaks the ties of a discrete quantity, and survives single precision
 
 
 class Subject:
@@ -65,6 +72,17 @@ class Subject:
         if len({tuple(plate.name for plate in site["cond_indep_stack"]) for site in sites}) != 1:
             return None
         return sum((site["log_prob"] for site in sites[1:]), sites[0]["log_prob"]).flatten()  # type: ignore[no-any-return]
+
+
+def untied(values: Tensor) -> Tensor:
+    """The values with equal ones in a random order."""
+    return values + JITTER * torch.rand(values.shape, dtype=torch.float64)
+
+
+def gaussian_baseline(values: Tensor, seen: Tensor) -> Tensor:
+    """Log densities, but for a constant, under one Gaussian for all that was seen."""
+    mean = seen.double().nanmean()
+    return untied(-(values - mean).square() / (2 * (seen - mean).square().nanmean() + 1e-300))
 
 
 def data_digest(arrays: Iterable[Any]) -> str:

@@ -8,7 +8,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from pgmm._runtime.arrays import Array
-from pgmm.dyads.fitted import FittedDyads, normalised
+from pgmm.dyads.fitted import FittedDyads
+from pgmm.inference.dyadic.recipe import in_float64
 from pgmm.inference.handlers.collapse.handler import Collapse
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.program import DyadicProgram
@@ -90,8 +91,7 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
     @property
     def parameters_(self) -> Parameters:
         """The learnt values of the program's continuous sites, for ``poutine.condition``."""
-        values = self._fitted.rows.fits[0].parameters
-        return {k: v.double() if k == "association" else normalised(v) for k, v in values.items()}
+        return in_float64(self._fitted.rows.fits[0])
 
     @property
     def draws_(self) -> Parameters:

@@ -1,7 +1,7 @@
-"""What the four dyadic estimators share."""
+"""The estimator of any dyadic program, which the four built-in ones extend."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -24,6 +24,7 @@ from pgmm.features.tables.columns import Columns
 from pgmm.features.tables.inputs import as_table, recognise
 from pgmm.features.tables.table import Pairs, Table, any_text, find_labels
 from pgmm.inference.dyadic.recipe import Recipe
+from pgmm.inference.methods.base import Method
 from pgmm.inference.problem import Problem
 from pgmm.io.prior_files import prior_names
 from pgmm.models.dyadic.dyads import Dyads
@@ -31,23 +32,51 @@ from pgmm.models.dyadic.factors import DyadicFactor
 from pgmm.models.families.priors import Priors
 
 MOST_CELLS = 2**28  # of a dense table of probabilities
-OBJECTS = ("factors", "priors", "inference")  # the arguments that are not JSON values
+OBJECTS = (
+    "program",
+    "factors",
+    "priors",
+    "inference",
+    "covariates",
+)  # the arguments that are not JSON values
 
 
 class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttributes):  # type: ignore[misc]
-    """The methods of the dyadic estimators.
+    """A Pyro program of your own as an estimator, with the methods of the built-in ones.
 
-    ``X`` is a sparse matrix, an array, a DataFrame, a list of pairs, a ``Table`` or a path.
+    ``X`` is a sparse matrix, an array, a DataFrame, a list of pairs, a ``Table`` or a path. The
+    other arguments are those of ``AspectModel``.
+
+    Args:
+        program: a function of ``Dyads`` with one enumerated site: in ``dyads.plate()`` for a
+            class of each observation, or in ``pyro.plate("rows", ...)`` for a class of each x.
     """
 
-    name: ClassVar[str]
-    recipe_type: ClassVar[type[Recipe]]
+    name: ClassVar[str] = "own"
+    recipe_type: ClassVar[type[Recipe] | None] = None
     factors: Mapping[str, DyadicFactor] | None
     priors: Priors | None
 
+    def __init__(
+        self,
+        program: Callable[[Dyads], Any] | None = None,
+        *,
+        beta: float | Literal["auto"] = 1.0,
+        prediction_beta: float | Literal["auto"] | None = None,
+        ensemble: int = 1,
+        restarts: int | Literal["auto"] = "auto",
+        max_steps: int = 1000,
+        tolerance: float = 1e-5,
+        inference: str | Method = "em",
+        seed: int = 0,
+    ) -> None:
+        self.program, self.beta, self.prediction_beta = program, beta, prediction_beta
+        self.ensemble, self.restarts, self.max_steps = ensemble, restarts, max_steps
+        self.tolerance, self.inference, self.seed = tolerance, inference, seed
+
     def fit(self, X: Any, y: object = None, *, progress: Progress = silent) -> Self:
         """Choose the settings that were left open, and learn the parameters."""
-        recipe = self.recipe_type(dict(self.factors or {}))
+        recipe = self._recipe() if self.recipe_type else None
         self._model = train(recipe, recognise(X), self.get_params(deep=False), progress)
         plain = {k: v for k, v in self.get_params(deep=False).items() if k not in OBJECTS}
         self._arguments = plain | {"inference": self._model.record["inference"]}
@@ -218,6 +247,10 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
     @property
     def _n_features_out(self) -> int:
         return self.n_components_
+
+    def _recipe(self) -> Recipe:
+        assert self.recipe_type
+        return self.recipe_type(dict(self.factors or {}))
 
     def _recognise(self, X: Any) -> Pairs | Table:
         return recognise(X, Columns(usual=tuple(self._fitted.record["columns"])))

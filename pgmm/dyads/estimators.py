@@ -118,7 +118,7 @@ class HierarchicalClustering(_Arguments):
     recipe_type: ClassVar[type[Recipe]] = HierarchyRecipe
 
 
-ESTIMATORS: dict[str, type[DyadicModel]] = {
+ESTIMATORS: dict[str, Any] = {
     kind.name: kind
     for kind in (AspectModel, OneSidedClustering, TwoSidedClustering, HierarchicalClustering)
 }

@@ -16,8 +16,11 @@ from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
 from pgmm.dyads.fitted import FittedDyads, Rows
+from pgmm.dyads.own_files import OtherProgramError, describe_own, restore_own
 from pgmm.features.tables.table import Table, label_text
 from pgmm.inference.dyadic.em import DyadicFit
+from pgmm.inference.dyadic.own_program import OwnProgram, bound
+from pgmm.inference.dyadic.own_recipe import OwnRecipe
 from pgmm.inference.dyadic.recipe import Recipe
 from pgmm.io.prior_files import describe_priors, restore_priors
 from pgmm.io.storage import write_file
@@ -35,12 +38,15 @@ def save_fitted(
     training, members = fitted.training, []
     arrays = {"pairs.x": training.x, "pairs.y": training.y, "pairs.count": training.count}
     for number, fit in enumerate(fitted.rows.fits):
-        program = {field.name: getattr(fit.program, field.name) for field in fields(fit.program)}
-        del program["factors"], program["priors"]
+        if isinstance(fit.program, OwnProgram):
+            program = describe_own(fit)
+        else:
+            names = [f.name for f in fields(fit.program) if f.name not in ("factors", "priors")]
+            program = {name: getattr(fit.program, name) for name in names}
         groups = {
             "program": {k: program.pop(k) for k in [*program] if isinstance(program[k], Tensor)},
             "parameters": fit.parameters,
-            "memberships": fit.memberships,
+            "memberships": {k: v for k, v in fit.memberships.items() if k != "weights"},
         }
         for group, values in groups.items():
             arrays |= {f"{number}.{group}.{name}": value for name, value in values.items()}
@@ -84,6 +90,8 @@ def restore_fitted(
         raise InputError(f"{os.fspath(path)}: {error}") from error
     try:
         return _restore(header, arrays, recipe, priors)
+    except OtherProgramError as error:
+        raise InputError(f"{os.fspath(path)}: {error}") from error
     except InputError as error:
         raise ValueError(error) from error
 
@@ -94,20 +102,31 @@ def _restore(
     labels = header["x_labels"], header["y_labels"]
     if not all({*map(type, side)} <= {str, int} for side in labels):
         raise ValueError("a label is neither text nor a whole number")
-    values = arrays["pairs.count"], (arrays["pairs.x"], arrays["pairs.y"])
-    training = Dyads.of(Table(sparse.coo_array(values, tuple(map(len, labels))), *labels))
+    entries = arrays["pairs.count"], (arrays["pairs.x"], arrays["pairs.y"])
+    training = Dyads.of(Table(sparse.coo_array(entries, tuple(map(len, labels))), *labels))
 
-    def group(number: int, name: str) -> dict[str, Tensor]:
+    def group(number: int, name: str, least: float = 0) -> dict[str, Tensor]:
         start = f"{number}.{name}."
         chosen = {k.removeprefix(start): v for k, v in arrays.items() if k.startswith(start)}
         if not all(
-            v.dtype.kind == "f" and np.isfinite(v).all() and v.min() >= 0 for v in chosen.values()
+            v.dtype.kind == "f" and np.isfinite(v).all() and v.min() >= least
+            for v in chosen.values()
         ):
             raise ValueError("an array is not of probabilities")
         return {key: torch.tensor(value) for key, value in chosen.items()}
 
     fits = []
     for number, member in enumerate(header["members"]):
+        trace, converged = [*map(float, member["trace"])], bool(member["converged"])
+        if isinstance(recipe, OwnRecipe):
+            values, classes = group(number, "parameters", -np.inf), group(number, "memberships")
+            fit = DyadicFit(
+                bound(None, recipe.layout, training), values, {}, classes, trace, converged
+            )
+            fits.append(
+                restore_own(recipe.function, recipe.layout, training, group(number, "program"), fit)
+            )
+            continue
         plain = {k: tuple(v) if isinstance(v, list) else v for k, v in member["program"].items()}
         program = recipe.program_type(
             **plain, **group(number, "program"), factors=recipe.factors, priors=priors
@@ -124,7 +143,6 @@ def _restore(
             expected["aspect"] = expected["aspect_given_x"]
         if {name: value.shape for name, value in (parameters | memberships).items()} != expected:
             raise ValueError("the arrays do not fit the program")
-        trace, converged = [*map(float, member["trace"])], bool(member["converged"])
         fits.append(DyadicFit(program, parameters, {}, memberships, trace, converged))
     record = {name: header["record"][name] for name in RECORD}
     record["curve"] = [

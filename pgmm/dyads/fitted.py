@@ -14,7 +14,7 @@ from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm.features.tables.table import Table, find_labels
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
-from pgmm.inference.dyadic.finishing import problem_at, untempered
+from pgmm.inference.dyadic.finishing import untempered
 from pgmm.inference.dyadic.predicting import ensemble_at
 from pgmm.inference.dyadic.recipe import Recipe, Settings, for_prediction
 from pgmm.models.dyadic.distributions import Mixture
@@ -73,7 +73,7 @@ class FittedDyads:
         else:
             raise InputError("no observation has a y that the model knows; check the columns")
         settings = self.settings if tempered else untempered(self.settings, {})
-        problem = problem_at(self.recipe, fit, dyads, settings)
+        problem = self.recipe.problem(fit, dyads, settings)
         problem.open_settings = () if tempered else open_settings
         return problem
 
@@ -92,7 +92,7 @@ class FittedDyads:
         """Infer rows from their own observations."""
         fits = []
         for fit in self.rows.fits:
-            kind = next(iter(fit.parameters.values())).dtype
+            kind = next(iter(fit.memberships.values())).dtype
             rows = replace(dyads, count=dyads.count.to(kind))
             folded = self.recipe.fold_in(fit, rows, self.settings, self.training)
             fits.append(for_prediction(folded, rows, self.settings, self.training))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pgmm.dyads.fitted import FittedDyads, normalised
 from pgmm.features.tables.table import Table, any_text
+from pgmm.inference.dyadic.own_program import OwnProgram
 from pgmm.models.dyadic.distributions import numpy_generator
 from pgmm.models.dyadic.hierarchy import Hierarchy
 
@@ -81,6 +82,9 @@ def drawn_pairs(fitted: FittedDyads, count: int, seed: int) -> pd.DataFrame:
         totals = torch.from_numpy(numpy_generator().multinomial(count, chances)).chunk(len(fits))
         tables = []
         for fit, own in zip(fits, totals, strict=True):
+            if isinstance(fit.program, OwnProgram) and fit.program.function is None:
+                tables.append(fit.program.draw_saved(fit.memberships, own).table().counts)
+                continue
             given = {s: fit.memberships[s].multinomial(1)[:, 0] for s in fit.program.cluster_sites}
             given = given or {"aspect_given_x": fit.memberships["aspect"]}
             program = pyro.poutine.condition(fit.program.draw, fit.parameters | given)

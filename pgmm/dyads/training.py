@@ -18,6 +18,8 @@ from pgmm.dyads.limits import within_limits
 from pgmm.features.tables.table import Pairs, Table
 from pgmm.inference.dyadic.em import information
 from pgmm.inference.dyadic.learning import Plan, tune_and_fit
+from pgmm.inference.dyadic.own_recipe import recipe_for
+from pgmm.inference.dyadic.own_sites import read_sites
 from pgmm.inference.dyadic.recipe import Recipe
 from pgmm.inference.dyadic.recipes import HierarchyRecipe
 from pgmm.inference.methods.reporting import NotConvergedWarning, warn_unless_converged
@@ -29,12 +31,16 @@ COLLAPSED = 1e-5  # nats that the classes tell about y
 
 
 def train(
-    recipe: Recipe, data: Pairs | Table, arguments: Mapping[str, Any], progress: Progress
+    recipe: Recipe | None, data: Pairs | Table, arguments: Mapping[str, Any], progress: Progress
 ) -> FittedDyads:
-    """Check, learn and report."""
+    """Check, learn and report. Without a recipe, the arguments hold a user's program."""
     dyads = Dyads.of(data)
     if not dyads.total:
         raise InputError(f"the table, of shape {dyads.shape}, has no count above 0; give some")
+    if recipe is None:
+        layout = read_sites(arguments["program"], dyads)
+        recipe, sizes = recipe_for(arguments["program"], layout), ("n_components", "max_components")
+        arguments = {**arguments, **dict.fromkeys(sizes, layout.classes), "priors": None}
     plain = arguments["prediction_beta"] is None and isinstance(arguments["beta"], Real)
     if plain and not recipe.program_type.cluster_sites:  # P(a|x) already follows beta
         arguments = {**arguments, "prediction_beta": 1.0}
@@ -42,7 +48,8 @@ def train(
     named = plan.priors if isinstance(plan.priors, Mapping) else ()
     depths = [name for name in named if is_within(str(name), "level_probability")]  # of the tree
     check_priors(plan.priors, [*recipe.program_type.sites, *depths])
-    working = replace(dyads, count=dyads.count.to(_precision(dyads, plan)))
+    precision = _precision(dyads, plan) if recipe.program_type.sites else torch.float64
+    working = replace(dyads, count=dyads.count.to(precision))
     plan = within_limits(plan, working, isinstance(recipe, HierarchyRecipe))
     with own_threads():
         learnt = tune_and_fit(recipe, working, plan, progress)

@@ -1,0 +1,134 @@
+"""Fitting a user's program by the EM that any program gets."""
+
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import torch
+from pyro import poutine
+from pyro.infer.autoguide.initialization import InitMessenger, init_to_feasible
+
+from pgmm._runtime.errors import InputError
+from pgmm.inference.conjugacy.sweep import sweep_of
+from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
+from pgmm.inference.dyadic.own_program import NO_CODE, OwnAspects, OwnClusters, bound, rebound
+from pgmm.inference.dyadic.own_sites import OwnSites
+from pgmm.inference.dyadic.recipe import FOLDING_STEPS, ROUGH, Recipe, Settings, Sizes
+from pgmm.inference.dyadic.recipes import AspectRecipe, OneSidedRecipe
+from pgmm.inference.dyadic.temperatures import row_betas
+from pgmm.inference.handlers.collapse.handler import Collapse
+from pgmm.inference.methods.any_em import AnyEM
+from pgmm.inference.methods.m_step import Climb
+from pgmm.inference.methods.starts import Starts
+from pgmm.inference.problem import Problem, isolated
+from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.families.base import Parameters
+
+
+class OwnProblem(DyadicProblem):
+    """It declares no families, and the fit calls its cluster site ``cluster``."""
+
+    def fit_at(self, parameters: Parameters, objectives: list[float], converged: bool) -> DyadicFit:
+        fit = super().fit_at(parameters, objectives, converged)
+        logits, memberships = ({"cluster": v for v in each.values()} for each in fit[2:4])
+        return fit._replace(logits=logits, memberships=memberships)
+
+    def small_groups(self) -> list[str]:
+        shared = [site for site in self.start if not {"x", "y"} & {*self.program.axes(site)}]
+        return shared or super().small_groups()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OwnRecipe(Recipe):
+    """Only the temperatures can be tuned: the priors are the program's."""
+
+    function: Any
+    layout: OwnSites
+
+    program_type = OwnAspects
+    search_steps = MappingProxyType({"beta": -0.16})
+
+    def defaults(self, dyads: Dyads, sizes: Sizes) -> Settings:
+        usual = (OneSidedRecipe if self.layout.by_rows else AspectRecipe)().defaults(dyads, sizes)
+        return {name: usual[name] for name in ("beta", "prediction_beta")}
+
+    def largest(self, dyads: Dyads) -> Sizes:
+        return (self.layout.classes,)
+
+    def handler(self, dyads: Dyads, settings: Settings, training: Dyads) -> Collapse:
+        beta = settings["beta"]
+        if not self.layout.by_rows:
+            return Collapse(beta)
+        return Collapse({self.layout.site: row_betas(beta, dyads, training)})
+
+    def problem(self, fit: DyadicFit, dyads: Dyads, settings: Settings) -> DyadicProblem:
+        if self.function is None:
+            raise InputError(NO_CODE)
+        handler = self.handler(dyads, settings, dyads)
+        return OwnProblem(rebound(fit.program, dyads), dyads, fit.parameters, handler)
+
+    def begin(
+        self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
+    ) -> DyadicFit:
+        program = bound(self.function, self.layout, dyads)
+        with isolated(int(random.integers(2**31))):
+            start = Starts(sweep_of(Problem(Collapse()(program), dyads))).draw()
+        return DyadicFit(program, start, {}, {}, [], False)
+
+    def advance(
+        self, fit: DyadicFit, dyads: Dyads, settings: Settings, steps: int, tolerance: float = ROUGH
+    ) -> DyadicFit:
+        problem = self.problem(fit, dyads, settings)
+        return problem.fit_at(*_climbed(problem, fit.parameters, steps, tolerance * dyads.total))
+
+    def fold_in(
+        self, fit: DyadicFit, dyads: Dyads, settings: Settings, training: Dyads
+    ) -> DyadicFit:
+        if self.layout.fixed and not dyads.x_labels.equals(training.x_labels):
+            raise InputError(
+                "the program fails on a table with other rows, so it cannot take new ones; take "
+                "their number from dyads.shape, and look their data up by dyads.x_labels"
+            )
+        problem = self.problem(fit, dyads, settings)
+        problem.handler = self.handler(dyads, settings, training)
+        held = {k: v for k, v in fit.parameters.items() if "x" not in self.layout.axes[k]}
+        if len(held) == len(fit.parameters):
+            return problem.fit_at(held, [], True)
+        scored = dyads if dyads.total else _with_one_pair(dyads)  # Pyro has no empty plate
+        given = poutine.condition(problem.handler(problem.program), held)
+        rows = Problem(poutine.block(given, hide=[*held]), scored)
+        with isolated(0):
+            even = InitMessenger(init_to_feasible)(rows.model)
+            nodes: Any = poutine.trace(even).get_trace().nodes
+        rows.start = {site: nodes[site]["value"] for site in fit.parameters if site not in held}
+        own = _climbed(rows, rows.start, FOLDING_STEPS if dyads.total else 0, -np.inf)[0]
+        if not dyads.total:
+            return DyadicFit(problem.program, held | own, {}, {}, [], True)
+        return problem.fit_at(held | own, [], True)
+
+
+class OwnClusterRecipe(OwnRecipe):
+    """The same, with a class for each x."""
+
+    program_type = OwnClusters  # type: ignore[assignment]
+    search_steps = MappingProxyType({"beta": -0.5})
+
+
+def recipe_for(function: Any, layout: OwnSites) -> OwnRecipe:
+    """``function`` is ``None`` for a file that was opened without it."""
+    return (OwnClusterRecipe if layout.by_rows else OwnRecipe)(function=function, layout=layout)
+
+
+def _with_one_pair(dyads: Dyads) -> Dyads:
+    first = torch.zeros(1).long()
+    return replace(dyads, x=first, y=first, count=first + 1.0)
+
+
+def _climbed(
+    problem: Problem, start: Parameters, steps: int, least_gain: float
+) -> tuple[Parameters, list[float], bool]:
+    with isolated(0):
+        sweep = sweep_of(problem)
+        sweep.check_whole()
+        return AnyEM(sweep, Climb()).run(start, steps, least_gain, lambda: None)

@@ -1,0 +1,12 @@
+"""The outcome of one check."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One check: its name, whether it passed (``None`` for a mere note), and a sentence."""
+
+    check: str
+    sound: bool | None
+    text: str
