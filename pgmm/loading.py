@@ -73,6 +73,8 @@ def load_dyadic(
             recipe = model._recipe()
         model._model = restore_fitted(path, header, arrays, recipe, priors)
         model._arguments, model.priors = header["arguments"], model.program_.priors or None
+        if model._fitted.covariate_names:
+            model.set_params(covariates=[*model._fitted.covariate_names])
         model.summary()
     except InputError:
         raise

@@ -35,17 +35,26 @@ class Columns:
 
     Attributes:
         usual: the choices that a model was fitted with, which serve where they fit the table.
+        covariates, usual_covariates: further columns that describe x; the second may be absent.
     """
 
     x: str | int | None = None
     y: str | int | None = None
     count: str | int | None = None
     usual: tuple[str | int, ...] = ()
+    covariates: tuple[str, ...] = ()
+    usual_covariates: tuple[str, ...] = ()
 
     @property
     def chosen(self) -> bool:
         """Whether the user has named a column."""
-        return bool(self.x or self.y or self.count not in (None, "none"))
+        return bool(self.x or self.y or self.count not in (None, "none") or self.covariates)
+
+    def further(self, names: Sequence[str], source: str) -> dict[str, int]:
+        """The covariates' positions."""
+        present = {*map(_folded, self.usual_covariates)} <= {*map(_folded, names)}
+        wanted = self.covariates or (self.usual_covariates if present else ())
+        return {name: _position(name, names, source) for name in wanted}
 
     def resolve(
         self,
@@ -73,8 +82,11 @@ class Columns:
         if uncounted:
             del choices["count"]
         found = {k: _position(str(v), names, source) for k, v in choices.items() if v is not None}
+        further = self.further(names, source)
+        found |= {f"covariate {name}": place for name, place in further.items()}
         if len(set(found.values())) < len(found):
-            raise InputError(f"{source}: x, y and the count must be different columns")
+            what = "x, y, the count and the covariates" if further else "x, y and the count"
+            raise InputError(f"{source}: {what} must be different columns")
         if not (long or found or has_role(names, "y")) and _is_wide(names, numeric):
             raise InputError(
                 f"{source}: looks like a matrix, with a column for each y; give --wide if it is "
@@ -83,7 +95,8 @@ class Columns:
         _fill_in(found, [*choices], names, source)
         others = [p for p, name in enumerate(names) if p not in found.values() and (name or p)]
         if others and "count" not in found and not uncounted:
-            if len(names) == 3 and numeric(others[0]) and not NO_COUNT.search(names[others[0]]):
+            third = len(names) - len(further) == 3
+            if third and numeric(others[0]) and not NO_COUNT.search(names[others[0]]):
                 found["count"] = others[0]
             else:
                 warnings.warn(

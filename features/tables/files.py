@@ -47,7 +47,10 @@ def read_dyads(path: PathName, layout: Layout) -> Pairs | Table:
 
 def _refuse_columns(source: str, layout: Layout) -> None:
     if layout.columns.chosen:
-        raise InputError(f"{source}: has no columns to choose; leave out --x, --y and --count")
+        raise InputError(
+            f"{source}: has no columns to choose; leave out --x, --y and --count"
+            + ", and --covariates" * bool(layout.columns.covariates)
+        )
 
 
 def _read_matrix_market(text: TextIO, source: str) -> Table:

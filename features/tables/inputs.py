@@ -10,6 +10,7 @@ from scipy import sparse
 
 from pgmm._runtime.errors import InputError
 from pgmm.features.tables.columns import Columns, has_role, role
+from pgmm.features.tables.covariates import described
 from pgmm.features.tables.files import read_dyads
 from pgmm.features.tables.records import Layout
 from pgmm.features.tables.table import Pairs, Table, any_text, check_counts
@@ -81,14 +82,17 @@ def _of_frame(frame: pd.DataFrame, columns: Columns) -> Pairs | Table:
     numeric = all(map(pd.api.types.is_numeric_dtype, frame.infer_objects().dtypes))
     named_rows = not pd.api.types.is_integer_dtype(frame.index) or frame.index.name is not None
     leading = names if len(names) <= 6 else names[:2]  # a vocabulary may hold "user" and "word"
-    if not numeric or (has_role(leading, "x") and has_role(leading, "y")):
+    if not numeric or columns.covariates or (has_role(leading, "x") and has_role(leading, "y")):
         x, y, count, used = columns.resolve(
             names,
             "the DataFrame",
             lambda place: pd.to_numeric(frame.iloc[:, place], errors="coerce").count() > 0,
         )
         counts = np.ones(len(frame)) if count is None else check_counts(frame.iloc[:, count])
-        return Pairs(frame.iloc[:, x].to_numpy(), frame.iloc[:, y].to_numpy(), counts, used)
+        pairs = Pairs(frame.iloc[:, x].to_numpy(), frame.iloc[:, y].to_numpy(), counts, used)
+        further = columns.further(names, "the DataFrame")
+        values = frame.iloc[:, [*further.values()]].set_axis([*further], axis=1)
+        return described(pairs, values.set_axis(pairs.x))
     if not named_rows and len(frame) > 1 and _could_be_pairs(frame, names):
         raise InputError(
             f"the DataFrame with the columns {names} could be pairs or a matrix; name its columns "

@@ -10,12 +10,14 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 
 import numpy as np
+import pandas as pd
 
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm.features.tables import wide
 from pgmm.features.tables.columns import Columns, has_role, role
 from pgmm.features.tables.counts import Counts, is_number
-from pgmm.features.tables.table import Pairs
+from pgmm.features.tables.covariates import described
+from pgmm.features.tables.table import Pairs, any_text
 from pgmm.features.tables.text import unguard
 
 SAMPLE, SAMPLED_CELLS = 2000, 200_000  # the lines and cells from which the layout is judged
@@ -43,6 +45,20 @@ class Layout:
     kept_words: frozenset[str] | None = frozenset()
     wide: bool | None = None
     sheet: str | None = None
+
+
+@dataclass
+class _Further:
+    """The covariates' positions, and each distinct x with their cells."""
+
+    places: dict[str, int] = field(default_factory=dict)
+    lines: dict[tuple[str, ...], None] = field(default_factory=dict)
+
+    @any_text()
+    def frame(self, guarded: bool) -> pd.DataFrame:
+        lines = [[unguard(cell) if guarded else cell for cell in line] for line in self.lines]
+        values, labels = [line[1:] for line in lines], [line[0] for line in lines]
+        return pd.DataFrame(values, labels, [*self.places], object)
 
 
 def trimmed(row: Iterable[str]) -> list[str]:
@@ -73,10 +89,11 @@ def read_records(
         raise InputError(f"{source}: --wide takes every column; leave out --x, --y and --count")
     open_question = layout.wide is None and layout.header is not False and not layout.columns.chosen
     used: tuple[str | int, ...] = ()
+    further = _Further()
     if layout.wide or (open_question and wide.looks_wide(rows, source, layout.columns.usual)):
         triples = wide.triples(rows, records, source, layout.header is not False, separator)
     else:
-        triples, used = _long(rows, records, source, layout, separator)
+        triples, used = _long(rows, records, source, layout, separator, further)
 
     x, y, counts, guarded = [], [], array("d"), not layout.raw
     for first, second, count in triples:
@@ -85,7 +102,8 @@ def read_records(
         counts.append(count)
     if not x:
         raise InputError(f"{source}: has a header and no pairs; give a line for each pair")
-    return Pairs(np.array(x, object), np.array(y, object), np.frombuffer(counts), used)
+    pairs = Pairs(np.array(x, object), np.array(y, object), np.frombuffer(counts), used)
+    return described(pairs, further.frame(guarded))
 
 
 def _indent(cells: list[str]) -> int:
@@ -98,6 +116,7 @@ def _long(
     source: str,
     layout: Layout,
     separator: str | None,
+    further: _Further,
 ) -> tuple[Iterator[tuple[str, str, float]], tuple[str | int, ...]]:
     header = _has_header(rows, source, layout) if layout.header is None else layout.header
     width = len(rows[0]) if header else Counter(map(len, rows)).most_common(1)[0][0]
@@ -107,6 +126,8 @@ def _long(
         lambda place: not header or _holds_numbers(rows[1:], place),
         long=layout.wide is False,
     )
+    names = rows[0] if header else [*map(str, range(1, width + 1))]
+    further.places = layout.columns.further(names, source)
     sample = [] if at_count is None else [row[at_count] for row in rows if at_count < len(row)]
     named = header and at_count is not None and role(rows[0][at_count]) == "count"
     asked = named or layout.columns.count is not None or layout.columns.usual
@@ -135,6 +156,8 @@ def _long(
                 )
             if separator and ("\n" in x or "\n" in y):
                 broken.append(line)
+            if further.places:
+                further.lines[x, *(cells[place] for place in further.places.values())] = None
             yield x, y, 1.0 if at_count is None else parse(cells[at_count], line)
         if broken:
             message = f"{source}, line {broken[0]}: a quoted label runs over several lines"
@@ -175,7 +198,7 @@ def _above_any_data(above: list[Record], header: list[str]) -> bool:
 
 def _has_header(rows: list[list[str]], source: str, layout: Layout) -> bool:
     first, body = rows[0], rows[1:]
-    choices = layout.columns.x, layout.columns.y, layout.columns.count
+    choices = layout.columns.x, layout.columns.y, layout.columns.count, *layout.columns.covariates
     named = [c for c in choices if isinstance(c, str) and not c.isdecimal() and c != "none"]
     usual = layout.columns.usual[:2]
     if named or not first[0]:

@@ -63,6 +63,7 @@ class Table:
 
     Attributes:
         named: for x and for y, whether labels were given. Others are matched by position.
+        covariates: further columns that were read with the pairs, with x as their index.
     """
 
     def __init__(self, counts: Any, x_labels: Any = None, y_labels: Any = None) -> None:
@@ -80,6 +81,7 @@ class Table:
         self.x_labels = _checked_labels("x", x_labels, self.shape[0])
         self.y_labels = _checked_labels("y", y_labels, self.shape[1])
         self.named = x_labels is not None, y_labels is not None
+        self.covariates: pd.DataFrame | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -114,6 +116,17 @@ class Pairs(NamedTuple):
         values = check_counts(self.counts), (rows, columns)
         shape = len(x_labels), len(y_labels)
         return Table(sparse.coo_array(values, shape=shape), x_labels, y_labels)
+
+
+class DescribedPairs(Pairs):
+    """Pairs with further columns, whose index is x."""
+
+    covariates: pd.DataFrame
+
+    def table(self) -> Table:
+        table = super().table()
+        table.covariates = self.covariates
+        return table
 
 
 @any_text()

@@ -22,28 +22,35 @@ def estimate_concentrations(
     counts_at: Callable[[Parameters], Mapping[str, Tensor]],
     families: Sequence[Family],
     start: Parameters,
-    sites: Sequence[str],
+    sites: Mapping[str, Tensor | None],
 ) -> dict[str, float]:
-    """Stochastic EM: each sweep of Gibbs is followed by Minka's update on the drawn counts."""
+    """Stochastic EM: each sweep of Gibbs is followed by Minka's update on the drawn counts.
+
+    ``sites`` holds each one's base measure, if it is not even.
+    """
     values, history = dict(start), []
     current = dict.fromkeys(sites, 0.3)
     for _ in range(SWEEPS):
         with drawing():
             counts = counts_at(values)
         current = {
-            site: likeliest_concentration(counts[site], now) for site, now in current.items()
+            site: likeliest_concentration(counts[site], now, base=sites[site])
+            for site, now in current.items()
         }
         history.append([*current.values()])
         for family in families:
             if isinstance(family, Proportions):
                 if family.name in current:
-                    family = replace(family, pseudo_counts=current[family.name] - 1)
+                    own, base = current[family.name], sites[family.name]
+                    family = replace(family, pseudo_counts=own * (1 if base is None else base) - 1)
                 values |= family.draw(counts[family.name])
     later = torch.tensor(history[SWEEPS // 2 :]).log().mean(0).exp()
     return dict(zip(sites, later.tolist(), strict=True))
 
 
-def likeliest_concentration(counts: Tensor, guess: float, steps: int = 10) -> float:
+def likeliest_concentration(
+    counts: Tensor, guess: float, steps: int = 10, base: Tensor | None = None
+) -> float:
     """For rows of whole counts that are Dirichlet-multinomial."""
     size, counts = counts.shape[-1], counts.round()
     cells, totals = (each[each > 0].unique(return_counts=True) for each in (counts, counts.sum(-1)))
@@ -54,8 +61,12 @@ def likeliest_concentration(counts: Tensor, guess: float, steps: int = 10) -> fl
             (often * ((values + prior).digamma() - values.new_tensor(prior).digamma())).sum()
         )
 
+    def of_cells(prior: float) -> float:
+        if base is None:
+            return rise(cells, prior)
+        own, seen = base[counts > 0], counts[counts > 0]
+        return float((own * ((seen + prior * own).digamma() - (prior * own).digamma())).sum())
+
     for _ in range(steps):
-        guess = min(
-            max(guess * rise(cells, guess) / (size * rise(totals, size * guess)), LEAST), MOST
-        )
+        guess = min(max(guess * of_cells(guess) / (size * rise(totals, size * guess)), LEAST), MOST)
     return guess

@@ -146,20 +146,19 @@ class DyadicProblem(Problem):
                 lambda at: plain.expect(at)[1].statistics,
                 self.families,
                 self.start,
-                [*sites.values()],
+                {site: program.base_measure(site) for site in sites.values()},
             )
         return {name: found[site] for name, site in sites.items()}
 
     def for_posterior(self, parameters: Parameters) -> Self:
         """With the estimated concentrations."""
-        return self.smoothed({name: value - 1 for name, value in self.concentrations.items()})
+        return self.with_program(self.program.concentrated(self.concentrations))
 
-    def smoothed(self, pseudo_counts: dict[str, Any]) -> Self:
-        """With other pseudo-counts."""
+    def with_program(self, program: DyadicProgram) -> Self:
+        """The same program under other priors."""
         other = copy.copy(self)
-        if pseudo_counts:
-            other.program = replace(self.program, **pseudo_counts)
-            other.families = other.program.families(self.dyads.shape)
+        if self.concentrations:
+            other.program, other.families = program, program.families(self.dyads.shape)
         return other
 
     def batch_plate(self) -> tuple[str, int]:

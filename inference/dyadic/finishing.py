@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 import torch
 from pyro import poutine
@@ -41,7 +42,8 @@ def run_final(
         step = math.ceil(next(iter(result.draws.values())).shape[1] / AVERAGED_DRAWS)
         chosen = zip(*(values[0, ::step] for values in result.draws.values()), strict=True)
         points = (parameters | dict(zip(result.draws, draw, strict=True)) for draw in chosen)
-        problem = problem.smoothed(problem.concentrations)
+        estimated: dict[str, Any] = problem.concentrations
+        problem = problem.with_program(replace(problem.program, **estimated))
         free = [family for family in problem.families if family.name in result.draws]
         mean: Parameters = {}
         for seen, point in enumerate(points, 1):

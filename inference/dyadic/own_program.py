@@ -145,7 +145,7 @@ class OwnClusters(OwnProgram):
                 + OWN_MIXTURE
             )
         if isinstance(counts, RowMultinomial):
-            means = counts.items[counts.cluster]
+            means: Any = counts.items[counts.cluster]
         else:  # the mean of a row without observations says nothing
             means = getattr(counts, "concentration", getattr(counts, "probs", None))
             means = counts.mean if means is None else means

@@ -31,7 +31,10 @@ class OwnProblem(DyadicProblem):
 
     def fit_at(self, parameters: Parameters, objectives: list[float], converged: bool) -> DyadicFit:
         fit = super().fit_at(parameters, objectives, converged)
-        logits, memberships = ({"cluster": v for v in each.values()} for each in fit[2:4])
+        logits, memberships = (
+            dict(zip(["cluster"], each.values(), strict=False))
+            for each in (fit.logits, fit.memberships)
+        )
         return fit._replace(logits=logits, memberships=memberships)
 
     def small_groups(self) -> list[str]:

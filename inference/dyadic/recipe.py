@@ -104,11 +104,15 @@ class Recipe(ABC):
         fits = (self.advance(start, dyads, settings, steps) for start in starts)
         return max(fits, key=lambda fit: self.merit(fit, dyads))
 
+    def on_rows(self, fit: DyadicFit, dyads: Dyads) -> DyadicFit:
+        """With whatever the program holds for each row taken from this table."""
+        return fit
+
     def fold_in(
         self, fit: DyadicFit, dyads: Dyads, settings: Settings, training: Dyads
     ) -> DyadicFit:
         """Infer new rows, with everything that they share held fixed."""
-        program = fit.program.for_new_rows(dyads.shape[1])
+        program = self.on_rows(fit, dyads).program.for_new_rows(dyads.shape[1])
         free = apply_priors(program.row_families(dyads.shape), program.priors)
         start = {name: value for family in free for name, value in family.maximise().items()}
         parameters = fit.parameters | {name: value.to(dyads.count) for name, value in start.items()}

@@ -115,10 +115,7 @@ class Tuner:
     def for_whole(self, trial: Trial, dyads: Dyads) -> Settings:
         """The trial's settings for all the observations, where there is less noise to temper."""
         whole, part = (self.recipe.defaults(table, trial.sizes) for table in (dyads, self.kept))
-        settings = trial.settings
-        for name in self._open_temperatures(settings):
-            settings = _moved(settings, name, math.log(heat(whole[name]) / heat(part[name])))
-        return settings
+        return rescaled(trial.settings, part, whole, self._open_temperatures(trial.settings))
 
     def _open_temperatures(self, settings: Settings) -> list[str]:
         return [name for name in settings if name.endswith("beta") and name not in self.given]
@@ -155,6 +152,14 @@ class Tuner:
         log_probs = ensemble_at(mixtures, held.x, held.y).double().log()
         score = float(log_probs @ held.count.double()) / held.total
         return Trial(sizes, settings, fits, log_probs, score)
+
+
+def rescaled(settings: Settings, before: Settings, after: Settings, names: list[str]) -> Settings:
+    """These settings moved as their defaults moved."""
+    for name in names:
+        if (first := _position(name, before)) > 0 and (second := _position(name, after)) > 0:
+            settings = _moved(settings, name, math.log(second / first))
+    return settings
 
 
 def _position(name: str, settings: Settings) -> float:

@@ -54,7 +54,7 @@ class BetaOdds(Transform):
         self.slope = rest.clamp(max=0.35).maximum((0.3 * deviation).clamp(max=0.1))
 
     def _call(self, x: Tensor) -> Tensor:
-        return self.centre + self.slope * x + log_ndtr(x) / self.a - log_ndtr(-x) / self.b
+        return self.centre + self.slope * x + log_ndtr(x) / self.a - log_ndtr(-x) / self.b  # type: ignore[no-any-return]
 
     def _inverse(self, y: Tensor) -> Tensor:
         x = torch.zeros_like(y)
@@ -67,7 +67,7 @@ class BetaOdds(Transform):
     def _rate(self, x: Tensor) -> Tensor:
         density = -x.square() / 2 - math.log(2 * math.pi) / 2
         left, right = ((density - log_ndtr(side)).exp() for side in (x, -x))
-        return self.slope + left / self.a + right / self.b
+        return self.slope + left / self.a + right / self.b  # type: ignore[no-any-return]
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return self._rate(x).log().sum(-1)

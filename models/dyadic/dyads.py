@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +29,7 @@ class Dyads(CountTable):
 
     Attributes:
         x, y: positions in ``x_labels`` and ``y_labels``.
+        covariates: further columns that were read with the pairs, as text, with x as their index.
     """
 
     x: Tensor
@@ -36,6 +37,7 @@ class Dyads(CountTable):
     count: Tensor
     x_labels: pd.Index
     y_labels: pd.Index
+    covariates: pd.DataFrame | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, data: Any, dtype: torch.dtype = torch.float64) -> "Dyads":
@@ -43,7 +45,8 @@ class Dyads(CountTable):
         table = as_table(data)
         entries = table.counts.tocoo()
         x, y = (torch.from_numpy(index).long() for index in (entries.row, entries.col))
-        return cls(x, y, torch.tensor(entries.data, dtype=dtype), table.x_labels, table.y_labels)
+        count = torch.tensor(entries.data, dtype=dtype)
+        return cls(x, y, count, table.x_labels, table.y_labels, covariates=table.covariates)
 
     def table(self) -> Table:
         """The same counts and labels, outside torch."""

@@ -91,6 +91,15 @@ class DyadicProgram(ABC):
         """The names of a continuous site's axes."""
         return axes_of(site)
 
+    def base_measure(self, site: str) -> Tensor | None:
+        """What multiplies a site's concentration, if that is not the same throughout."""
+        return None
+
+    def concentrated(self, concentrations: dict[str, float]) -> Self:
+        """With Dirichlet(α) in place of each of these settings' Dirichlet(1 + η)."""
+        pseudo_counts: dict[str, Any] = {name: value - 1 for name, value in concentrations.items()}
+        return replace(self, **pseudo_counts)
+
     def row_families(self, shape: TableShape) -> list[Family]:
         """The default groups that belong to single rows, and so are fitted anew for new ones."""
         return []

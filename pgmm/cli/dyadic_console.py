@@ -23,6 +23,7 @@ def print_dyadic_summary(summary: Mapping[str, Any]) -> None:
         f"Classes:    {_sizes(summary['sizes'])}"
         + (f", in each of {summary['ensemble']} averaged fits" if summary["ensemble"] > 1 else ""),
         f"Settings:   {settings}",
+        *([f"Covariates: {', '.join(summary['covariates'])}"] if "covariates" in summary else []),
         *prior_lines(summary),
         f"Inference:  {summary['inference']}, {ending} in {summary['steps']} steps",
     ]

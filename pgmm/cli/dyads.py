@@ -76,6 +76,10 @@ def fit(
     restarts: Annotated[int | None, Option(min=1, help="The starts to choose from.")] = None,
     max_steps: Annotated[int, Option(min=1, help="The most steps of EM.")] = 1000,
     inference: Inference = InferenceName.EM,
+    covariates: Annotated[
+        str | None,
+        Option(metavar="COL,COL", help="Columns that describe x, and shape its prior on aspects."),
+    ] = None,
     x: X = None,
     y: Y = None,
     count: Count = None,
@@ -98,11 +102,20 @@ def fit(
         sizes = {"n_components": class_count("-k", classes)}
         if y_classes is not None:
             sizes["y_components"] = class_count("--ky", y_classes)
+        further = tuple(name.strip() for name in (covariates or "").split(",") if name.strip())
+        if covariates is not None and (model != ModelName.ASPECT or not further):
+            raise pgmm.InputError("--covariates names columns for the aspect model, as in age,town")
         check_output(output, [table])
-        data = Reading(x, y, count, header, wide, sheet, raw).read(table, None, keep_stop_words)
+        reading = Reading(x, y, count, header, wide, sheet, raw)
+        data = reading.read(table, None, keep_stop_words, further)
         from pgmm.dyads.estimators import ESTIMATORS
 
-        chosen = {"beta": beta, "smoothing": smoothing, "restarts": restarts}
+        chosen = {
+            "beta": beta,
+            "smoothing": smoothing,
+            "restarts": restarts,
+            "covariates": further or None,
+        }
         estimator = ESTIMATORS[model](
             **sizes,
             **{name: value for name, value in chosen.items() if value is not None},

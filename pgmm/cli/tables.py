@@ -35,7 +35,13 @@ class Reading(NamedTuple):
     sheet: str | None
     raw: bool
 
-    def read(self, path: Path, model: "DyadicModel | None", keep_stop_words: bool = False) -> Any:
+    def read(
+        self,
+        path: Path,
+        model: "DyadicModel | None",
+        keep_stop_words: bool = False,
+        covariates: tuple[str, ...] = (),
+    ) -> Any:
         """Read a table as the options say, and otherwise as the model's own was read."""
         from pgmm.features.tables.columns import Columns
         from pgmm.features.tables.files import read_dyads
@@ -44,7 +50,8 @@ class Reading(NamedTuple):
 
         usual = () if model is None else tuple(model.summary()["columns"])
         words = None if keep_stop_words else frozenset(() if model is None else model.y_labels_)
-        columns = Columns(self.x, self.y, self.counts, usual)
+        known = () if model is None else tuple(model.summary().get("covariates", ()))
+        columns = Columns(self.x, self.y, self.counts, usual, covariates, known)
         data = read_dyads(
             path, Layout(columns, self.header, self.raw, words, self.wide, self.sheet)
         )

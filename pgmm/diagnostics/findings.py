@@ -66,10 +66,8 @@ def _sampler(groups: Mapping[str, xr.Dataset]) -> Iterator[Finding]:
         scores = {
             k: (sign * v).fillna(np.inf).where(varying[k], -np.inf) for k, v in values.items()
         }
-        ranked = {name: np.sort(score.values, None) for name, score in scores.items()}
-        top, name = max(
-            (float(v[-1 - int(STRAGGLERS * len(v))]), str(k)) for k, v in ranked.items()
-        )
+        ranked = {str(name): np.sort(score.values, None) for name, score in scores.items()}
+        top, name = max((float(v[-1 - int(STRAGGLERS * len(v))]), k) for k, v in ranked.items())
         return sign * top, name
 
     if not any(values.any() for values in varying.values()):
@@ -120,8 +118,7 @@ def _leave_one_out(result: Any, groups: Mapping[str, xr.Dataset]) -> Iterator[Fi
         f"{'reliable' if sound else 'not reliable'}: {bad:,} of {shapes.size:,} have a Pareto k "
         f"above {limit:.2f}."
     )
-    yield Finding(
-        "loo", sound, text + " Take more draws, or compare on held-out data." * (not sound)
-    )
+    remedy = " Take more draws (--draws), or compare models on held-out data."
+    yield Finding("loo", sound, text if sound else text + remedy)
     if caveat := group.attrs.get("caveat"):
         yield Finding("normalisation", None, f"{caveat.capitalize()}.")

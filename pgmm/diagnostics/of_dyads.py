@@ -1,4 +1,4 @@
-"""A dyadic model on its table: named axes, and checks on the table's margins, zeros and residuals."""
+"""A dyadic model on its table: named axes, and checks on its margins, zeros and residuals."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -10,11 +10,14 @@ from pyro import poutine
 from torch import Tensor
 
 from pgmm._runtime.errors import InputError
+from pgmm.diagnostics.of_program import exchangeable_classes
 from pgmm.diagnostics.residuals import association, deviance
 from pgmm.diagnostics.subject import POINTWISE, REALISED, Subject, Values, data_digest, untied
 from pgmm.features.tables.table import label_text
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
 from pgmm.inference.dyadic.finishing import names_classes
+from pgmm.inference.dyadic.own_program import OwnProgram
+from pgmm.inference.dyadic.own_sites import orderings
 from pgmm.inference.dyadic.predicting import mixture_at
 from pgmm.models.dyadic.axes import CLUSTER, NODE, Y_CLUSTER, axes_of
 from pgmm.models.dyadic.distributions import Mixture
@@ -23,6 +26,7 @@ from pgmm.models.dyadic.hierarchy import Hierarchy
 from pgmm.models.families.base import Parameters
 
 MOST_OBSERVATIONS = 30_000  # that have a pointwise log likelihood
+GIVEN_TOTALS = "RowMultinomial", "Multinomial", "DirichletMultinomial"
 CHUNK = 2**22  # entries of observations × levels × leaves
 
 
@@ -33,6 +37,11 @@ class DyadicSubject(Subject):
         super().__init__(problem)
         self.problem: DyadicProblem = problem
         self.program, self.dyads, self.unit = problem.program, problem.dyads, unit or "observation"
+        self.own = self.program.layout if isinstance(self.program, OwnProgram) else None
+        if self.own and not self.own.multinomial:
+            if unit == "observation":
+                raise InputError('this program scores whole rows; use the unit "row"')
+            self.unit = unit or "row"
         if self.unit not in ("observation", "row"):
             raise InputError(f'unit must be "observation" or "row", not {unit!r}')
         if self.unit == "row" and problem.two_sided:
@@ -46,7 +55,9 @@ class DyadicSubject(Subject):
         self.comparable = {"data": data_digest([dyads.x, dyads.y, dyads.count, np.bytes_(labels)])}
         if self.program.factors and self.unit == "row" and self.program.cluster_sites:
             self.caveats = ["its factors are"]
-        self.dims = {site: axes_of(site) for site in problem.start}
+        if self.own and self.own.kind not in (None, *GIVEN_TOTALS):
+            self.caveats = ["it scores the rows' totals too, so as a model of y given x it is"]
+        self.dims = {site: self.program.axes(site) for site in problem.start}
         self.dims |= {"row_totals": ("x",), "row_items": ("x",), "column_totals": ("y",)}
         self.dims[POINTWISE] = ("x" if self.unit == "row" else "observation",)
         self.coords = {"x": dyads.x_labels, "y": dyads.y_labels}
@@ -59,8 +70,10 @@ class DyadicSubject(Subject):
 
     def symmetries(self, free: Sequence[str]) -> Mapping[str, str]:
         """Classes are arbitrary unless a factor, a prior or a held parameter names them."""
+        if self.own:
+            return exchangeable_classes(self.problem, free)
         pinned = {axis for site in self.problem.start if site not in free for axis in axes_of(site)}
-        if self.program.factors:
+        if self.program.factors or self.program.base_measure("aspect_given_x") is not None:
             return {}
         if isinstance(self.program, Hierarchy):
             named = pinned or any(names_classes(self.problem, axis) for axis in (CLUSTER, NODE))
@@ -79,15 +92,10 @@ class DyadicSubject(Subject):
         clusters = {site: dist.Categorical(q).sample() for site, q in fit.memberships.items()}
         pointwise = self._by_row(fit) if self.unit == "row" else self._by_observation(fit, clusters)
         table = self._drawn(parameters | clusters)
-        ones = {
-            s: torch.zeros_like(fit.memberships[s]).scatter(1, c[:, None], 1)
-            for s, c in clusters.items()
-        }
-        mixture = self.program.mixture(parameters, ones)
+        ones = {s: torch.eye(q.shape[1]).to(q)[clusters[s]] for s, q in fit.memberships.items()}
+        mixture, both = self.program.mixture(parameters, ones), (self.dyads, table)
         realised = {
-            REALISED + measure.__name__: torch.stack(
-                [measure(t, mixture) for t in (self.dyads, table)]
-            )
+            REALISED + measure.__name__: torch.stack([measure(each, mixture) for each in both])
             for measure in (association, deviance)
         }
         return pointwise, self._checked(table) | realised
@@ -125,7 +133,8 @@ class DyadicSubject(Subject):
 
     def _by_row(self, fit: DyadicFit) -> Tensor:
         if CLUSTER in fit.logits:
-            return fit.logits[CLUSTER].logsumexp(1)
+            total = fit.logits[CLUSTER].logsumexp(1)
+            return total - orderings(self.own, self.dyads) if self.own else total
         dyads = self.dyads
         logs = mixture_at(self.program.mixture(fit.parameters, {}), dyads.x, dyads.y).log()
         return dyads.x.bincount(dyads.count * logs, dyads.shape[0])

@@ -54,6 +54,18 @@ class Redrawn(Messenger):
             msg["value"] = drawn.where(shown, seen.to(drawn)).to(seen)
 
 
+def exchangeable_classes(problem: Problem, free: Sequence[str]) -> Mapping[str, str]:
+    """An axis as long as an enumerated site is exchangeable if the log joint says so."""
+    for size in sorted(sweep_of(problem).plan.classes) if free == [*problem.start] else ():
+        turned = {}
+        for site, value in problem.start.items():
+            axes = [axis for axis, length in enumerate(value.shape) if length == size]
+            turned[site] = value.roll([1] * len(axes), axes) if axes else value
+        if problem.log_joint(turned).isclose(problem.log_joint(problem.start), rtol=1e-6):
+            return {"classes": str(size)}
+    return {}
+
+
 class ProgramSubject(Subject):
     """A program with a factor or a scale cannot be drawn from, and gets no checks."""
 
@@ -65,16 +77,7 @@ class ProgramSubject(Subject):
         self.dims[POINTWISE] = ("member",)
 
     def symmetries(self, free: Sequence[str]) -> Mapping[str, str]:
-        """An axis as long as an enumerated site is exchangeable if the log joint says so."""
-        problem = self.problem
-        for size in sorted(sweep_of(problem).plan.classes) if free == [*problem.start] else ():
-            turned = {}
-            for site, value in problem.start.items():
-                axes = [axis for axis, length in enumerate(value.shape) if length == size]
-                turned[site] = value.roll([1] * len(axes), axes) if axes else value
-            if torch.isclose(*map(problem.log_joint, (problem.start, turned)), rtol=1e-6):
-                return {"classes": str(size)}
-        return {}
+        return exchangeable_classes(self.problem, free)
 
     def observed(self) -> Values:
         return self._checked(self._seen)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pgmm._runtime.errors import InputError, whole_number
 from pgmm.inference.dyadic.learning import Plan
-from pgmm.inference.dyadic.recipe import Settings, Sizes
+from pgmm.inference.dyadic.recipe import Recipe, Settings, Sizes
 from pgmm.inference.methods.choice import as_method
 from pgmm.inference.methods.point import EM
 
@@ -42,6 +42,14 @@ def make_plan(arguments: Mapping[str, Any], largest: Sizes) -> Plan:
         tolerance=float(tolerance),
         seed=whole_number("seed", arguments["seed"], 0),
     )
+
+
+def with_prediction_beta(arguments: Mapping[str, Any], recipe: Recipe) -> Mapping[str, Any]:
+    """P(a|x) already follows a ``beta`` that was given, so it is not softened again."""
+    plain = arguments["prediction_beta"] is None and isinstance(arguments["beta"], Real)
+    if plain and not recipe.program_type.cluster_sites:
+        return {**arguments, "prediction_beta": 1.0}
+    return arguments
 
 
 def given_settings(arguments: Mapping[str, Any]) -> Settings:

@@ -14,17 +14,20 @@ from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
 from pgmm._runtime.files import PathName
 from pgmm._runtime.progress import Progress, silent
+from pgmm._runtime.threads import own_threads
 from pgmm.dyads import listings
-from pgmm.dyads.arguments import given_settings
+from pgmm.dyads.arguments import given_settings, with_prediction_beta
 from pgmm.dyads.attributes import FittedAttributes
 from pgmm.dyads.files import save_fitted
+from pgmm.dyads.growing import grown
 from pgmm.dyads.scoring import evaluate_table, plain_number
-from pgmm.dyads.training import train
+from pgmm.dyads.training import covariate_names, train
 from pgmm.features.tables.columns import Columns
 from pgmm.features.tables.inputs import as_table, recognise
 from pgmm.features.tables.table import Pairs, Table, any_text, find_labels
 from pgmm.inference.dyadic.recipe import Recipe
 from pgmm.inference.methods.base import Method
+from pgmm.inference.methods.choice import as_method
 from pgmm.inference.problem import Problem
 from pgmm.io.prior_files import prior_names
 from pgmm.models.dyadic.dyads import Dyads
@@ -77,9 +80,26 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
     def fit(self, X: Any, y: object = None, *, progress: Progress = silent) -> Self:
         """Choose the settings that were left open, and learn the parameters."""
         recipe = self._recipe() if self.recipe_type else None
-        self._model = train(recipe, recognise(X), self.get_params(deep=False), progress)
+        columns = Columns(covariates=covariate_names(getattr(self, "covariates", None)))
+        self._model = train(recipe, recognise(X, columns), self.get_params(deep=False), progress)
         plain = {k: v for k, v in self.get_params(deep=False).items() if k not in OBJECTS}
         self._arguments = plain | {"inference": self._model.record["inference"]}
+        return self
+
+    def partial_fit(self, X: Any, y: object = None) -> Self:
+        """Add these pairs, and go on with EM from where it was. The first call is ``fit``.
+
+        Classes keep their numbers. A matrix without labels holds new rows.
+        """
+        if as_method(self.inference).name != "em":
+            raise InputError('partial_fit takes steps of EM; leave inference at "em", or use fit')
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X)
+        if not (batch := as_table(self._recognise(X))).counts.nnz:
+            raise InputError(f"the table, of shape {batch.shape}, has no count above 0; give some")
+        given = given_settings(with_prediction_beta(self._arguments, self._fitted.recipe))
+        with own_threads():
+            self._model = grown(self._fitted, batch, given, self._arguments["tolerance"])
         return self
 
     def predict_proba(self, X: Any = None) -> Array:
@@ -229,6 +249,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
             "priors": prior_names(self.program_.priors),
             "seed": int(self._arguments["seed"]),
             **fitted.record,
+            **({"covariates": [*fitted.covariate_names]} if fitted.covariate_names else {}),
         }
 
     def save(self, path: PathName) -> None:
@@ -253,7 +274,8 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         return self.recipe_type(dict(self.factors or {}))
 
     def _recognise(self, X: Any) -> Pairs | Table:
-        return recognise(X, Columns(usual=tuple(self._fitted.record["columns"])))
+        usual = tuple(self._fitted.record["columns"])
+        return recognise(X, Columns(usual=usual, usual_covariates=self._fitted.covariate_names))
 
     def _align(self, X: Any) -> Dyads:
         table = as_table(self._recognise(X))

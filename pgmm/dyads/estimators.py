@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
+
+import pandas as pd
 
 from pgmm.dyads.base import DyadicModel
+from pgmm.inference.dyadic.covariate_recipe import CovariateRecipe
 from pgmm.inference.dyadic.recipe import Recipe
 from pgmm.inference.dyadic.recipes import (
     AspectRecipe,
@@ -13,6 +16,7 @@ from pgmm.inference.dyadic.recipes import (
     TwoSidedRecipe,
 )
 from pgmm.inference.methods.base import Method
+from pgmm.models.dyadic.covariates import CovariateAspects
 from pgmm.models.dyadic.factors import DyadicFactor
 from pgmm.models.families.priors import Priors
 
@@ -58,18 +62,30 @@ class AspectModel(_Arguments):
         seed: makes the fit repeatable.
         x_smoothing: the pseudo-count on each P(a|x).
         prediction_beta: the power that softens P(a|x) for prediction; 1 if only ``beta`` is given.
+        covariates: what shapes each row's prior: names of further columns of the pairs, or a
+            DataFrame whose index is x.
     """
 
     x_smoothing: float | Auto | None = None
     prediction_beta: float | Auto | None = None
+    covariates: Any = None
 
     name: ClassVar[str] = "aspect"
     recipe_type: ClassVar[type[Recipe]] = AspectRecipe
 
+    @property
+    def covariate_effects_(self) -> pd.DataFrame:
+        """What a level, or one standard deviation, adds to each class's prior log odds."""
+        recipe, program = self._fitted.recipe, self.program_
+        if not (isinstance(recipe, CovariateRecipe) and isinstance(program, CovariateAspects)):
+            raise AttributeError("this model was fitted without covariates")
+        effects = program.effects[1:] - program.effects[1:].mean(1, keepdim=True)
+        return pd.DataFrame(effects.numpy(), recipe.covariates.names)
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class OneSidedClustering(_Arguments):
-    """Clusters of x. It takes the arguments of ``AspectModel``, except ``x_smoothing``.
+    """Clusters of x. It takes ``AspectModel``'s arguments but ``x_smoothing`` and ``covariates``.
 
     Args:
         beta: the inverse temperature for a row of the mean length.

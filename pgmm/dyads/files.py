@@ -17,7 +17,9 @@ from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
 from pgmm.dyads.fitted import FittedDyads, Rows
 from pgmm.dyads.own_files import OtherProgramError, describe_own, restore_own
+from pgmm.features.tables.covariates import Covariates
 from pgmm.features.tables.table import Table, label_text
+from pgmm.inference.dyadic.covariate_recipe import CovariateRecipe
 from pgmm.inference.dyadic.em import DyadicFit
 from pgmm.inference.dyadic.own_program import OwnProgram, bound
 from pgmm.inference.dyadic.own_recipe import OwnRecipe
@@ -64,6 +66,10 @@ def save_fitted(
         "x_labels": _plain(training.x_labels),
         "y_labels": _plain(training.y_labels),
     }
+    if isinstance(fitted.recipe, CovariateRecipe):
+        known = fitted.recipe.covariates
+        header["covariates"] = {"columns": known.columns, "labels": known.labels.tolist()}
+        prior_arrays["covariates"] = known.features
     write_file(
         path, KIND, header, prior_arrays | {name: value.numpy() for name, value in arrays.items()}
     )
@@ -105,6 +111,14 @@ def _restore(
     entries = arrays["pairs.count"], (arrays["pairs.x"], arrays["pairs.y"])
     training = Dyads.of(Table(sparse.coo_array(entries, tuple(map(len, labels))), *labels))
 
+    if described := header.get("covariates"):
+        known = Covariates(
+            described["columns"], pd.Index(described["labels"]), arrays["covariates"]
+        )
+        if known.features.shape != (len(known.labels), len(known.names)):
+            raise ValueError("the covariates do not fit their labels")
+        recipe = CovariateRecipe(recipe.factors, covariates=known)
+
     def group(number: int, name: str, least: float = 0) -> dict[str, Tensor]:
         start = f"{number}.{name}."
         chosen = {k.removeprefix(start): v for k, v in arrays.items() if k.startswith(start)}
@@ -129,7 +143,10 @@ def _restore(
             continue
         plain = {k: tuple(v) if isinstance(v, list) else v for k, v in member["program"].items()}
         program = recipe.program_type(
-            **plain, **group(number, "program"), factors=recipe.factors, priors=priors
+            **plain,
+            **group(number, "program", -np.inf if described else 0),
+            factors=recipe.factors,
+            priors=priors,
         )
         parameters, memberships = group(number, "parameters"), group(number, "memberships")
         expected = {

@@ -13,6 +13,7 @@ from torch import Tensor
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm.features.tables.table import Table, find_labels
+from pgmm.inference.dyadic.covariate_recipe import CovariateRecipe
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
 from pgmm.inference.dyadic.finishing import untempered
 from pgmm.inference.dyadic.predicting import ensemble_at
@@ -77,6 +78,13 @@ class FittedDyads:
         problem.open_settings = () if tempered else open_settings
         return problem
 
+    @property
+    def covariate_names(self) -> tuple[str, ...]:
+        """The columns that shape the rows' priors."""
+        return (
+            (*self.recipe.covariates.columns,) if isinstance(self.recipe, CovariateRecipe) else ()
+        )
+
     @cached_property
     def x_share(self) -> Tensor:
         """P(x)."""
@@ -140,7 +148,10 @@ class FittedDyads:
         if not table.named[0]:  # a factor on training rows must not reach new ones by position
             same = shape == self.training.shape
             labels = self.training.x_labels if same else pd.RangeIndex(-shape[0], 0)
-        return replace(Dyads.of(counts), x_labels=labels, y_labels=self.training.y_labels)
+        known = self.training.y_labels
+        return replace(
+            Dyads.of(counts), x_labels=labels, y_labels=known, covariates=table.covariates
+        )
 
 
 def normalised(table: Tensor) -> Tensor:

@@ -4,18 +4,20 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
+import pandas as pd
 import torch
 
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import Progress
 from pgmm._runtime.threads import own_threads
-from pgmm.dyads.arguments import make_plan
+from pgmm.dyads.arguments import make_plan, with_prediction_beta
 from pgmm.dyads.fitted import FittedDyads, Rows
 from pgmm.dyads.limits import within_limits
+from pgmm.features.tables.covariates import Covariates, by_label
 from pgmm.features.tables.table import Pairs, Table
+from pgmm.inference.dyadic.covariate_recipe import CovariateRecipe
 from pgmm.inference.dyadic.em import information
 from pgmm.inference.dyadic.learning import Plan, tune_and_fit
 from pgmm.inference.dyadic.own_recipe import recipe_for
@@ -41,10 +43,10 @@ def train(
         layout = read_sites(arguments["program"], dyads)
         recipe, sizes = recipe_for(arguments["program"], layout), ("n_components", "max_components")
         arguments = {**arguments, **dict.fromkeys(sizes, layout.classes), "priors": None}
-    plain = arguments["prediction_beta"] is None and isinstance(arguments["beta"], Real)
-    if plain and not recipe.program_type.cluster_sites:  # P(a|x) already follows beta
-        arguments = {**arguments, "prediction_beta": 1.0}
-    plan = make_plan(arguments, recipe.largest(dyads))
+    if arguments.get("covariates") is not None:
+        covariates = _covariates(arguments["covariates"], dyads)
+        recipe = CovariateRecipe(recipe.factors, covariates=covariates)
+    plan = make_plan(with_prediction_beta(arguments, recipe), recipe.largest(dyads))
     named = plan.priors if isinstance(plan.priors, Mapping) else ()
     depths = [name for name in named if is_within(str(name), "level_probability")]  # of the tree
     check_priors(plan.priors, [*recipe.program_type.sites, *depths])
@@ -66,6 +68,27 @@ def train(
         warn_unless_converged(learnt.result)
     _warn(fitted, plan)
     return fitted
+
+
+def covariate_names(given: Any) -> tuple[str, ...]:
+    """The columns that are to be read with the pairs."""
+    if given is None or isinstance(given, pd.DataFrame | pd.Series):
+        return ()
+    names = [given] if isinstance(given, str) else given
+    if not (isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names)):
+        raise InputError(
+            f"covariates must be names of columns, or a DataFrame whose index is x, not {given!r}"
+        )
+    return tuple(names)
+
+
+def _covariates(given: Any, dyads: Dyads) -> Covariates:
+    values = dyads.covariates if covariate_names(given) else by_label(pd.DataFrame(given))
+    if values is None or values.empty:
+        raise InputError(
+            "the table has no further columns; give covariates as a DataFrame whose index is x"
+        )
+    return Covariates.of(values, dyads.x_labels)
 
 
 def _precision(dyads: Dyads, plan: Plan) -> torch.dtype:

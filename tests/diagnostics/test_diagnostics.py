@@ -203,7 +203,10 @@ def test_labels_that_something_names_are_not_aligned():
 
 def test_the_review_tells_mixed_chains_from_stuck_ones():
     result = pgmm.diagnose(fitted("one-sided"), inference=NUTS(draws=120, warmup=30))
-    assert {*result.sample_stats.data_vars} == {"lp", "step_size", "n_steps", "diverging"}
+    assert {*result.sample_stats.data_vars} == {"lp", "step_size", "n_steps", "diverging", "energy"}
+    assert (
+        np.asarray(result.sample_stats["energy"]) > -np.asarray(result.sample_stats["lp"])
+    ).all()
     assert [verdicts(result)[check] for check in ("r_hat", "ess", "divergences")] == [True] * 3
     groups = groups_of(result)
     groups["posterior"] = groups["posterior"] + 0.3 * groups["posterior"]["chain"]

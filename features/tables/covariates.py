@@ -1,0 +1,142 @@
+"""What is known of each x besides its pairs, as numbers for a regression."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm.features.tables.table import DescribedPairs, Pairs, any_text, find_labels, label_text
+
+MOST_LEVELS = 200
+NO_NUMBER = {"na", "n/a", "nan", "null"}
+
+
+@any_text()
+def by_label(values: pd.DataFrame) -> pd.DataFrame:
+    """One line for each label of the index, as text. A blank gives way to a value."""
+    cells = values.astype(object).map(_cell).set_axis([*map(label_text, values.index)])
+    groups = cells.set_axis([*map(str, values.columns)], axis=1).groupby(level=0, sort=False)
+    for name, differing in groups.nunique().gt(1).items():
+        if differing.any():
+            raise InputError(
+                f"the x {differing.idxmax()!r} has several values of {name!r}; a covariate "
+                "describes x, so give it one"
+            )
+    return groups.first()
+
+
+def described(pairs: Pairs, values: pd.DataFrame) -> Pairs:
+    """The pairs with the values that stood on their lines, if there are any."""
+    if not len(values.columns):
+        return pairs
+    both = DescribedPairs(*pairs)
+    both.covariates = by_label(values)
+    return both
+
+
+def _cell(value: Any) -> str | None:
+    return None if pd.isna(value) else label_text(value).strip() or None
+
+
+@dataclass(frozen=True, eq=False)
+class Covariates:
+    """Numbers are standardised, and any other value gets a column. A blank is the average.
+
+    Attributes:
+        columns: by name, the ``levels`` or ``None``, and each feature's ``mean`` and ``scale``.
+        labels, features: the x that are known, and a line of features for each.
+    """
+
+    columns: dict[str, dict[str, Any]]
+    labels: pd.Index
+    features: Array
+
+    @classmethod
+    def of(cls, values: pd.DataFrame, training: pd.Index) -> Self:
+        """From what ``by_label`` gives. The scales are those of the training rows."""
+        places = find_labels(training, values.index)
+        if (places < 0).all():
+            raise InputError(
+                f"the covariates have none of the x, such as {training[0]!r}; make x their index"
+            )
+        columns = {}
+        for name, cells in values.iloc[places[places >= 0]].items():
+            levels = _levels(str(name), cells.dropna())
+            raw = _raw(str(name), cells, levels)
+            scale = np.ones(raw.shape[1]) if levels else np.nanstd(raw, 0)
+            own = {"mean": np.nanmean(raw, 0).tolist(), "scale": scale.tolist()}
+            columns[str(name)] = {"levels": levels, **own}
+        empty = cls(columns, pd.Index([]), np.zeros(0))
+        return cls(columns, values.index, empty._encoded(values))
+
+    @property
+    def names(self) -> list[str]:
+        """Of the features."""
+        return [
+            name if level is None else f"{name}={level}"
+            for name, column in self.columns.items()
+            for level in column["levels"] or [None]
+        ]
+
+    def extended(self, values: pd.DataFrame | None) -> "Covariates":
+        """With these x too. Their values replace any that were known."""
+        if values is None or not {*self.columns} <= {*values.columns}:
+            return self
+        kept = find_labels(self.labels, values.index) < 0
+        features = np.vstack([self.features[kept], self._encoded(values)])
+        return Covariates(self.columns, self.labels[kept].append(values.index), features)
+
+    def at(self, labels: pd.Index) -> Array:
+        """The features of these x, after a column of ones."""
+        places = find_labels(labels, self.labels)
+        if unknown := int((places < 0).sum()):
+            message = f"{unknown} x have no {', '.join(self.columns)}, and count as average"
+            warnings.warn(message, PgmmWarning, stacklevel=2)
+        features = np.where(places[:, None] < 0, 0, self.features[places])
+        return np.hstack([np.ones((len(labels), 1)), features])
+
+    def _encoded(self, values: pd.DataFrame) -> Array:
+        parts = [
+            (_raw(name, values[name], own["levels"]) - own["mean"]) / own["scale"]
+            for name, own in self.columns.items()
+        ]
+        return np.asarray(np.nan_to_num(np.hstack(parts)))
+
+
+def _numbers(cells: pd.Series) -> tuple[Array, Array]:
+    """The cells as numbers, and which are filled with something else."""
+    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+    blank = [pd.isna(cell) or cell.casefold() in NO_NUMBER for cell in cells]
+    return numbers, ~np.isfinite(numbers) & ~np.array(blank, bool)
+
+
+def _levels(name: str, cells: pd.Series) -> list[str] | None:
+    numbers, others = _numbers(cells)
+    numeric = np.isfinite(numbers).sum() > others.sum()
+    distinct = len(np.unique(numbers[np.isfinite(numbers)])) if numeric else cells.nunique()
+    if distinct < 2:
+        raise InputError(f"the covariate {name!r} does not vary; leave it out")
+    if not numeric and distinct > MOST_LEVELS:
+        raise InputError(
+            f"the covariate {name!r} has {distinct} values that are not numbers, such as "
+            f"{cells[others].iloc[0]!r}; group them into at most {MOST_LEVELS}"
+        )
+    return None if numeric else sorted(cells.unique())
+
+
+def _raw(name: str, cells: pd.Series, levels: Sequence[str] | None) -> Array:
+    if levels:
+        ones = cells.fillna("").to_numpy(object)[:, None] == np.array(levels, object)
+        return np.where(ones.any(1, keepdims=True), ones, np.nan)
+    numbers, others = _numbers(cells)
+    if others.any():
+        raise InputError(
+            f"the covariate {name!r} holds numbers, but {cells[others].iloc[0]!r} for the x "
+            f"{cells.index[others][0]!r}; correct it, or leave it blank"
+        )
+    return numbers[:, None]

@@ -1,0 +1,93 @@
+"""A fitted model that takes in more pairs, and goes on with the same EM."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from pgmm.dyads.fitted import FittedDyads, Rows
+from pgmm.features.tables.table import Table, any_text, find_labels
+from pgmm.inference.dyadic.covariate_recipe import CovariateRecipe
+from pgmm.inference.dyadic.em import DyadicFit
+from pgmm.inference.dyadic.recipe import Settings, for_prediction
+from pgmm.inference.dyadic.tuning import rescaled
+from pgmm.models.dyadic.dyads import Dyads
+
+STEPS, FEWEST_STEPS = 100, 2  # the first if all the observations were new
+
+
+def grown(fitted: FittedDyads, batch: Table, given: Settings, tolerance: float) -> FittedDyads:
+    """Pairs of a known x join its row. Rows without labels are all new."""
+    old, recipe = fitted.training, fitted.recipe
+    table = _joined(fitted, batch)
+    dyads, rows = Dyads.of(table), old.shape[0]
+    if isinstance(recipe, CovariateRecipe):
+        recipe = replace(recipe, covariates=recipe.covariates.extended(batch.covariates))
+    fitted, sizes = replace(fitted, recipe=recipe), tuple(fitted.record["sizes"])
+    before, after = (recipe.defaults(each, sizes) for each in (old, dyads))
+    settings = rescaled(fitted.settings, before, after, [k for k in before if k not in given])
+    fits = fitted.rows.fits
+    if dyads.shape[0] > rows:
+        known = table.counts[rows:, : old.shape[1]]
+        new = fitted.fold_in(Dyads.of(Table(known, table.x_labels[rows:], old.y_labels))).fits
+        fits = [*map(_stacked, fits, new)]
+    steps = max(math.ceil(STEPS * (1 - old.total / dyads.total)), FEWEST_STEPS)
+    fits = [recipe.on_rows(_widened(fit, dyads.shape[1]), dyads) for fit in fits]
+    fits = [recipe.advance(fit, dyads, settings, steps, tolerance) for fit in fits]
+    fits = [for_prediction(fit, dyads, settings, dyads) for fit in fits]
+    record = fitted.record | {"held_out_perplexity": None}
+    return FittedDyads(recipe, dyads, settings, Rows(fits), record)
+
+
+@any_text()
+def _joined(fitted: FittedDyads, batch: Table) -> Table:
+    """New labels come last, so what was known keeps its place."""
+    old, labels, places = fitted.training.table(), [], []
+    x = batch.x_labels
+    if not batch.named[0]:
+        numbers = [label for label in old.x_labels if isinstance(label, int | np.integer)]
+        x = pd.RangeIndex(batch.shape[0]) + max([old.shape[0] - 1, *numbers]) + 1
+    found = find_labels(x, old.x_labels), fitted.find_columns(batch)
+    for known, own, at in zip(
+        (old.x_labels, old.y_labels), (x, batch.y_labels), found, strict=True
+    ):
+        places.append(np.where(at < 0, len(known) + (at < 0).cumsum() - 1, at))
+        labels.append([*known, *own[at < 0]])
+    entries, shape = batch.counts.tocoo(), (len(labels[0]), len(labels[1]))
+    old.counts.resize(shape)
+    more = sparse.coo_array((entries.data, (places[0][entries.row], places[1][entries.col])), shape)
+    return Table(old.counts + more, *labels)
+
+
+def _stacked(fit: DyadicFit, new: DyadicFit) -> DyadicFit:
+    parameters = dict(fit.parameters)
+    for site, value in fit.parameters.items():
+        if "x" in (axes := fit.program.axes(site)):
+            parameters[site] = torch.cat([value, new.parameters[site]], axes.index("x"))
+    return fit._replace(parameters=parameters)
+
+
+def _widened(fit: DyadicFit, columns: int) -> DyadicFit:
+    """A new y starts as a typical one."""
+
+    def padded(value: Tensor, axis: int, filler: Tensor) -> Tensor:
+        shape = [*value.shape]
+        shape[axis] = columns - shape[axis]
+        return torch.cat([value, filler.expand(shape)], axis)
+
+    parameters = {site: value.double() for site, value in fit.parameters.items()}
+    for site, value in parameters.items():
+        if "y" in (axes := fit.program.axes(site)):
+            axis = axes.index("y")
+            wider = padded(value, axis, value.median())
+            is_shares = bool(((value.sum(axis) - 1).abs() < 1e-4).all())
+            parameters[site] = wider / wider.sum(axis, keepdim=True) if is_shares else wider
+    memberships = {site: value.double() for site, value in fit.memberships.items()}
+    if "y_cluster" in memberships:
+        shares = parameters["y_cluster_probability"]
+        memberships["y_cluster"] = padded(memberships["y_cluster"], 0, shares)
+    return fit._replace(parameters=parameters, memberships=memberships)
