@@ -1,37 +1,53 @@
-"""A second-order hidden Markov model of your own, summed out by the DP handler and fitted."""
+"""A chain of your own: a machine whose meter shows how long it has been on."""
+
+import tempfile
 
 import pyro
 import pyro.distributions as dist
 import torch
 from pyro import poutine
-from pyro.ops.indexing import Vindex
 
-from pgmm.inference import MAP, ChainDP, Problem
+import pgmm
+from pgmm.diagnostics import review
+from pgmm.inference import EM, ChainDP, Gibbs, Problem, all_steps
 
-STEPS, SERIES = 8, 200
+STEPS, SERIES = 20, 80
 
 
-def rhythm(readings=None):
-    """Whether a machine is on depends on the last two hours. Its meter is noisy."""
-    on = pyro.sample("on", dist.Beta(2.0, 2.0).expand([2, 2]).to_event(2))
+def machine(states, readings=None):
+    """A hidden Markov model. With three states, one can be for warming up."""
+    moves = pyro.sample("moves", dist.Dirichlet(torch.ones(states, states)).to_event(1))
+    level = pyro.sample("level", dist.Normal(torch.zeros(states), 5).to_event(1))
     noise = pyro.sample("noise", dist.LogNormal(-1.0, 1.0))
     with pyro.plate("series", SERIES):
-        before = last = torch.tensor(0)
-        for t in pyro.markov(range(STEPS), history=2):
-            step = dist.Bernoulli(Vindex(on)[before, last])
+        state = None
+        for t in all_steps(STEPS):
+            step = dist.Categorical(torch.ones(states) if state is None else moves[state])
             state = pyro.sample(f"state_{t}", step, infer={"enumerate": "parallel"})
             seen = None if readings is None else readings[t]
-            pyro.sample(f"reading_{t}", dist.Normal(state, noise), obs=seen)
-            before, last = last, state.long()
+            pyro.sample(f"reading_{t}", dist.Normal(level[state], noise), obs=seen)
 
 
 pyro.set_rng_seed(0)
-truth = {"on": torch.tensor([[0.5, 0.9], [0.2, 0.1]]), "noise": torch.tensor(0.25)}
-drawn = poutine.trace(poutine.condition(rhythm, truth)).get_trace().nodes
+truth = {
+    "moves": torch.tensor([[0.8, 0.2, 0.0], [0.0, 0.6, 0.4], [0.1, 0.0, 0.9]]),
+    "level": torch.tensor([0.0, 4.0, 2.0]),
+    "noise": torch.tensor(0.4),
+}
+drawn = poutine.trace(poutine.condition(machine, truth)).get_trace(3).nodes
 readings = torch.stack([drawn[f"reading_{t}"]["value"] for t in range(STEPS)])
 
-result = MAP(tolerance=0.01).run(Problem(ChainDP()(rhythm), readings))
-print(result.parameters)
+results = {}
+for states in 2, 3:
+    problem = Problem(ChainDP()(machine), states, readings)
+    with tempfile.TemporaryDirectory() as folder:
+        pgmm.save(EM().run(problem), f"{folder}/machine.pgmm")
+        fit = pgmm.load(f"{folder}/machine.pgmm")
+    method = Gibbs(start=fit, draws=60, thinning=1, warmup=10)
+    results[f"{states} states"] = result = pgmm.diagnose(problem, inference=method)
+    print(states, "states fail:", [each.check for each in review(result) if each.sound is False])
+print(fit.parameters, fit.m_steps)
+print(pgmm.compare(results))
 
-posterior = ChainDP().posterior(poutine.condition(rhythm, result.parameters), readings)
-print("P(on at hour 3):", posterior.marginals()["state_3"][:12, 1].round(decimals=2))
+posterior = ChainDP().posterior(poutine.condition(machine, fit.parameters), 3, readings)
+print("The first series:", [int(state[0]) for state in posterior.best().values()])

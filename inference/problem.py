@@ -148,7 +148,7 @@ class Problem:
     @cached_property
     def _prototype(self) -> Any:
         with isolated(0):
-            initialised = InitMessenger(_median_or_refusal)(self.model)
+            initialised = InitMessenger(median_or_refusal)(self.model)
             trace = poutine.trace(initialised).get_trace()
         if trace.param_nodes:
             raise InputError(
@@ -159,7 +159,8 @@ class Problem:
         return trace
 
 
-def _median_or_refusal(site: Any) -> Any:
+def median_or_refusal(site: Any) -> Any:
+    """A start for a site, which must be continuous."""
     if site["fn"].support.is_discrete:
         raise InputError(
             f"the site {site['name']!r} is discrete; wrap the program in ChainDP or Collapse"

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from pgmm.grammar.estimator import GrammarModel
     from pgmm.grammar.explanation import Explanation
     from pgmm.grammar.sketch import Node, Sketch
+    from pgmm.io.result_files import save
     from pgmm.loading import load
     from pgmm.reports import report
     from pgmm.segmentation.segment import Segmentation, segment
@@ -50,6 +51,7 @@ __all__ = [
     "evaluate",
     "load",
     "report",
+    "save",
     "segment",
     "to_coco",
     "using",
@@ -73,6 +75,7 @@ _HOMES = {
     "detection.evaluation": ("evaluate",),
     "grammar.explanation": ("Explanation",),
     "grammar.sketch": ("Node", "Sketch"),
+    "io.result_files": ("save",),
     "loading": ("load",),
     "reports": ("report",),
     "segmentation.segment": ("Segmentation", "segment"),

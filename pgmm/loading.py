@@ -27,16 +27,20 @@ def load(
     priors: "Priors | None" = None,
     program: Any = None,
 ) -> Any:
-    """Read a model file, as the estimator that saved it.
+    """Read a model file, as the estimator that saved it, or a ``Result`` that ``save`` wrote.
 
     It holds no code, so give again any component that you wrote yourself.
     """
-    content = read_file(path, "grammar", "dyads")
+    content = read_file(path, "grammar", "dyads", "result")
+    if content[0]["kind"] == "result":
+        from pgmm.io.result_files import restore_result
+
+        return restore_result(path, content)
     if content[0]["kind"] == "grammar":
         from pgmm.grammar.estimator import load_grammar
 
         own = {"features": features, "geometry": geometry, "appearance": appearance}
-        return load_grammar(path, content, **own, factors=factors, priors=priors)
+        return load_grammar(path, content, **own, factors=factors, priors=priors, program=program)
     if any(component is not None for component in (features, geometry, appearance)):
         raise InputError(
             f"{os.fspath(path)}: holds a dyads file, which takes only factors=, priors= and "

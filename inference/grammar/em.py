@@ -1,6 +1,7 @@
 """A grammar of fixed structure as a problem. Its E-step runs the program under the DP handler."""
 
 import copy
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -11,11 +12,13 @@ from pyro import poutine
 from torch import Tensor
 
 from pgmm._runtime.arrays import Array
+from pgmm.inference.grammar.own_program import unchanged_families
 from pgmm.inference.handlers.chain.by_node import NodePosterior
 from pgmm.inference.handlers.chain.handler import ChainDP
+from pgmm.inference.handlers.outer_stack import UnsupportedProgramError
 from pgmm.inference.methods.em import EMResult, run_em
 from pgmm.inference.methods.m_step import MStep
-from pgmm.inference.problem import Problem, validation
+from pgmm.inference.problem import Problem, default_dtype, validation
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.programs import IMAGES, score_scenes
@@ -45,9 +48,20 @@ def grammar_posterior(
 ) -> NodePosterior:
     """The posterior over aspects and correspondences."""
     with torch.no_grad(), _checks(grammar):
-        posterior = dp.posterior(poutine.condition(score_scenes, parameters), grammar, scenes)
-    assert isinstance(posterior, NodePosterior)
+        program = poutine.condition(program_of(grammar), parameters)
+        posterior = dp.posterior(program, grammar, scenes)
+    if not isinstance(posterior, NodePosterior):
+        raise UnsupportedProgramError(
+            "the program adds an enumerated site, or one on the sites 'match_t' that is no Factor, "
+            "so its parses cannot be read by node; use Problem(ChainDP()(program), ...)"
+        )
     return posterior
+
+
+def program_of(grammar: Grammar) -> Callable[[Grammar, Scenes], None]:
+    """``score_scenes``, or the user's own in double precision."""
+    own = grammar.components.program
+    return default_dtype(torch.float64)(own) if own else score_scenes
 
 
 def aspect_ratios(grammar: Grammar, parameters: Parameters, scenes: Scenes, dp: ChainDP) -> Array:
@@ -60,7 +74,7 @@ def aspect_ratios(grammar: Grammar, parameters: Parameters, scenes: Scenes, dp: 
 
 def _checks(grammar: Grammar) -> AbstractContextManager[None]:
     """Pyro's checks take a fifth of a short run, and only a user's own parts need them."""
-    own = grammar.components.factors or grammar.components.priors
+    own = grammar.components.factors or grammar.components.priors or grammar.components.program
     return nullcontext() if own else validation(False)
 
 
@@ -71,11 +85,17 @@ class GrammarProblem(Problem):
     one function of the parameters.
     """
 
-    max_steps, tolerance, guide_steps = 200, 1e-3, 250
+    max_steps, tolerance, guide_steps, fitted = 200, 1e-3, 250, True
 
     def __init__(self, grammar: Grammar, scenes: Scenes, start: Parameters, dp: ChainDP) -> None:
         self.grammar, self.scenes, self.start, self._unfrozen = grammar, scenes, start, dp
         self.families, self.units = grammar.families, len(scenes)
+
+    def checked(self) -> Self:
+        """Under a user's program, with only the families whose steps it leaves as they are."""
+        if self.grammar.components.program:
+            self.families = unchanged_families(self, self.grammar.families)
+        return self
 
     @cached_property
     def dp(self) -> ChainDP:
@@ -87,7 +107,7 @@ class GrammarProblem(Problem):
         return replace(self._unfrozen, candidates=posterior.candidates)
 
     def model(self) -> None:
-        self.dp(score_scenes)(self.grammar, self.scenes)
+        self.dp(program_of(self.grammar))(self.grammar, self.scenes)
 
     def expect(self, parameters: Parameters) -> tuple[float, EStep]:
         choosing = parameters is self.start and "dp" not in vars(self)  # this run can freeze them
@@ -106,7 +126,7 @@ class GrammarProblem(Problem):
 
     def small_groups(self) -> list[str]:
         groups = "aspect_probability", "observed_probability", "clutter_rate", "opening.precision"
-        return [name for name in groups if name in self.start]
+        return [name for name in groups if name in self.start] + self.own_sites()
 
     def for_posterior(self, parameters: Parameters) -> Self:
         """With the fewest candidates that hold nearly all the posterior under ``parameters``.

@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self
 
 import pyro.distributions as dist
 import torch
@@ -23,6 +23,14 @@ from pgmm.models.grammar.scenes import Parts
 from pgmm.models.protocol import offers
 
 
+class _Usual(float):
+    """A default, as against the same number given by the user."""
+
+
+class _UsualSize(int):
+    """The same for a whole number."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Appearance(ABC):
     """A distribution with a mean and a full precision matrix for each node.
@@ -35,18 +43,27 @@ class Appearance(ABC):
         mean_strength: how many observations the prior on a mean is worth.
         covariance_strength: the same for a covariance.
         variance_floor: added to the variances within visual words, which that prior is centred on.
+
+    The defaults suit SIFT. With DINOv2, those that are left out give way to its own.
     """
 
-    dimensions: int = 40
+    dimensions: int = _UsualSize(40)
     mean_strength: float = 1.0
-    covariance_strength: float = 50.0
-    variance_floor: float = 1e-3
+    covariance_strength: float = _Usual(50.0)
+    variance_floor: float = _Usual(1e-3)
 
     def __post_init__(self) -> None:
         if not all(
             n >= 0 for n in (self.mean_strength, self.covariance_strength, self.variance_floor)
         ):
             raise InputError(f"the strengths and variance_floor must be 0 or more in {self}")
+
+    def like(self, usual: "Appearance") -> Self:
+        """With the other's values for the arguments that were left out."""
+        left = (
+            f.name for f in fields(self) if isinstance(getattr(self, f.name), _Usual | _UsualSize)
+        )
+        return replace(self, **{name: getattr(usual, name) for name in left})
 
     @abstractmethod
     def standard(self, dimensions: int) -> dist.TorchDistribution:

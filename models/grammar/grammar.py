@@ -1,6 +1,6 @@
 """A grammar: the AND-OR structure with the components and priors that both programs share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -39,6 +39,7 @@ class Components:
         feature_count: the prior's idea of how many features a photo has.
         factors: the user's own factors, by the prefix of their sites' names.
         priors: the user's own priors, by site.
+        program: the user's own function in the place of ``score_scenes``.
     """
 
     background: Background
@@ -49,15 +50,20 @@ class Components:
     clutter: Clutter = field(default_factory=PoissonClutter)
     factors: Mapping[str, Factor] = field(default_factory=dict)
     priors: Priors = field(default_factory=dict)
+    program: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
-        for name, factor in self.factors.items():
-            if name in CHAIN_SITES:
-                raise InputError(f"the name {name!r} is taken; give your factor another")
-            if not isinstance(factor, Factor):
-                raise InputError(
-                    f"wrap the factor {name!r} in NodeFactor, PairFactor or TripletFactor"
-                )
+        checked_factors(self.factors)
+
+
+def checked_factors(factors: Mapping[str, Factor]) -> Mapping[str, Factor]:
+    """The same, if they are factors whose names are free."""
+    for name, factor in factors.items():
+        if name in CHAIN_SITES:
+            raise InputError(f"the name {name!r} is taken; give your factor another")
+        if not isinstance(factor, Factor):
+            raise InputError(f"wrap the factor {name!r} in NodeFactor, PairFactor or TripletFactor")
+    return factors
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """The grammar as two Pyro programs: one scores given features, and one draws them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import pyro
@@ -11,9 +11,9 @@ from torch import Tensor
 
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.appearance import AppearanceRatio
-from pgmm.models.grammar.factors import NodeFactor
+from pgmm.models.grammar.factors import Factor, NodeFactor
 from pgmm.models.grammar.geometry import Placement
-from pgmm.models.grammar.grammar import Grammar
+from pgmm.models.grammar.grammar import Grammar, checked_factors
 from pgmm.models.grammar.matches import Matches, MatchFactor, NextMatch
 from pgmm.models.grammar.scenes import Parts, Scenes, as_double
 from pgmm.models.grammar.shape import ShapeRatio
@@ -22,12 +22,16 @@ from pgmm.models.protocol import IMPOSSIBLE, START, STOP
 IMAGES = "images"  # the plate
 
 
-def score_scenes(grammar: Grammar, scenes: Scenes) -> None:
+def score_scenes(
+    grammar: Grammar, scenes: Scenes, *, factors: Mapping[str, Factor] | None = None
+) -> None:
     """Equation 15, divided by the density of the features' attributes as pure background.
 
     Step t matches the next observed node to a feature, or stops. The last aspect is "no object":
     it stops at once, and so has a ratio of one. The distributions named below are the defaults.
+    ``factors`` join the grammar's own, and may depend on sites that the caller has declared.
     """
+    factors = {**grammar.components.factors, **checked_factors(factors or {})}
     components, chains, views = grammar.components, grammar.chains, grammar.views
     parameters = grammar.sample_parameters()  # P(ω) P(Ω), section V-E
 
@@ -46,7 +50,7 @@ def score_scenes(grammar: Grammar, scenes: Scenes) -> None:
         return clutter.log_gain(rate, part.scenes.count[part.image])
 
     looks, claim = NodeFactor(appearance, appearance.estimate), NodeFactor(one_fewer, one_fewer)
-    ranking = [looks, claim, *(own for own in components.factors.values() if own.arity == 1)]
+    ranking = [looks, claim, *(own for own in factors.values() if own.arity == 1)]
 
     with pyro.plate(IMAGES, len(scenes)) as batch:
         scenes = scenes if batch is None or len(batch) == len(scenes) else scenes[batch]
@@ -66,7 +70,7 @@ def score_scenes(grammar: Grammar, scenes: Scenes) -> None:
             pay(f"claim_{t}", claim, states[-1:])
             if t >= 1:
                 pay("opening_1" if t == 1 else f"shape_{t}", shape, states[-3:])  # P(z, θ | y, V)
-            for name, own in components.factors.items():
+            for name, own in factors.items():
                 if own.applies(t):
                     pay(f"{name}_{t}", own, states[-own.arity :])
 

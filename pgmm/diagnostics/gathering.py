@@ -144,7 +144,7 @@ def _prior_draws(problem: Problem, result: Result, count: int) -> list[Parameter
     held = {site: value for site, value in result.parameters.items() if site not in result.draws}
 
     def draw() -> Parameters:
-        if problem.families:
+        if not problem.own_sites():
             return poutine.condition(sample_all, held)(problem.families)
         nodes = poutine.trace(poutine.condition(problem.model, held)).get_trace().nodes
         return {site: nodes[site]["value"] for site in result.parameters}  # type: ignore[misc]

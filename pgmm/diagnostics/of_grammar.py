@@ -39,6 +39,8 @@ class GrammarSubject(Subject):
         conditional = isinstance(components.geometry, ConditionalGeometry)
         if components.factors or not conditional:
             self.caveats = ["its factors are" if conditional else "its geometry is"]
+        elif components.program:
+            self.caveats = ["unless each factor is a ratio of densities, its program is"]
         self._name_axes(names, conditional)
         triplets = (
             (term, family)

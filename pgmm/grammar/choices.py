@@ -1,7 +1,7 @@
 """From the estimator's arguments and preset to the components that learning uses."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -84,6 +84,7 @@ class Choices:
     pursuit: Pursuit
     factors: Mapping[str, Factor]
     priors: Priors
+    program: Callable[..., Any] | None
     method: Method
     max_aspects: int | None
     categories: int | None
@@ -164,11 +165,17 @@ class Choices:
             )
         keeps = start and start.background and arguments["background"] is None
         factors = dict(given("factors", Mapping, own.factors if own else {}))
-        views = preset.views and not factors  # a factor may speak of places in the photo
+        program = arguments["program"] or (own and own.program)
+        _require(
+            "program", program, not program or callable(program), "a function of two arguments"
+        )
+        views = preset.views and not (factors or program)  # these may speak of places in the photo
+        appearance = given("appearance", Appearance, (own or preset).appearance)
         return cls(
             extractor=extractor,
             geometry=geometry,
-            appearance=given("appearance", Appearance, (own or preset).appearance),
+            appearance=appearance if sized and not layered else appearance.like(preset.appearance),
+            program=program or None,
             clutter=(own or preset).clutter,
             background=given("background", object, preset.background),
             pursuit=given("pursuit", Pursuit, preset.pursuit),

@@ -1,12 +1,13 @@
 """The estimator that learns an object from unlabelled photos and finds it in new ones."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from typing import Any, Literal, Self
 
 import numpy as np
 from pyro import poutine
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from pgmm._runtime.arrays import Array
@@ -68,6 +69,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         geometry, appearance, pursuit: objects that replace the defaults.
         factors: the user's own factors, by name. They change what is learnt and detected.
         priors: distributions by site, which replace the defaults.
+        program: a function of ``(grammar, scenes)`` that takes the place of ``score_scenes`` once
+            the structure is settled. The sites that it adds are fitted too.
         inference: ``"em"``, ``"gradient-em"``, ``"map"``, ``"svi"``, ``"gibbs"``, ``"nuts"``,
             or a method of ``pgmm.inference``. It fits the settled structure.
         start: a ``Sketch`` or a fitted model, whose structure is fitted instead of a new one. Its
@@ -92,6 +95,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         pursuit: Pursuit | None = None,
         factors: Mapping[str, Factor] | None = None,
         priors: Priors | None = None,
+        program: Callable[[Grammar, Scenes], Any] | None = None,
         inference: str | Method = "em",
         start: "Sketch | GrammarModel | None" = None,
         grow: bool = False,
@@ -110,6 +114,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         self.pursuit = pursuit
         self.factors = factors
         self.priors = priors
+        self.program = program
         self.inference = inference
         self.start = start
         self.grow = grow
@@ -148,6 +153,14 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             "history": [{**step._asdict(), "nodes": [*step.nodes]} for step in history],
         }
 
+    def __sklearn_clone__(self) -> Self:
+        """A fitted ``start`` is an argument like any other, so it keeps its fit."""
+        arguments = self.get_params(deep=False)
+        start = arguments.pop("start")
+        return type(self)(
+            **{k: clone(v, safe=False) for k, v in arguments.items()}, start=copy(start)
+        )
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_learnt")
 
@@ -180,7 +193,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
     def problem(self, images: Images, *, progress: Progress = silent) -> Problem:
         """The program on these images, for an inference method. It starts at the fitted values."""
         scenes, detector = self.scenes(images, progress=progress), self._fitted.detector
-        return GrammarProblem(detector.grammar, scenes, detector.parameters, detector.dp)
+        return GrammarProblem(detector.grammar, scenes, detector.parameters, detector.dp).checked()
 
     def explain(self, image: Image) -> Explanation:
         """One image's posterior over aspects and correspondences."""
@@ -336,6 +349,7 @@ def load_grammar(path: PathName, content: Content | None = None, **own: Any) -> 
         appearance=components.appearance,
         factors=own.get("factors"),
         priors=components.priors or None,
+        program=components.program,
         background=None if training["background"] == "sketch" else training["background"],
         **{name: training[name] for name in ("max_aspects", "preset", "inference", "seed")},
         **training["arguments"],

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,9 +28,14 @@ from pgmm.grammar.arrays import (
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.detector import NONE, Detector
 from pgmm.grammar.outlines import DIRECTIONS
+from pgmm.grammar.sampling import sample_features
+from pgmm.inference.grammar.em import program_of
+from pgmm.inference.grammar.own_program import with_own_sites
 from pgmm.inference.handlers.chain.handler import ChainDP
+from pgmm.inference.problem import isolated
 from pgmm.io.prior_files import describe_priors, restore_priors
 from pgmm.io.storage import DAMAGE, Content, write_file
+from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.appearance import GaussianAppearance, StudentTAppearance
 from pgmm.models.grammar.clutter import ExponentialClutter, PoissonClutter
 from pgmm.models.grammar.conditional import ConditionalGeometry
@@ -75,6 +81,7 @@ class FittedGrammar:
             "clutter": _describe(components.clutter),
             "factors": sorted(components.factors),
             "priors": priors,
+            "program": components.program and getattr(components.program, "__name__", "program"),
             "feature_count": components.feature_count,
             "nodes": detector.grammar.chains.sizes,
             "dp": asdict(detector.dp),
@@ -139,6 +146,13 @@ def _detector(
             f"learnt with the factors {header['factors']}, and a model file holds no code; "
             "give the same ones in Python, by pgmm.load(path, factors={...})"
         )
+    if bool(program := own.get("program")) != bool(name := header.get("program")):
+        raise InputError(
+            f"learnt with the program {name!r}, and a model file holds no code; give it in "
+            "Python, by pgmm.load(path, program=...)"
+            if name
+            else "was learnt without program=; leave that out"
+        )
     costs = {name: float(cost) for name, cost in header["views"].items() if cost is not None}
     background, mirrors = background_from(arrays), "mirror_cost" in costs
     if mirrors and "parts" not in header:
@@ -149,6 +163,7 @@ def _detector(
         part_covariance=torch.tensor(arrays["part_covariance"]),
         feature_count=header["feature_count"],
         factors=factors,
+        program=program,
         priors=restore_priors(header["priors"], arrays, own.get("priors")),
         **{role: _restore(role, header, own) for role in ("geometry", "appearance", "clutter")},
     )
@@ -158,9 +173,10 @@ def _detector(
     grammar = Grammar(components, tuple(nodes[aspect] for aspect in rows))
     parameters: dict[str, torch.Tensor] = unflatten("parameters", dict, arrays)
     expected = {site: value.shape for site, value in grammar.maximise().items()}
-    if {site: value.shape for site, value in parameters.items()} != expected:
+    usual = {site: value for site, value in parameters.items() if site in expected or not program}
+    if {site: value.shape for site, value in usual.items()} != expected:
         raise ValueError("its parameters do not fit its structure")
-    _check_values(grammar, parameters)
+    _check_values(grammar, usual)
     aspects, categories = len(grammar.templates), tuple(map(int, header["categories"]))
     if len(categories) != aspects or {*categories, NONE} != {*range(NONE, max(*categories, 0) + 1)}:
         raise ValueError("its categories do not fit its aspects")
@@ -182,6 +198,8 @@ def _detector(
         if min(categories) < 0:
             raise ValueError("an aspect has no category")
         grammar = replace(grammar, categories=categories, mirrors=mirrors)
+    if program:
+        _check_program(grammar, usual, parameters)
     return Detector(
         grammar,
         parameters,
@@ -196,6 +214,16 @@ def _detector(
         parts=parts,
         zoom_cost=costs.get("zoom_cost"),
     )
+
+
+def _check_program(grammar: Grammar, usual: Parameters, saved: Parameters) -> None:
+    """A site without a saved value would be drawn anew for every photo."""
+    with isolated(0):
+        scenes = grammar.components.background.encode(sample_features(grammar, usual, 1, 0))
+    found = with_own_sites(partial(ChainDP()(program_of(grammar)), grammar, scenes), usual)
+    own, kept = ({k: tuple(v[k].shape) for k in v if k not in usual} for v in (found, saved))
+    if own != kept:
+        raise InputError(f"learnt with a program that adds the sites {kept}, and this adds {own}")
 
 
 def _check_values(grammar: Grammar, parameters: dict[str, torch.Tensor]) -> None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Protocol, Self
 
 from pgmm._runtime.progress import Progress
 from pgmm.grammar.choices import Choices
 from pgmm.grammar.detector import Detector
-from pgmm.inference.grammar.em import GrammarProblem
+from pgmm.inference.grammar.em import GrammarProblem, program_of
+from pgmm.inference.grammar.own_program import with_own_sites
 from pgmm.inference.grammar.pursuit.growth import Step
 from pgmm.inference.grammar.pursuit.structure import EM_TOLERANCE
 from pgmm.inference.grammar.shards import ShardedProblem
@@ -80,6 +82,12 @@ def fit_draft(draft: Draft, choices: Choices, progress: Progress) -> Fitted:
         least = EM_TOLERANCE * len(every)
         parameters = run_em(*steps, parameters, max_steps=FINAL_STEPS, tolerance=least).parameters
     grammar, method = grammar.with_components(appearance=choices.appearance), choices.method
+    if choices.program:  # its own sites may depend on the structure, so it comes last
+        grammar, scenes = grammar.with_components(program=choices.program), every()
+        model = partial(dp(program_of(grammar)), grammar, scenes)
+        own = GrammarProblem(grammar, scenes, with_own_sites(model, parameters), dp).checked()
+        result = method.run(own, seed=choices.seed, progress=progress)
+        return Fitted(grammar, result.parameters, result)
     if choices.grows and not choices.priors and grammar.appearance.exact and method == EM():
         return Fitted(grammar, parameters, None)
     in_shards = isinstance(method, EM) and method.start is None

@@ -18,7 +18,7 @@ from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName, replacing
 from pgmm._runtime.limits import check_memory
 
-FORMATS = {"grammar": 4, "dyads": 3, "background": 2}
+FORMATS = {"grammar": 4, "dyads": 3, "background": 2, "result": 1}
 LONGEST_HEADER = 100_000_000  # that safetensors reads
 DAMAGE = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 """What making a model of a wrong header or wrong arrays may raise."""

@@ -202,3 +202,16 @@ def test_starts_suit_data_of_any_size(size):
     values = size * (50 + 8 * (torch.arange(90) % 3) + torch.linspace(-1, 1, 90)).double()
     means = EM().run(Problem(Collapse()(program), values)).parameters["means"]
     assert (means.sort().values / size).tolist() == pytest.approx([50, 58, 66], abs=0.1)
+
+
+def test_a_result_is_saved_whole_and_starts_another_run(tmp_path):
+    problem = mixture_problem(*CONJUGATE["poisson"])
+    result = pgmm.inference.Gibbs(draws=4, thinning=1, warmup=0).run(problem)
+    pgmm.save(result, tmp_path / "r")
+    other = pgmm.load(tmp_path / "r")
+    for name, value in vars(result).items():
+        if name in ("parameters", "draws", "sample_stats"):
+            torch.testing.assert_close(getattr(other, name), value, rtol=0, atol=0)
+        else:
+            assert getattr(other, name) == value
+    assert EM(start=other).run(problem).converged

@@ -182,7 +182,7 @@ def test_a_map_that_diverges_has_not_converged():
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda p: EM().run(Problem(own_program, torch.ones(2))), "use MAP"),
+        (lambda p: EM(restarts=2).run(p), "only for a program of your own"),
         (lambda p: MAP().run(Problem(fitted("aspect").program_, p.dyads)), "is discrete"),
         (lambda p: MAP().run(Problem(lambda: pyro.param("a", torch.ones(1)))), "pyro.param"),
         (lambda p: MAP().run(fitted("aspect")), "expected a Problem"),
@@ -206,7 +206,10 @@ def test_a_map_that_diverges_has_not_converged():
         (lambda p: NUTS(max_parameters=10).run(p), "use Variational"),
         (lambda p: Variational(guide="normal"), "AutoNormal"),
         (lambda p: Variational(batch_size=5).run(optimum("two-sided")[0]), "no minibatches"),
-        (lambda p: estimator("aspect", inference="gibbs").fit([[1, 2, 3]] * 3), "must be one of"),
+        (
+            lambda p: estimator("aspect", inference="annealing").fit([[1, 2, 3]] * 3),
+            "must be one of",
+        ),
     ],
 )
 def test_what_cannot_work_is_refused_with_its_cause(attempt, message):

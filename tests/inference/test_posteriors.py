@@ -17,6 +17,7 @@ from pgmm import PgmmWarning
 from pgmm.inference import NUTS, ChainDP, Collapse, Variational
 from pgmm.inference.dyadic.em import DyadicProblem
 from pgmm.inference.grammar.em import GrammarProblem
+from pgmm.inference.methods.bijections import BetaOdds
 from pgmm.inference.methods.coordinates import posterior_coordinates
 from pgmm.models import Aspects, Dyads, OneSided
 
@@ -161,3 +162,18 @@ def test_trimmed_candidates_keep_the_likelihood_of_a_large_problem(monkeypatch):
     assert trimmed.dp.candidates.shape[-1] < problem.dp.candidates.shape[-1]
     loss = problem.log_joint(problem.start) - trimmed.log_joint(problem.start)
     assert -1e-6 < loss < 0.02 * 30
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [(0.03, 40.0), (0.3, 0.3), (1.0, 5.0), (30.0, 0.1), (90.0, 200.0)]
+)
+def test_sparse_coordinates_follow_a_betas_quantiles_and_invert(a, b):
+    transform = BetaOdds(*torch.tensor([[a], [b]]).double())
+    z = torch.linspace(-2, 2, 9).double()[:, None].requires_grad_()
+    odds = transform(z)
+    lower = stats.beta.cdf(odds.detach().sigmoid(), a, b)
+    upper = stats.beta.sf((-odds.detach()).sigmoid(), b, a)
+    assert abs((lower if a < b else upper) - stats.norm.cdf(z.detach())).max() < 0.13
+    torch.testing.assert_close(transform.inv(odds.detach()), z.detach())
+    slope = torch.autograd.grad(odds.sum(), z)[0][:, 0]
+    torch.testing.assert_close(transform.log_abs_det_jacobian(z, odds), slope.log())

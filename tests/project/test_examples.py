@@ -42,10 +42,26 @@ def dyadic_program(ran, out):
 
 
 def own_chain(ran, out):
-    torch.testing.assert_close(ran.result.parameters["on"], ran.truth["on"], atol=0.08, rtol=0)
-    assert ran.result.parameters["noise"] == pytest.approx(0.25, abs=0.02)
-    guessed = ran.posterior.marginals()["state_3"].argmax(1)
+    order = ran.fit.parameters["level"].argsort()[[0, 2, 1]]
+    found = ran.fit.parameters["moves"][order][:, order]
+    torch.testing.assert_close(found, ran.truth["moves"], atol=0.08, rtol=0)
+    assert ran.fit.parameters["noise"] == pytest.approx(0.4, abs=0.02)
+    guessed = ran.posterior.marginals()["state_3"][:, order].argmax(1)
     assert (guessed == ran.drawn["state_3"]["value"]).double().mean() > 0.95
+    assert pgmm.compare(ran.results).index[0] == "3 states"
+    assert "'reading" in out.splitlines()[0] and "'reading" not in out.splitlines()[1]
+
+
+def own_dyads(ran, out):
+    assert pgmm.compare(ran.results).index[0] == "bursty"
+    assert abs((ran.model.predict() == ran.truth).mean() - 0.5) > 0.48
+    fails = dict(line.split(" fails: ") for line in out.splitlines() if " fails: " in line)
+    assert "deviance" in fails["multinomial"] and "deviance" not in fails["bursty"]
+
+
+def own_grammar(ran, out):
+    assert ran.changed.parameters_["heading"].tolist() == pytest.approx(ran.angles, abs=0.2)
+    assert pgmm.compare(ran.results).index[0] == "pointing"
 
 
 def own_factor(ran, out):

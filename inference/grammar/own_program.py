@@ -1,0 +1,64 @@
+"""A user's program in the place of ``score_scenes``: its new sites, and which steps still hold."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pyro
+import torch
+from pyro import poutine
+from pyro.infer.autoguide.initialization import InitMessenger
+from pyro.poutine.util import site_is_subsample
+
+from pgmm._runtime.errors import InputError
+from pgmm.inference.methods.coordinates import centred_coordinates
+from pgmm.inference.problem import Problem, default_dtype, isolated, median_or_refusal
+from pgmm.models.families.base import Family, Parameters, is_within
+
+NUDGE = 0.02  # so that no prior agrees with the usual one by chance
+
+
+def with_own_sites(model: Callable[[], None], parameters: Parameters) -> Parameters:
+    """The grammar's parameters, and the prior's median for each site that the program adds."""
+    with isolated(0), torch.no_grad(), default_dtype(torch.float64):
+        started = InitMessenger(median_or_refusal)(poutine.condition(model, parameters))
+        trace = poutine.trace(started).get_trace()
+    if missing := [site for site in parameters if site not in trace]:
+        raise InputError(
+            f"the program does not declare {missing}; call score_scenes, or "
+            "grammar.sample_parameters()"
+        )
+    own = (each for each in trace.iter_stochastic_nodes() if not site_is_subsample(each[1]))
+    return parameters | {name: site["value"].detach().double() for name, site in own}
+
+
+def unchanged_families(problem: Problem, families: list[Family]) -> list[Family]:
+    """Those on whose sites the program's gradient is that of their own prior and statistics.
+
+    The program has tied the others, or given them other priors, so their steps would be wrong.
+    """
+    with isolated(0), torch.enable_grad():
+        maps = centred_coordinates(problem, problem.start, [*problem.start])
+        free = {site: own.inv(problem.start[site]) for site, own in maps.items()}
+        free = {k: (NUDGE * torch.randn_like(v)).requires_grad_() for k, v in free.items()}
+        values = {site: maps[site](each) for site, each in free.items()}
+        statistics = problem.expect({k: v.detach() for k, v in values.items()})[1].statistics
+        usual = Problem(partial(_expected, families, statistics)).log_joint(values)
+        first, second = (_slopes(total, free) for total in (problem.log_joint(values), usual))
+    changed = [
+        site
+        for site in free
+        if (first[site] - second[site]).norm() > 1e-3 * second[site].norm() + 1e-4
+    ]
+    return [f for f in families if not any(is_within(site, f.name) for site in changed)]
+
+
+def _expected(families: list[Family], statistics: Any) -> None:
+    for family in families:
+        own = family.log_likelihood(family.sample(), statistics[family.name])
+        pyro.factor(f"{family.name} expected", own)
+
+
+def _slopes(total: torch.Tensor, free: Parameters) -> Parameters:
+    slopes = torch.autograd.grad(total, [*free.values()], retain_graph=True, materialize_grads=True)
+    return dict(zip(free, slopes, strict=True))

@@ -1,0 +1,115 @@
+"""``GrammarModel(program=...)``, and what scikit-learn and DINOv2 do to its other arguments."""
+
+from functools import cache
+
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from problems import SKETCH, assert_same_mode, data_for, fitted
+from programs import ENUMERATE
+from sklearn.base import clone
+from token_scenes import fit, folder
+
+import pgmm
+from pgmm.grammar.choices import BLOBS, Choices
+from pgmm.inference import EM, MAP
+from pgmm.models import NodeFactor, StudentTAppearance, score_scenes
+
+
+def centred(grammar, scenes):
+    """Parts lie about a height of their own, where clutter is uniform."""
+    height = pyro.sample("height", dist.Normal(0.0, 1.0))
+    near = NodeFactor(lambda part: dist.Normal(height, 0.4).log_prob(part.y))
+    score_scenes(grammar, scenes, factors={"near": near})
+
+
+def pooled(grammar, scenes):
+    """The nodes' chances of being seen share a prior that is learnt."""
+    usual = pyro.sample("usual", dist.Beta(2.0, 2.0))
+    prior = dist.Dirichlet(1 + 40 * torch.stack([usual, 1 - usual]))
+    score_scenes(grammar.with_components(priors={"observed_probability": prior}), scenes)
+
+
+def learnt(program):
+    method = EM(tolerance=1e-6, gradient_steps=6, max_steps=25)
+    return pgmm.GrammarModel(start=SKETCH, program=program, inference=method).fit(
+        data_for("grammar")
+    )
+
+
+learnt = cache(learnt)
+
+
+def test_the_usual_program_gives_the_usual_fit():
+    model = pgmm.GrammarModel(start=SKETCH, program=score_scenes).fit(data_for("grammar"))
+    assert_same_mode(model.parameters_, fitted("grammar").parameters_, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("program", "moved"), [(centred, {"height"}), (pooled, {"usual", "observed_probability"})]
+)
+@pytest.mark.filterwarnings("ignore::pgmm.PgmmWarning")
+def test_only_what_the_program_changes_takes_gradient_steps_to_its_mode(program, moved):
+    problem = learnt(program).problem(data_for("grammar"))
+    result = EM(max_steps=1).run(problem)
+    assert {site for site, how in result.m_steps.items() if how != "exact"} == moved
+    assert result.objectives[0] == pytest.approx(float(problem.log_joint(problem.start)))
+    assert MAP(max_steps=30).run(problem).objectives[-1] < result.objectives[0] + 0.02
+
+
+def test_it_detects_with_its_program_and_a_file_asks_for_that(tmp_path):
+    model, photos, path = learnt(centred), data_for("grammar")[:5], tmp_path / "m"
+    assert abs(model.score(photos) - fitted("grammar").score(photos)) > 0.3
+    model.save(path)
+    assert pgmm.load(path, program=centred).detect(photos) == model.detect(photos)
+    for program, message in (None, "holds no code"), (pooled, "adds the sites"):
+        with pytest.raises(pgmm.InputError, match=message):
+            pgmm.load(path, program=program)
+    fitted("grammar").save(path)
+    with pytest.raises(pgmm.InputError, match="without program="):
+        pgmm.load(path, program=centred)
+
+
+def test_it_also_serves_above_the_ownership_layer(tmp_path):
+    model, photos = fit(folder([8, 8, 0, 0]), program=centred), folder([2, 2, 0, 0], seed=1)
+    model.save(tmp_path / "m")
+    other = pgmm.load(tmp_path / "m", program=centred, features=model.features)
+    assert "height" in other.parameters_ and sorted(other.predict(photos)) == [0, 0, 1, 1]
+
+
+def another_switch(grammar, scenes):
+    pyro.sample("weather", dist.Bernoulli(0.5), infer=ENUMERATE)
+    score_scenes(grammar, scenes)
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (lambda *_: None, "does not declare"),
+        (3, "must be a function"),
+        (another_switch, "weather|aspect"),
+    ],
+)
+def test_a_program_that_cannot_serve_is_refused(program, message):
+    with pytest.raises(pgmm.InputError, match=message):
+        pgmm.GrammarModel(start=SKETCH, program=program).fit(data_for("grammar"))
+
+
+def test_a_clone_keeps_the_fit_of_its_start():
+    model = clone(pgmm.GrammarModel(start=fitted("grammar"), seed=3))
+    assert model.seed == 3 and not model.__sklearn_is_fitted__()
+    assert model.fit(data_for("grammar")).grammar_.chains.sizes == [4]
+
+
+def test_an_appearance_takes_the_features_own_defaults_for_what_is_left_out():
+    def chosen(features, **given):
+        model = clone(pgmm.GrammarModel(features=features, appearance=StudentTAppearance(**given)))
+        return Choices.of(model.get_params(deep=False)).appearance
+
+    class Tokens(pgmm.features.Dinov2):
+        gridded = False
+
+    assert chosen("dinov2").covariance_strength == BLOBS.appearance.covariance_strength
+    assert [chosen(Tokens()).dimensions, chosen("sift").dimensions] == [64, 40]
+    assert chosen(Tokens(), dimensions=40).dimensions == 40
