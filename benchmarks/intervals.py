@@ -12,10 +12,12 @@ import pyro
 import torch
 from pyro import poutine
 from scipy import stats
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 import pgmm
 from pgmm.grammar.sampling import sample_features
-from pgmm.inference import EM, NUTS, ChainDP, Collapse, Variational
+from pgmm.inference import EM, NUTS, ChainDP, Collapse, Gibbs, Variational
 from pgmm.inference.dyadic.em import DyadicProblem
 from pgmm.inference.grammar.em import GrammarProblem
 from pgmm.models import Aspects, Hierarchy, OneSided
@@ -72,19 +74,49 @@ CASES = {
 }
 
 
+def topics(seeds):
+    """As a user would: tables of 100 × 20 and 200 × 200, with the concentrations estimated.
+
+    It counts every topic probability, so the topics are matched to the true ones.
+    """
+    covered = {"gibbs": [], "svi": []}
+    for seed in seeds:
+        rows, columns, classes, of_x, of_y = [(100, 20, 4, 0.5, 0.5), (200, 200, 5, 0.2, 0.1)][
+            seed % 2
+        ]
+        random = np.random.default_rng(seed)
+        blend = random.dirichlet([of_x] * classes, rows)
+        items = random.dirichlet([of_y] * columns, classes)
+        problem = pgmm.AspectModel(classes).fit(random.multinomial(100, blend @ items)).problem()
+        for method in Gibbs(chains=1), Variational():
+            drawn = method.run(problem, seed=seed).draws["y_given_aspect"][0].numpy()
+            order = linear_sum_assignment(cdist(items, drawn.mean(0)))[1]
+            covered[method.name].append(
+                (abs((drawn[:, order] < items).mean(0) - 0.5) < 0.45).mean()
+            )
+    for name, found in covered.items():
+        print(f"topics, {name}: {np.mean(found):.1%} ± {stats.sem(found):.1%}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=[*CASES], help=f"any of {[*CASES]}")
+    parser.add_argument(
+        "cases", nargs="*", default=[*CASES, "topics"], help=f"topics, or {[*CASES]}"
+    )
     parser.add_argument("--simulations", type=int, default=40)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", pgmm.PgmmWarning)
     print("model, method: coverage of 90% intervals ± its error; p that the first's ranks are even")
     for case in arguments.cases:
-        (simulate, quantities), ranks = CASES[case](), {"nuts": [], "svi": []}
+        if case == "topics":
+            topics(range(100, 100 + arguments.simulations // 2))
+            continue
+        (simulate, quantities), ranks = CASES[case](), {"gibbs": [], "nuts": [], "svi": []}
         for seed in range(arguments.simulations):
             pyro.set_rng_seed(seed)
             problem, truth, groups = simulate()
             for method in (
+                Gibbs(groups=groups, draws=100, thinning=2, warmup=30, chains=1),
                 NUTS(groups=groups, draws=100, warmup=50, chains=1),
                 Variational(groups=groups, steps=200),
             ):

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from caltech import split
 from measuring import timed
 from tables import train_and_test
@@ -25,6 +26,14 @@ def on_cranfield(folder):
         if name == "em":
             random = np.random.default_rng(0)
             raw = AspectRecipe().begin(model.dyads_, (32,), model.settings_, random).parameters
+    pairs = pd.DataFrame(dict(zip(("x", "y", "count"), train.pairs(), strict=False)))
+    random = np.random.default_rng(0)
+    by_row = random.integers(10, size=train.shape[0])[train.x_labels.get_indexer(pairs["x"])]
+    for name, batch in ("rows", by_row), ("pairs", random.integers(10, size=len(pairs))):
+        model = pgmm.AspectModel(32)
+        seconds = sum(timed(model.partial_fit, own)[1] for _, own in pairs.groupby(batch))
+        name = f"ten batches of {name}"
+        print(f"{name:<24}{model.perplexity(test):8.1f}{seconds:8.1f}", flush=True)
     for method in EM(start=raw), MAP(start=raw):
         model, seconds = timed(pgmm.AspectModel(32, inference=method).fit, train)
         name = f"{method.name}, from a raw start"

@@ -2,7 +2,7 @@
 
 from pgmm._moved import old_attributes
 from pgmm.models.dyadic.aspect import Aspects, SymmetricAspects, to_asymmetric, to_symmetric
-from pgmm.models.dyadic.distributions import Lookup
+from pgmm.models.dyadic.distributions import Lookup, RowMultinomial
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadFactor, XFactor, YFactor
 from pgmm.models.dyadic.hierarchy import Hierarchy
@@ -28,6 +28,7 @@ __all__ = [
     "OneSided",
     "PairFactor",
     "Parts",
+    "RowMultinomial",
     "StudentTAppearance",
     "SymmetricAspects",
     "TripletFactor",

@@ -1,12 +1,14 @@
 """The checks tell right models from wrong ones, and agree with ArviZ 0.23 and 1.x."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyro
 import pyro.distributions as dist
 import pytest
 import torch
 from planted import plant
-from problems import data_for, fitted, own_program
+from problems import SKETCH, data_for, fitted, own_program
 from programs import chain_problem, sticky_readings
 from scipy import stats
 
@@ -55,6 +57,9 @@ def test_too_few_classes_leave_an_association_and_get_a_remedy(classes):
 def test_loo_pit_works_and_is_even_for_a_right_model(kind):
     values = 2 * torch.randn(60, generator=torch.Generator().manual_seed(0))
     given = (Problem(own_program, values),) if kind == "program" else (fitted(kind), data_for(kind))
+    if kind == "grammar":  # with so much clutter that no photo is left out as blank
+        photos = (sketch := replace(SKETCH, clutter=12)).sample(40)
+        given = pgmm.GrammarModel(start=sketch).fit(photos), photos
     result = pgmm.diagnose(*given, inference=SHORT)
     name = "y" if az.__version__.startswith("0.") else "var_names"
     found = az.loo_pit(result, **{name: "log_likelihood"})
@@ -83,7 +88,8 @@ def independent(readings):
 
 def test_a_users_chain_is_checked_by_drawing_it_again():
     method = Gibbs(draws=10, thinning=1, warmup=2)
-    assert failed(result := pgmm.diagnose(chain_problem(), inference=method)) == {}
+    result = pgmm.diagnose(chain_problem(), inference=method)
+    assert failed(result) == {}
     assert result.observed_data["reading"].size == 360
     forgetful = Problem(ChainDP()(independent), sticky_readings(12, 30))
     assert (

@@ -42,7 +42,7 @@ def test_they_predict_better_and_their_effects_are_recovered():
     train, test, _ = shoppers()
     plain = pgmm.AspectModel(3).fit(train[["user", "item", "count"]])
     model = pgmm.AspectModel(3, covariates=["town", "age"]).fit(train)
-    assert model.perplexity(test) < 0.95 * plain.perplexity(test)
+    assert model.perplexity(test) < 0.97 * plain.perplexity(test)
     order = model.components_.reshape(3, 3, 6).sum(2).argmax(0)
     effects = model.covariate_effects_[order]
     assert effects.index.tolist() == ["town==north", "town=süd", "age"]

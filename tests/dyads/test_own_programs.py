@@ -85,8 +85,7 @@ def test_a_file_opens_without_its_code_and_works_fully_with_it(name, tmp_path):
         assert bare.sample()["count"].sum() == 1800
     with pytest.raises(pgmm.InputError, match="another program"):
         pgmm.load(path, program=partial(own_dyadic.topics, classes=2))
-    pgmm.report(bare, tmp_path / "r.html")
-    assert "w03" in (tmp_path / "r.html").read_text()
+    assert "w03" in pgmm.report(bare)
 
 
 @every_program

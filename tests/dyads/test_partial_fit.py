@@ -5,6 +5,8 @@ import own_dyadic
 import pytest
 from planted import KINDS, QUICK, as_pairs, plant
 from problems import every_kind
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 import pgmm
 from pgmm.inference import EM
@@ -21,7 +23,7 @@ def test_it_ends_where_batch_em_does_and_keeps_its_classes(kind, pieces, tmp_pat
         batches = [first[:500], first[500:], rest]
     else:
         batches = np.array_split(pairs, 4)
-    before = model.partial_fit([*map(tuple, batches[0])]).assign().set_index("x")["cluster"]
+    before = model.partial_fit([*map(tuple, batches[0])]).components_
     for batch in batches[1:]:
         model.save(tmp_path / "m")
         model = pgmm.load(tmp_path / "m").partial_fit([*map(tuple, batch)])
@@ -29,7 +31,9 @@ def test_it_ends_where_batch_em_does_and_keeps_its_classes(kind, pieces, tmp_pat
     test = [pair for pair in as_pairs(truth.test) if pair[1] in whole.y_labels_]
     assert model.dyads_.total == whole.dyads_.total
     assert model.perplexity(test) < 1.02 * whole.perplexity(test)
-    assert (model.assign().set_index("x")["cluster"][before.index] == before).mean() > 0.65
+    after = model.components_[:3, : before.shape[1]]  # new y come last
+    distances = cdist(before[:3], after, "cosine")
+    assert linear_sum_assignment(distances)[1].tolist() == [0, 1, 2]
 
 
 def test_its_steps_are_those_of_batch_em():

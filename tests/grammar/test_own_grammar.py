@@ -99,7 +99,7 @@ def test_a_program_that_cannot_serve_is_refused(program, message):
 def test_a_clone_keeps_the_fit_of_its_start():
     model = clone(pgmm.GrammarModel(start=fitted("grammar"), seed=3))
     assert model.seed == 3 and not model.__sklearn_is_fitted__()
-    assert model.fit(data_for("grammar")).grammar_.chains.sizes == [4]
+    assert model.fit(data_for("grammar")).grammar_.chains.sizes == (4,)
 
 
 def test_an_appearance_takes_the_features_own_defaults_for_what_is_left_out():

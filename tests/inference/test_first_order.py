@@ -130,8 +130,8 @@ def counting(t, state, before):
     [
         (unnamed, "y"),
         (latent, "noise_"),
-        (second_state, "z_"),
-        (second_order, "f_"),
+        (second_state, "x_"),
+        (second_order, "x_"),
         (counting, "f_"),
     ],
 )

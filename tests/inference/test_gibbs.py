@@ -8,10 +8,10 @@ import pytest
 import torch
 from problems import every_kind, every_model, fitted, problem_of
 from programs import CONJUGATE, ENUMERATE, ONE, chain_problem, mixture_problem, ones
-from scipy import sparse
+from scipy import sparse, stats
 
 import pgmm
-from pgmm.inference import EM, NUTS, Collapse, Gibbs, Problem
+from pgmm.inference import EM, NUTS, ChainDP, Collapse, Gibbs, Problem, all_steps
 from pgmm.inference.conjugacy.sweep import sweep_of
 from pgmm.inference.dyadic.concentrations import likeliest_concentration
 from pgmm.inference.handlers.collapse.draws import drawn_pairs
@@ -180,7 +180,7 @@ def test_a_scaled_chain_is_refused():
             pyro.sample("value", inner[1](means[kind]), obs=inner[2])
 
     with pytest.raises(pgmm.InputError, match="'kind' is scaled"):
-        Gibbs().run(Problem(pgmm.inference.ChainDP()(program)))
+        Gibbs().run(Problem(ChainDP()(program)))
 
 
 @pytest.mark.parametrize("truth", [0.05, 0.5, 4.0])
@@ -199,3 +199,35 @@ def test_a_fit_by_gibbs_estimates_the_concentrations_that_were_left_open():
     assert model.settings_["x_smoothing"] == pytest.approx(0.3, rel=0.3)
     assert model.settings_["smoothing"] == pytest.approx(0.15, rel=0.3)
     assert not pgmm.AspectModel(4, smoothing=0.5).fit(table).problem().concentrations
+
+
+@pytest.mark.slow
+def test_it_passes_simulation_based_calibration():
+    """Priors that name the classes, so that every parameter's own rank must be even."""
+
+    def program(readings=None):
+        moves = pyro.sample("moves", dist.Dirichlet(2 * ones(2, 2)).to_event(1))
+        means = pyro.sample(
+            "means", dist.Normal(torch.tensor([-1.0, 1.0]).double(), 0.5).to_event(1)
+        )
+        noise = pyro.sample("noise", dist.LogNormal(-0.3 * ONE, 0.3))
+        with pyro.plate("series", 2):
+            state = None
+            for t in all_steps(8):
+                odds = dist.Categorical(ones(2) if state is None else moves[state])
+                state = pyro.sample(f"x_{t}", odds, infer=ENUMERATE)
+                seen = None if readings is None else readings[t]
+                pyro.sample(f"y_{t}", dist.Normal(means[state], noise), obs=seen)
+
+    ranks = []
+    for seed in range(80):
+        with isolated(seed):
+            truth = {
+                k: v.get("value") for k, v in pyro.poutine.trace(program).get_trace().nodes.items()
+            }
+        problem = Problem(ChainDP()(program), torch.stack([truth[f"y_{t}"] for t in range(8)]))
+        method = Gibbs(start={"means": [-1.0, 1.0]}, draws=19, thinning=2, warmup=8, chains=1)
+        draws = method.run(problem, seed=seed).draws
+        ranks.append(torch.cat([(v[0] < truth[k]).sum(0).flatten() for k, v in draws.items()]))
+    for own in torch.stack(ranks).T:
+        assert stats.chisquare((own // 4).bincount(minlength=5)).pvalue > 0.002
