@@ -72,7 +72,7 @@ class TunedFits(NamedTuple):
 def tune_and_fit(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -> TunedFits:
     """Choose what the plan leaves open on held-out observations, and fit all of them."""
     random = np.random.default_rng(plan.seed)
-    sizes, settings, curve, perplexity = _choose(recipe, dyads, plan, random, progress)
+    sizes, settings, curve, perplexity = choose_settings(recipe, dyads, plan, random, progress)
     sampling = plan.method is not None and not isinstance(plan.method, PointMethod)
     final = untempered(settings, plan.given) if sampling else settings
     runs, first_steps = [], min(RESTART_STEPS, plan.max_steps - 1)
@@ -98,9 +98,10 @@ def tune_and_fit(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -
     return TunedFits([fit for fit, _ in runs], sizes, final, curve, perplexity, runs[0][1])
 
 
-def _choose(
+def choose_settings(
     recipe: Recipe, dyads: Dyads, plan: Plan, random: np.random.Generator, progress: Progress
 ) -> tuple[Sizes, Settings, dict[Sizes, float], float | None]:
+    """The sizes and settings, the sizes' curve, and the held-out perplexity."""
     sizes, perplexity = tuple(size or 1 for size in plan.sizes), None
     curve: dict[Sizes, float] = {}
     settings = recipe.defaults(dyads, sizes) | plan.given

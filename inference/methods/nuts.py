@@ -66,7 +66,7 @@ class NUTS(Method):
             raise InputError(
                 f"NUTS would sample {total:,} numbers ({max(sizes, key=sizes.__getitem__)} has "
                 f"{max(sizes.values()):,}), and its limit is {self.max_parameters:,}; use "
-                "Variational (--method svi), which takes every parameter"
+                "Gibbs (--method gibbs) or Variational (--method svi), which take every parameter"
                 + (f", or name fewer groups (--groups) among {small}" if small else "")
             )
 

@@ -16,7 +16,7 @@ from pgmm._runtime.files import PathName
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.threads import own_threads
 from pgmm.dyads import listings
-from pgmm.dyads.arguments import given_settings, with_prediction_beta
+from pgmm.dyads.arguments import given_settings, make_plan, with_prediction_beta
 from pgmm.dyads.attributes import FittedAttributes
 from pgmm.dyads.files import save_fitted
 from pgmm.dyads.growing import grown
@@ -97,9 +97,13 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
             return self.fit(X)
         if not (batch := as_table(self._recognise(X))).counts.nnz:
             raise InputError(f"the table, of shape {batch.shape}, has no count above 0; give some")
-        given = given_settings(with_prediction_beta(self._arguments, self._fitted.recipe))
+        sizes = dict(
+            zip(("n_components", "y_components"), self._fitted.record["sizes"], strict=False)
+        )
+        arguments = {"max_components": 1, **self._arguments, **sizes, "priors": None}
+        plan = make_plan(with_prediction_beta(arguments, self._fitted.recipe), (*sizes.values(),))
         with own_threads():
-            self._model = grown(self._fitted, batch, given, self._arguments["tolerance"])
+            self._model = grown(self._fitted, batch, plan)
         return self
 
     def predict_proba(self, X: Any = None) -> Array:

@@ -9,19 +9,25 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from pgmm._runtime.progress import silent
 from pgmm.dyads.fitted import FittedDyads, Rows
 from pgmm.features.tables.table import Table, any_text, find_labels
 from pgmm.inference.dyadic.covariate_recipe import CovariateRecipe
 from pgmm.inference.dyadic.em import DyadicFit
-from pgmm.inference.dyadic.recipe import Settings, for_prediction
+from pgmm.inference.dyadic.learning import Plan, choose_settings
+from pgmm.inference.dyadic.recipe import for_prediction
 from pgmm.inference.dyadic.tuning import rescaled
 from pgmm.models.dyadic.dyads import Dyads
 
 STEPS, FEWEST_STEPS = 100, 2  # the first if all the observations were new
 
 
-def grown(fitted: FittedDyads, batch: Table, given: Settings, tolerance: float) -> FittedDyads:
-    """Pairs of a known x join its row. Rows without labels are all new."""
+def grown(fitted: FittedDyads, batch: Table, plan: Plan) -> FittedDyads:
+    """Pairs of a known x join its row. Rows without labels are all new.
+
+    Open settings are chosen again whenever the total passes a power of two, on a fit of their own:
+    this one has seen whatever could be held out.
+    """
     old, recipe = fitted.training, fitted.recipe
     table = _joined(fitted, batch)
     dyads, rows = Dyads.of(table), old.shape[0]
@@ -29,7 +35,10 @@ def grown(fitted: FittedDyads, batch: Table, given: Settings, tolerance: float) 
         recipe = replace(recipe, covariates=recipe.covariates.extended(batch.covariates))
     fitted, sizes = replace(fitted, recipe=recipe), tuple(fitted.record["sizes"])
     before, after = (recipe.defaults(each, sizes) for each in (old, dyads))
-    settings = rescaled(fitted.settings, before, after, [k for k in before if k not in given])
+    settings = rescaled(fitted.settings, before, after, [k for k in before if k not in plan.given])
+    if math.frexp(dyads.total)[1] > math.frexp(old.total)[1]:
+        random = np.random.default_rng(plan.seed)
+        settings = choose_settings(recipe, dyads, replace(plan, sizes=sizes), random, silent)[1]
     fits = fitted.rows.fits
     if dyads.shape[0] > rows:
         known = table.counts[rows:, : old.shape[1]]
@@ -37,7 +46,7 @@ def grown(fitted: FittedDyads, batch: Table, given: Settings, tolerance: float) 
         fits = [*map(_stacked, fits, new)]
     steps = max(math.ceil(STEPS * (1 - old.total / dyads.total)), FEWEST_STEPS)
     fits = [recipe.on_rows(_widened(fit, dyads.shape[1]), dyads) for fit in fits]
-    fits = [recipe.advance(fit, dyads, settings, steps, tolerance) for fit in fits]
+    fits = [recipe.advance(fit, dyads, settings, steps, plan.tolerance) for fit in fits]
     fits = [for_prediction(fit, dyads, settings, dyads) for fit in fits]
     record = fitted.record | {"held_out_perplexity": None}
     return FittedDyads(recipe, dyads, settings, Rows(fits), record)

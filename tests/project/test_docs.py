@@ -21,13 +21,14 @@ from planted import QUICK, as_pairs, plant
 
 import pgmm
 from pgmm.grammar import choices
-from pgmm.inference import NUTS, Variational
+from pgmm.inference import NUTS, Gibbs, Variational
 from pgmm.inference.methods.base import Method
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 ELSEWHERE = re.compile("dinov2|kinds.pgmm|cuda|--scheduler|datasets fetch|demo")  # only parsed
 BRIEF = {
     NUTS: {"draws": 8, "warmup": 4, "max_tree_depth": 2},
+    Gibbs: {"draws": 8, "warmup": 2, "thinning": 1},
     Variational: {"steps": 8, "draws": 8},
 }
 
@@ -90,7 +91,7 @@ def test_a_pages_python_gives_what_it_says(page, reader, monkeypatch, capsys):
     names = {"az": az, "pgmm": pgmm, "pyro": pyro, "torch": torch, "program": chain}
     names |= {"model": pgmm.load("thing.pgmm"), "topics": pgmm.load("topics.pgmm")}
     names["photos"] = sorted(Path("photos").iterdir())
-    names["data"] = torch.arange(4.0) if page == "writing-a-model.md" else names["photos"]
+    names["data"] = torch.arange(4.0) if page == "own-programs.md" else names["photos"]
     for block, check in zip(blocks(page, "python"), CHECKS[page], strict=True):
         code = ast.parse(block)
         if isinstance(final := code.body[-1], ast.Expr):  # kept, as a notebook would show it

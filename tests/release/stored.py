@@ -32,6 +32,10 @@ def photos_for(model):
 
 
 def results(model):
+    if isinstance(model, pgmm.inference.Result):
+        return {"objectives": model.objectives, "m_steps": model.m_steps} | {
+            site: values.tolist() for site, values in model.draws.items()
+        }
     with warnings.catch_warnings(action="ignore"):
         if model.summary()["kind"] == "grammar":
             given = photos_for(model)
@@ -44,9 +48,11 @@ def results(model):
             given = model.dyads_.table()
             found = {
                 "conditional": model.conditional().to_numpy()[:3].tolist(),
-                "transform": model.transform([("new", model.y_labels_[1], 4)]).tolist(),
                 "top": model.top(2).to_dict("list"),
             }
+            if model.name == "own":  # the rest needs its code
+                return json.loads(json.dumps(found | {"summary": model.summary()}))
+            found["transform"] = model.transform([("new", model.y_labels_[1], 4)]).tolist()
         problem = model.problem(given)
         found |= {"score": model.score(given), "log joint": problem.log_joint(problem.start).item()}
     return json.loads(json.dumps(found | {"summary": model.summary()}))

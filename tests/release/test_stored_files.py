@@ -1,6 +1,7 @@
 """A file of each format still opens, and gives what it gave."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -32,8 +33,9 @@ def assert_holds(found, expected, tolerance, path=""):
 
 
 def test_every_format_has_a_file_and_every_file_its_results():
-    headers = [read_file(DATA / name, "grammar", "dyads")[0] for name in stored.FILES]
-    every = {(kind, n + 1) for kind in ("grammar", "dyads") for n in range(FORMATS[kind])}
+    kinds = "grammar", "dyads", "result"
+    headers = [read_file(DATA / name, *kinds)[0] for name in stored.FILES]
+    every = {(kind, n + 1) for kind in kinds for n in range(FORMATS[kind])}
     assert {(header["kind"], header["format"]) for header in headers} == every
     assert [*RESULTS] == stored.FILES
 
@@ -44,7 +46,7 @@ def test_a_file_gives_the_released_results_also_once_it_is_saved_again(name, tmp
     # Tokens are in single precision.
     tolerance = {"sift": 1e-2, "layers": 1e-3}.get(name.partition("-")[0], 1e-6)
     assert_holds(stored.results(model := pgmm.load(DATA / name)), RESULTS[name], tolerance)
-    model.save(tmp_path / name)
+    (partial(pgmm.save, model) if name.startswith("result") else model.save)(tmp_path / name)
     assert_holds(stored.results(pgmm.load(tmp_path / name)), RESULTS[name], tolerance)
 
 

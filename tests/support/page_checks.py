@@ -167,7 +167,8 @@ def own_program(ran, out):
     each = stats.norm.pdf(ran.data.numpy(), grid) + stats.norm.pdf(ran.data.numpy())
     mode = grid[(stats.norm.pdf(grid[:, 0]) * each.prod(1)).argmax(), 0]
     assert float(ran.result.parameters["mean"]) == pytest.approx(mode, abs=0.02)
-    assert ran.posterior.posterior["mean"].shape == (2, 8)
+    assert ran.posterior.posterior["mean"].shape == (2, 8) and "gradient" in out
+    assert pgmm.load("fit.pgmm").objectives == ran.result.objectives
 
 
 def graphs(ran, out):
@@ -181,9 +182,10 @@ CHECKS = {
     "dyads.md": [topics],
     "fast-paths.md": [own_table, own_formulas],
     "inference.md": [swapped_inference, chained_methods],
+    "own-programs.md": [own_program],
     "priors.md": [priors, own_appearance],
     "reports.md": [plots],
     "speed.md": [one_job],
     "usage.md": [saved_and_loaded, own_factor],
-    "writing-a-model.md": [kite, pointed_at, own_program, graphs],
+    "writing-a-model.md": [kite, pointed_at, graphs],
 }
