@@ -43,6 +43,11 @@ DISCREPANCIES = {
         "the strongest pattern left over",
         "Try more classes (-k), or the aspect model if rows mix them.",
     ),
+    "blending": (
+        "how rows lean towards other classes",
+        "the residual along the classes' profiles",
+        "Try the aspect model, in which a row is a blend, or more classes (-k).",
+    ),
     "deviance": ("the counts", "the deviance of an observation", BURSTS),
 }
 

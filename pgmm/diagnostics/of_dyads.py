@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pgmm._runtime.errors import InputError
 from pgmm.diagnostics.of_program import exchangeable_classes
-from pgmm.diagnostics.residuals import association, deviance
+from pgmm.diagnostics.residuals import association, blending, deviance
 from pgmm.diagnostics.subject import POINTWISE, REALISED, Subject, Values, data_digest, untied
 from pgmm.features.tables.table import label_text
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
@@ -96,7 +96,7 @@ class DyadicSubject(Subject):
         mixture, both = self.program.mixture(parameters, ones), (self.dyads, table)
         realised = {
             REALISED + measure.__name__: torch.stack([measure(each, mixture) for each in both])
-            for measure in (association, deviance)
+            for measure in (association, blending, deviance)
         }
         return pointwise, self._checked(table) | realised
 

@@ -16,24 +16,34 @@ def deviance(table: Dyads, mixture: Mixture) -> Tensor:
     return 2 * (table.count * (table.count / expected).log()).sum() / table.total
 
 
+class _Residuals:
+    """Observed less expected, scaled as in correspondence analysis. No dense table is built."""
+
+    def __init__(self, table: Dyads, mixture: Mixture) -> None:
+        totals, self.table, self.items = table.row_totals[:, None], table, mixture.items
+        self.expected, self.of_x = totals * mixture.weights, (totals + 1).rsqrt()
+        self.of_y = ((self.expected.sum(0) @ self.items)[:, None] + 1).rsqrt()
+
+    def times(self, values: Tensor) -> Tensor:
+        own = self.of_y * values
+        return self.of_x * (self.table.times(own) - self.expected @ (self.items @ own))
+
+    def back(self, values: Tensor) -> Tensor:
+        own = self.of_x * values
+        seen = self.table.transposed.times(own)
+        return self.of_y * (seen - self.items.T @ (self.expected.T @ own))
+
+
 def association(table: Dyads, mixture: Mixture) -> Tensor:
-    """The largest singular value of the residuals, scaled as in correspondence analysis.
-
-    It is the strength of the one class that the model lacks most. No dense table is built.
-    """
-    totals, items = table.row_totals[:, None], mixture.items
-    expected = totals * mixture.weights
-    of_x, of_y = (totals + 1).rsqrt(), ((expected.sum(0) @ items)[:, None] + 1).rsqrt()
-
-    def times(values: Tensor) -> Tensor:
-        return of_x * (table.times(of_y * values) - expected @ (items @ (of_y * values)))
-
-    def back(values: Tensor) -> Tensor:
-        own = of_x * values
-        return of_y * (table.transposed.times(own) - items.T @ (expected.T @ own))
-
-    random = torch.Generator().manual_seed(0)
-    basis = torch.randn(table.shape[1], WIDTH, generator=random).to(items)
+    """The residuals' largest singular value: the strength of the class that is lacking most."""
+    residuals, random = _Residuals(table, mixture), torch.Generator().manual_seed(0)
+    basis = torch.randn(table.shape[1], WIDTH, generator=random).to(mixture.items)
     for _ in range(POWER_STEPS):
-        basis = torch.linalg.qr(back(times(basis))).Q
-    return torch.linalg.matrix_norm(times(basis), 2)  # type: ignore[no-any-return]
+        basis = torch.linalg.qr(residuals.back(residuals.times(basis))).Q
+    return torch.linalg.matrix_norm(residuals.times(basis), 2)  # type: ignore[no-any-return]
+
+
+def blending(table: Dyads, mixture: Mixture) -> Tensor:
+    """The size of the residuals along the classes' own profiles, where noise is least."""
+    residuals = _Residuals(table, mixture)
+    return residuals.times(torch.linalg.qr(residuals.of_y * mixture.items.T).Q).norm()  # type: ignore[no-any-return]

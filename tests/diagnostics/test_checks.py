@@ -16,7 +16,7 @@ import pgmm
 from pgmm.diagnostics import align, review
 from pgmm.diagnostics.arviz_data import arviz, as_inference_data, groups_of
 from pgmm.diagnostics.findings import pareto_limit
-from pgmm.diagnostics.residuals import association, deviance
+from pgmm.diagnostics.residuals import association, blending, deviance
 from pgmm.inference import ChainDP, Gibbs, Problem
 from pgmm.models import Dyads
 from pgmm.models.dyadic.distributions import Mixture
@@ -40,6 +40,9 @@ def test_the_discrepancies_are_those_of_the_dense_table():
     expected = table.sum(1, keepdims=True) * (weights @ mixture.items).numpy()
     scaled = (table - expected) / np.sqrt(np.outer(table.sum(1) + 1, expected.sum(0) + 1))
     assert association(Dyads.of(table), mixture) == pytest.approx(np.linalg.norm(scaled, 2))
+    profiles = mixture.items.numpy() / np.sqrt(expected.sum(0) + 1)
+    along = scaled @ np.linalg.pinv(profiles) @ profiles
+    assert blending(Dyads.of(table), mixture) == pytest.approx(np.linalg.norm(along))
     g = stats.power_divergence(table, expected, axis=None, lambda_=0).statistic
     assert deviance(Dyads.of(table), mixture) == pytest.approx(g / table.sum())
 
