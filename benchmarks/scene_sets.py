@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+import numpy as np
 from caltech import BACKGROUND, numbered
+
+from pgmm import Label
 
 PHOTOS_OF_A_KIND = 12
 
@@ -75,3 +78,23 @@ def kinds(data, validate=False):
                 part += (photos := numbered(root, name, 2, remainder)[:PHOTOS_OF_A_KIND])
                 folder.truth.update({photo: [Truth(name, None)] for photo in photos})
     return folder._replace(test=folder.learn) if validate else folder
+
+
+def drawn_boxes(folder, count, seed):
+    """So many boxes of each class, from the learning photos. Their other objects stay unknown."""
+    random, by_class = np.random.default_rng(seed), defaultdict(list)
+    for photo in folder.learn:
+        for each in folder.truth[photo]:
+            if not each.difficult:
+                by_class[each.label].append(Label(photo, each.label, each.box))
+    return [own[n] for own in by_class.values() for n in random.permutation(len(own))[:count]]
+
+
+def photo_names(folder):
+    """What each learning photo shows, without boxes."""
+    names = ({t.label for t in folder.truth[photo] if not t.difficult} for photo in folder.learn)
+    return [
+        Label(photo, name)
+        for photo, own in zip(folder.learn, names, strict=True)
+        for name in sorted(own)
+    ]

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,14 +25,25 @@ HELD = 600  # photos whose features stay in memory
 
 @dataclass(frozen=True, eq=False)
 class PhotoSet:
-    """Each source is features, or a file whose features are in the cache."""
+    """Each source is features, or a file whose features are in the cache.
+
+    Attributes:
+        first: the names of the photos that a sample must hold.
+    """
 
     sources: Sequence[Source]
     extractor: Extractor
+    first: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, images: Images, extractor: Extractor, progress: Progress = silent) -> "PhotoSet":
-        """The distinct images that can be read and have at least a triplet."""
+    def of(
+        cls,
+        images: Images,
+        extractor: Extractor,
+        progress: Progress = silent,
+        first: Collection[str] = (),
+    ) -> "PhotoSet":
+        """The distinct images that can be read and have a triplet. ``first`` may be copies."""
         listed, sources, fingerprints, lengths = list_images(images), list[Source](), [], set()
         for (name, features, _), image in zip(
             extract(listed, extractor, progress), listed, strict=True
@@ -47,11 +58,12 @@ class PhotoSet:
         if len(lengths) > 1:
             raise InputError(f"descriptors have the lengths {sorted(lengths)}; use one extractor")
         original = originals(fingerprints)
-        if copies := [n for n, first in enumerate(original) if first != n]:
-            copy, first = sources[copies[0]].name, sources[original[copies[0]]].name
-            message = f"skipped {len(copies)} copies of other photos, such as {copy} of {first}"
+        original = [n if sources[n].name in first else own for n, own in enumerate(original)]
+        if copies := [n for n, own in enumerate(original) if own != n]:
+            copy, other = sources[copies[0]].name, sources[original[copies[0]]].name
+            message = f"skipped {len(copies)} copies of other photos, such as {copy} of {other}"
             warnings.warn(message, PgmmWarning, stacklevel=3)
-        return cls([sources[n] for n in sorted({*original})], extractor)
+        return cls([sources[n] for n in sorted({*original})], extractor, frozenset(first))
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -61,7 +73,8 @@ class PhotoSet:
 
     def sample(self, count: int, seed: int) -> "PhotoSet":
         """At most this many, in their order."""
-        chosen = np.sort(np.random.default_rng(seed).permutation(len(self))[:count])
+        order = np.random.default_rng(seed).permutation(len(self)).tolist()
+        chosen = sorted(sorted(order, key=lambda n: self.sources[n].name not in self.first)[:count])
         return PhotoSet([self.sources[n] for n in chosen], self.extractor)
 
     def in_memory(self) -> "PhotoSet":

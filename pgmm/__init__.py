@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from pgmm.grammar.explanation import Explanation
     from pgmm.grammar.sketch import Node, Sketch
     from pgmm.io.result_files import save
+    from pgmm.labels.label import Label
     from pgmm.loading import load
     from pgmm.reports import report
     from pgmm.segmentation.segment import Segmentation, segment
@@ -38,6 +39,7 @@ __all__ = [
     "GrammarModel",
     "HierarchicalClustering",
     "InputError",
+    "Label",
     "Node",
     "OneSidedClustering",
     "Part",
@@ -76,6 +78,7 @@ _HOMES = {
     "grammar.explanation": ("Explanation",),
     "grammar.sketch": ("Node", "Sketch"),
     "io.result_files": ("save",),
+    "labels.label": ("Label",),
     "loading": ("load",),
     "reports": ("report",),
     "segmentation.segment": ("Segmentation", "segment"),

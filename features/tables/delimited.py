@@ -15,9 +15,17 @@ SEPARATORS = "\t;,| "  # in order of preference
 
 def read_delimited(file: TextIO, source: str, layout: Layout) -> Pairs:
     """Work out the separator, and read the table."""
+    records, separator = delimited_records(file, source)
+    return read_records(records, source, layout, separator)
+
+
+def delimited_records(
+    file: TextIO, source: str, separators: str = SEPARATORS
+) -> tuple[Iterator[Record], str]:
+    """The lines' cells, and the separator that was found."""
     start = file.read(100 * SAMPLE)
     colons = re.match(r"\d+::\d+", start)  # as MovieLens separates them
-    separator = "\t" if colons else max(SEPARATORS, key=lambda each: _regularity(start, each))
+    separator = "\t" if colons else max(separators, key=lambda each: _regularity(start, each))
 
     def lines() -> Iterable[str]:
         file.seek(0)
@@ -25,7 +33,7 @@ def read_delimited(file: TextIO, source: str, layout: Layout) -> Pairs:
 
     # Programs that write tabs or bars seldom quote, and a quote can then be a label.
     quoted = separator in ",;" or not _has_stray_quote(lines(), separator)
-    return read_records(_records(lines(), separator, quoted, source), source, layout, separator)
+    return _records(lines(), separator, quoted, source), separator
 
 
 def _records(lines: Iterable[str], separator: str, quoted: bool, source: str) -> Iterator[Record]:

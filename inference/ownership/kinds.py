@@ -2,7 +2,8 @@
 
 A region's mean look is von Mises-Fisher around its kind's, or it is of no kind. Each is scored with
 its own photo left out, so a kind gains nothing from what it has learnt by heart. Kinds are added,
-deleted, split and merged for as long as that raises the score.
+deleted, split and merged for as long as that raises the score. A label is an observed kind:
+such a region stays in it, and no move may join or part what labels have settled.
 """
 
 from collections.abc import Iterator
@@ -17,8 +18,10 @@ from pgmm.features.token_grid import unit
 from pgmm.models.ownership.programs import CONCENTRATION
 
 CHANCE = 0.3  # the cosine to a kind's look at which a region is as likely to be of no kind
+LONE = 0.6  # the usual cosine of a kind that one photo shows, as of those that many do
 NO_KIND = -1
 MOST_ROUNDS = 8
+SHOWN = 3.0  # nats for a kind that the region's photo is said to show
 NEIGHBOURS = 4  # the regions that a new kind begins with, and the kinds that one may merge with
 
 
@@ -29,13 +32,29 @@ class Kinds(NamedTuple):
         labels: each region's kind, or ``NO_KIND``.
         looks: each kind's mean direction.
         usual: the mean cosine of its regions to that, each with its own photo left out.
+        anchors: the anchor that each kind is, or ``NO_KIND``.
         scores: the score after each round of moves, and last that of these kinds.
     """
 
     labels: Array
     looks: Array
     usual: Array
+    anchors: Array
     scores: list[tuple[int, float]]
+
+
+class Pins(NamedTuple):
+    """What labels say. An *anchor* is a kind that they name.
+
+    Attributes:
+        anchor: each region's, or ``NO_KIND``.
+        shown: ``(regions, anchors)``: which the region's photo shows somewhere.
+        closed: which anchors take no other regions.
+    """
+
+    anchor: Array
+    shown: Array
+    closed: Array
 
 
 class _Move(NamedTuple):
@@ -59,11 +78,12 @@ class KindSearch:
     photos: Array
     random: np.random.Generator
     concentration: float = CONCENTRATION
+    pins: Pins | None = None
     _known: dict[bytes, float] = field(default_factory=dict)
 
     def run(self, wanted: int | None = None, most: int | None = None) -> Kinds:
         """The best kinds, or the best ``wanted`` that can be had. There is at least one."""
-        kinds, scores = list[Array](), list[tuple[int, float]]()
+        kinds, scores = self._anchored(), list[tuple[int, float]]()
         for _ in range(MOST_ROUNDS):
             trial = self._improved(self._reassigned(kinds + self._additions(kinds)))
             if scores and self.score(trial) <= scores[-1][1]:
@@ -71,17 +91,55 @@ class KindSearch:
             kinds = trial
             scores.append((len(kinds), self.score(kinds)))
         kinds = kinds or [np.arange(len(self.looks))]
-        count = min(wanted or len(kinds), most or np.inf)
+        least = sum(self._anchor(kind) != NO_KIND for kind in kinds)
+        count = max(min(wanted or len(kinds), most or np.inf), least)
         while len(kinds) > count:
             kinds = _applied(kinds, max(self._fewer(kinds), key=lambda move: move.gain))
-        while len(kinds) < count and (moves := [*self._splits(kinds)]):
+        while len(kinds) < count and (
+            moves := [m for m in self._splits(kinds) if m.gain > -np.inf]
+        ):
             kinds = _applied(kinds, max(moves, key=lambda move: move.gain))
         if len(settled := self._reassigned(kinds)) == len(kinds):
             kinds = max(kinds, settled, key=self.score)
         labels = self._labels(kinds)
-        usual = [np.average(self._held_out(k)[0], weights=self.weights[k]) for k in kinds]
+        usual = np.array([np.average(self._held_out(k)[0], weights=self.weights[k]) for k in kinds])
+        anchors = np.array([*map(self._anchor, kinds)])
+        usual[(anchors != NO_KIND) & (usual == 0)] = LONE
         scores.append((len(kinds), self.score(kinds)))
-        return Kinds(labels, self._centres(kinds), np.clip(usual, CHANCE, 1), scores)
+        return Kinds(labels, self._centres(kinds), usual.clip(CHANCE, 1), anchors, scores)
+
+    def _anchor(self, kind: Array) -> int:
+        return NO_KIND if self.pins is None else int(self.pins.anchor[kind].max())
+
+    def _anchored(self) -> list[Array]:
+        """Each anchor with the regions that are most like it. How common each is is yet unknown."""
+        if (pins := self.pins) is None:
+            return []
+        seeds = [np.flatnonzero(pins.anchor == number) for number in range(len(pins.closed))]
+        kinds = [seed for seed in seeds if len(seed)]
+        for _ in range(3 if kinds else 0):
+            ratios = self.concentration * (self.looks @ self._centres(kinds).T - CHANCE)
+            labels = self._constrained(np.pad(ratios, ((0, 0), (0, 1))), kinds).argmax(1)
+            kinds = [np.flatnonzero(labels == number) for number in range(len(kinds))]
+        return kinds
+
+    def _constrained(self, ratios: Array, kinds: list[Array]) -> Array:
+        if (pins := self.pins) is None:
+            return ratios
+        anchors, pinned = np.array([*map(self._anchor, kinds), NO_KIND]), pins.anchor != NO_KIND
+        named = anchors != NO_KIND
+        ratios[:, named] += np.where(pins.closed, -np.inf, SHOWN * pins.shown)[:, anchors[named]]
+        ratios[pinned] = np.where(pins.anchor[pinned, None] == anchors, 0, -np.inf)
+        return ratios
+
+    def _settled(self, kinds: list[Array]) -> list[bytes]:
+        """What a move must leave as it is: each kind's pinned regions, or all of a closed one."""
+        if (pins := self.pins) is None:
+            return []
+        anchored = ((k, anchor) for k in kinds if (anchor := self._anchor(k)) != NO_KIND)
+        return sorted(
+            (k if pins.closed[a] else k[pins.anchor[k] != NO_KIND]).tobytes() for k, a in anchored
+        )
 
     def merged(self, labels: Array, most: int | None = None) -> Array:
         """New labels, the commonest first, after the merges that gain or that ``most`` needs."""
@@ -121,6 +179,8 @@ class KindSearch:
     def _worth(self, kind: Array) -> float:
         if (key := kind.tobytes()) not in self._known:
             ratios = self._log_ratio(*self._held_out(kind))
+            if self.pins and (anchor := self._anchor(kind)) != NO_KIND:
+                ratios += SHOWN * self.pins.shown[kind, anchor]
             self._known[key] = float(self.weights[kind] @ ratios.clip(0))
         return self._known[key]
 
@@ -135,7 +195,7 @@ class KindSearch:
             ratios[:, :-1] = self._log_ratio(self.looks @ self._centres(kinds).T, weights)
         for number, kind in enumerate(kinds):
             ratios[kind, number] = self._log_ratio(*self._held_out(kind))
-        return ratios
+        return self._constrained(ratios, kinds)
 
     def _reassigned(self, kinds: list[Array]) -> list[Array]:
         """Hard EM. A kind that no region prefers is gone."""
@@ -147,9 +207,11 @@ class KindSearch:
     def _additions(self, kinds: list[Array]) -> list[Array]:
         """Small groups of like regions, each of which explains its first better than is done."""
         explained, taken, added = self._ratios(kinds).max(1), np.zeros(len(self.looks), bool), []
+        pinned = taken.copy() if self.pins is None else self.pins.anchor != NO_KIND
         for seed in np.argsort(self.random.exponential(size=len(taken)) / self.weights):
-            if not taken[seed]:
+            if not (taken[seed] or pinned[seed]):
                 near = np.argsort(-(self.looks @ self.looks[seed]))[: 2 * NEIGHBOURS]
+                near = near[~pinned[near]]
                 for kind in np.sort(near), np.sort(near[:NEIGHBOURS]):
                     if self._worth(kind) > self.weights[kind] @ explained[kind]:
                         added.append(kind)
@@ -171,7 +233,10 @@ class KindSearch:
         return kinds
 
     def _move(self, kinds: list[Array], old: tuple[int, ...], new: list[Array]) -> _Move:
-        return _Move(self.score(new) - self.score([kinds[number] for number in old]), old, new)
+        before = [kinds[number] for number in old]
+        if self._settled(new) != self._settled(before):
+            return _Move(-np.inf, old, new)
+        return _Move(self.score(new) - self.score(before), old, new)
 
     def _merge(self, kinds: list[Array], first: int, second: int) -> _Move:
         return self._move(kinds, (first, second), [np.union1d(kinds[first], kinds[second])])

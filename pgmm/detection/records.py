@@ -1,6 +1,7 @@
 """The records that detection returns. Coordinates are pixels of the photo as a viewer shows it."""
 
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from pgmm.features.attributed import Box
@@ -42,7 +43,8 @@ class Pose:
 class DetectedObject:
     """A best parse, with a box around the whole object, within the photo.
 
-    ``mask``, if it was asked for, marks its pixels in COCO's run-length form.
+    ``mask``, if it was asked for, marks its pixels in COCO's run-length form. ``group`` is
+    what edits of the model's categories go by.
     """
 
     category: int
@@ -53,13 +55,16 @@ class DetectedObject:
     pose: Pose
     parts: list[Part]
     mask: dict[str, Any] | None = None
+    name: str | None = None
+    group: int | None = None
 
 
 @dataclass(frozen=True)
 class Detection:
     """The result for one photo. If it could not be read, only ``image`` and ``error`` apply.
 
-    ``categories`` divides ``probability`` among the model's categories.
+    ``categories`` divides ``probability`` among the model's categories. Only ``discover`` fills
+    ``doubtful``, with the objects that fall short of its ``min_probability``.
     """
 
     image: str
@@ -70,6 +75,7 @@ class Detection:
     objects: list[DetectedObject] = field(default_factory=list)
     error: str | None = None
     categories: list[float] = field(default_factory=list)
+    doubtful: list[DetectedObject] = field(default_factory=list)
 
     def above(self, probability: float, further: float = 0.0) -> "Detection":
         """With only the objects that reach ``probability``, and after the best also ``further``."""
@@ -80,4 +86,20 @@ class Detection:
         """The record that ``pgmm detect`` writes."""
         if self.error is not None:
             return {"image": self.image, "error": self.error}
-        return asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v is not None})
+        plain = asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v is not None})
+        return {name: value for name, value in plain.items() if name != "doubtful" or value}
+
+    @classmethod
+    def from_dict(cls, plain: Mapping[str, Any]) -> "Detection":
+        """The reverse. Fields that it does not know are passed over."""
+
+        def made(kind: Any, values: Mapping[str, Any], **own: Any) -> Any:
+            return kind(**{f.name: values[f.name] for f in fields(kind) if f.name in values} | own)
+
+        def one(each: Mapping[str, Any]) -> Any:
+            x0, y0, x1, y1 = map(float, each["box"])
+            pose, parts = made(Pose, each["pose"]), [made(Part, part) for part in each["parts"]]
+            return made(DetectedObject, each, box=(x0, y0, x1, y1), pose=pose, parts=parts)
+
+        lists = {name: [*map(one, plain.get(name, ()))] for name in ("objects", "doubtful")}
+        return made(cls, plain, **lists)  # type: ignore[no-any-return]

@@ -1,7 +1,7 @@
 """Dataclasses of arrays, to and from the flat names of a safetensors file."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,10 +12,11 @@ from pgmm.features.pca import Basis
 from pgmm.models.families.base import Parameters, prior_modes
 from pgmm.models.grammar.background import Background, MixtureOfGaussians, NoSize, UniformBox
 from pgmm.models.ownership.programs import Anatomy
-from pgmm.objects.ownership import Ownership
+from pgmm.objects.ownership import GROUPS, Ownership
 from pgmm.objects.strays import Strays
 
 Built = TypeVar("Built")
+GROUP_ARRAYS = "group_looks", "group_shares"
 PLAIN_ARRAYS = "origin", "salience", "looks", "usual"  # of an ownership layer
 
 
@@ -60,7 +61,7 @@ def background_from(arrays: Mapping[str, Array]) -> Background:
 
 def ownership_arrays(ownership: Ownership) -> dict[str, Array]:
     """The ownership layer under the prefix ``ownership``."""
-    own = {name: getattr(ownership, name) for name in PLAIN_ARRAYS}
+    own = {name: getattr(ownership, name) for name in (*PLAIN_ARRAYS, *GROUP_ARRAYS)}
     own |= {f"words.{site}": value for site, value in ownership.words.items()}
     own |= {f"parts.{site}": value for site, value in ownership.parts.items()}
     return {f"ownership.{name}": np.asarray(value) for name, value in own.items()}
@@ -74,6 +75,13 @@ def ownership_from(arrays: Mapping[str, Array], categories: int, parts: int) -> 
     ]
     origin, salience, looks, usual = (arrays[f"ownership.{name}"] for name in PLAIN_ARRAYS)
     ownership, size = Ownership(origin, salience, sites[0], sites[1], looks, usual), len(origin)
+    first = np.eye(GROUPS)[[0] * len(looks)]  # where a file has no groups, a kind is one
+    whole = first[..., None] * looks[:, None], first
+    groups = [
+        arrays.get(f"ownership.{k}", v).reshape(v.shape)
+        for k, v in zip(GROUP_ARRAYS, whole, strict=True)
+    ]
+    ownership = replace(ownership, group_looks=groups[0], group_shares=groups[1])
     expected = {site: v.shape for site, v in prior_modes(ownership.vocabulary.families).items()}
     for site, value in prior_modes(Anatomy(parts, size).families).items():
         expected[site] = torch.Size([categories, *value.shape])

@@ -1,8 +1,8 @@
 """From the estimator's arguments and preset to the components that learning uses."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pgmm._runtime.errors import InputError
@@ -14,6 +14,7 @@ from pgmm.inference.grammar.em import EM_DP
 from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.choice import as_method
+from pgmm.labels.label import Label
 from pgmm.models.families.priors import Priors
 from pgmm.models.grammar.appearance import Appearance, GaussianAppearance
 from pgmm.models.grammar.background import OWN_SHARE, Background
@@ -96,6 +97,7 @@ class Choices:
     kept_background: tuple[str, Background] | None
     seed: int
     layered: bool
+    labels: Mapping[str, Sequence[Label]] = field(default_factory=dict)  # by the photo's name
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Choices":

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pgmm._runtime.arrays import Array
+from pgmm.detection.catalogue import Catalogue, Groups
 from pgmm.detection.records import Part, Pose
 from pgmm.features.attributed import Box, Features
 from pgmm.grammar.calibration import Calibration
@@ -24,7 +25,7 @@ from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
 from pgmm.objects.finder import Finder
-from pgmm.objects.ownership import Ownership
+from pgmm.objects.ownership import GROUPS, Ownership
 from pgmm.objects.parsing import Parser
 from pgmm.objects.strays import Strays
 
@@ -68,6 +69,7 @@ class Detector:
         ownership: the layer below the grammar, if its features are blobs of tokens.
         strays: with that, the density of the blobs that no node takes.
         parts: with that, the part of its category that each aspect's each node stands for.
+        edited: the categories that are reported, if they are not simply those that were learnt.
     """
 
     grammar: Grammar
@@ -82,6 +84,34 @@ class Detector:
     ownership: Ownership | None = None
     strays: Strays | None = None
     parts: tuple[tuple[int, ...], ...] = ()
+    edited: Catalogue | None = None
+
+    @cached_property
+    def groups(self) -> Groups:
+        """The quarters of each kind with an ownership layer, and else the aspects."""
+        if self.ownership:
+            looks, shares = self.ownership.group_looks, self.ownership.group_shares
+            kinds = np.arange(len(looks)).repeat(GROUPS)
+            return Groups(kinds, looks.reshape(len(kinds), -1), shares.ravel())
+        shares = self.parameters["aspect_probability"][:-1].numpy()
+        sizes = self.grammar.chains.sizes
+        looks = torch.stack(
+            [own.mean(0) for own in self.parameters["appearance.mean"].split(sizes)]
+        )
+        return Groups(np.array(self.categories), looks.numpy(), shares)
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        """The categories that are reported."""
+        kinds = self.groups.kinds.tolist()
+        return self.edited or Catalogue(tuple(kinds), (None,) * (max(kinds) + 1))
+
+    def category_of(self, aspect: int) -> int:
+        """The reported category that holds most of an aspect's objects, or -1."""
+        if not self.ownership:
+            return self.catalogue.of_group[aspect]
+        kind = self.categories[aspect]
+        return self.catalogue.of_group[GROUPS * kind + self.ownership.group_shares[kind].argmax()]
 
     @cached_property
     def searched(self) -> Grammar:

@@ -1,8 +1,9 @@
 """The estimator that learns an object from unlabelled photos and finds it in new ones."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -25,6 +26,7 @@ from pgmm.grammar.explanation import Explanation, explain
 from pgmm.grammar.files import FittedGrammar
 from pgmm.grammar.layered_scanning import LayeredScanner
 from pgmm.grammar.learning import learn
+from pgmm.grammar.naming import named_like, with_labels
 from pgmm.grammar.sampling import sample_features, sample_tokens
 from pgmm.grammar.scanning import BATCH
 from pgmm.grammar.sketch import Sketch
@@ -38,6 +40,7 @@ from pgmm.inference.methods.reporting import warn_unless_converged
 from pgmm.inference.problem import Problem
 from pgmm.io.prior_files import prior_names
 from pgmm.io.storage import Content, read_file
+from pgmm.labels.reading import Labels
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.priors import Priors
 from pgmm.models.grammar.appearance import Appearance
@@ -120,16 +123,32 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         self.grow = grow
         self.seed = seed
 
-    def fit(self, images: Images, y: object = None, *, progress: Progress = silent) -> Self:
-        """Learn structure and parameters. Unreadable and blank photos are named and skipped."""
-        choices = Choices.of(self.get_params(deep=False))
-        photos = _enough(PhotoSet.of(images, choices.extractor, progress))
+    def fit(
+        self,
+        images: Images,
+        y: object = None,
+        *,
+        labels: Labels | None = None,
+        progress: Progress = silent,
+    ) -> Self:
+        """Learn structure and parameters. Unreadable and blank photos are named and skipped.
+
+        ``labels``, for DINOv2, are a file or folder, a list of ``Label``, or names by photo.
+        """
+        choices, images = Choices.of(self.get_params(deep=False)), list_images(images)
+        if labels is not None:
+            choices = with_labels(choices, labels, images)
+        photos = PhotoSet.of(images, choices.extractor, progress, choices.labels)
+        _enough(photos, 1 if choices.labels else FEWEST_PHOTOS)
         with poutine.block(), own_threads():
             detector, background, history, result = learn(photos, choices, progress)
 
         if result:
             warn_unless_converged(result)
-        _warn_unless_something_recurs(history, len(photos))
+        if not choices.labels:
+            _warn_unless_something_recurs(history, len(photos))
+        if isinstance(self.start, GrammarModel) and not choices.layered:
+            detector = named_like(self.start._fitted.detector, detector, choices.extractor, photos)
         training = self._record(choices, len(photos), background, history)
         self._learnt = FittedGrammar(choices.extractor, detector, training)
         self._draws = result.draws if result else {}
@@ -182,7 +201,29 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
     @property
     def n_categories_(self) -> int:
         """How many kinds of object were found."""
-        return max(self._fitted.detector.categories) + 1
+        return len(self.category_names_)
+
+    @property
+    def category_names_(self) -> list[str]:
+        """What each category is called in every output."""
+        return self._fitted.detector.catalogue.titles
+
+    def edit_categories(
+        self,
+        *,
+        names: Mapping[int | str, str] | None = None,
+        merge: Iterable[Iterable[int | str]] = (),
+        split: Iterable[int | str] = (),
+        drop: Iterable[int | str] = (),
+    ) -> Self:
+        """Change what is reported, without the photos. Categories go by number or by name.
+
+        The numbers are those before the edit. The lesser half of a split comes last.
+        """
+        detector = self._fitted.detector
+        edited = detector.catalogue.edited(detector.groups, names or {}, merge, split, drop)
+        self._learnt = replace(self._fitted, detector=replace(detector, edited=edited))
+        return self
 
     @property
     def draws_(self) -> Parameters:
@@ -311,20 +352,19 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             "priors": prior_names(components.priors),
             "threshold": learnt.detector.calibration.threshold,
             "categories": self.n_categories_,
+            "names": self.category_names_,
             "ownership": learnt.detector.ownership is not None,
             "mirror": learnt.detector.searched.mirrors,
             "zoom": learnt.detector.zoom_cost is not None,
             "no_object_share": absent,
             "aspects": [
                 {
-                    "category": kind,
+                    "category": learnt.detector.category_of(aspect),
                     "nodes": len(seen),
                     "share": share,
                     "observed_probability": seen.tolist(),
                 }
-                for kind, share, seen in zip(
-                    learnt.detector.categories, shares, observed, strict=True
-                )
+                for aspect, (share, seen) in enumerate(zip(shares, observed, strict=True))
             ],
             **learnt.training,
         }
@@ -335,7 +375,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
 
     def _as_start(self) -> Start:
         learnt, background = self._fitted, self._fitted.training["background"]
-        lower = learnt.detector.ownership, learnt.detector.parts
+        own = learnt.detector
+        lower = own.ownership, own.parts, own.catalogue, own.strays
         return Start(self.grammar_, self.parameters_, learnt.extractor, background, *lower)
 
 
@@ -362,13 +403,12 @@ def _readable(batch: list[Extracted]) -> list[Features]:
     return [item.features for item in batch if item.features is not None]
 
 
-def _enough(photos: PhotoSet) -> PhotoSet:
-    if len(photos) < FEWEST_PHOTOS:
+def _enough(photos: PhotoSet, fewest: int) -> None:
+    if len(photos) < fewest:
         raise InputError(
-            f"only {len(photos)} usable photos; give at least {FEWEST_PHOTOS} different ones "
+            f"only {len(photos)} usable photos; give at least {fewest} different ones "
             "that can be read and are not blank (20 or more learn better)"
         )
-    return photos
 
 
 def _warn_unless_something_recurs(history: list[Step], photos: int) -> None:

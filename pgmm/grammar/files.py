@@ -13,6 +13,7 @@ import torch
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.files import PathName
+from pgmm.detection.catalogue import Catalogue
 from pgmm.features.attributed import Extractor
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.extractors.sift import KadirBradySift
@@ -43,6 +44,7 @@ from pgmm.models.grammar.grammar import Components, Grammar
 from pgmm.models.grammar.scenes import as_double
 from pgmm.models.grammar.template import Template
 from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
+from pgmm.objects.ownership import GROUPS
 
 TRAINING = ("photos", "background", "preset", "max_aspects", "seed", "history", "inference")
 ARGUMENTS = ("categories", "mirror", "zoom")  # kept as given, for learning again
@@ -90,6 +92,7 @@ class FittedGrammar:
             "offsets": detector.offsets.tolist(),
             "outlines": None if detector.outlines is None else detector.outlines.tolist(),
             "views": {"mirror_cost": mirror_cost, "zoom_cost": detector.zoom_cost},
+            "catalogue": detector.edited and asdict(detector.edited),
             "sites": bool(detector.grammar.categories),
             "training": self.training,
         }
@@ -200,6 +203,11 @@ def _detector(
         grammar = replace(grammar, categories=categories, mirrors=mirrors)
     if program:
         _check_program(grammar, usual, parameters)
+    edited = header.get("catalogue") and Catalogue(
+        **{k: tuple(v) for k, v in header["catalogue"].items()}
+    )
+    if edited and len(edited.of_group) != (GROUPS * len(ownership.looks) if ownership else aspects):
+        raise ValueError("its categories do not fit its groups")
     return Detector(
         grammar,
         parameters,
@@ -212,6 +220,7 @@ def _detector(
         ownership=ownership,
         strays=strays,
         parts=parts,
+        edited=edited,
         zoom_cost=costs.get("zoom_cost"),
     )
 

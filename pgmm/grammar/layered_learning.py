@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +13,7 @@ import torch
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import Progress
 from pgmm._runtime.work import map_tasks
+from pgmm.detection.catalogue import Catalogue
 from pgmm.features.attributed import Features
 from pgmm.features.photo_set import HELD, PhotoSet
 from pgmm.features.token_grid import TokenGrid
@@ -23,17 +24,19 @@ from pgmm.grammar.detector import Detector
 from pgmm.grammar.fitting import Draft
 from pgmm.grammar.generic import generic_for
 from pgmm.grammar.starts import Start
+from pgmm.grammar.supervision import not_continued, observed_in, with_kinds_of
 from pgmm.inference.grammar.pursuit.growth import Step
 from pgmm.models.grammar.grammar import Components
 from pgmm.models.grammar.scenes import Scenes, as_double
 from pgmm.objects.aspects import Aspect, AspectSearch, join_aspects
 from pgmm.objects.blobs import Blobs, Region
 from pgmm.objects.instances import joined, parse_objects
-from pgmm.objects.ownership import Ownership
+from pgmm.objects.observed import BODY, Anchor
+from pgmm.objects.ownership import GROUPS, Ownership
 from pgmm.objects.parsing import Parser
 from pgmm.objects.salience import completed, learn_salience
 from pgmm.objects.strays import PART_VARIANCE, Strays, blob_background
-from pgmm.objects.vocabulary import Learner, learn_parts, without_bursts
+from pgmm.objects.vocabulary import Learner, learn_groups, learn_parts, without_bursts
 
 MOST_PHOTOS = 3000  # that are learnt from; each takes 200 kB
 MOST_PARTS = 12  # a chain that may skip any node has a clique for every three
@@ -43,12 +46,18 @@ LOG_ODDS = Calibration(centre=0.0, spread=10.0, slope=10.0, threshold=0.0)  # th
 
 
 class _Lower(NamedTuple):
-    """The ownership layer, with each category's regions in the training photos."""
+    """The ownership layer, with each kind's regions in the training photos.
+
+    Attributes:
+        kept: for the last kinds, those of the start that they are.
+    """
 
     ownership: Ownership
     regions: list[list[Region]]
     background: str
     history: list[Step]
+    catalogue: Catalogue | None
+    kept: list[int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,13 +80,13 @@ class _Held:
 def draft_on_blobs(photos: PhotoSet, choices: Choices, progress: Progress) -> Draft:
     """Kinds, words and parts; then aspects; then the objects that those tell apart."""
     photos, start = photos.sample(MOST_PHOTOS, choices.seed), choices.start
-    lower = _kept(photos, start) if start else _learnt(photos, choices, progress)
+    lower = _learnt(photos, choices, progress) if choices.grows else _kept(photos, start)
     ownership, dp = lower.ownership, choices.pursuit.dp
     blobs = [*map(ownership.blobs, lower.regions)]
     components = _components(blobs, choices)
     # Until objects are told apart, all but the largest blob of each part count as strays.
     strays = Strays.fit([b.without(b.largest()) for own in blobs for b in own], len(blobs))
-    aspects = _aspects(blobs, components, strays, choices, progress)
+    aspects = _aspects(blobs, lower.kept, components, strays, choices, progress)
 
     progress("Fitting", 0, None)
     grammar, parameters = join_aspects(components, aspects, choices.mirror)
@@ -94,6 +103,8 @@ def draft_on_blobs(photos: PhotoSet, choices: Choices, progress: Progress) -> Dr
             "things; check the boxes, and crop closer to single objects"
         )
     strays = Strays.fit([parse.others() for parse in parses], len(blobs))
+    if start and start.strays and choices.grows and lower.kept:
+        strays = strays.ending_with(start.strays, lower.kept)
     scenes = strays.scenes(components.background, [parse.blobs for parse in parses])
     finish = partial(
         Detector,
@@ -104,14 +115,20 @@ def draft_on_blobs(photos: PhotoSet, choices: Choices, progress: Progress) -> Dr
         zoom_cost=0.0 if choices.zoom else None,
         ownership=ownership,
         strays=strays,
+        edited=lower.catalogue,
         parts=tuple((*aspect.parts,) for own in aspects for aspect in own),
     )
     return Draft(grammar, parameters, _Held(scenes), lower.background, lower.history, finish)
 
 
-def _grids(photos: PhotoSet, lay_out: Callable[[Features], TokenGrid]) -> list[TokenGrid]:
+def _grids(
+    photos: PhotoSet, lay_out: Callable[[Features], TokenGrid], labelled: Collection[str] = ()
+) -> dict[int, TokenGrid]:
+    """By the photo's number."""
     runs = (photos[first : first + HELD].read() for first in range(0, len(photos), HELD))
-    return without_bursts([grid for run in runs for grid in map_tasks(lay_out, run)])
+    grids = [grid for run in runs for grid in map_tasks(lay_out, run)]
+    first = {number for number, source in enumerate(photos.sources) if source.name in labelled}
+    return {number: grids[number] for number in without_bursts(grids, first)}
 
 
 def _objects(ownership: Ownership, grids: Sequence[TokenGrid]) -> list[list[Region]]:
@@ -121,22 +138,27 @@ def _objects(ownership: Ownership, grids: Sequence[TokenGrid]) -> list[list[Regi
     return [[r for r in found if r.category == number] for number in range(len(ownership.looks))]
 
 
-def _kept(photos: PhotoSet, start: Start) -> _Lower:
-    assert start.ownership and start.background
-    regions = _objects(start.ownership, _grids(photos, start.ownership.grid))
+def _kept(photos: PhotoSet, start: Start | None) -> _Lower:
+    assert start and start.ownership and start.background
+    regions = _objects(start.ownership, [*_grids(photos, start.ownership.grid).values()])
     if not any(regions):
         raise InputError("the start finds no object in these photos; learn without it")
     sizes = tuple(map(len, start.grammar.templates))
     gain = sum(start.ownership.log_odds(region) for own in regions for region in own)
     step = Step("start", sizes, len(photos), gain / len(photos))
-    return _Lower(start.ownership, regions, start.background, [step])
+    return _Lower(
+        start.ownership, regions, start.background, [step], start.catalogue, [*range(len(regions))]
+    )
 
 
 def _learnt(photos: PhotoSet, choices: Choices, progress: Progress) -> _Lower:
     progress("Finding kinds", 0, None)
     [first] = photos[:1].read()
     generic = generic_for(choices.extractor, first.descriptor.shape[1])
-    if generic:
+    start = choices.start and choices.start.ownership
+    if start:
+        origin = start.origin
+    elif generic:
         origin = generic.density.basis.mean
     else:
         origin = np.zeros(first.descriptor.shape[1])
@@ -145,23 +167,54 @@ def _learnt(photos: PhotoSet, choices: Choices, progress: Progress) -> _Lower:
     if not (isinstance(name, str) and name in NAMED):
         name, given = background_photos(name, choices.extractor, choices.seed, progress)
         empty = [TokenGrid.of(photo, origin) for photo in given]
-    grids = _grids(photos, partial(TokenGrid.of, origin=origin))
-    if len(grids) < 2:
+    by_number = _grids(photos, partial(TokenGrid.of, origin=origin), choices.labels)
+    grids, names = [*by_number.values()], [photos.sources[number].name for number in by_number]
+    if len(grids) < 2 and not choices.labels:
         raise InputError("these photos are all near-copies of one; give photos of several scenes")
-    salience = learn_salience(grids)
-    grids = [*map_tasks(partial(completed, usual=salience), grids)]
-    learner = Learner(grids, empty, origin, salience, choices.seed)
+    labels = {n: choices.labels[own] for n, own in enumerate(names) if own in choices.labels}
+    before = choices.start and choices.start.catalogue
+    observed = observed_in(grids, labels, (start, before) if start and before else None)
+    if choices.labels and not observed.anchors:
+        raise InputError("no label is left that names something in a usable photo; check them")
+    salience = learn_salience(grids, [grids[n].looks(m.within(BODY)) for n, m in observed.boxed()])
+    salience = (salience + start.salience) / 2 if start else salience
+    grids = observed.standing_out([*map_tasks(partial(completed, usual=salience), grids)])
+    learner = Learner(grids, empty, origin, salience, choices.seed, observed)
     ownership, kinds, salient = learner.run(choices.categories, choices.max_aspects)
     if len(kinds.looks) < (choices.categories or 0):
         _warn(f"found {len(kinds.looks)} categories, not {choices.categories}; give more photos")
 
     progress("Learning parts", 0, None)
-    parts = min(choices.pursuit.max_nodes, MOST_PARTS)
-    ownership = replace(ownership, parts=learn_parts(salient, parts, choices.seed))
-    regions = [own or seed for own, seed in zip(_objects(ownership, grids), salient, strict=True)]
+    parts = start.parts["part"].shape[1] if start else min(choices.pursuit.max_nodes, MOST_PARTS)
+    own_parts = learn_parts(salient, parts, choices.seed)
+    ownership = replace(ownership, parts=own_parts, **learn_groups(salient))
+    regions = [*map(_examples, _objects(ownership, grids), salient)]
+    anchors = [
+        observed.anchors[n] if n >= 0 else Anchor(-1 - k) for k, n in enumerate(kinds.anchors)
+    ]
+    keys, kept = [anchor.key for anchor in anchors for _ in range(GROUPS)], []
+    if start and before:
+        kept = not_continued(start, before, anchors)
+        ownership = with_kinds_of(ownership, start, kept)
+        keys += [before.key(GROUPS * kind + group) for kind in kept for group in range(GROUPS)]
+    catalogue = None
+    if observed.anchors or before:  # what a start had keeps its place, and named ones come next
+        order = [before.names[n] or n for n in range(len(before.names))] if before else []
+        order = [key for key in order if key in keys] + sorted(
+            k for k in keys if isinstance(k, str)
+        )
+        whole = Catalogue.of([*order, *keys])
+        catalogue = Catalogue(whole.of_group[len(order) :], whole.names)
     scores = [(count, score / len(grids) - BY_CHANCE) for count, score in kinds.scores]
     history = [Step("OR", (parts,) * count, len(photos), score) for count, score in scores]
-    return _Lower(ownership, regions, os.fspath(name), history)
+    return _Lower(ownership, regions + [[]] * len(kept), os.fspath(name), history, catalogue, kept)
+
+
+def _examples(found: list[Region], salient: list[Region]) -> list[Region]:
+    """Those that a kind's grammar learns from. A labelled box is one object, whatever was found."""
+    boxed = [region for region in salient if region.core is not None]
+    labelled = {region.grid for region in boxed}
+    return boxed + [region for region in found if region.grid not in labelled] or salient
 
 
 def _components(blobs: Sequence[Sequence[Blobs]], choices: Choices) -> Components:
@@ -184,17 +237,19 @@ def _components(blobs: Sequence[Sequence[Blobs]], choices: Choices) -> Component
 
 def _aspects(
     blobs: Sequence[Sequence[Blobs]],
+    kept: list[int],
     components: Components,
     strays: Strays,
     choices: Choices,
     progress: Progress,
 ) -> list[list[Aspect]]:
-    """Each category's. Those of a start are sought again only if it grows."""
+    """Each category's. The last are those of the start's ``kept`` kinds."""
     aspects: list[list[Aspect]] = [[] for _ in blobs]
     if start := choices.start:
         own = zip(start.grammar.categories, start.aspects(components), start.parts, strict=True)
         for category, nodes, parts in own:
-            aspects[category].append(Aspect(nodes, [*parts]))
+            if category in kept:
+                aspects[kept.index(category) - len(kept)].append(Aspect(nodes, [*parts]))
     random = np.random.default_rng(choices.seed)
     search = AspectSearch(components, strays, choices.pursuit, choices.mirror, random)
     for category, objects in enumerate(blobs if choices.grows else ()):

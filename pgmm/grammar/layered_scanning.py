@@ -7,7 +7,9 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import expit, softmax
 
+from pgmm.detection.catalogue import DROPPED
 from pgmm.detection.records import DetectedObject, Detection
+from pgmm.features.attributed import Features
 from pgmm.grammar.scanning import Read, Scanner
 from pgmm.inference.grammar.em import LOWEST_SCORE
 from pgmm.objects.extent import box_around, mask_of
@@ -25,18 +27,29 @@ class LayeredScanner(Scanner):
 
     def detect(self, photos: Sequence[Read]) -> list[Detection]:
         """A large photo gets a closer look if no object is likely, or one is in doubt."""
-        finder = self.detector.finder
-        found = finder.find([photo.features for photo in photos])
+        found = self._find([photo.features for photo in photos])
         closer = self.closer_looks(photos, (n for n, own in enumerate(found) if _unsure(own)))
-        for number, own in zip(closer, finder.find([*closer.values()]), strict=True):
+        for number, own in zip(closer, self._find([*closer.values()]), strict=True):
             found[number] = max(found[number], own, key=_expected)
         return [*map(self._record, photos, found)]
 
+    def _find(self, photos: Sequence[Features]) -> list[list[Found]]:
+        found = self.detector.finder.find(photos)
+        return [[each for each in own if self._category(each) != DROPPED] for own in found]
+
+    def _group(self, found: Found) -> int:
+        assert self.detector.ownership
+        return self.detector.ownership.group(found.parse.blobs.region)
+
+    def _category(self, found: Found) -> int:
+        return self.detector.catalogue.of_group[self._group(found)]
+
     def _record(self, photo: Read, found: list[Found]) -> Detection:
-        objects = [*map(self._object, found[: self.max_objects])]
-        scores = np.full(max(self.detector.categories) + 1, LOWEST_SCORE)
-        for score, parse in found[::-1]:
-            scores[parse.blobs.region.category] = score
+        catalogue = self.detector.catalogue
+        objects = catalogue.shown(map(self._object, found[: self.max_objects]))
+        scores = np.full(len(catalogue.names), LOWEST_SCORE)
+        for each in found[::-1]:
+            scores[self._category(each)] = each.score
         probability = objects[0].probability if objects else 0.0
         shares, size = (probability * softmax(scores)).tolist(), photo.features.size
         return Detection(photo.name, *size, _best(found), probability, objects, None, shares)
@@ -54,6 +67,7 @@ class LayeredScanner(Scanner):
             pose,
             [replace(each, part=detector.parts[aspect][each.node]) for each in parts],
             mask_of(blobs.region) if self.masks else None,
+            group=self._group(found),
         )
 
 

@@ -108,8 +108,8 @@ class SparseScanner(Scanner):
             look, _, run, row = views[number]
             scene = run.scenes[row : row + 1]
             place = detector.locate(look.photo, scene, aspect, run.parse(row), bool(mirrored))
-            kind, term = detector.categories[aspect], float(terms.max())
-            objects = [DetectedObject(kind, aspect, term, probability, *place)]
+            found = DetectedObject(0, aspect, float(terms.max()), probability, *place, group=aspect)
+            objects = detector.catalogue.shown([found])
         shares = (probability * self._category_shares(terms)).tolist()
         return Detection(
             photo.name, *photo.features.size, score, probability, objects, None, shares
@@ -117,7 +117,7 @@ class SparseScanner(Scanner):
 
     def _category_shares(self, terms: Tensor) -> Array:
         """Raw ratios are overconfident, so the categories compete on the calibrated scale."""
-        categories = torch.tensor(self.detector.categories)
+        categories = torch.tensor(self.detector.catalogue.of_group)
         scores = [
             photo_scores(terms[..., categories == kind].reshape(1, -1))
             for kind in range(int(categories.max()) + 1)
@@ -156,7 +156,7 @@ class SparseScanner(Scanner):
         posterior = grammar_posterior(detector.searched, detector.parameters, scenes, detector.dp)
         scores = view_scores(detector.searched, detector.parameters, posterior)
         scores = scores - detector.offsets - costs[:, None, None]
-        scores[..., torch.tensor(detector.categories) == NONE] = -torch.inf
+        scores[..., torch.tensor(detector.catalogue.of_group) == NONE] = -torch.inf
         run = _Run(scenes, posterior, scores.flatten(1).argmax(1))
         for row, look in enumerate(looks):
             views[look.number].append(_View(look, scores[row], run, row))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pgmm.detection.catalogue import Catalogue
 from pgmm.features.attributed import Extractor
 from pgmm.inference.grammar.pursuit.structure import Nodes, assemble
 from pgmm.models.families.base import Parameters
@@ -9,6 +10,7 @@ from pgmm.models.families.gaussians import symmetric_inverse
 from pgmm.models.grammar.grammar import Components, Grammar
 from pgmm.models.grammar.scenes import as_double
 from pgmm.objects.ownership import Ownership
+from pgmm.objects.strays import Strays
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +20,7 @@ class Start:
     Attributes:
         extractor: that of a fitted model; a sketch has none.
         background: the name of its background, if learning keeps that unless it is given another.
-        ownership, parts: as in a ``Detector``.
+        ownership, parts, catalogue, strays: as in a ``Detector``.
     """
 
     grammar: Grammar
@@ -27,6 +29,8 @@ class Start:
     background: str | None
     ownership: Ownership | None = None
     parts: tuple[tuple[int, ...], ...] = ()
+    catalogue: Catalogue | None = None
+    strays: Strays | None = None
 
     def aspects(self, components: Components) -> list[Nodes]:
         """The nodes, with their looks carried into the appearance space of ``components``."""

@@ -22,12 +22,16 @@ class Region:
 
     Attributes:
         odds: for every token of the photo, the log odds of this category against the background.
+        anchor: the kind that it is known to be of, if any.
+        core: if it has a labelled box, the tokens whose owner is thereby observed.
     """
 
     grid: TokenGrid
     category: int
     tokens: Array
     odds: Array
+    anchor: int = -1
+    core: Array | None = None
 
     @cached_property
     def look(self) -> Array:

@@ -1,7 +1,7 @@
 """The learnt ownership layer at work: from a photo's tokens to regions, and to their blobs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,6 +27,7 @@ from pgmm.objects.salience import FEWEST_TOKENS, completed
 FURTHER_CATEGORY = 20.0  # nats: the prior's charge for each category in a photo after the first
 LEAST_LIKENESS, STEEPNESS = 0.7, 20.0  # of a cosine to a kind's look, as a share of its objects'
 OBJECTNESS = -3.5, 2.0, 0.5, 0.4, -2.0  # a logistic regression on what ``log_odds`` calls signs
+GROUPS = 4  # of a kind
 AT_ONCE = 16  # photos
 
 
@@ -41,6 +42,8 @@ class Ownership:
         parts: those of ``divide_objects``, each with a first axis for the category.
         looks: each category's mean direction.
         usual: the mean cosine of its objects to that.
+        group_looks, group_shares: the same for the groups that it can be split into, and how many
+            of the objects each holds.
     """
 
     origin: Array
@@ -49,6 +52,8 @@ class Ownership:
     parts: Parameters
     looks: Array
     usual: Array
+    group_looks: Array = field(default_factory=lambda: np.zeros(0))
+    group_shares: Array = field(default_factory=lambda: np.zeros(0))
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -85,6 +90,12 @@ class Ownership:
         signs = 1, np.log(odds), np.log(len(region.tokens)), np.arcsinh(evidence / 5), further
         of_kind, whole = STEEPNESS * (likeness - LEAST_LIKENESS), np.dot(OBJECTNESS, signs)
         return -float(logsumexp([-of_kind, -whole, -of_kind - whole]))
+
+    def group(self, region: Region) -> int:
+        """The number of its group, among those of all the kinds."""
+        likeness = self.group_looks[region.category] @ region.look
+        used = self.group_shares[region.category] > 0
+        return GROUPS * region.category + int(np.where(used, likeness, -np.inf).argmax())
 
     def part_logits(self, regions: Sequence[Region]) -> list[Array]:
         """Each region's ``(tokens, parts)`` log weights."""

@@ -15,18 +15,30 @@ from pgmm.objects.blobs import Region
 SALIENT, CLEARLY_SALIENT = 0.5, 0.6
 FEWEST_TOKENS = 3  # of a region
 MOST_TOKENS, SHRINKAGE = 60_000, 3e-4  # for the regression
+BOXED_WEIGHT = 0.1  # of all the labelled objects together, against all the tokens
 STEEPNESS, MIDDLE = 8.0, 0.45  # of the curve from its prediction to a salience
 REACH = 0.7  # how far an object may extend beyond its salient region, in that region's sides
 SHARPNESS = 14.0  # of a walk's preference for like tokens, by their cosine
 STOPS, STOPS_UNDECIDED = 0.5, 0.005  # the chance that a walk ends at a token
 
 
-def learn_salience(grids: Sequence[TokenGrid]) -> Array:
-    """What is usually salient in this folder: weights on a token's direction, then a constant."""
+def learn_salience(grids: Sequence[TokenGrid], boxed: Sequence[Array] = ()) -> Array:
+    """What is usually salient in this folder: weights on a token's direction, then a constant.
+
+    ``boxed`` holds the tokens of each labelled object, and those weigh far more.
+    """
     some = slice(None, None, sum(map(len, grids)) // MOST_TOKENS + 1)
     looks = np.concatenate([grid.looks(some) for grid in grids])
     salient = np.concatenate([grid.salience[some] for grid in grids]) > SALIENT
-    model = Ridge(SHRINKAGE * len(looks)).fit(looks, salient.astype(looks.dtype))
+    ridge, weights = Ridge(SHRINKAGE * len(looks)), None
+    if boxed:
+        each = BOXED_WEIGHT * len(looks) / len(boxed)
+        weights = np.concatenate(
+            [np.ones(len(looks)), *(np.full(len(b), each / len(b)) for b in boxed)]
+        )
+        looks = np.concatenate([looks, *boxed])
+        salient = np.append(salient, np.ones(len(looks) - len(salient), bool))
+    model = ridge.fit(looks, salient.astype(looks.dtype), weights)
     return np.append(model.coef_, model.intercept_)
 
 

@@ -62,6 +62,11 @@ class Strays:
     def __getitem__(self, category: int) -> "Strays":
         return Strays(*(own[[category]] for own in (self.share, self.size, self.size_spread)))
 
+    def ending_with(self, other: "Strays", kinds: list[int]) -> "Strays":
+        """With the other's rows for these kinds in the place of its own last ones."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Strays(*(torch.cat([own[: -len(kinds)], theirs[kinds]]) for own, theirs in pairs))
+
     def scenes(self, background: Background, regions: Sequence[Blobs]) -> Scenes:
         """A scene for each region. A stray lies anywhere in the region, not in the photo."""
         scenes = background.encode([each.features for each in regions])

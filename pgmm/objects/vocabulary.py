@@ -1,10 +1,12 @@
 """Learning the ownership layer: kinds from salient regions, then words, and then parts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import count
 
 import numpy as np
 import torch
+from scipy.cluster.hierarchy import fcluster, linkage
 from torch.nn.functional import normalize
 
 from pgmm._runtime.arrays import Array
@@ -15,7 +17,8 @@ from pgmm.inference.ownership.words import first_words, fit_parts, fit_words
 from pgmm.models.families.base import Parameters, is_within
 from pgmm.models.ownership.programs import Anatomy, Tokens, Vocabulary
 from pgmm.objects.blobs import Region
-from pgmm.objects.ownership import Ownership
+from pgmm.objects.observed import Observed
+from pgmm.objects.ownership import GROUPS, Ownership
 from pgmm.objects.salience import salient_regions
 
 WHOLE = 30  # tokens: a smaller region counts as that share of an observation
@@ -26,6 +29,10 @@ CATEGORY_WORDS, BACKGROUND_WORDS = 12, 160
 CATEGORY_TOKENS, BACKGROUND_TOKENS = 4000, 30_000  # that EM is given
 WORD_STEPS, PART_STEPS = 4, 10
 ROUNDS = 3
+MOST_GROUPED = 1000
+BOXED = 2.0  # the observations that a labelled box counts for
+BOXED_SHARE = 0.3  # the least share of a category's tokens that its boxes are repeated to
+FEWEST_WORDS = 12  # of the background, which one labelled photo must teach
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +42,7 @@ class Learner:
     Attributes:
         origin, salience: as in ``Ownership``.
         empty: photos that hold no object.
+        observed: what labels, or a start, say of the grids.
     """
 
     grids: Sequence[TokenGrid]
@@ -42,13 +50,14 @@ class Learner:
     origin: Array
     salience: Array
     seed: int
+    observed: Observed = field(default_factory=Observed)
 
     def run(
         self, wanted: int | None, most: int | None
     ) -> tuple[Ownership, Kinds, list[list[Region]]]:
         """The layer without its parts, its kinds, and the regions that each has learnt from."""
         regions = [salient_regions(grid) for grid in self.grids]
-        if not any(regions):
+        if not (any(regions) or self.observed.marks or self.observed.named):
             raise InputError("nothing stands out in these photos; give photos that show objects")
         generator = torch.Generator().manual_seed(self.seed)
         background = self._background(generator)
@@ -63,11 +72,13 @@ class Learner:
     def _kinds(
         self, by_photo: Sequence[Sequence[Region]], wanted: int | None, most: int | None
     ) -> tuple[Kinds, list[list[Region]]]:
+        by_photo = [*map(self.observed.among, count(), self.grids, by_photo)]
         regions = [region for own in by_photo for region in own]
         looks = np.stack([region.look for region in regions])
         weights = np.concatenate([*map(_weights, by_photo)]).astype(np.float32)
         photos = np.repeat(np.arange(len(by_photo)), [*map(len, by_photo)])
         search = KindSearch(looks, weights, photos, np.random.default_rng(self.seed))
+        search.pins = self.observed.pins(by_photo) if self.observed.anchors else None
         kinds = search.run(wanted, most)
         members = (np.flatnonzero(kinds.labels == kind) for kind in range(len(kinds.looks)))
         return kinds, [[regions[n].as_category(k) for n in own] for k, own in enumerate(members)]
@@ -79,9 +90,9 @@ class Learner:
         ]
         plain += [(grid, np.arange(len(grid))) for grid in self.empty]
         tokens = _sample(plain, BACKGROUND_TOKENS, generator)
-        count = min(BACKGROUND_WORDS, len(plain))
-        vocabulary = Vocabulary(1, CATEGORY_WORDS, count, len(self.origin))
-        start = {"background.word": first_words(tokens.looks, count, generator)}
+        size = min(BACKGROUND_WORDS, max(len(plain), FEWEST_WORDS if self.observed.anchors else 0))
+        vocabulary = Vocabulary(1, CATEGORY_WORDS, size, len(self.origin))
+        start = {"background.word": first_words(tokens.looks, size, generator)}
         tokens = tokens._replace(possible=torch.tensor([False, True]).expand(len(tokens.looks), -1))
         words = fit_words(vocabulary, tokens, start, "background", 1).parameters
         return {site: value for site, value in words.items() if is_within(site, "background")}
@@ -91,16 +102,17 @@ def _weights(regions: Sequence[Region]) -> Array:
     """How much of an observation each of a photo's regions is. Its main one counts most."""
     mass = np.array([region.odds[region.tokens].sum() for region in regions])
     sizes = np.array([len(region.tokens) for region in regions])
-    return np.asarray((sizes / WHOLE).clip(max=1) * (mass / mass.max(initial=1e-9)) ** LESSER)
+    weights = (sizes / WHOLE).clip(max=1) * (mass / mass.max(initial=1e-9)) ** LESSER
+    return np.where([region.core is not None for region in regions], BOXED, weights)
 
 
-def without_bursts(grids: Sequence[TokenGrid]) -> list[TokenGrid]:
-    """The first of each run of near-copies."""
+def without_bursts(grids: Sequence[TokenGrid], labelled: Collection[int] = ()) -> list[int]:
+    """The numbers of the first of each run of near-copies, and of all that are labelled."""
     means = unit(np.stack([grid.looks().mean(0) for grid in grids]))
     alike, kept = means @ means.T > BURST, np.ones(len(grids), bool)
     for number in range(len(grids)):
-        kept[number] = not (alike[number, :number] & kept[:number]).any()
-    return [grid for grid, first in zip(grids, kept, strict=True) if first]
+        kept[number] = number in labelled or not (alike[number, :number] & kept[:number]).any()
+    return np.flatnonzero(kept).tolist()  # type: ignore[no-any-return]
 
 
 def _sample(
@@ -111,6 +123,28 @@ def _sample(
     pairs = [(grid, own[some]) for (grid, own), some in zip(chosen, kept, strict=True)]
     columns = [grid.looks(own) for grid, own in pairs], [g.salience[own] for g, own in pairs]
     return Tokens(*(torch.from_numpy(np.concatenate(column)) for column in columns))
+
+
+def _category_tokens(regions: Sequence[Region], generator: torch.Generator) -> Tokens:
+    """The middle of a labelled box can have no other owner."""
+    tokens = _sample([(r.grid, r.tokens) for r in regions], CATEGORY_TOKENS, generator)
+    if not (boxed := [region for region in regions if region.core is not None]):
+        return tokens
+    looks = torch.from_numpy(np.concatenate([r.grid.looks(r.tokens) for r in boxed]))
+    salience = torch.from_numpy(np.concatenate([r.grid.salience[r.tokens] for r in boxed]))
+    sure = torch.from_numpy(np.concatenate([np.isin(r.tokens, r.core) for r in boxed]))  # type: ignore[arg-type]
+    even = torch.from_numpy(
+        np.concatenate([np.full(len(r.tokens), len(r.tokens) ** -0.5) for r in boxed])
+    )
+    more = torch.multinomial(
+        even, 1 + int(BOXED_SHARE * len(tokens.looks)), True, generator=generator
+    )
+    free = torch.cat([torch.ones(len(tokens.looks), dtype=torch.bool), ~sure[more]])
+    return Tokens(
+        torch.cat([tokens.looks, looks[more]]),
+        torch.cat([tokens.salience, salience[more]]),
+        torch.stack([torch.ones_like(free), free], 1),
+    )
 
 
 def _category_words(
@@ -125,7 +159,7 @@ def _category_words(
     """
     vocabulary, fits = Vocabulary(1, CATEGORY_WORDS, *background["background.word"].shape), []
     for regions in objects:
-        tokens = _sample([(r.grid, r.tokens) for r in regions], CATEGORY_TOKENS, generator)
+        tokens = _category_tokens(regions, generator)
         start = {"category.word": first_words(tokens.looks, CATEGORY_WORDS, generator)[None]}
         fits.append(fit_words(vocabulary, tokens, background | start, "category", WORD_STEPS))
     names = "category.word", "category.word_probability"
@@ -144,3 +178,15 @@ def learn_parts(objects: Sequence[Sequence[Region]], parts: int, seed: int) -> P
         start = first_words(departures, parts, generator)
         fits.append(fit_parts(Anatomy(*start.shape), departures, start, PART_STEPS).parameters)
     return {site: torch.stack([fit[site] for fit in fits]) for site in fits[0]}
+
+
+def learn_groups(objects: Sequence[Sequence[Region]]) -> dict[str, Array]:
+    """Each kind's objects in Ward's groups, so that a category can be split without its photos."""
+    looks = np.zeros((len(objects), GROUPS, len(objects[0][0].look)), np.float32)
+    shares = np.zeros(looks.shape[:2])
+    for kind, regions in enumerate(objects):
+        own = np.stack([region.look for region in regions[:MOST_GROUPED]])
+        labels = fcluster(linkage(own, "ward"), GROUPS, "maxclust") - 1 if len(own) > 1 else [0]
+        np.add.at(looks[kind], labels, own)
+        shares[kind] = np.bincount(labels, minlength=GROUPS) * len(regions) / len(own)
+    return {"group_looks": unit(looks), "group_shares": shares}

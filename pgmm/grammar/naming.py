@@ -1,0 +1,46 @@
+"""How names reach a new model: by labels, or from a start without an ownership layer."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+from pgmm._runtime.errors import InputError
+from pgmm._runtime.progress import silent
+from pgmm.detection.catalogue import DROPPED, Catalogue
+from pgmm.features.attributed import Extractor
+from pgmm.features.extraction import Images, list_sources
+from pgmm.features.photo_set import PhotoSet
+from pgmm.grammar.choices import Choices
+from pgmm.grammar.detector import Detector
+from pgmm.grammar.sparse_scanning import SparseScanner
+from pgmm.labels.matching import match_labels
+from pgmm.labels.reading import Labels, read_labels
+
+VOTERS = 200  # photos
+
+
+def with_labels(choices: Choices, given: Labels, images: Images) -> Choices:
+    """Read and match them before any photo is. A start then grows."""
+    if not choices.layered:
+        raise InputError("labels need an ownership layer; use --features dinov2, or such a start")
+    names = [source.name for source in list_sources(images)]
+    by_photo = match_labels(read_labels(given), names)
+    labels = {names[n]: own for n, own in by_photo.items() if any(each.name for each in own)}
+    if not labels:
+        raise InputError("the labels list photos, but name nothing in them; give a name or a box")
+    return replace(choices, labels=labels, grows=True)
+
+
+def named_like(start: Detector, new: Detector, extractor: Extractor, photos: PhotoSet) -> Detector:
+    """Each aspect gets the category that the start gives to most of its photos."""
+    if start.edited is None:
+        return new
+    some, votes = photos.sample(VOTERS, 0).read(), defaultdict(Counter[str | int | None])
+    scanners = (SparseScanner(replace(d, edited=None), extractor, 1, 1) for d in (start, new))
+    for before, after in zip(*(each.scan(some, silent) for each in scanners), strict=True):
+        if after.probability >= 0.5 and after.objects:
+            known = before.probability >= 0.5 and before.objects
+            own = DROPPED - after.objects[0].category
+            votes[after.objects[0].aspect][start.edited.key(known[0].aspect) if known else own] += 1
+    own_keys = (DROPPED - category for category in new.categories)
+    keys = [votes[n].most_common(1)[0][0] if votes[n] else own for n, own in enumerate(own_keys)]
+    return replace(new, edited=Catalogue.of(keys))

@@ -1,0 +1,105 @@
+"""From labels, and from a model that learning goes on from, to what the lower layer observes."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from pgmm.detection.catalogue import Catalogue
+from pgmm.features.token_grid import TokenGrid
+from pgmm.labels.label import Label
+from pgmm.labels.matching import placed
+from pgmm.objects.blobs import Region
+from pgmm.objects.finder import STRANGERS
+from pgmm.objects.instances import joined
+from pgmm.objects.observed import COVERED, Anchor, Mark, Observed
+from pgmm.objects.ownership import GROUPS, Ownership
+from pgmm.objects.salience import completed
+from pgmm.objects.vocabulary import BACKGROUND_WORDS
+
+SURE = 1.0  # the log odds from which a start's finding stands for its category
+FEWEST_FINDINGS = 5  # from which a start's kind is learnt again
+
+
+def observed_in(
+    grids: Sequence[TokenGrid],
+    labels: Mapping[int, Sequence[Label]],
+    start: tuple[Ownership, Catalogue] | None,
+) -> Observed:
+    """A name that is only ever rejected is a kind that is learnt, and not reported."""
+    own = dict(zip(labels, placed((v, grids[k].size) for k, v in labels.items()), strict=True))
+    wanted = {label.name for each in own.values() for label in each if not label.rejected}
+    anchors: dict[tuple[object, ...], Anchor] = {}
+    marks, named = defaultdict(list), defaultdict(list)
+
+    def number(*identity: object, anchor: Anchor) -> int:
+        anchors.setdefault(identity, anchor)
+        return [*anchors].index(identity)
+
+    for photo, label in ((k, label) for k, each in own.items() for label in each if label.name):
+        closed = label.rejected and (label.name in wanted or bool(start))
+        anchor = number(
+            label.name,
+            label.rejected,
+            anchor=Anchor(None if label.rejected else label.name, closed),
+        )
+        if label.box:
+            marks[photo].append(Mark.of_box(anchor, grids[photo], label.box))
+        else:
+            named[photo].append(anchor)
+    for (kind, key), regions in (_findings(grids, marks, *start) if start else {}).items():
+        joins = (key, False) in anchors and anchors[key, False].kind is None
+        if not joins and len(regions) < FEWEST_FINDINGS:
+            continue
+        anchor = number(*((key, False) if joins else (kind, key, "start")), anchor=Anchor(key))
+        anchors[[*anchors][anchor]] = Anchor(key, kind=kind)
+        for photo, region in regions:
+            marks[photo].append(Mark(anchor, region.tokens))
+    return Observed([*anchors.values()], dict(marks), dict(named))
+
+
+def _findings(
+    grids: Sequence[TokenGrid],
+    marks: Mapping[int, Sequence[Mark]],
+    ownership: Ownership,
+    catalogue: Catalogue,
+) -> dict[tuple[int, str | int | None], list[tuple[int, Region]]]:
+    """What the start is sure of and no label covers, by its kind and its category's key."""
+    seen = [completed(grid, ownership.salience) for grid in grids]
+    numbers, found = {grid: number for number, grid in enumerate(seen)}, defaultdict(list)
+    for region in joined(ownership, [r for own in ownership.regions(seen, STRANGERS) for r in own]):
+        photo = numbers[region.grid]
+        covered = (np.isin(region.tokens, mark.tokens).mean() for mark in marks.get(photo, ()))
+        if ownership.log_odds(region) > SURE and sum(covered) < COVERED:
+            found[region.category, catalogue.key(ownership.group(region))].append((photo, region))
+    return dict(sorted(found.items(), key=lambda item: -len(item[1])))
+
+
+def not_continued(start: Ownership, catalogue: Catalogue, anchors: Sequence[Anchor]) -> list[int]:
+    """The start's kinds that hold a category of which these photos show too little."""
+    continued = {(anchor.kind, anchor.key) for anchor in anchors}
+    used = np.flatnonzero(start.group_shares.ravel() > 0).tolist()
+    return sorted({g // GROUPS for g in used if (g // GROUPS, catalogue.key(g)) not in continued})
+
+
+def with_kinds_of(new: Ownership, old: Ownership, kinds: list[int]) -> Ownership:
+    """Followed by these kinds of the old layer, as they were, and with its background too."""
+    words = {
+        site: torch.cat(
+            [value, old.words[site][kinds if site.startswith("category") else slice(None)]]
+        )
+        for site, value in new.words.items()
+    }
+    shares = words["background.word_probability"]
+    shares, order = shares.topk(min(len(shares), 2 * BACKGROUND_WORDS))
+    words["background.word_probability"] = shares / shares.sum()
+    words["background.word"] = words["background.word"][order]
+    names = "looks", "usual", "group_looks", "group_shares"
+    return replace(
+        new,
+        words=words,
+        parts={site: torch.cat([v, old.parts[site][kinds]]) for site, v in new.parts.items()},
+        **{name: np.concatenate([getattr(new, name), getattr(old, name)[kinds]]) for name in names},
+    )

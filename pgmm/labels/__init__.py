@@ -1,0 +1,1 @@
+"""What people say of their photos: names and boxes, from the usual files."""

@@ -1,0 +1,63 @@
+"""One statement about a photo."""
+
+import math
+import os
+from dataclasses import dataclass, field
+from unicodedata import normalize
+
+from pgmm._runtime.errors import InputError
+from pgmm._runtime.files import PathName
+from pgmm.features.attributed import Box
+
+SOURCES = "sources.json"  # in an exported folder: the original of each photo
+
+
+@dataclass(frozen=True)
+class Label:
+    """A photo shows a ``name``, in a ``box`` if one is given. What has no label is unknown.
+
+    Attributes:
+        image: the photo's path or the end of it, or its number among the images.
+        name: ``None`` only lists the photo.
+        box: ``(x0, y0, x1, y1)`` in pixels, or as shares of the photo's sides if ``relative``.
+        rejected: whether the box holds no such object, although it may seem to.
+        difficult: whether evaluation neither counts it nor charges for it.
+        aliases: other paths of the same photo.
+    """
+
+    image: PathName | int
+    name: str | None
+    box: Box | None = None
+    rejected: bool = False
+    difficult: bool = False
+    relative: bool = field(default=False, kw_only=True)
+    aliases: tuple[str, ...] = field(default=(), kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.name is not None:
+            object.__setattr__(self, "name", plain_name(self.name))
+        if self.box is None:
+            if self.rejected:
+                raise InputError(f"a rejection in {self.key} needs a box")
+            return
+        try:
+            x0, y0, x1, y1 = box = tuple(map(float, self.box))
+        except (TypeError, ValueError):
+            raise InputError(f"a box is four numbers, x0, y0, x1, y1, not {self.box!r}") from None
+        if not all(map(math.isfinite, box)):
+            raise InputError(f"the box {box} of {self.key} is not finite")
+        if self.name is None:
+            raise InputError(f"the box {box} of {self.key} has no label; give it one")
+        object.__setattr__(self, "box", (x0, y0, x1, y1))
+
+    @property
+    def key(self) -> str:
+        """The name that the photo goes by."""
+        return f"#{self.image}" if isinstance(self.image, int) else os.fspath(self.image)
+
+
+def plain_name(name: object) -> str:
+    """On one line, and composed, so that names which look alike are alike."""
+    if not (plain := normalize("NFC", " ".join(str(name).split()))):
+        raise InputError("a name is empty; give it some text")
+    return plain
