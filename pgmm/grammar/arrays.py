@@ -12,6 +12,7 @@ from pgmm.features.pca import Basis
 from pgmm.models.families.base import Parameters, prior_modes
 from pgmm.models.grammar.background import Background, MixtureOfGaussians, NoSize, UniformBox
 from pgmm.models.ownership.programs import Anatomy
+from pgmm.objects.crowds import Crowds
 from pgmm.objects.ownership import GROUPS, Ownership
 from pgmm.objects.strays import Strays
 
@@ -64,6 +65,7 @@ def ownership_arrays(ownership: Ownership) -> dict[str, Array]:
     own = {name: getattr(ownership, name) for name in (*PLAIN_ARRAYS, *GROUP_ARRAYS)}
     own |= {f"words.{site}": value for site, value in ownership.words.items()}
     own |= {f"parts.{site}": value for site, value in ownership.parts.items()}
+    own |= flatten("crowds", ownership.crowds) if ownership.crowds else {}
     return {f"ownership.{name}": np.asarray(value) for name, value in own.items()}
 
 
@@ -82,6 +84,14 @@ def ownership_from(arrays: Mapping[str, Array], categories: int, parts: int) -> 
         for k, v in zip(GROUP_ARRAYS, whole, strict=True)
     ]
     ownership = replace(ownership, group_looks=groups[0], group_shares=groups[1])
+    if "ownership.crowds.gap" in arrays:
+        blank = vars(Crowds.none(*looks.shape))
+        crowds = Crowds(
+            **{k: arrays[f"ownership.crowds.{k}"].reshape(v.shape) for k, v in blank.items()}
+        )
+        if min(crowds.gap.min(), crowds.usual.min()) <= 0:
+            raise ValueError("its crowds have no size")
+        ownership = replace(ownership, crowds=crowds)
     expected = {site: v.shape for site, v in prior_modes(ownership.vocabulary.families).items()}
     for site, value in prior_modes(Anatomy(parts, size).families).items():
         expected[site] = torch.Size([categories, *value.shape])

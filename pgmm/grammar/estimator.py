@@ -50,7 +50,7 @@ from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
 
 FEWEST_PHOTOS = 5
-MAX_OBJECTS = 10
+MAX_OBJECTS, CROWD = 10, 100
 
 
 class GrammarModel(BaseEstimator):  # type: ignore[misc]
@@ -289,6 +289,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             raise InputError("this model gives no masks; learn one with --features dinov2")
         if max_objects is None:  # a file from before format 3 promised at most one
             max_objects = MAX_OBJECTS if detector.ownership or detector.outlines is not None else 1
+            crowds = detector.ownership and detector.ownership.crowds
+            max_objects = CROWD if crowds and crowds.largest.min() < 1 else max_objects
         most = whole_number("max_objects", max_objects, 1)
         scanner = (
             LayeredScanner(detector, extractor, most, masks)

@@ -24,7 +24,7 @@ from pgmm.grammar.detector import Detector
 from pgmm.grammar.fitting import Draft
 from pgmm.grammar.generic import generic_for
 from pgmm.grammar.starts import Start
-from pgmm.grammar.supervision import not_continued, observed_in, with_kinds_of
+from pgmm.grammar.supervision import crowds_of, not_continued, observed_in, with_kinds_of
 from pgmm.inference.grammar.pursuit.growth import Step
 from pgmm.models.grammar.grammar import Components
 from pgmm.models.grammar.scenes import Scenes, as_double
@@ -97,10 +97,10 @@ def draft_on_blobs(photos: PhotoSet, choices: Choices, progress: Progress) -> Dr
     parses = [parse for own in by_region for parse in own]
     if not parses:
         raise InputError("no object in these photos shows two parts; give closer photos")
-    if np.median([parse.explained for parse in parses]) < LEAST_EXPLAINED:
+    if np.median([parse.explained for parse in parses]) < LEAST_EXPLAINED and not choices.labels:
         _warn(
             "what was found has no steady parts, so it may be a texture or a crowd of small "
-            "things; check the boxes, and crop closer to single objects"
+            "things; check the boxes, and box a few objects for --labels"
         )
     strays = Strays.fit([parse.others() for parse in parses], len(blobs))
     if start and start.strays and choices.grows and lower.kept:
@@ -187,7 +187,8 @@ def _learnt(photos: PhotoSet, choices: Choices, progress: Progress) -> _Lower:
     progress("Learning parts", 0, None)
     parts = start.parts["part"].shape[1] if start else min(choices.pursuit.max_nodes, MOST_PARTS)
     own_parts = learn_parts(salient, parts, choices.seed)
-    ownership = replace(ownership, parts=own_parts, **learn_groups(salient))
+    crowds = crowds_of(grids, observed, kinds.anchors, start)
+    ownership = replace(ownership, parts=own_parts, crowds=crowds, **learn_groups(salient))
     regions = [*map(_examples, _objects(ownership, grids), salient)]
     anchors = [
         observed.anchors[n] if n >= 0 else Anchor(-1 - k) for k, n in enumerate(kinds.anchors)

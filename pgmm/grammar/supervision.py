@@ -7,11 +7,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from pgmm._runtime.arrays import Array
 from pgmm.detection.catalogue import Catalogue
 from pgmm.features.token_grid import TokenGrid
 from pgmm.labels.label import Label
 from pgmm.labels.matching import placed
 from pgmm.objects.blobs import Region
+from pgmm.objects.crowds import Crowds
 from pgmm.objects.finder import STRANGERS
 from pgmm.objects.instances import joined
 from pgmm.objects.observed import COVERED, Anchor, Mark, Observed
@@ -77,6 +79,23 @@ def _findings(
     return dict(sorted(found.items(), key=lambda item: -len(item[1])))
 
 
+def crowds_of(
+    grids: Sequence[TokenGrid], observed: Observed, anchors: Array, start: Ownership | None
+) -> Crowds | None:
+    """For kinds that are these anchors. One that goes on without new boxes keeps the start's."""
+    if not ((boxed := observed.boxed()) or (start and start.crowds)):
+        return None
+    pairs = [(Region(grids[n], 0, mark.tokens, grids[n].salience), mark) for n, mark in boxed]
+    boxes = [[pair for pair in pairs if pair[1].anchor == anchor] for anchor in anchors]
+    crowds = Crowds.fit(boxes, grids[0].directions.shape[1])
+    for kind, anchor in enumerate(anchors):
+        before = observed.anchors[anchor].kind if anchor >= 0 else None
+        if start and start.crowds and before is not None and crowds.largest[kind] == 1:
+            for name, values in vars(crowds).items():
+                values[kind] = getattr(start.crowds, name)[before]
+    return crowds
+
+
 def not_continued(start: Ownership, catalogue: Catalogue, anchors: Sequence[Anchor]) -> list[int]:
     """The start's kinds that hold a category of which these photos show too little."""
     continued = {(anchor.kind, anchor.key) for anchor in anchors}
@@ -97,8 +116,10 @@ def with_kinds_of(new: Ownership, old: Ownership, kinds: list[int]) -> Ownership
     words["background.word_probability"] = shares / shares.sum()
     words["background.word"] = words["background.word"][order]
     names = "looks", "usual", "group_looks", "group_shares"
+    own, theirs = (each.crowds or Crowds.none(*each.looks.shape) for each in (new, old))
     return replace(
         new,
+        crowds=own.followed_by(theirs, kinds) if new.crowds or old.crowds else None,
         words=words,
         parts={site: torch.cat([v, old.parts[site][kinds]]) for site, v in new.parts.items()},
         **{name: np.concatenate([getattr(new, name), getattr(old, name)[kinds]]) for name in names},

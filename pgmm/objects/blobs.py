@@ -23,7 +23,7 @@ class Region:
     Attributes:
         odds: for every token of the photo, the log odds of this category against the background.
         anchor: the kind that it is known to be of, if any.
-        core: if it has a labelled box, the tokens whose owner is thereby observed.
+        core: if it is known to be one object, as in a labelled box, the tokens at its middle.
     """
 
     grid: TokenGrid

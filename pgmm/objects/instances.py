@@ -21,7 +21,7 @@ REPEATED = 0.4  # the most of a piece that may repeat the parts of an object tha
 
 
 def joined(ownership: Ownership, regions: Sequence[Region]) -> list[Region]:
-    """Join pieces that lie close and show different parts, such as a bird and its tail."""
+    """Join pieces that lie close and show different parts, as a bird and its tail. Part crowds."""
     groups = defaultdict(list)
     for region in sorted(regions, key=lambda each: -len(each.tokens)):
         groups[region.grid, region.category].append(region)
@@ -41,7 +41,8 @@ def joined(ownership: Ownership, regions: Sequence[Region]) -> list[Region]:
             else:
                 objects.append(piece)
         found += objects
-    return found
+    crowds = ownership.crowds
+    return [each for region in found for each in crowds.parted(region)] if crowds else found
 
 
 def _union(pieces: Sequence[Region]) -> Region:
@@ -58,7 +59,7 @@ def parse_objects(
 ) -> list[list[Parse]]:
     """Each parsed region's objects. One of several is shared out, and each share parsed alone."""
     parses = [[first] for first in parser.best(regions) if first]
-    unfinished = parses
+    unfinished = [own for own in parses if own[0].blobs.region.core is None]
     while unfinished:
         further = parser.best([own[-1].others() for own in unfinished])
         pairs = zip(unfinished, further, strict=True)

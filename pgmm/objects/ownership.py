@@ -22,6 +22,7 @@ from pgmm.models.ownership.programs import (
     own_tokens,
 )
 from pgmm.objects.blobs import Blobs, Region
+from pgmm.objects.crowds import Crowds
 from pgmm.objects.salience import FEWEST_TOKENS, completed
 
 FURTHER_CATEGORY = 20.0  # nats: the prior's charge for each category in a photo after the first
@@ -44,6 +45,7 @@ class Ownership:
         usual: the mean cosine of its objects to that.
         group_looks, group_shares: the same for the groups that it can be split into, and how many
             of the objects each holds.
+        crowds: what labelled boxes have shown of sizes and middles.
     """
 
     origin: Array
@@ -54,6 +56,7 @@ class Ownership:
     usual: Array
     group_looks: Array = field(default_factory=lambda: np.zeros(0))
     group_shares: Array = field(default_factory=lambda: np.zeros(0))
+    crowds: Crowds | None = None
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
