@@ -21,7 +21,10 @@ def learnt(photos, labels, seed):
 
 def figures(model, folder, photos):
     records = model.detect(photos, min_probability=0, min_further=0)
-    truth = [[pgmm.Label(p, t.label, t.box, difficult=t.difficult) for t in folder.truth[p]] for p in photos]
+    truth = [
+        [pgmm.Label(p, t.label, t.box, difficult=t.difficult) for t in folder.truth[p]]
+        for p in photos
+    ]
     return box_figures(records, truth, model.category_names_)
 
 
@@ -45,7 +48,9 @@ def kinds(data, seed):
     model = learnt(folder.learn, [pgmm.Label(p, name) for name, p in named.items()], seed)
     records = model.detect(folder.test, min_probability=0, max_objects=1)
     found = ([each.name for each in record.objects] for record in records)
-    return np.mean([own == [folder.truth[p][0].label] for p, own in zip(folder.test, found, strict=True)])
+    return np.mean(
+        [own == [folder.truth[p][0].label] for p, own in zip(folder.test, found, strict=True)]
+    )
 
 
 def one_photo(data, seed):
@@ -75,7 +80,10 @@ def main():
     warnings.simplefilter("ignore", pgmm.PgmmWarning)
     for title, run in map(RUNS.get, given.only):
         values = [100 * run(given.data, seed) for seed in given.seeds]
-        print(f"| {title} | {np.mean(values):.1f} | {', '.join(f'{v:.1f}' for v in values)} |", flush=True)
+        print(
+            f"| {title} | {np.mean(values):.1f} | {', '.join(f'{v:.1f}' for v in values)} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

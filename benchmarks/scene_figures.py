@@ -7,53 +7,27 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.linear_model import Ridge
 
-from pgmm.detection.evaluation import intersection_over_union
-
-
-def best_overlap(objects, truths):
-    """The IoU of a photo's best box with the true box that is closest to it."""
-    pairs = ((found.box, truth.box) for found in objects[:1] for truth in truths)
-    return max((intersection_over_union(*pair) for pair in pairs), default=0.0)
+from pgmm import Label
+from pgmm.detection import truth as measures
+from pgmm.detection.catalogue import unnamed
 
 
 def corloc(found, truth):
-    return 100 * np.mean([best_overlap(*each) >= 0.5 for each in zip(found, truth, strict=True)])
+    return 100 * measures.corloc(found, _labels(truth))
 
 
 def ap50(found, truth):
-    """VOC's all-points average precision. Difficult objects neither count nor cost."""
-    ranked = sorted(
-        ((photo, each) for photo, objects in enumerate(found) for each in objects),
-        key=lambda pair: (-pair[1].probability, -pair[1].score),
-    )
-    taken, hits = set(), []
-    for photo, each in ranked:
-        overlaps = [intersection_over_union(each.box, other.box) for other in truth[photo]]
-        closest = int(np.argmax(overlaps)) if overlaps else None
-        if closest is None or overlaps[closest] < 0.5:
-            hits.append(False)
-        elif not truth[photo][closest].difficult:
-            hits.append((photo, closest) not in taken)
-            taken.add((photo, closest))
-    precision = np.cumsum(hits) / np.arange(1, len(hits) + 1)
-    wanted = sum(not each.difficult for objects in truth for each in objects)
-    return 100 * float(np.maximum.accumulate(precision[::-1])[::-1] @ hits) / max(wanted, 1)
-
-
-def class_ap50(found, truth):
-    """Each true class's AP50, under the best one-to-one match of categories to classes."""
-    labels = sorted({each.label for objects in truth for each in objects})
-    categories = sorted({each.category for objects in found for each in objects})
-    of_label = [[[t for t in own if t.label == label] for own in truth] for label in labels]
-    of_category = [[[o for o in own if o.category == c] for own in found] for c in categories]
-    table = np.array([[ap50(ours, theirs) for ours in of_category] for theirs in of_label])
-    rows, columns = linear_sum_assignment(-table)
-    matched = {labels[row]: table[row, column] for row, column in zip(rows, columns, strict=True)}
-    return dict.fromkeys(labels, 0.0) | matched
+    return 100 * measures.ap50(found, _labels(truth))
 
 
 def map50(found, truth):
-    return float(np.mean([*class_ap50(found, truth).values()]))
+    """Under the best one-to-one match of categories to classes."""
+    names = [*map(unnamed, range(1 + max(each.category for own in found for each in own)))]
+    return 100 * np.mean([*measures.class_ap50(found, _labels(truth), names).values()])
+
+
+def _labels(truth):
+    return [[Label("", t.label, t.box, difficult=t.difficult) for t in own] for own in truth]
 
 
 def accuracy(found, truth):

@@ -21,6 +21,7 @@ from pycocotools.mask import decode
 
 import pgmm
 from pgmm.detection.drawing import draw_objects
+from pgmm.detection.truth import best_overlap
 from pgmm.features import Dinov2
 from pgmm.features.extraction import extract
 from pgmm.features.images.files import read_photo
@@ -169,15 +170,15 @@ def masks(folder, photos, found):
 
 
 def draw_worst(path, records, truth):
-    """The surest of the best boxes that miss, in green, with the true ones in red."""
+    """The surest of the best boxes that miss, with the true ones in red."""
     pairs = zip(records, truth, strict=True)
-    missed = [(r, own) for r, own in pairs if figures.best_overlap(r.objects, own) < 0.5]
+    missed = [(r, own) for r, own in pairs if best_overlap(r.objects, own) < 0.5]
     sheet = np.zeros((WORST // ACROSS, TILE, ACROSS, TILE, 3), np.uint8)
     for n, (record, own) in enumerate(sorted(missed, key=lambda pair: -pair[0].score)[:WORST]):
         photo = read_photo(record.image).copy()
         for x0, y0, x1, y1 in np.rint([each.box for each in own]).astype(int).tolist():
             cv2.rectangle(photo, (x0, y0), (x1, y1), (255, 0, 0), max(photo.shape) // 200)
-        picture = draw_objects(photo, record.above(0, 0.5))
+        picture = draw_objects(photo, record.above(0, 0.5), parts=True)
         scale = TILE / max(picture.shape)
         tile = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
         sheet[n // ACROSS, : tile.shape[0], n % ACROSS, : tile.shape[1]] = tile

@@ -9,6 +9,9 @@ from pgmm._version import VERSION
 if TYPE_CHECKING:
     from pgmm._runtime.errors import InputError, PgmmWarning
     from pgmm._runtime.work import using
+    from pgmm.curation.discovery import Discovery, discover
+    from pgmm.curation.export import export
+    from pgmm.curation.gallery import gallery
     from pgmm.detection.coco import to_coco
     from pgmm.detection.evaluation import evaluate
     from pgmm.detection.records import DetectedObject, Detection, Part, Pose
@@ -34,6 +37,7 @@ __all__ = [
     "AspectModel",
     "DetectedObject",
     "Detection",
+    "Discovery",
     "DyadicModel",
     "Explanation",
     "GrammarModel",
@@ -50,7 +54,10 @@ __all__ = [
     "TwoSidedClustering",
     "compare",
     "diagnose",
+    "discover",
     "evaluate",
+    "export",
+    "gallery",
     "load",
     "report",
     "save",
@@ -61,6 +68,9 @@ __all__ = [
 
 # Imported on first use, because torch takes seconds and `pgmm --help` should not.
 _HOMES = {
+    "curation.discovery": ("Discovery", "discover"),
+    "curation.export": ("export",),
+    "curation.gallery": ("gallery",),
     "diagnostics": ("compare", "diagnose"),
     "dyads.base": ("DyadicModel",),
     "dyads.estimators": (

@@ -94,7 +94,7 @@ def run_demo(folder: Path, seed: int = 0, progress: Progress = silent) -> dict[s
     records = model.detect([*test], min_probability=0, progress=progress)
     gallery = Gallery(folder / "parses", test)
     for record in records:
-        gallery.add(record.above(0.5))
+        gallery.add(record.above(0.5), parts=True)
     pairs = [(record, box) for record in records if (box := test[record.image])]
     empty = [record for record in records if test[record.image] is None]
     return classification([record for record, _ in pairs], empty) | placement(pairs)

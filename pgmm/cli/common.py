@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
 
-from typer import Option
+from typer import Argument, Option
 
 import pgmm
 from pgmm.cli.console import note
@@ -27,6 +27,7 @@ class InferenceName(StrEnum):
     NUTS = "nuts"
 
 
+Images = Annotated[list[str], Argument(help="Photos, or folders that are searched recursively.")]
 Inference = Annotated[InferenceName, Option(help="How the final parameters are fitted.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Makes the run repeatable.")]
 NoSeed = Annotated[int, Option("--seed", help="Has no effect: this command is not random.")]
@@ -44,6 +45,13 @@ Scheduler = Annotated[
 def dinov2_with(weights: str | None) -> "Dinov2 | None":
     """The extractor that ``--weights`` asks for."""
     return None if weights is None else pgmm.features.Dinov2(weights=weights)
+
+
+def load_model(model: Path, weights: str | None = None) -> Any:
+    """A model of either kind."""
+    if not hasattr(loaded := pgmm.load(model, features=dinov2_with(weights)), "summary"):
+        raise pgmm.InputError(f"{model}: holds a result of inference; open it with pgmm.load")
+    return loaded
 
 
 def load_with(model: Path, weights: str | None) -> "pgmm.GrammarModel":

@@ -25,6 +25,10 @@ LABELS = {
     "boxes": "Photos with a true box",
     "localisation": "Localisation (parts inside the box)",
     "corloc": "CorLoc (boxes with IoU of 0.5 or more)",
+    "photos": "Photos",
+    "objects": "True objects",
+    "ap50": "AP50, ignoring class",
+    "map50": "mAP50, the mean over classes",
 }
 
 
@@ -119,7 +123,7 @@ def print_summary(summary: Mapping[str, Any]) -> None:
     ]
     whole = "regions found" if summary["ownership"] else "photos"
     for number, aspect in enumerate(summary["aspects"]):
-        kind = "no object" if aspect["category"] < 0 else f"category {aspect['category']}"
+        kind = "no object" if aspect["category"] < 0 else summary["names"][aspect["category"]]
         lines.append(
             f"{f'Aspect {number}:':<12}{kind}, in {aspect['share']:.0%} of the {whole}; "
             f"{aspect['nodes']} nodes, {sum(aspect['observed_probability']):.1f} usually seen"

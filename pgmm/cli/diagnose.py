@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import pgmm
-from pgmm.cli.common import Json, Seed, Weights, check_output, dinov2_with
+from pgmm.cli.common import Json, Seed, Weights, check_output, load_model
 from pgmm.cli.console import note, printable, reporting
 from pgmm.cli.tables import Count, Header, Raw, Reading, Sheet, Wide, X, Y
 
@@ -75,7 +75,7 @@ def diagnose(
         from pgmm.diagnostics.arviz_data import write_netcdf
         from pgmm.features.images.files import find_photos
 
-        loaded, gallery = pgmm.load(model, features=dinov2_with(weights)), None
+        loaded, gallery = load_model(model, weights), None
         reading = Reading(x, y, count, header, wide, sheet, raw)
         if isinstance(loaded, pgmm.GrammarModel):
             reading.refuse(model)

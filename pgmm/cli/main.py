@@ -9,13 +9,14 @@ import typer
 from typer import Argument, Option
 
 import pgmm
-from pgmm.cli import datasets, diagnose, dyads, photos, report
+from pgmm.cli import curation, datasets, diagnose, dyads, learning, photos, report
 from pgmm.cli.common import (
     Json,
     NoSeed,
     Seed,
     check_output,
     class_count,
+    load_model,
 )
 from pgmm.cli.console import note, print_figures, print_summary, reporting
 from pgmm.cli.dyadic_console import print_dyadic_summary, print_segments
@@ -61,7 +62,8 @@ def demo(
     note(f"Pictures of the parses are in {output / 'parses'}")
 
 
-app.registered_commands += photos.app.registered_commands
+for _group in learning, photos, curation:
+    app.registered_commands += _group.app.registered_commands
 
 
 @app.command(epilog="Example: pgmm segment photo.jpg -o labels.png --draw segments.jpg")
@@ -98,7 +100,7 @@ def info(
 ) -> None:
     """Say what a model holds and how it was learnt."""
     with reporting():
-        summary = pgmm.load(model).summary()
+        summary = load_model(model).summary()
     if as_json:
         print(json.dumps(summary))
     elif summary["kind"] == "dyads":

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import pgmm
-from pgmm.cli.common import Jobs, Seed, Weights, check_output, dinov2_with
+from pgmm.cli.common import Jobs, Seed, Weights, check_output, load_model
 from pgmm.cli.console import note, reporting
 from pgmm.cli.tables import Count, Header, Raw, Reading, Sheet, Wide, X, Y
 
@@ -35,7 +35,7 @@ def report(
         from pgmm.features.images.files import find_photos
 
         check_output(output, [model])
-        loaded = pgmm.load(model, features=dinov2_with(weights))
+        loaded = load_model(model, weights)
         reading = Reading(x, y, count, header, wide, sheet, raw)
         given: Any
         if isinstance(loaded, pgmm.GrammarModel):

@@ -132,7 +132,13 @@ class Catalogue:
             chance = best[0].probability if best else 0.0
             record = replace(record, probability=chance, score=best[0].score if best else -1000.0)
         shares = record.probability * shares[:-1] / max(shares[:-1].sum(), 1e-300)
-        return replace(record, objects=objects, doubtful=doubtful, categories=shares.tolist())
+        return replace(
+            record,
+            objects=objects,
+            doubtful=doubtful,
+            categories=shares.tolist(),
+            names=self.titles,
+        )
 
 
 @dataclass(frozen=True, eq=False)

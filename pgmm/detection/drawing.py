@@ -1,49 +1,96 @@
-"""Pictures of parses and of posteriors."""
+"""Pictures of findings and of posteriors."""
 
 import os
+import warnings
 from collections.abc import Iterable
+from functools import cache
 from itertools import count, pairwise
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pandas as pd
+from PIL import Image, ImageDraw, ImageFont
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.files import PathName
-from pgmm.detection.records import Detection
+from pgmm.detection.catalogue import unnamed
+from pgmm.detection.records import DetectedObject, Detection
 from pgmm.features.attributed import Features
 from pgmm.features.images.files import read_photo
+from pgmm.io.escaping import visible
 from pgmm.io.pictures import colour, write_picture
 from pgmm.io.storage import make_folder
 
-LONGEST_SIDE = 640
+LONGEST_SIDE, LONGEST_NAME = 640, 32
 LONGEST_STEM = 230  # bytes, of the 255 in a name
 WHITE, GREY, BLACK = (255, 255, 255), (110, 110, 110), (0, 0, 0)
 FAINTEST = 0.005  # the least probability of a match that is drawn
 
 
-def draw_parse(photo: Array, record: Detection) -> Array:
-    """The objects, above a caption."""
-    what = ", ".join(f"category {found.category}" for found in record.objects) or "no object"
-    text = f"{what}   probability {record.probability:.2f}   score {record.score:.1f}"
-    return _captioned(draw_objects(photo, record), text)
+def draw_objects(photo: Array, record: Detection, parts: bool = False) -> Array:
+    """The photo at a fixed size, with each object's box, name and probability, and any mask.
 
-
-def draw_objects(photo: Array, record: Detection) -> Array:
-    """The photo with each object's box, chain and parts. A node always has the same colour."""
+    ``parts`` adds its chain, in which a node always has the same colour.
+    """
     picture, zoom = _resized(photo)
 
     def point(x: float, y: float) -> tuple[int, int]:
         return round(x * zoom), round(y * zoom)
 
     for found in record.objects:
-        cv2.rectangle(picture, point(*found.box[:2]), point(*found.box[2:]), (0, 255, 0), 2)
-        for a, b in pairwise(found.parts):
+        shade, corners = colour(found.category, 0.7), (point(*found.box[:2]), point(*found.box[2:]))
+        outlines = [np.rint(zoom * each).astype(np.int32) for each in outlines_of(found)]
+        picture = cv2.addWeighted(
+            cv2.fillPoly(picture.copy(), outlines, shade), 0.3, picture, 0.7, 0
+        )
+        for own, width in (BLACK, 4), (shade, 2):
+            cv2.rectangle(picture, *corners, own, width)
+        for a, b in pairwise(found.parts if parts else ()):
             cv2.line(picture, point(a.x, a.y), point(b.x, b.y), WHITE, 1, cv2.LINE_AA)
-        for part in found.parts:
+        for part in found.parts if parts else ():
             _ring(picture, point(part.x, part.y), round(part.radius * zoom), part.node)
-    return picture
+    page = Image.fromarray(picture)
+    for found in record.objects[::-1]:  # so that the best lies on top
+        name = visible(found.name or unnamed(found.category))
+        name = name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 1]}…"
+        _tag(
+            page,
+            point(*found.box[:2]),
+            f"{name} {found.probability:.2f}",
+            colour(found.category, 0.7),
+        )
+    return np.array(page)
+
+
+def outlines_of(found: DetectedObject) -> list[Array]:
+    """Its mask as polygons, each ``(corners, 2)``."""
+    if not found.mask:
+        return []
+    from pycocotools.mask import decode
+
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        pixels = np.ascontiguousarray(decode(found.mask))
+    contours = cv2.findContours(pixels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    return [cv2.approxPolyDP(each, max(pixels.shape) / 300, True)[:, 0] for each in contours]
+
+
+@cache
+def _font() -> ImageFont.FreeTypeFont:
+    """OpenCV's own has only ASCII."""
+    from matplotlib import get_data_path
+
+    return ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 15)
+
+
+def _tag(page: Image.Image, corner: tuple[int, int], text: str, shade: tuple[float, ...]) -> None:
+    """Above the corner, or inside it at the picture's edge."""
+    width, height = round(_font().getlength(text)) + 6, 20
+    x = max(min(corner[0] - 1, page.width - width), 0)
+    y = corner[1] - height if corner[1] >= height else corner[1]
+    pen = ImageDraw.Draw(page)
+    pen.rectangle((x, y, x + width, y + height), tuple(map(round, shade)))
+    pen.text((x + 3, y + 1), text, BLACK, _font())
 
 
 def draw_posterior(
@@ -109,10 +156,10 @@ class Gallery:
         self.folder = Path(folder)
         self._taken = {os.path.realpath(path).casefold() for path in inputs}
 
-    def add(self, record: Detection) -> None:
+    def add(self, record: Detection, parts: bool = False) -> None:
         """Draw the record of a photo file, unless that could not be read."""
         if record.error is None:
-            picture = draw_parse(read_photo(record.image), record)
+            picture = draw_objects(read_photo(record.image), record, parts)
             write_picture(self.path_for(record.image, "parse"), picture)
 
     def path_for(self, image: str, kind: str) -> Path:

@@ -12,27 +12,49 @@ from pgmm._runtime.files import PathName
 from pgmm._runtime.progress import Progress, silent
 from pgmm.detection.boxes import Boxes
 from pgmm.detection.records import Detection
+from pgmm.detection.truth import box_figures, intersection_over_union
 from pgmm.features.attributed import Box
-from pgmm.features.extraction import Images, list_images
+from pgmm.features.extraction import Images, list_images, list_sources
+from pgmm.labels.matching import match_labels, placed
+from pgmm.labels.reading import Labels, read_labels
 
 
 class Detects(Protocol):
     """What evaluation needs of a ``GrammarModel``."""
 
     def detect(
-        self, images: Images, *, min_probability: float, max_objects: int, progress: Progress
+        self,
+        images: Images,
+        *,
+        min_probability: float,
+        max_objects: int | None,
+        min_further: float = 0.5,
+        progress: Progress,
     ) -> list[Detection]: ...
 
 
 def evaluate(
     model: Detects,
     positives: Images,
-    negatives: Images,
+    negatives: Images | None = None,
     boxes: PathName | None = None,
     *,
+    truth: Labels | None = None,
     progress: Progress = silent,
 ) -> dict[str, float]:
-    """Figures on labelled photos, as counts and as shares from 0 to 1. See docs/usage.md."""
+    """Figures on labelled photos, as counts and as shares from 0 to 1. See docs/usage.md.
+
+    With ``truth``, the boxes of all that the ``positives`` show, ``negatives`` may be left out.
+    """
+    if truth is not None:
+        if boxes is not None:
+            raise InputError("truth holds the boxes already; leave out boxes (--boxes)")
+        figures = (
+            {} if negatives is None else evaluate(model, positives, negatives, progress=progress)
+        )
+        return figures | _against(model, positives, truth, progress)
+    if negatives is None:
+        raise InputError("give photos without the object (--negatives), or true boxes (--truth)")
     table = None if boxes is None else Boxes(boxes)
     groups = []
     for name, images in (
@@ -57,6 +79,31 @@ def evaluate(
             )
         figures |= placement(pairs)
     return figures
+
+
+def _against(model: Detects, images: Images, given: Labels, progress: Progress) -> dict[str, float]:
+    sources = list_sources(images := list_images(images))
+    by_photo = match_labels(read_labels(given), [source.name for source in sources])
+    if not any(
+        each.box and not (each.rejected or each.difficult)
+        for own in by_photo.values()
+        for each in own
+    ):
+        raise InputError("the truth has no box in these photos; give boxes, not only names")
+    records = model.detect(
+        images, min_probability=0, max_objects=None, min_further=0, progress=progress
+    )
+    read = {n: record for n, record in enumerate(records) if record.error is None}
+    if unknown := [record.image for n, record in read.items() if n not in by_photo]:
+        message = (
+            f"{len(unknown)} photos, such as {unknown[0]}, are not in the truth, and count as empty"
+        )
+        warnings.warn(message, PgmmWarning, stacklevel=3)
+    labels = placed((by_photo.get(n, ()), (r.width, r.height)) for n, r in read.items())
+    truth = [[each for each in own if each.box and not each.rejected] for own in labels]
+    if not any(not each.difficult for own in truth for each in own):
+        raise InputError("no true box lies in a photo that can be read; check them")
+    return box_figures([*read.values()], truth, records[0].names)
 
 
 def classification(
@@ -85,11 +132,3 @@ def placement(pairs: Sequence[tuple[Detection, Box]]) -> dict[str, float]:
             overlapping += intersection_over_union(found.box, (x0, y0, x1, y1)) >= 0.5
     count = len(pairs)
     return {"boxes": count, "localisation": inside / count, "corloc": overlapping / count}
-
-
-def intersection_over_union(first: Box, second: Box) -> float:
-    """Of two boxes."""
-    sides = np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])
-    common = sides.clip(0).prod()
-    areas = sum((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in (first, second))
-    return float(common / (areas - common))

@@ -1,5 +1,7 @@
 """The records that detection returns. Coordinates are pixels of the photo as a viewer shows it."""
 
+import operator
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
@@ -63,8 +65,8 @@ class DetectedObject:
 class Detection:
     """The result for one photo. If it could not be read, only ``image`` and ``error`` apply.
 
-    ``categories`` divides ``probability`` among the model's categories. Only ``discover`` fills
-    ``doubtful``, with the objects that fall short of its ``min_probability``.
+    ``categories`` divides ``probability`` among the model's categories, and ``names`` names them.
+    Only ``discover`` fills ``doubtful``, with the objects under its ``min_probability``.
     """
 
     image: str
@@ -75,6 +77,7 @@ class Detection:
     objects: list[DetectedObject] = field(default_factory=list)
     error: str | None = None
     categories: list[float] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
     doubtful: list[DetectedObject] = field(default_factory=list)
 
     def above(self, probability: float, further: float = 0.0) -> "Detection":
@@ -99,7 +102,14 @@ class Detection:
         def one(each: Mapping[str, Any]) -> Any:
             x0, y0, x1, y1 = map(float, each["box"])
             pose, parts = made(Pose, each["pose"]), [made(Part, part) for part in each["parts"]]
+            if not (
+                operator.index(each["category"]) >= 0
+                and 0 <= each["probability"] <= 1
+                and x0 <= x1
+                and y0 <= y1
+            ):
+                raise ValueError("an object's category, probability or box is impossible")
             return made(DetectedObject, each, box=(x0, y0, x1, y1), pose=pose, parts=parts)
 
         lists = {name: [*map(one, plain.get(name, ()))] for name in ("objects", "doubtful")}
-        return made(cls, plain, **lists)  # type: ignore[no-any-return]
+        return made(cls, plain, image=os.fspath(plain["image"]), **lists)  # type: ignore[no-any-return]

@@ -70,7 +70,9 @@ def class_ap50(found: Objects, truth: Truths, names: Sequence[str]) -> dict[str,
     return scores | {rest[row]: float(table[row, column]) for row, column in pairs}
 
 
-def box_figures(records: Sequence[Detection], truth: Truths, names: Sequence[str]) -> dict[str, float]:
+def box_figures(
+    records: Sequence[Detection], truth: Truths, names: Sequence[str]
+) -> dict[str, float]:
     """For photos with their true boxes, and a model with these names."""
     found = [record.objects for record in records]
     return {

@@ -208,6 +208,13 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         """What each category is called in every output."""
         return self._fitted.detector.catalogue.titles
 
+    @property
+    def category_shares_(self) -> Array:
+        """Each category's share of the objects that were learnt from."""
+        detector = self._fitted.detector
+        shares = np.bincount(np.add(detector.catalogue.of_group, 1), detector.groups.shares)[1:]
+        return np.asarray(shares / shares.sum())
+
     def edit_categories(
         self,
         *,
@@ -298,7 +305,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             else SparseScanner(detector, extractor, most, min_further)
         )
         for record in scanner.scan(images, progress):
-            yield record.above(min_probability, min_further)
+            yield replace(record, names=self.category_names_).above(min_probability, min_further)
 
     def predict(self, images: Images) -> Array:
         """The category of each image's best object, or -1 for none."""

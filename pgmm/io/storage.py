@@ -71,6 +71,12 @@ def write_file(
         os.fsync(file.fileno())
 
 
+def write_text(path: PathName, text: str) -> None:
+    """As UTF-8, atomically."""
+    with writing(path), replacing(Path(path)) as temporary:
+        temporary.write_text(text, "utf-8", newline="")
+
+
 def _checksum(text: str, arrays: Mapping[str, Array]) -> int:
     checksum = zlib.crc32(text.encode())
     for name in sorted(arrays):

@@ -126,7 +126,7 @@ def parses(
     ranked = _ranked(model, images, records)[:: 1 if which == "best" else -1]
     chosen = ranked[: whole_number("count", count, 1, 100)]
     rows = math.ceil(len(chosen) / 2)
-    pictures = [draw_objects(each.pixels(), each.record) for each in chosen]
+    pictures = [draw_objects(each.pixels(), each.record, parts=True) for each in chosen]
     tallness = np.clip(np.median([p.shape[0] / p.shape[1] for p in pictures]), 0.3, 1.5)
     figure = Figure((5.4, rows * (0.4 + 2.6 * tallness)), layout="constrained")
     for number, ((_, record), picture) in enumerate(zip(chosen, pictures, strict=True), 1):

@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from pgmm._runtime.errors import whole_number
 from pgmm.grammar.estimator import GrammarModel
 from pgmm.grammar.outlines import corners
+from pgmm.io.escaping import visible
 from pgmm.plots.style import BLUE, GREY, RED, canvas, node_colour, require
 
 STEP = 0.36  # inches from leaf to leaf
@@ -17,7 +18,8 @@ FIRST_LEAF = 7  # steps
 def aspect_title(model: GrammarModel, aspect: int) -> str:
     """Its number and its category."""
     kind = model.summary()["aspects"][aspect]["category"]
-    return f"Aspect {aspect}, {'background' if kind < 0 else f'category {kind}'}"
+    name = "background" if kind < 0 else visible(model.category_names_[kind])[:40]
+    return f"Aspect {aspect}, " + name.replace("$", r"\$")  # which would start a formula
 
 
 def and_or_graph(model: GrammarModel) -> Figure:
@@ -41,7 +43,7 @@ def and_or_graph(model: GrammarModel) -> Figure:
         y, last = 3 * row, FIRST_LEAF + aspect["nodes"] - 1
         axes.plot([4.5, last], [y, y], color=GREY, linewidth=0.8)
         axes.plot([FIRST_LEAF, last], [y + 0.9] * 2, color=BLUE, linewidth=1.5)
-        label(4.5, y, "AND\n" + aspect_title(model, row).replace(", ", "\n"), "round")
+        label(4.5, y, "AND\n" + aspect_title(model, row).replace(", ", "\n", 1), "round")
         for node, seen in enumerate(aspect["observed_probability"]):
             x = FIRST_LEAF + node
             axes.plot([x, x], [y, y + 0.9], color=GREY, linewidth=0.8)

@@ -1,0 +1,120 @@
+"""The commands that name categories and export findings."""
+
+import re
+import shlex
+from collections import Counter
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import pgmm
+from pgmm.cli.common import NoSeed, check_output, load_with
+from pgmm.cli.console import note, printable, reporting
+
+if TYPE_CHECKING:
+    from pgmm.curation.discovery import Discovery
+
+app = typer.Typer()
+
+
+class FormatName(StrEnum):
+    COCO = "coco"
+    YOLO = "yolo"
+    VOC = "voc"
+    CROPS = "crops"
+    FOLDERS = "folders"
+
+
+Several = list[str] | None
+
+
+@app.command(epilog="Example: pgmm categories found/model.pgmm --name 0=raccoon --merge 1,2")
+def categories(
+    model: Annotated[Path, Argument(help="A file written by `pgmm learn` or `pgmm discover`.")],
+    name: Annotated[Several, Option(metavar="N=NAME", help="Give a category a name.")] = None,
+    merge: Annotated[Several, Option(metavar="N,N", help="Make one of these.")] = None,
+    split: Annotated[Several, Option(metavar="N", help="Make two of it.")] = None,
+    drop: Annotated[Several, Option(metavar="N", help="Report it no more.")] = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", help="A new model file, instead of this one.")
+    ] = None,
+    seed: NoSeed = 0,
+) -> None:
+    """List a model's categories, or edit them. Numbers are those before the edit."""
+    with reporting() as progress:
+        from pgmm.curation.discovery import follow_edit
+
+        loaded, names = load_with(model, None), dict[int | str, str]()
+        before = loaded._fitted.detector.catalogue
+        for text in name or ():
+            key, equals, value = text.partition("=")
+            if not equals or before.number(key) in names:
+                raise pgmm.InputError(f"--name is {text!r}; give each category once, as 0=raccoon")
+            names[before.number(key)] = value
+
+        def listed(text: str) -> list[str]:
+            return [text] if text in before.titles else re.split(r"\s*,\s*", text)
+
+        if name or merge or split or drop or output:
+            check_output(output := output or model, [])
+            loaded.edit_categories(
+                names=names,
+                merge=map(listed, merge or ()),
+                split=[each for text in split or () for each in listed(text)],
+                drop=[each for text in drop or () for each in listed(text)],
+            ).save(output)
+            after, in_place = loaded._fitted.detector.catalogue, output.resolve() == model.resolve()
+            if in_place and follow_edit(model, before, after, progress):
+                note("found.jsonl, coco.json and report.html beside it have followed the edit")
+            else:
+                note(f"Saved {output}; run pgmm detect with it for findings with these categories")
+    shares = loaded.category_shares_
+    for number, title in enumerate(loaded.category_names_):
+        print(printable(f"{number:>4} {shares[number]:>7.1%}  {title}"))
+
+
+@app.command(epilog="Example: pgmm export found/found.jsonl --format yolo -o data-set/")
+def export(
+    found: Annotated[Path, Argument(help="The lines of `pgmm discover` or `pgmm detect`.")],
+    output: Annotated[Path, Option("-o", "--output", help="A new or empty folder.")],
+    kind: Annotated[FormatName, Option("--format", help="The layout to write.")] = FormatName.COCO,
+    min_probability: Annotated[
+        float, Option(min=0, max=1, help="Leave out less likely objects.")
+    ] = 0.5,
+    seed: NoSeed = 0,
+) -> None:
+    """Write findings and copies of their photos as a data set."""
+    with reporting() as progress:
+        counts = pgmm.export(
+            found, output, kind.value, min_probability=min_probability, progress=progress
+        )
+    said = "{objects} objects of {categories} categories in {photos} photos".format(**counts)
+    print(printable(f"Wrote {said} to {output}"))
+
+
+def print_discovery(done: "Discovery", images: list[str]) -> None:
+    """Say what was found, and what to do next."""
+    read, names = [r for r in done.records if r.error is None], done.model.category_names_
+    counts = Counter(each.category for record in read for each in record.objects)
+    empty, unread = sum(not record.objects for record in read), len(done.records) - len(read)
+    model, found, page, folder = (
+        shlex.quote(str(done.folder / name))
+        for name in ("model.pgmm", "found.jsonl", "report.html", "")
+    )
+    given = shlex.join(images) if len(images) <= 3 else "IMAGES"
+    lines = [
+        f"Found {counts.total()} objects of {len(names)} categories in {len(read)} photos.",
+        *(f"{number:>4} {counts[number]:>6} of {name}" for number, name in enumerate(names)),
+        f"Nothing was found in {empty} photos"
+        + f", and {unread} could not be read" * bool(unread)
+        + ".",
+        "",
+        f"Look at them:  open {page} in a browser",
+        f"Name them:     pgmm categories {model} --name 0=NAME",
+        f"Correct them:  save labels from the page, then pgmm discover {given} -o {folder} --labels labels.json",
+        f"Take them:     pgmm export {found} --format yolo -o data-set",
+    ]
+    print("\n".join(map(printable, lines)))

@@ -1,0 +1,170 @@
+"""The commands that learn from photos."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+import pgmm
+from pgmm.cli.common import (
+    Device,
+    Images,
+    Inference,
+    InferenceName,
+    Jobs,
+    Scheduler,
+    Seed,
+    Weights,
+    check_output,
+    class_count,
+    dinov2_with,
+    load_with,
+)
+from pgmm.cli.console import print_summary, reporting
+from pgmm.cli.curation import print_discovery
+
+app = typer.Typer()
+
+
+class FeatureName(StrEnum):
+    SIFT = "sift"
+    DINOV2 = "dinov2"
+
+
+class PoseName(StrEnum):
+    UPRIGHT = "upright"
+    ANY = "any"
+
+
+class PresetName(StrEnum):
+    PAPER = "paper"
+
+
+FEATURES = "sift needs no download. dinov2 is far more accurate, and needs the extra deep."
+PoseOption = Annotated[
+    PoseName | None,
+    Option(help="upright (the default): any position and scale. any: also rotation."),
+]
+BackgroundOption = Annotated[
+    str | None,
+    Option(
+        metavar="DIR|self|uniform",
+        help="What clutter looks like: photos without the object, the training photos, or "
+        "anything alike. The default, generic, is built in.",
+    ),
+]
+MaxAspects = Annotated[
+    int | None, Option(min=1, help="The most views, of all categories together.")
+]
+HowMany = Annotated[str, Option(metavar="N|auto", help="How many kinds to look for.")]
+Mirror = Annotated[bool | None, Option(help="Also find mirrored objects (the default).")]
+Zoom = Annotated[bool | None, Option(help="Also find small objects in large photos (the default).")]
+PresetOption = Annotated[PresetName | None, Option(help="Use the paper's own choices.")]
+LabelFile = Annotated[
+    Path | None,
+    Option(metavar="FILE|DIR", help="Names or boxes for some photos: COCO, VOC, YOLO or CSV."),
+]
+StartFile = Annotated[
+    Path | None, Option(metavar="MODEL", help="Go on from this model, and keep its names.")
+]
+
+
+@app.command(epilog="Example: pgmm discover photos/ -o found/")
+def discover(
+    context: typer.Context,
+    images: Images,
+    output: Annotated[Path, Option("-o", "--output", help="A folder for the four files.")],
+    features: Annotated[FeatureName | None, Option(help=f"{FEATURES} By default dinov2.")] = None,
+    labels: LabelFile = None,
+    start: StartFile = None,
+    min_probability: Annotated[
+        float, Option(min=0, max=1, help="List objects at or above this.")
+    ] = 0.5,
+    pose: PoseOption = None,
+    background: BackgroundOption = None,
+    max_aspects: MaxAspects = None,
+    categories: HowMany = "auto",
+    mirror: Mirror = None,
+    zoom: Zoom = None,
+    weights: Weights = None,
+    preset: PresetOption = None,
+    inference: Inference = InferenceName.EM,
+    jobs: Jobs = None,
+    device: Device = "cpu",
+    scheduler: Scheduler = None,
+    seed: Seed = 0,
+) -> None:
+    """Learn, find, and write model.pgmm, found.jsonl, coco.json and a report.html to work in."""
+    with reporting() as progress, pgmm.using(jobs=jobs, device=device, scheduler=scheduler):
+        from pgmm.features.images.files import find_photos
+
+        photos, arguments = find_photos(images), _arguments(context.params, FeatureName.DINOV2)
+        if labels is not None and labels.resolve() == (output / "coco.json").resolve():
+            raise pgmm.InputError(f"{labels}: would be replaced by the findings; rename it first")
+        done = pgmm.discover(
+            photos,
+            output,
+            labels=labels,
+            min_probability=min_probability,
+            progress=progress,
+            **arguments,
+        )
+    print_discovery(done, images)
+
+
+@app.command(epilog="Example: pgmm learn photos/ -o faces.pgmm")
+def learn(
+    context: typer.Context,
+    images: Images,
+    output: Annotated[Path, Option("-o", "--output", help="The model file to write.")],
+    features: Annotated[
+        FeatureName, Option(help=f"{FEATURES} With --labels, the default is dinov2.")
+    ] = FeatureName.SIFT,
+    labels: LabelFile = None,
+    start: StartFile = None,
+    pose: PoseOption = None,
+    background: BackgroundOption = None,
+    max_aspects: MaxAspects = None,
+    categories: HowMany = "auto",
+    mirror: Mirror = None,
+    zoom: Zoom = None,
+    weights: Weights = None,
+    preset: PresetOption = None,
+    inference: Inference = InferenceName.EM,
+    jobs: Jobs = None,
+    device: Device = "cpu",
+    scheduler: Scheduler = None,
+    seed: Seed = 0,
+) -> None:
+    """Learn which objects recur in photos, and their parts, geometry and aspects."""
+    with reporting() as progress, pgmm.using(jobs=jobs, device=device, scheduler=scheduler):
+        from pgmm.features.images.files import find_photos
+
+        photos, source = find_photos(images), context.get_parameter_source("features")
+        check_output(output, [*photos, *([labels] if labels and labels.is_file() else [])])
+        given = context.params | ({"features": None} if source and source.name == "DEFAULT" else {})
+        model = pgmm.GrammarModel(**_arguments(given, FeatureName.DINOV2 if labels else features))
+        model.fit(photos, labels=labels, progress=progress).save(output)
+    print_summary(model.summary())
+
+
+def _arguments(options: dict[str, Any], usual: FeatureName) -> dict[str, Any]:
+    """Those of ``GrammarModel``. A start brings its own features."""
+    features, weights = options["features"], options["weights"]
+    words = {name: options[name] and str(options[name]) for name in ("pose", "preset", "inference")}
+    plain = {
+        name: options[name] for name in ("background", "max_aspects", "mirror", "zoom", "seed")
+    }
+    arguments = words | plain | {"categories": class_count("--categories", options["categories"])}
+    if options["start"] is not None:
+        start = load_with(Path(options["start"]), weights)
+        if features and (features == FeatureName.DINOV2) != (
+            start.summary()["features"] == "Dinov2"
+        ):
+            raise pgmm.InputError(f"{options['start']}: has other features; leave out --features")
+        return arguments | {"start": start, "grow": True}
+    if weights is not None and (features or usual) != FeatureName.DINOV2:
+        raise pgmm.InputError("--weights are DINOv2's; add --features dinov2")
+    return arguments | {"features": dinov2_with(weights) or str(features or usual)}

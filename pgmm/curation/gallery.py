@@ -1,0 +1,102 @@
+"""The page in which findings are looked through, named and corrected. It needs no other file."""
+
+import base64
+import hashlib
+import os
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import cv2
+import jinja2
+import numpy as np
+
+from pgmm._runtime.errors import InputError
+from pgmm._runtime.files import PathName
+from pgmm._runtime.progress import Progress, silent
+from pgmm._runtime.work import map_tasks
+from pgmm.detection.catalogue import unnamed
+from pgmm.detection.coco import category_names
+from pgmm.detection.drawing import outlines_of
+from pgmm.detection.found import Findings, found_lines, read_found
+from pgmm.detection.records import DetectedObject, Detection
+from pgmm.features.images.decoding import UnreadablePhotoError
+from pgmm.features.images.files import read_photo
+from pgmm.io.escaping import visible
+from pgmm.io.storage import check_writable, write_text
+
+PIXELS = 2e8  # of all the copies together, which is about 40 MB
+LEAST_SIDE, MOST_SIDE, QUALITY = 128, 560, 70
+
+
+def gallery(found: Findings, path: PathName, *, progress: Progress = silent) -> None:
+    """Write the page for these records, or for a file of them.
+
+    It holds a small copy of each photo. Its large view shows the original, while that is in reach.
+    """
+    records = read_found(found)
+    if not (usable := [record for record in records if record.error is None]):
+        raise InputError("there is no readable photo to show; give the records of some")
+    if os.path.realpath(path) in {os.path.realpath(record.image) for record in records}:
+        raise InputError(f"{os.fspath(path)}: is one of the photos; choose another file")
+    check_writable(path)
+    side = int(np.clip((PIXELS / len(usable) / 0.75) ** 0.5, LEAST_SIDE, MOST_SIDE))
+    photos = []
+    for photo in map_tasks(partial(_photo, side, Path(path).resolve().parent), usable):
+        progress("Writing the report", len(photos), len(usable))
+        photos.append(photo)
+    content = {
+        "key": hashlib.sha256(found_lines(records).encode()).hexdigest()[:20],
+        "categories": [
+            {"title": title, "named": title != unnamed(number)}
+            for number, title in enumerate(category_names(usable))
+        ],
+        "photos": photos,
+        "unread": [visible(f"{each.image}: {each.error}") for each in records if each.error],
+    }
+    page, script, style = (
+        (files("pgmm") / "data" / f"gallery.{kind}").read_text("utf-8")
+        for kind in ("html", "js", "css")
+    )
+    template = jinja2.Environment(autoescape=True).from_string(page)
+    write_text(path, template.render(content=content, script=script, style=style))
+
+
+def _photo(side: int, home: Path, record: Detection) -> dict[str, Any]:
+    copy = None
+    try:
+        pixels = read_photo(record.image)
+        zoom = min(side / max(pixels.shape[:2]), 1)
+        size = [max(round(zoom * length), 1) for length in pixels.shape[1::-1]]
+        small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)[..., ::-1]
+        jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, QUALITY])[1]
+        copy = base64.b64encode(jpeg.tobytes()).decode()
+    except UnreadablePhotoError:
+        pass  # its findings are still listed, on a blank tile
+    way = Path(os.path.relpath(os.path.realpath(record.image), home)).as_posix()
+    return {
+        "path": record.image,
+        "shown": visible(record.image),
+        "link": "./" + quote(os.fsencode(way)),
+        "size": [record.width, record.height],
+        "copy": copy,
+        "objects": [*map(_object, record.objects + record.doubtful)],
+    }
+
+
+def _object(found: DetectedObject) -> dict[str, Any]:
+    return {
+        "category": found.category,
+        "chance": found.probability,
+        "box": [round(side, 1) for side in found.box],
+        "parts": [
+            [
+                each.node if each.part is None else each.part,
+                *map(round, (each.x, each.y, each.radius)),
+            ]
+            for each in found.parts
+        ],
+        "outline": [each.ravel().tolist() for each in outlines_of(found)],
+    }
