@@ -88,7 +88,7 @@ def topics(seeds):
         blend = random.dirichlet([of_x] * classes, rows)
         items = random.dirichlet([of_y] * columns, classes)
         problem = pgmm.AspectModel(classes).fit(random.multinomial(100, blend @ items)).problem()
-        for method in Gibbs(chains=1), Variational():
+        for method in Gibbs(chains=1, thinning=2), Variational():
             drawn = method.run(problem, seed=seed).draws["y_given_aspect"][0].numpy()
             order = linear_sum_assignment(cdist(items, drawn.mean(0)))[1]
             covered[method.name].append(

@@ -103,6 +103,11 @@ class Problem:
         """The samples that a chain of NUTS keeps unless it is told otherwise."""
         return 250
 
+    @property
+    def sweeps(self) -> int:
+        """Those of a chain of Gibbs, unless it is told otherwise."""
+        return 1000
+
     def small_groups(self) -> list[str]:
         """The groups that NUTS samples unless it is told otherwise."""
         return [*self.start]

@@ -28,6 +28,7 @@ from pgmm.models.families.priors import prior_for
 from pgmm.models.families.proportions import EvenDirichlet
 from pgmm.models.protocol import PAIRS
 
+SWEPT, MOST_SWEEPS = 1.2e8, 8000  # the first in observations, over all the sweeps
 MEAN_FIELD = (
     "the two-sided model's clusters cannot be summed out exactly, so this posterior rests on "
     "the mean-field bound, and is approximate"
@@ -174,6 +175,13 @@ class DyadicProblem(Problem):
     @property
     def chain_draws(self) -> int:
         return super().chain_draws * (1 if self.program.cluster_sites else 4)
+
+    @property
+    def sweeps(self) -> int:
+        """Aspects mix slowly, and on a small table their sweeps are quick."""
+        if self.program.cluster_sites or not self.families:
+            return super().sweeps
+        return int(min(max(SWEPT // self.dyads.total, super().sweeps), MOST_SWEEPS))
 
     def small_groups(self) -> list[str]:
         """The groups without an entry for each x or y, or else the smallest."""

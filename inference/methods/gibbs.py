@@ -18,7 +18,7 @@ from pgmm.inference.methods.sweeps import FamilySweeps, SiteSweeps, Sweeps
 from pgmm.inference.problem import Problem, Result
 from pgmm.models.families.base import Parameters
 
-SWEEPS, DRAWS, FEWEST_DRAWS, MOST_NUMBERS = 1000, 500, 20, 4e7
+DRAWS, FEWEST_DRAWS, MOST_NUMBERS = 500, 20, 4e7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,8 @@ class Gibbs(Method):
     Attributes:
         groups: the parameters that are sampled, by default all. The rest are held.
         draws: how many samples each chain keeps; by default 500, or fewer of a large model.
-        thinning: the sweeps for each of them; by default enough for 1,000 sweeps in all.
+        thinning: the sweeps for each of them; by default enough for 1,000 sweeps in all, or
+            up to 8,000 of a small aspect model.
         warmup, chains: how many sweeps each chain discards first, and of how many.
     """
 
@@ -82,7 +83,7 @@ class Gibbs(Method):
         lp: torch.Tensor,
         report: Callable[[int, int], None],
     ) -> None:
-        thinning = self.thinning or math.ceil(SWEEPS / len(lp))
+        thinning = self.thinning or math.ceil(sweeps.problem.sweeps / len(lp))
         total = self.warmup + thinning * len(lp)
         for done in range(total):
             report(done, total)

@@ -3,7 +3,7 @@
 A region's mean look is von Mises-Fisher around its kind's, or it is of no kind. Each is scored with
 its own photo left out, so a kind gains nothing from what it has learnt by heart. Kinds are added,
 deleted, split and merged for as long as that raises the score. A label is an observed kind:
-such a region stays in it, and no move may join or part what labels have settled.
+such a region stays in a kind of its name, and no move may join two names.
 """
 
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ class Kinds(NamedTuple):
 
 
 class Pins(NamedTuple):
-    """What labels say. An *anchor* is a kind that they name.
+    """What labels say. An *anchor* is a name, which one kind has or several.
 
     Attributes:
         anchor: each region's, or ``NO_KIND``.
@@ -91,7 +91,7 @@ class KindSearch:
             kinds = trial
             scores.append((len(kinds), self.score(kinds)))
         kinds = kinds or [np.arange(len(self.looks))]
-        least = sum(self._anchor(kind) != NO_KIND for kind in kinds)
+        least = len({*map(self._anchor, kinds)} - {NO_KIND})
         count = max(min(wanted or len(kinds), most or np.inf), least)
         while len(kinds) > count:
             kinds = _applied(kinds, max(self._fewer(kinds), key=lambda move: move.gain))
@@ -121,24 +121,24 @@ class KindSearch:
             ratios = self.concentration * (self.looks @ self._centres(kinds).T - CHANCE)
             labels = self._constrained(np.pad(ratios, ((0, 0), (0, 1))), kinds).argmax(1)
             kinds = [np.flatnonzero(labels == number) for number in range(len(kinds))]
-        return kinds
+        return self._improved(kinds)
 
     def _constrained(self, ratios: Array, kinds: list[Array]) -> Array:
         if (pins := self.pins) is None:
             return ratios
         anchors, pinned = np.array([*map(self._anchor, kinds), NO_KIND]), pins.anchor != NO_KIND
-        named = anchors != NO_KIND
+        named, free = anchors != NO_KIND, ratios.copy()
         ratios[:, named] += np.where(pins.closed, -np.inf, SHOWN * pins.shown)[:, anchors[named]]
-        ratios[pinned] = np.where(pins.anchor[pinned, None] == anchors, 0, -np.inf)
+        ratios[pinned] = np.where(pins.anchor[pinned, None] == anchors, free[pinned], -np.inf)
         return ratios
 
-    def _settled(self, kinds: list[Array]) -> list[bytes]:
-        """What a move must leave as it is: each kind's pinned regions, or all of a closed one."""
+    def _obedience(self, kinds: list[Array]) -> tuple[int, int]:
+        """How many regions are pinned to their kind's anchor, and are intruders in a closed one."""
         if (pins := self.pins) is None:
-            return []
-        anchored = ((k, anchor) for k in kinds if (anchor := self._anchor(k)) != NO_KIND)
-        return sorted(
-            (k if pins.closed[a] else k[pins.anchor[k] != NO_KIND]).tobytes() for k, a in anchored
+            return 0, 0
+        own = [(pins.anchor[k] == a, a) for k in kinds if (a := self._anchor(k)) != NO_KIND]
+        return sum(kept.sum() for kept, _ in own), sum(
+            (~kept).sum() for kept, a in own if pins.closed[a]
         )
 
     def merged(self, labels: Array, most: int | None = None) -> Array:
@@ -234,7 +234,7 @@ class KindSearch:
 
     def _move(self, kinds: list[Array], old: tuple[int, ...], new: list[Array]) -> _Move:
         before = [kinds[number] for number in old]
-        if self._settled(new) != self._settled(before):
+        if self._obedience(new) != self._obedience(before):
             return _Move(-np.inf, old, new)
         return _Move(self.score(new) - self.score(before), old, new)
 

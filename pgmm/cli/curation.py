@@ -114,7 +114,8 @@ def print_discovery(done: "Discovery", images: list[str]) -> None:
         "",
         f"Look at them:  open {page} in a browser",
         f"Name them:     pgmm categories {model} --name 0=NAME",
-        f"Correct them:  save labels from the page, then pgmm discover {given} -o {folder} --labels labels.json",
+        "Correct them:  save labels.json from the page, and then",
+        f"               pgmm discover {given} -o {folder} --labels labels.json",
         f"Take them:     pgmm export {found} --format yolo -o data-set",
     ]
     print("\n".join(map(printable, lines)))

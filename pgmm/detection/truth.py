@@ -53,7 +53,7 @@ def ap50(found: Objects, truth: Truths) -> float:
 
 
 def class_ap50(found: Objects, truth: Truths, names: Sequence[str]) -> dict[str, float]:
-    """Each true class's. Categories go by name; those without one, by the best match to the rest."""
+    """Each true class's. Categories go by name, or without one by the best match to the rest."""
     classes = sorted({str(each.name) for own in truth for each in own if not each.difficult})
 
     def score(category: int, name: str) -> float:

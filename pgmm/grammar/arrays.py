@@ -99,7 +99,7 @@ def ownership_from(arrays: Mapping[str, Array], categories: int, parts: int) -> 
     if (
         {site: value.shape for site, value in values.items()} != expected
         or (origin.shape, looks.shape, usual.shape) != ((size,), (categories, size), (categories,))
-        or salience.shape != (size + 1,)
+        or salience.shape not in ((size + 1,), (2, size + 1))
         or ownership.vocabulary.categories != categories
         or any(value.min() <= 0 for site, value in values.items() if site.endswith("probability"))
     ):

@@ -195,7 +195,7 @@ def _learnt(photos: PhotoSet, choices: Choices, progress: Progress) -> _Lower:
     ]
     keys, kept = [anchor.key for anchor in anchors for _ in range(GROUPS)], []
     if start and before:
-        kept = not_continued(start, before, anchors)
+        kept = not_continued(start, before, [*anchors, *observed.released])
         ownership = with_kinds_of(ownership, start, kept)
         keys += [before.key(GROUPS * kind + group) for kind in kept for group in range(GROUPS)]
     catalogue = None

@@ -51,30 +51,41 @@ def observed_in(
             marks[photo].append(Mark.of_box(anchor, grids[photo], label.box))
         else:
             named[photo].append(anchor)
-    for (kind, key), regions in (_findings(grids, marks, *start) if start else {}).items():
-        joins = (key, False) in anchors and anchors[key, False].kind is None
-        if not joins and len(regions) < FEWEST_FINDINGS:
-            continue
-        anchor = number(*((key, False) if joins else (kind, key, "start")), anchor=Anchor(key))
-        anchors[[*anchors][anchor]] = Anchor(key, kind=kind)
-        for photo, region in regions:
-            marks[photo].append(Mark(anchor, region.tokens))
-    return Observed([*anchors.values()], dict(marks), dict(named))
+    released, found = [], list[tuple[int, Mark]]()
+    for (kind, key), regions in (_findings(grids, *start) if start else {}).items():
+        free = [
+            (n, r) for n, r in regions if not _contested(r, key, own.get(n, ()), marks.get(n, ()))
+        ]
+        if isinstance(key, int) and len(free) < len(regions):
+            released.append(Anchor(key, kinds=(kind,)))
+        elif len(free) >= FEWEST_FINDINGS or (key, False) in anchors:
+            identity = (key, False) if isinstance(key, str) else (key, "start")
+            anchor = number(*identity, anchor=Anchor(key))
+            anchors[identity] = anchors[identity]._replace(kinds=(*anchors[identity].kinds, kind))
+            found += [(photo, Mark(anchor, region.tokens)) for photo, region in free]
+    for photo, mark in found:
+        marks[photo].append(mark)
+    return Observed([*anchors.values()], dict(marks), dict(named), released)
+
+
+def _contested(region: Region, key: object, labels: Sequence[Label], marks: Sequence[Mark]) -> bool:
+    """Whether boxes cover it, or its photo is named, and otherwise."""
+    names = {label.name for label in labels if label.name and not label.box}
+    covered = sum(np.isin(region.tokens, mark.tokens).mean() for mark in marks)
+    return covered >= COVERED or bool(names and key not in names)
 
 
 def _findings(
     grids: Sequence[TokenGrid],
-    marks: Mapping[int, Sequence[Mark]],
     ownership: Ownership,
     catalogue: Catalogue,
 ) -> dict[tuple[int, str | int | None], list[tuple[int, Region]]]:
-    """What the start is sure of and no label covers, by its kind and its category's key."""
+    """What the start is sure of, by its kind and its category's key."""
     seen = [completed(grid, ownership.salience) for grid in grids]
     numbers, found = {grid: number for number, grid in enumerate(seen)}, defaultdict(list)
     for region in joined(ownership, [r for own in ownership.regions(seen, STRANGERS) for r in own]):
         photo = numbers[region.grid]
-        covered = (np.isin(region.tokens, mark.tokens).mean() for mark in marks.get(photo, ()))
-        if ownership.log_odds(region) > SURE and sum(covered) < COVERED:
+        if ownership.log_odds(region) > SURE:
             found[region.category, catalogue.key(ownership.group(region))].append((photo, region))
     return dict(sorted(found.items(), key=lambda item: -len(item[1])))
 
@@ -89,16 +100,16 @@ def crowds_of(
     boxes = [[pair for pair in pairs if pair[1].anchor == anchor] for anchor in anchors]
     crowds = Crowds.fit(boxes, grids[0].directions.shape[1])
     for kind, anchor in enumerate(anchors):
-        before = observed.anchors[anchor].kind if anchor >= 0 else None
-        if start and start.crowds and before is not None and crowds.largest[kind] == 1:
+        before = observed.anchors[anchor].kinds if anchor >= 0 else ()
+        if start and start.crowds and before and crowds.largest[kind] == 1:
             for name, values in vars(crowds).items():
-                values[kind] = getattr(start.crowds, name)[before]
+                values[kind] = getattr(start.crowds, name)[before[0]]
     return crowds
 
 
 def not_continued(start: Ownership, catalogue: Catalogue, anchors: Sequence[Anchor]) -> list[int]:
     """The start's kinds that hold a category of which these photos show too little."""
-    continued = {(anchor.kind, anchor.key) for anchor in anchors}
+    continued = {(kind, anchor.key) for anchor in anchors for kind in anchor.kinds}
     used = np.flatnonzero(start.group_shares.ravel() > 0).tolist()
     return sorted({g // GROUPS for g in used if (g // GROUPS, catalogue.key(g)) not in continued})
 

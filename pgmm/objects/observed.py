@@ -18,17 +18,17 @@ COVERED = 0.5  # the share of a region, in boxes, from which those take its plac
 
 
 class Anchor(NamedTuple):
-    """A kind that exists whatever the score says.
+    """A category that exists whatever the score says.
 
     Attributes:
         key: its category's name, or its number in the start. ``None`` is not reported.
         closed: whether it holds only what was labelled so.
-        kind: the start's, that it continues.
+        kinds: the start's, that it continues.
     """
 
     key: str | int | None
     closed: bool = False
-    kind: int | None = None
+    kinds: tuple[int, ...] = ()
 
 
 class Mark(NamedTuple):
@@ -54,11 +54,16 @@ class Mark(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """The marks, and the anchors that are named without a box, by the number of the photo."""
+    """The marks, and the anchors that are named without a box, by the number of the photo.
+
+    Attributes:
+        released: the start's unnamed kinds, with their keys, that labels now divide or name.
+    """
 
     anchors: Sequence[Anchor] = ()
     marks: Mapping[int, Sequence[Mark]] = field(default_factory=dict)
     named: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    released: Sequence[Anchor] = ()
 
     def boxed(self) -> list[tuple[int, Mark]]:
         """Each labelled box of an object that is reported, with its photo."""

@@ -8,7 +8,7 @@ import pytest
 from commands import run_command
 from hypothesis import given
 from hypothesis import strategies as st
-from painted import Painted, discover
+from painted import Painted, album, discover
 from problems import ARROW, KITE
 
 import pgmm
@@ -17,17 +17,15 @@ from pgmm.detection.drawing import draw_objects
 from pgmm.detection.found import read_found
 
 
-def test_it_writes_four_files_that_agree_and_extracts_each_photo_once(
-    discovered, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("PGMM_CACHE", str(tmp_path / "cache"))
+def test_it_writes_four_files_that_agree_and_extracts_each_photo_once(tmp_path, monkeypatch):
+    truth = album(photos := tmp_path / "photos", seed=1)
     calls, extract = [], Painted.__call__
     monkeypatch.setattr(
         Painted, "__call__", lambda self, photo: calls.append(1) or extract(self, photo)
     )
     (broken := tmp_path / "broken.png").write_text("no photo")
     with pytest.warns(pgmm.PgmmWarning) as said:
-        run = discover([discovered.photos, broken], tmp_path / "out")
+        run = discover([photos, broken], tmp_path / "out")
     assert len(calls) == 32 and sum("broken.png" in str(each.message) for each in said) == 1
     assert sorted(path.name for path in run.folder.iterdir()) == [
         "coco.json",
@@ -37,12 +35,7 @@ def test_it_writes_four_files_that_agree_and_extracts_each_photo_once(
     ]
     assert read_found(run.folder / "found.jsonl")[:-1] == run.records[:-1]
     assert json.loads((run.folder / "coco.json").read_text()) == pgmm.to_coco(run.records)
-    assert (
-        pgmm.evaluate(run.model, discovered.photos, truth=[*discovered.truth, ("empty", None)])[
-            "map50"
-        ]
-        == 1
-    )
+    assert pgmm.evaluate(run.model, photos, truth=[*truth, ("empty", None)])["map50"] == 1
 
 
 def test_edits_reach_every_output_and_a_split_undoes_a_merge(discovered, tmp_path):

@@ -44,7 +44,7 @@ def choose(page, within, label, option):
 
 
 def rename(page, name):
-    page.get_by_label("Name").fill(name)
+    page.get_by_label("Name", exact=True).fill(name)
     page.keyboard.press("Enter")
 
 

@@ -127,7 +127,7 @@ def test_no_move_of_the_search_undoes_a_label(seed):
     )
     assert (kinds.labels[anchor >= 0] >= 0).all()
     assert (kinds.anchors[kinds.labels] == anchor)[anchor >= 0].all()
-    assert sorted(kinds.anchors[kinds.anchors >= 0]) == sorted({*anchor} - {-1})
+    assert {*kinds.anchors} - {-1} == {*anchor} - {-1}
     assert not ((kinds.anchors[kinds.labels] == 2) & (kinds.labels >= 0) & (anchor != 2)).any()
 
 
