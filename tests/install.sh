@@ -19,6 +19,11 @@ for python in "$@"; do
     for source in dist/pgmm-*.whl "git+file://$checkout"; do
         env/bin/pip install --quiet --constraint clone/constraints.txt "$source"
         env/bin/pgmm demo -o demo
+        rm -rf data-set
+        env/bin/pgmm discover demo/train -o found --features sift
+        env/bin/pgmm categories found/model.pgmm --name 0=thing
+        env/bin/pgmm export found/found.jsonl --format yolo -o data-set
+        grep --quiet '0: thing' data-set/data.yaml
         env/bin/python -c '
 print("user,item")
 for n in range(3000):

@@ -22,7 +22,7 @@ def with_own_sites(model: Callable[[], None], parameters: Parameters) -> Paramet
     """The grammar's parameters, and the prior's median for each site that the program adds."""
     with isolated(0), torch.no_grad(), default_dtype(torch.float64):
         started = InitMessenger(median_or_refusal)(poutine.condition(model, parameters))
-        trace = poutine.trace(started).get_trace()
+        trace: Any = poutine.trace(started).get_trace()
     if missing := [site for site in parameters if site not in trace]:
         raise InputError(
             f"the program does not declare {missing}; call score_scenes, or "

@@ -135,7 +135,8 @@ def export(
     records = [record for record in read_found(found) if record.error is None]
     names, stems, safe = category_names(records), FileNames(), FileNames()
     records = [replace(r, objects=r.objects + r.doubtful).above(min_probability) for r in records]
-    tasks, kept, sources = [(r, stems(Path(r.image).stem)) for r in records], [], {}
+    tasks = [(record, stems(Path(record.image).stem)) for record in records]
+    kept, sources = list[Detection](), dict[str, str]()
     with _new_folder(Path(folder)) as path:
         out = _Folder(path, names, [*map(safe, [*names, NOTHING])])
         written = map_tasks(partial(_write, WRITERS[format], out), tasks)

@@ -43,7 +43,7 @@ def gallery(found: Findings, path: PathName, *, progress: Progress = silent) -> 
         raise InputError(f"{os.fspath(path)}: is one of the photos; choose another file")
     check_writable(path)
     side = int(np.clip((PIXELS / len(usable) / 0.75) ** 0.5, LEAST_SIDE, MOST_SIDE))
-    photos = []
+    photos: list[dict[str, Any]] = []
     for photo in map_tasks(partial(_photo, side, Path(path).resolve().parent), usable):
         progress("Writing the report", len(photos), len(usable))
         photos.append(photo)

@@ -10,7 +10,8 @@ from pgmm.detection.records import DetectedObject, Detection
 from pgmm.features.attributed import Box
 from pgmm.labels.label import Label
 
-Objects, Truths = Sequence[Sequence[DetectedObject]], Sequence[Sequence[Label]]
+Objects = Sequence[Sequence[DetectedObject]]
+Truths = Sequence[Sequence[Label]]
 
 
 def intersection_over_union(first: Box, second: Box) -> float:

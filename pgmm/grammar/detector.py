@@ -95,10 +95,10 @@ class Detector:
             return Groups(kinds, looks.reshape(len(kinds), -1), shares.ravel())
         shares = self.parameters["aspect_probability"][:-1].numpy()
         sizes = self.grammar.chains.sizes
-        looks = torch.stack(
+        means = torch.stack(
             [own.mean(0) for own in self.parameters["appearance.mean"].split(sizes)]
         )
-        return Groups(np.array(self.categories), looks.numpy(), shares)
+        return Groups(np.array(self.categories), means.numpy(), shares)
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -111,7 +111,9 @@ class Detector:
         if not self.ownership:
             return self.catalogue.of_group[aspect]
         kind = self.categories[aspect]
-        return self.catalogue.of_group[GROUPS * kind + self.ownership.group_shares[kind].argmax()]
+        return self.catalogue.of_group[
+            GROUPS * kind + int(self.ownership.group_shares[kind].argmax())
+        ]
 
     @cached_property
     def searched(self) -> Grammar:

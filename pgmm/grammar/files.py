@@ -83,7 +83,9 @@ class FittedGrammar:
             "clutter": _describe(components.clutter),
             "factors": sorted(components.factors),
             "priors": priors,
-            "program": components.program and getattr(components.program, "__name__", "program"),
+            "program": getattr(components.program, "__name__", "own")
+            if components.program
+            else None,
             "feature_count": components.feature_count,
             "nodes": detector.grammar.chains.sizes,
             "dp": asdict(detector.dp),

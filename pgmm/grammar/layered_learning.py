@@ -24,7 +24,13 @@ from pgmm.grammar.detector import Detector
 from pgmm.grammar.fitting import Draft
 from pgmm.grammar.generic import generic_for
 from pgmm.grammar.starts import Start
-from pgmm.grammar.supervision import crowds_of, not_continued, observed_in, with_kinds_of
+from pgmm.grammar.supervision import (
+    catalogue_of,
+    crowds_of,
+    not_continued,
+    observed_in,
+    with_kinds_of,
+)
 from pgmm.inference.grammar.pursuit.growth import Step
 from pgmm.models.grammar.grammar import Components
 from pgmm.models.grammar.scenes import Scenes, as_double
@@ -32,7 +38,7 @@ from pgmm.objects.aspects import Aspect, AspectSearch, join_aspects
 from pgmm.objects.blobs import Blobs, Region
 from pgmm.objects.instances import joined, parse_objects
 from pgmm.objects.observed import BODY, Anchor
-from pgmm.objects.ownership import GROUPS, Ownership
+from pgmm.objects.ownership import Ownership
 from pgmm.objects.parsing import Parser
 from pgmm.objects.salience import completed, learn_salience
 from pgmm.objects.strays import PART_VARIANCE, Strays, blob_background
@@ -155,7 +161,7 @@ def _learnt(photos: PhotoSet, choices: Choices, progress: Progress) -> _Lower:
     progress("Finding kinds", 0, None)
     [first] = photos[:1].read()
     generic = generic_for(choices.extractor, first.descriptor.shape[1])
-    start = choices.start and choices.start.ownership
+    start = choices.start.ownership if choices.start else None
     if start:
         origin = start.origin
     elif generic:
@@ -172,7 +178,7 @@ def _learnt(photos: PhotoSet, choices: Choices, progress: Progress) -> _Lower:
     if len(grids) < 2 and not choices.labels:
         raise InputError("these photos are all near-copies of one; give photos of several scenes")
     labels = {n: choices.labels[own] for n, own in enumerate(names) if own in choices.labels}
-    before = choices.start and choices.start.catalogue
+    before = choices.start.catalogue if choices.start else None
     observed = observed_in(grids, labels, (start, before) if start and before else None)
     if choices.labels and not observed.anchors:
         raise InputError("no label is left that names something in a usable photo; check them")
@@ -187,25 +193,18 @@ def _learnt(photos: PhotoSet, choices: Choices, progress: Progress) -> _Lower:
     progress("Learning parts", 0, None)
     parts = start.parts["part"].shape[1] if start else min(choices.pursuit.max_nodes, MOST_PARTS)
     own_parts = learn_parts(salient, parts, choices.seed)
+    looks, shares = learn_groups(salient)
     crowds = crowds_of(grids, observed, kinds.anchors, start)
-    ownership = replace(ownership, parts=own_parts, crowds=crowds, **learn_groups(salient))
+    ownership = replace(
+        ownership, parts=own_parts, crowds=crowds, group_looks=looks, group_shares=shares
+    )
     regions = [*map(_examples, _objects(ownership, grids), salient)]
     anchors = [
         observed.anchors[n] if n >= 0 else Anchor(-1 - k) for k, n in enumerate(kinds.anchors)
     ]
-    keys, kept = [anchor.key for anchor in anchors for _ in range(GROUPS)], []
-    if start and before:
-        kept = not_continued(start, before, [*anchors, *observed.released])
-        ownership = with_kinds_of(ownership, start, kept)
-        keys += [before.key(GROUPS * kind + group) for kind in kept for group in range(GROUPS)]
-    catalogue = None
-    if observed.anchors or before:  # what a start had keeps its place, and named ones come next
-        order = [before.names[n] or n for n in range(len(before.names))] if before else []
-        order = [key for key in order if key in keys] + sorted(
-            k for k in keys if isinstance(k, str)
-        )
-        whole = Catalogue.of([*order, *keys])
-        catalogue = Catalogue(whole.of_group[len(order) :], whole.names)
+    kept = not_continued(start, before, [*anchors, *observed.released]) if start and before else []
+    ownership = with_kinds_of(ownership, start, kept) if start else ownership
+    catalogue = catalogue_of(anchors, before, kept) if observed.anchors or before else None
     scores = [(count, score / len(grids) - BY_CHANCE) for count, score in kinds.scores]
     history = [Step("OR", (parts,) * count, len(photos), score) for count, score in scores]
     return _Lower(ownership, regions + [[]] * len(kept), os.fspath(name), history, catalogue, kept)

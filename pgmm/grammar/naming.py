@@ -61,7 +61,8 @@ def named_like(start: Detector, new: Detector, extractor: Extractor, photos: Pho
     """Each aspect gets the category that the start gives to most of its photos."""
     if start.edited is None:
         return new
-    some, votes = photos.sample(VOTERS, 0).read(), defaultdict(Counter[str | int | None])
+    some = photos.sample(VOTERS, 0).read()
+    votes: dict[int, Counter[str | int | None]] = defaultdict(Counter)
     scanners = (SparseScanner(replace(d, edited=None), extractor, 1, 1) for d in (start, new))
     for before, after in zip(*(each.scan(some, silent) for each in scanners), strict=True):
         if after.probability >= 0.5 and after.objects:

@@ -114,6 +114,17 @@ def not_continued(start: Ownership, catalogue: Catalogue, anchors: Sequence[Anch
     return sorted({g // GROUPS for g in used if (g // GROUPS, catalogue.key(g)) not in continued})
 
 
+def catalogue_of(anchors: Sequence[Anchor], start: Catalogue | None, kept: list[int]) -> Catalogue:
+    """For new kinds, followed by the start's ``kept``. Its categories come first, then names."""
+    keys, order = [anchor.key for anchor in anchors for _ in range(GROUPS)], []
+    if start:
+        keys += [start.key(GROUPS * kind + group) for kind in kept for group in range(GROUPS)]
+        order = [key for n, name in enumerate(start.names) if (key := name or n) in keys]
+    order += sorted(key for key in keys if isinstance(key, str))
+    whole = Catalogue.of([*order, *keys])
+    return Catalogue(whole.of_group[len(order) :], whole.names)
+
+
 def with_kinds_of(new: Ownership, old: Ownership, kinds: list[int]) -> Ownership:
     """Followed by these kinds of the old layer, as they were, and with its background too."""
     words = {

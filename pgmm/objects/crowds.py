@@ -50,7 +50,7 @@ class Crowds:
         """From each kind's boxes. Few say little of sizes, as Student's t allows for."""
         crowds = cls.none(len(boxes), dimensions)
         for kind, own in enumerate(boxes):
-            reach = np.concatenate([np.zeros(0), *(mark.reach for _, mark in own)])  # type: ignore[arg-type]
+            reach = np.concatenate([np.zeros(0), *(mark.reach for _, mark in own)])
             if len(own) < 2 or not (reach > RIM).any():
                 continue
             departures = np.concatenate([region.departures() for region, _ in own])

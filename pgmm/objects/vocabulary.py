@@ -132,7 +132,7 @@ def _category_tokens(regions: Sequence[Region], generator: torch.Generator) -> T
         return tokens
     looks = torch.from_numpy(np.concatenate([r.grid.looks(r.tokens) for r in boxed]))
     salience = torch.from_numpy(np.concatenate([r.grid.salience[r.tokens] for r in boxed]))
-    sure = torch.from_numpy(np.concatenate([np.isin(r.tokens, r.core) for r in boxed]))  # type: ignore[arg-type]
+    sure = torch.from_numpy(np.concatenate([np.isin(r.tokens, r.core) for r in boxed]))
     even = torch.from_numpy(
         np.concatenate([np.full(len(r.tokens), len(r.tokens) ** -0.5) for r in boxed])
     )
@@ -180,7 +180,7 @@ def learn_parts(objects: Sequence[Sequence[Region]], parts: int, seed: int) -> P
     return {site: torch.stack([fit[site] for fit in fits]) for site in fits[0]}
 
 
-def learn_groups(objects: Sequence[Sequence[Region]]) -> dict[str, Array]:
+def learn_groups(objects: Sequence[Sequence[Region]]) -> tuple[Array, Array]:
     """Each kind's objects in Ward's groups, so that a category can be split without its photos."""
     looks = np.zeros((len(objects), GROUPS, len(objects[0][0].look)), np.float32)
     shares = np.zeros(looks.shape[:2])
@@ -189,4 +189,4 @@ def learn_groups(objects: Sequence[Sequence[Region]]) -> dict[str, Array]:
         labels = fcluster(linkage(own, "ward"), GROUPS, "maxclust") - 1 if len(own) > 1 else [0]
         np.add.at(looks[kind], labels, own)
         shares[kind] = np.bincount(labels, minlength=GROUPS) * len(regions) / len(own)
-    return {"group_looks": unit(looks), "group_shares": shares}
+    return unit(looks), shares

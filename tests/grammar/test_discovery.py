@@ -128,3 +128,9 @@ def test_sparse_features_have_the_category_and_mirror_sites_also_after_saving(tm
     eager = replace(model.grammar_, mirror_cost=-50.0)  # what it draws mirrored, it reads so
     drawn = model.detect(sampled_features(eager, model.parameters_, 9), min_probability=0)
     assert np.mean([record.objects[0].pose.mirrored for record in drawn]) > 0.7
+
+
+@pytest.mark.parametrize("faint", [1, 3, 5])
+def test_a_faint_answer_to_another_kind_does_not_join_them(faint):
+    responses = np.repeat([[400, -30], [faint, 240]], [100, 200], 0)
+    assert categories_of(responses, None) == (1, 0)
