@@ -50,6 +50,9 @@ class Counts:
         )
 
 
+MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # in a column that has commas
+
+
 def is_number(cell: str) -> bool:
     """With a decimal point or comma."""
     return bool(NUMBER.fullmatch(cell.replace(",", ".")))

@@ -10,6 +10,7 @@ import pandas as pd
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm.features.tables.counts import MAYBE_THOUSANDS
 from pgmm.features.tables.table import DescribedPairs, Pairs, any_text, find_labels, label_text
 
 MOST_LEVELS = 200
@@ -110,7 +111,10 @@ class Covariates:
 
 def _numbers(cells: pd.Series) -> tuple[Array, Array]:
     """The cells as numbers, and which are filled with something else."""
-    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+    texts = cells.fillna("").tolist()
+    if any("," in text for text in texts):
+        texts = ["" if MAYBE_THOUSANDS.fullmatch(t) else t.replace(",", ".") for t in texts]
+    numbers = np.asarray(pd.to_numeric(np.array(texts, object), errors="coerce"), float)
     blank = [pd.isna(cell) or cell.casefold() in NO_NUMBER for cell in cells]
     return numbers, ~np.isfinite(numbers) & ~np.array(blank, bool)
 
@@ -137,6 +141,6 @@ def _raw(name: str, cells: pd.Series, levels: Sequence[str] | None) -> Array:
     if others.any():
         raise InputError(
             f"the covariate {name!r} holds numbers, but {cells[others].iloc[0]!r} for the x "
-            f"{cells.index[others][0]!r}; correct it, or leave it blank"
+            f"{cells.index[others][0]!r}; give a plain number, or a blank"
         )
     return numbers[:, None]

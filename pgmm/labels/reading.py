@@ -2,16 +2,18 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import yaml
 
-from pgmm._runtime.errors import InputError
+from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.files import PathName, files_under
 from pgmm.features.tables.text import as_text, opened
 from pgmm.labels.label import SOURCES, Label
@@ -38,6 +40,12 @@ def read_labels(given: Labels) -> list[Label]:
     if not labels:
         where = given if isinstance(given, str | os.PathLike) else "the list"
         raise InputError(f"{where}: holds no labels; give {FORMS}")
+    names = sorted({label.name for label in labels if label.name}, key=str.casefold)
+    if alike := [pair for pair in pairwise(names) if pair[0].casefold() == pair[1].casefold()]:
+        message = "the names {!r} and {!r} differ only in case, and count as two".format(
+            *sorted(alike[0])
+        )
+        warnings.warn(message, PgmmWarning, stacklevel=2)
     return labels
 
 

@@ -4,7 +4,7 @@ import io
 import re
 
 from pgmm._runtime.errors import InputError
-from pgmm.features.tables.counts import is_number
+from pgmm.features.tables.counts import MAYBE_THOUSANDS, is_number
 from pgmm.features.tables.delimited import delimited_records
 from pgmm.features.tables.text import unguard
 from pgmm.labels.label import Label
@@ -37,12 +37,15 @@ def table_labels(text: str, source: str) -> list[Label]:
         if "label" not in places or len(lacking) not in (0, 4):
             missing = "label" if "label" not in places else lacking[0]
             raise InputError(f"{source}: has no column {missing}; {EXPECTED}")
-    labels = []
+    numbers = (
+        "".join(row[n : n + 1]) for _, row in records for k, n in places.items() if k in SIDES
+    )
+    labels, commas = [], any("," in cell for cell in numbers)
     for line, cells in records:
         try:
             if len(cells) > width:
                 raise InputError(f"{len(cells)} cells where the table has {width}; {EXPECTED}")
-            labels.append(_label({k: "".join(cells[n : n + 1]) for k, n in places.items()}))
+            labels.append(_label({k: "".join(cells[n : n + 1]) for k, n in places.items()}, commas))
         except InputError as error:
             raise InputError(f"{source}, line {line}: {error}") from error
     return labels
@@ -56,15 +59,15 @@ def _places(header: list[str]) -> dict[str, int]:
     return {kind: places[0] for kind, places in found.items() if places}
 
 
-def _label(cells: dict[str, str]) -> Label:
+def _label(cells: dict[str, str], commas: bool) -> Label:
     if not cells["image"]:
         raise InputError("has no image; fill it in, or drop the line")
     sides, flags = [cells.get(side, "") for side in SIDES], []
     for side, cell in zip(SIDES, sides, strict=True):
         if any(sides) and not is_number(cell):
             raise InputError(f"{side} is {cell!r}; give a box four numbers, or none")
-        if re.fullmatch(r"[1-9]\d?,\d{3}", cell):
-            raise InputError(f"{side} is {cell!r}, which may be thousands; use a decimal point")
+        if commas and MAYBE_THOUSANDS.fullmatch(cell):
+            raise InputError(f"{side} is {cell!r}, which may be thousands; leave their mark out")
     for name in "rejected", "difficult":
         if (cell := cells.get(name, "").casefold()) not in TRUTH:
             raise InputError(f"{name} is {cell!r}; give 1 or 0")

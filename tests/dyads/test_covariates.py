@@ -98,6 +98,17 @@ def test_a_column_that_cannot_serve_is_named(change, message):
         pgmm.AspectModel(3, covariates=["town", "age"]).fit(change(shoppers()[0]))
 
 
+def test_a_decimal_comma_is_read_and_possible_thousands_are_refused():
+    train = shoppers()[0]
+    text = train.assign(age=(train["age"] + 0.5).astype(str).str.replace(".", ","))
+    model = pgmm.AspectModel(3, covariates=["town", "age"], **QUICK)
+    np.testing.assert_allclose(
+        model.fit(text).program_.features, fitted().program_.features, atol=1e-9
+    )
+    with pytest.raises(pgmm.InputError, match=r"'1\.200' for the x"):
+        model.fit(text.assign(age=text["age"].mask(text["user"] == "u0-005", "1.200")))
+
+
 def test_blanks_are_the_average_and_give_way_to_a_value():
     train = shoppers()[0]
     once = train.assign(

@@ -81,6 +81,8 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(saved, encoding, tmp_p
         ("t.csv", CSV + "a.jpg,no,1,,3,4", "line 5: y0 is ''"),
         ("t.csv", CSV + "a.jpg,,1,2,3,4", "line 5.*no label"),
         ("t.csv", CSV + "a.jpg,a,b,1,2,3,4", "line 5: 7 cells"),
+        ("t.csv", "a;b;1;2,5;1.200;9", "x1 is '1.200', which may be thousands"),
+        ("t.csv", 'a,b,1,2,"1,200",9', "may be thousands"),
         ("t.json", '{"images": []}', "not COCO"),
         ("t.json", "[" * 100_000, "not COCO"),
         ("d/t.xml", "<annotation><object>", "t.xml: is not a VOC"),
@@ -121,6 +123,11 @@ def test_a_label_fits_one_photo_or_is_named():
     ]
     with pytest.raises(pgmm.InputError, match=r"no label fits.*gone\.jpg"):
         match_labels([Label("gone.jpg", "a")], photos)
+
+
+def test_names_that_differ_only_in_case_are_pointed_out():
+    with pytest.warns(pgmm.PgmmWarning, match="'Dog' and 'dog'"):
+        read_labels({"a": "dog", "b": "cat", "c": "Dog"})
 
 
 def test_a_box_outside_its_photo_is_named_and_cut_or_left_out():

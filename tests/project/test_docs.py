@@ -25,7 +25,9 @@ from pgmm.inference import NUTS, Gibbs, Variational
 from pgmm.inference.methods.base import Method
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-ELSEWHERE = re.compile("dinov2|kinds.pgmm|found/|cuda|--scheduler|datasets fetch|demo")  # only parsed
+ELSEWHERE = re.compile(
+    "dinov2|kinds.pgmm|found/|cuda|--scheduler|datasets fetch|demo"
+)  # only parsed
 BRIEF = {
     NUTS: {"draws": 8, "warmup": 4, "max_tree_depth": 2},
     Gibbs: {"draws": 8, "warmup": 2, "thinning": 1},
