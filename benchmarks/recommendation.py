@@ -3,7 +3,6 @@
 import argparse
 
 import numpy as np
-from measuring import timed
 from tables import train_and_test
 
 import pgmm
@@ -21,9 +20,13 @@ def ranking_figures(scores, train, test):
     return (hits.sum(1) / relevant).mean(), (hits @ discount / ideal).mean()
 
 
-def ease(train, penalty):
+def ease_weights(train, penalty):
     inverse = np.linalg.inv(train.T @ train + penalty * np.eye(train.shape[1]))
-    return train @ (np.eye(len(inverse)) - inverse / np.diag(inverse))
+    return np.eye(len(inverse)) - inverse / np.diag(inverse)
+
+
+def ease(train, penalty):
+    return train @ ease_weights(train, penalty)
 
 
 def pure_svd(train, rank):
@@ -44,23 +47,26 @@ def main():
     table, test = train_and_test(parser.parse_args().folder)
     train = table.counts.toarray()
 
-    def aspects(classes, **options):
-        return pgmm.AspectModel(classes, **options).fit(table).conditional().to_numpy()
+    def listed(model, neighbours):
+        top, scores = model.recommend(LISTED, neighbours=neighbours), np.zeros(table.shape)
+        places = table.x_labels.get_indexer(top["x"]), table.y_labels.get_indexer(top["y"])
+        scores[places] = top["probability"]
+        return scores
 
-    methods = {
-        "Aspect, K = 128": lambda: aspects(128),
-        "Aspect, K = 128, seed 1": lambda: aspects(128, seed=1),
-        "Aspect, K = 128, seed 2": lambda: aspects(128, seed=2),
-        "Aspect, K = 128, ensemble of 8": lambda: aspects(128, ensemble=8),
-        "Aspect, K chosen": lambda: aspects("auto"),
-        "EASE": lambda: tuned(ease, train, (50, 100, 200, 400)),
-        "PureSVD": lambda: tuned(pure_svd, train, (10, 20, 30, 50)),
-        "Popularity": lambda: np.broadcast_to(train.sum(0), train.shape),
-    }
-    for name, method in methods.items():
-        scores, seconds = timed(method)
-        recall, ndcg = ranking_figures(scores, train, test.counts.toarray())
-        print(f"{name}: recall {recall:.3f}, NDCG {ndcg:.3f}, {seconds:.1f} s", flush=True)
+    def report(name, *scores):
+        recall, ndcg = np.mean(
+            [ranking_figures(s, train, test.counts.toarray()) for s in scores], 0
+        )
+        print(f"{name}: recall {recall:.3f}, NDCG {ndcg:.3f}", flush=True)
+
+    for classes in 128, "auto":
+        models = [pgmm.AspectModel(classes, seed=seed).fit(table) for seed in range(3)]
+        name = f"Aspect, K = {[model.n_components_ for model in models]}"
+        report(name, *(listed(model, False) for model in models))
+        report(f"{name}, with neighbours", *(listed(model, True) for model in models))
+    report("EASE", tuned(ease, train, (50, 100, 200, 400)))
+    report("PureSVD", tuned(pure_svd, train, (10, 20, 30, 50)))
+    report("Popularity", np.broadcast_to(train.sum(0), train.shape))
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         OneSidedClustering,
         TwoSidedClustering,
     )
+    from pgmm.features.tables.texts import Text
     from pgmm.grammar.estimator import GrammarModel
     from pgmm.grammar.explanation import Explanation
     from pgmm.grammar.sketch import Node, Sketch
@@ -51,6 +52,7 @@ __all__ = [
     "Pose",
     "Segmentation",
     "Sketch",
+    "Text",
     "TwoSidedClustering",
     "compare",
     "diagnose",
@@ -89,6 +91,7 @@ _HOMES = {
     "grammar.sketch": ("Node", "Sketch"),
     "io.result_files": ("save",),
     "labels.label": ("Label",),
+    "features.tables.texts": ("Text",),
     "loading": ("load",),
     "reports": ("report",),
     "segmentation.segment": ("Segmentation", "segment"),

@@ -79,6 +79,7 @@ def load_dyadic(
         model._arguments, model.priors = header["arguments"], model.program_.priors or None
         if model._fitted.covariate_names:
             model.set_params(covariates=[*model._fitted.covariate_names])
+        model.set_params(text=model._fitted.intake.text)
         model.summary()
     except InputError:
         raise

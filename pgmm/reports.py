@@ -20,6 +20,7 @@ from pgmm._runtime.progress import Progress, silent
 from pgmm._version import VERSION
 from pgmm.dyads.base import DyadicModel
 from pgmm.dyads.estimators import HierarchicalClustering
+from pgmm.dyads.explorer import explorer_content
 from pgmm.features.extraction import list_images
 from pgmm.grammar.estimator import GrammarModel
 from pgmm.io.escaping import visible
@@ -74,9 +75,11 @@ def report(
         for section in made:
             sections.append(section)
             progress("Drawing", len(sections), None)
-    pages = jinja2.Environment(autoescape=True, finalize=visible, trim_blocks=True)
+    explorer = explorer_content(model._fitted) if isinstance(model, DyadicModel) else None
+    loader = jinja2.PackageLoader("pgmm", "data")
+    pages = jinja2.Environment(loader=loader, autoescape=True, finalize=_shown, trim_blocks=True)
     template = pages.from_string(TEMPLATE.read_text(encoding="utf-8"))
-    page = template.render(title=title, sections=sections, version=VERSION)
+    page = template.render(title=title, sections=sections, explorer=explorer, version=VERSION)
     if path is not None:
         with writing(path), replacing(Path(path)) as temporary:
             temporary.write_text(page, encoding="utf-8")
@@ -165,6 +168,11 @@ def _of_grammar(model: GrammarModel, data: Any, seed: int, progress: Progress) -
     )
 
 
+def _shown(value: Any) -> Any:
+    """JSON is already safe, and must stay as it is."""
+    return value if hasattr(value, "__html__") else visible(value)
+
+
 def _of_dyads(model: DyadicModel, data: Any) -> Iterator[Section]:
     summary, scored = model.summary(), None if data is None else model.evaluate(data)
     ending, held_out = (
@@ -177,6 +185,8 @@ def _of_dyads(model: DyadicModel, data: Any) -> Iterator[Section]:
         "Classes": " by ".join(map(str, summary["sizes"])),
         "Settings": ", ".join(f"{name} {value:.3g}" for name, value in summary["settings"].items()),
         "Held-out perplexity": held_out and f"{held_out:.1f}",
+        "Weighting": summary["weighting"],
+        "Coherence": "NPMI {npmi:.3f}, diversity {diversity:.2f}".format(**model.coherence()),
         "Given table's perplexity": scored and f"{scored['perplexity']:.1f}",
     }
     yield _facts(summary, facts)
@@ -204,7 +214,10 @@ def _of_dyads(model: DyadicModel, data: Any) -> Iterator[Section]:
         f"{ending} in {summary['steps']} steps.",
         [_picture(plots.convergence(model))],
     )
-    if summary["curve"]:
+    if "coherence_curve" in summary:
+        text = "The ringed number's top items go together best."
+        yield Section("Number of classes", text, [_picture(plots.choice_of_k(model))])
+    elif summary["curve"]:
         text = "The ringed number is the least that predicts about as well as any."
         yield Section("Number of classes", text, [_picture(plots.choice_of_k(model))])
     else:

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ NAMES = {
     "y": "y col column target item iid product movie word term token tag",
     "count": "count counts n freq frequency weight value quantity plays",
 }
+LONG_TEXT = 10  # words
 VAGUE = re.compile("row|source|col|target", re.IGNORECASE)  # these yield to more telling names
 NO_COUNT = re.compile(r"time(?!s$)|date|year|unnamed|_at$|^ts$|id$", re.IGNORECASE)
 
@@ -22,6 +23,16 @@ def role(name: str) -> str | None:
     plain = re.sub(r"[\W_]+", "", name.casefold())
     forms = {plain, plain.removesuffix("id")}
     return next((kind for kind, names in NAMES.items() if forms & set(names.split())), None)
+
+
+def hint_at_texts(columns: Mapping[str, Sequence[object]], source: str) -> None:
+    """Warn if some cells of a column show that it holds documents."""
+    for name, cells in columns.items():
+        if 2 * sum(len(str(cell).split()) >= LONG_TEXT for cell in cells) > len(cells) > 1:
+            message = (
+                f"{source}: the column {name!r} holds long texts; for their words, give --text"
+            )
+            warnings.warn(f"{message} {name} (in Python, text=)", PgmmWarning, stacklevel=2)
 
 
 def has_role(names: Sequence[str], kind: str) -> bool:
@@ -54,7 +65,7 @@ class Columns:
         """The covariates' positions."""
         present = {*map(_folded, self.usual_covariates)} <= {*map(_folded, names)}
         wanted = self.covariates or (self.usual_covariates if present else ())
-        return {name: _position(name, names, source) for name in wanted}
+        return {name: position_of(name, names, source) for name in wanted}
 
     def resolve(
         self,
@@ -81,7 +92,7 @@ class Columns:
         uncounted = choices["count"] == "none" and "none" not in names
         if uncounted:
             del choices["count"]
-        found = {k: _position(str(v), names, source) for k, v in choices.items() if v is not None}
+        found = {k: position_of(str(v), names, source) for k, v in choices.items() if v is not None}
         further = self.further(names, source)
         found |= {f"covariate {name}": place for name, place in further.items()}
         if len(set(found.values())) < len(found):
@@ -153,7 +164,8 @@ def _fill_in(found: dict[str, int], kinds: list[str], names: Sequence[str], sour
     found |= zip(missing, ranked, strict=False)
 
 
-def _position(choice: str, names: Sequence[str], source: str) -> int:
+def position_of(choice: str, names: Sequence[str], source: str) -> int:
+    """From 0, of a column that is given by its name or by its position from 1."""
     for candidates, wanted in (names, choice), ([n.casefold() for n in names], choice.casefold()):
         if wanted in candidates:
             return candidates.index(wanted)

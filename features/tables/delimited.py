@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TextIO
 
 from pgmm._runtime.errors import InputError
@@ -31,9 +31,16 @@ def delimited_records(
         file.seek(0)
         return (line.replace("::", "\t") for line in file) if colons else file
 
+    return split_lines(lines, separator, source), separator
+
+
+def split_lines(
+    lines: Callable[[], Iterable[str]], separator: str, source: str, empty: bool = False
+) -> Iterator[Record]:
+    """Their cells. Lines without any are left out, unless ``empty``."""
     # Programs that write tabs or bars seldom quote, and a quote can then be a label.
-    quoted = separator in ",;" or not _has_stray_quote(lines(), separator)
-    return _records(lines(), separator, quoted, source), separator
+    quoted = separator in ",;" or not _has_stray_quote(lines(), separator, empty)
+    return (each for each in _records(lines(), separator, quoted, source) if empty or each[1])
 
 
 def _records(lines: Iterable[str], separator: str, quoted: bool, source: str) -> Iterator[Record]:
@@ -47,8 +54,7 @@ def _records(lines: Iterable[str], separator: str, quoted: bool, source: str) ->
     line = 1
     try:
         for row in reader:
-            if cells := trimmed(row):
-                yield line, cells
+            yield line, trimmed(row)
             line = reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
@@ -62,9 +68,10 @@ def _records(lines: Iterable[str], separator: str, quoted: bool, source: str) ->
         ) from error
 
 
-def _has_stray_quote(lines: Iterable[str], separator: str) -> bool:
-    edge = re.escape(separator) + r"\r\n"
-    whole_cell = re.compile(rf'(?<![^{edge}])"(?:[^"\r\n]|"")*"(?![^{edge}])')
+def _has_stray_quote(lines: Iterable[str], separator: str, spanning: bool) -> bool:
+    edge, lines = re.escape(separator) + r"\r\n", ["".join(lines)] if spanning else lines
+    inside = '[^"]' if spanning else r'[^"\r\n]'
+    whole_cell = re.compile(rf'(?<![^{edge}])"(?:{inside}|"")*+"(?![^{edge}])')
     return any('"' in line and '"' in whole_cell.sub("", line) for line in lines)
 
 

@@ -23,16 +23,8 @@ def read_documents(folder: str, kept_words: frozenset[str] | None = frozenset())
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
     dropped = frozenset() if kept_words is None else ENGLISH_STOP_WORDS - kept_words
-    bags: dict[str, Counter[str]] = {}
-    for path in sorted(files_under(folder)):
-        try:
-            if (text := read_text(path)).startswith("%PDF"):
-                raise InputError(f"{path}: is not plain text")
-        except InputError as error:
-            warnings.warn(f"{error}; skipped", PgmmWarning, stacklevel=2)
-            continue
-        name = os.path.relpath(path, folder).replace(os.sep, "/")
-        bags[name] = Counter(word for word in words(text) if word not in dropped)
+    texts = folder_texts(folder).items()
+    bags = {name: Counter(w for w in words(text) if w not in dropped) for name, text in texts}
     if not any(bags.values()):
         raise InputError(
             f"{folder}: has no words; give a folder with a text file for each document"
@@ -40,6 +32,20 @@ def read_documents(folder: str, kept_words: frozenset[str] | None = frozenset())
     vectoriser = DictVectorizer()
     counts = sparse.csr_array(vectoriser.fit_transform([*bags.values()]))
     return Table(counts, [*bags], vectoriser.feature_names_)
+
+
+def folder_texts(folder: str) -> dict[str, str]:
+    """By each file's path in the folder."""
+    texts = {}
+    for path in sorted(files_under(folder)):
+        try:
+            if (text := read_text(path)).startswith("%PDF"):
+                raise InputError(f"{path}: is not plain text")
+        except InputError as error:
+            warnings.warn(f"{error}; skipped", PgmmWarning, stacklevel=2)
+            continue
+        texts[os.path.relpath(path, folder).replace(os.sep, "/")] = text
+    return texts
 
 
 def is_document(path: PathName) -> bool:

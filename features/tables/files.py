@@ -32,7 +32,7 @@ def read_dyads(path: PathName, layout: Layout) -> Pairs | Table:
             return read_records(sheets.workbook_records(file, source, layout.sheet), source, layout)
         if layout.sheet is not None:
             raise InputError(f"{source}: is not a workbook; leave out --sheet")
-        if start.startswith(sheets.PARQUET) and not start.decode("latin-1").isprintable():
+        if sheets.is_parquet(start):
             return read_records(
                 sheets.parquet_records(file, source), source, replace(layout, header=True)
             )

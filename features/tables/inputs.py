@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from pgmm._runtime.errors import InputError
-from pgmm.features.tables.columns import Columns, has_role, role
+from pgmm.features.tables.columns import Columns, has_role, hint_at_texts, role
 from pgmm.features.tables.covariates import described
 from pgmm.features.tables.files import read_dyads
 from pgmm.features.tables.records import Layout
@@ -83,6 +83,9 @@ def _of_frame(frame: pd.DataFrame, columns: Columns) -> Pairs | Table:
     named_rows = not pd.api.types.is_integer_dtype(frame.index) or frame.index.name is not None
     leading = names if len(names) <= 6 else names[:2]  # a vocabulary may hold "user" and "word"
     if not numeric or columns.covariates or (has_role(leading, "x") and has_role(leading, "y")):
+        hint_at_texts(
+            {name: [*frame.iloc[:100, n]] for n, name in enumerate(names)}, "the DataFrame"
+        )
         x, y, count, used = columns.resolve(
             names,
             "the DataFrame",

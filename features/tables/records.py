@@ -14,7 +14,7 @@ import pandas as pd
 
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm.features.tables import wide
-from pgmm.features.tables.columns import Columns, has_role, role
+from pgmm.features.tables.columns import Columns, has_role, hint_at_texts, role
 from pgmm.features.tables.counts import Counts, is_number
 from pgmm.features.tables.covariates import described
 from pgmm.features.tables.table import Pairs, any_text
@@ -120,6 +120,14 @@ def _long(
 ) -> tuple[Iterator[tuple[str, str, float]], tuple[str | int, ...]]:
     header = _has_header(rows, source, layout) if layout.header is None else layout.header
     width = len(rows[0]) if header else Counter(map(len, rows)).most_common(1)[0][0]
+    titles = rows[0] if header else map(str, range(1, width + 1))
+    hint_at_texts(
+        {
+            name: ["".join(row[n : n + 1]) for row in rows[header:100]]
+            for n, name in enumerate(titles)
+        },
+        source,
+    )
     at_x, at_y, at_count, used = layout.columns.resolve(
         rows[0] if header else width,
         source,

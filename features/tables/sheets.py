@@ -19,7 +19,9 @@ MOST_UNPACKED, BYTES_FOR_A_CELL = 2**31, 32
 EXTENT = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
 
 
-def workbook_records(file: IO[bytes], source: str, wanted: str | None) -> Iterator[Record]:
+def workbook_records(
+    file: IO[bytes], source: str, wanted: str | None, empty: bool = False
+) -> Iterator[Record]:
     """The rows of the named sheet, or of the only one that holds anything."""
     with _reading("python_calamine", "workbook", source) as calamine:
         if zipfile.is_zipfile(file):
@@ -32,10 +34,15 @@ def workbook_records(file: IO[bytes], source: str, wanted: str | None) -> Iterat
             fault = "has several sheets" if names else f"has no sheet {wanted!r}"
             raise InputError(f"{source}: {fault}; give --sheet, with one of {book.sheet_names}")
         for sheet in sheets:
-            yield from _as_text(sheet.iter_rows(), 1)
+            yield from _as_text(sheet.iter_rows(), empty)
 
 
-def parquet_records(file: IO[bytes], source: str) -> Iterator[Record]:
+def is_parquet(start: bytes) -> bool:
+    """From a file's first eight bytes."""
+    return start.startswith(PARQUET) and not start.decode("latin-1").isprintable()
+
+
+def parquet_records(file: IO[bytes], source: str, empty: bool = False) -> Iterator[Record]:
     """The columns' names as line 0, and the rows. A pandas index comes first, as in its CSV."""
     with _reading("pyarrow.parquet", "Parquet file", source) as parquet:
         table = parquet.ParquetFile(file)
@@ -47,12 +54,12 @@ def parquet_records(file: IO[bytes], source: str) -> Iterator[Record]:
         yield 0, [name.strip() for name in names]
         batches = table.iter_batches(max(BATCH // len(names), 1))
         columns = ([batch.column(place).to_pylist() for place in order] for batch in batches)
-        yield from _as_text((row for each in columns for row in zip(*each, strict=True)), 1)
+        yield from _as_text((row for each in columns for row in zip(*each, strict=True)), empty)
 
 
-def _as_text(rows: Iterable[Iterable[Any]], first: int) -> Iterator[Record]:
-    for line, row in enumerate(rows, first):
-        if cells := trimmed(map(_text, row)):
+def _as_text(rows: Iterable[Iterable[Any]], empty: bool) -> Iterator[Record]:
+    for line, row in enumerate(rows, 1):
+        if (cells := trimmed(map(_text, row))) or empty:
             yield line, cells
 
 

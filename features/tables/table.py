@@ -1,6 +1,6 @@
 """Co-occurrences with their labels: as a list of pairs, and as a sparse table."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -64,7 +64,15 @@ class Table:
     Attributes:
         named: for x and for y, whether labels were given. Others are matched by position.
         covariates: further columns that were read with the pairs, with x as their index.
+        new: whether its rows, though numbered, are none of a model's training rows.
+        texts, unknown: of documents, each row's, and how many of their words were left out.
     """
+
+    new = weighted = False
+    texts: Sequence[str] = ()
+    unknown = 0.0
+    columns: tuple[str | int, ...] = ()  # that of x, in a file of texts or baskets
+    separator: str | None = None  # of a file of baskets
 
     def __init__(self, counts: Any, x_labels: Any = None, y_labels: Any = None) -> None:
         if not sparse.issparse(counts):

@@ -1,7 +1,7 @@
 """Dyadic models and segmentations, printed for people and as CSV."""
 
 import csv
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
 from pgmm.cli.console import printable, prior_lines
@@ -24,6 +24,7 @@ def print_dyadic_summary(summary: Mapping[str, Any]) -> None:
         + (f", in each of {summary['ensemble']} averaged fits" if summary["ensemble"] > 1 else ""),
         f"Settings:   {settings}",
         *([f"Covariates: {', '.join(summary['covariates'])}"] if "covariates" in summary else []),
+        *([f"Weighting:  {summary['weighting']}"] if summary["weighting"] != "counts" else []),
         *prior_lines(summary),
         f"Inference:  {summary['inference']}, {ending} in {summary['steps']} steps",
     ]
@@ -32,7 +33,17 @@ def print_dyadic_summary(summary: Mapping[str, Any]) -> None:
     if summary["curve"]:
         points = {_sizes(point["sizes"]): point["perplexity"] for point in summary["curve"]}
         lines += _curve("Held-out perplexity", points, _sizes(summary["sizes"]), ".2f")
+    if by_coherence := summary.get("coherence_curve"):
+        points = {str(point["classes"]): point["coherence"] for point in by_coherence}
+        lines += _curve("NPMI times diversity", points, str(summary["sizes"][0]), ".3f", "higher")
     print("\n".join(map(printable, lines)))
+
+
+def print_coherence(figures: Mapping[str, Any], write: Callable[[str], None] = print) -> None:
+    """Print what ``coherence`` returns."""
+    write(
+        "Coherence:  NPMI {npmi:.3f}, diversity {diversity:.2f}, of ten top items".format(**figures)
+    )
 
 
 def print_segments(shares: Sequence[float], curve: Mapping[int, float]) -> None:
@@ -69,6 +80,7 @@ def write_csv(frame: "pd.DataFrame", file: TextIO, raw: bool) -> None:
         text = label if isinstance(label, str) else label_text(label)
         return text if raw else printable(guard(text)) if file.isatty() else guard(text)
 
+    frame = frame.astype(object).where(frame.notna(), "") if frame.isna().any(axis=None) else frame
     columns = [map(cell, frame[name]) if name in ("x", "y") else frame[name] for name in frame]
     plain, quoting = (
         csv.writer(file, lineterminator="\n", quoting=each)
@@ -85,9 +97,11 @@ def _sizes(sizes: Sequence[int]) -> str:
     return " by ".join(map(str, sizes))
 
 
-def _curve(title: str, points: Mapping[str, float], chosen: str, style: str) -> list[str]:
+def _curve(
+    title: str, points: Mapping[str, float], chosen: str, style: str, better: str = "lower"
+) -> list[str]:
     least, most = min(points.values()), max(points.values())
-    lines = [f"{title} for each number of classes (lower is better):"]
+    lines = [f"{title} for each number of classes ({better} is better):"]
     for size, value in points.items():
         bar = "#" * (1 + round(BAR * (value - least) / (most - least or 1)))
         lines.append(f"{size:>10} {value:>10{style}} {bar}{'  <- chosen' * (size == chosen)}")

@@ -3,7 +3,7 @@
 import json
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -23,9 +23,9 @@ from pgmm.cli.common import (
     class_count,
     open_lines,
 )
-from pgmm.cli.console import reporting
-from pgmm.cli.dyadic_console import print_dyadic_summary, print_top, write_csv
-from pgmm.cli.tables import Count, Header, Raw, Reading, Sheet, Wide, X, Y
+from pgmm.cli.console import note, reporting
+from pgmm.cli.dyadic_console import print_coherence, print_dyadic_summary, print_top, write_csv
+from pgmm.cli.tables import Count, Header, Raw, Reading, Sheet, TextColumn, Wide, X, Y
 
 if TYPE_CHECKING:
     from pgmm.dyads.base import DyadicModel
@@ -43,6 +43,17 @@ class ModelName(StrEnum):
     ONE_SIDED = "one-sided"
     TWO_SIDED = "two-sided"
     HIERARCHICAL = "hierarchical"
+
+
+class WeightingName(StrEnum):
+    COUNTS = "counts"
+    PRESENCE = "presence"
+    TFIDF = "tfidf"
+
+
+class CriterionName(StrEnum):
+    PERPLEXITY = "perplexity"
+    COHERENCE = "coherence"
 
 
 class Side(StrEnum):
@@ -80,6 +91,23 @@ def fit(
         str | None,
         Option(metavar="COL,COL", help="Columns that describe x, and shape its prior on aspects."),
     ] = None,
+    text: TextColumn = None,
+    min_df: Annotated[int | None, Option(min=1, help="The fewest texts of a word; 5.")] = None,
+    max_df: Annotated[float | None, Option(help="The largest share of the texts; 0.5.")] = None,
+    stop_words: Annotated[
+        Path | None, Option(help="Words to leave out, instead of English's.")
+    ] = None,
+    ngrams: Annotated[
+        int | None, Option(min=1, help="Also count phrases of so many words.")
+    ] = None,
+    baskets: Annotated[bool, Option("--baskets", help="Each line lists a basket's items.")] = False,
+    weighting: Annotated[
+        WeightingName | None, Option(help="By default counts, or presence for --text.")
+    ] = None,
+    choose_by: Annotated[
+        CriterionName | None,
+        Option(help="For -k auto: by default perplexity, or coherence for --text."),
+    ] = None,
     x: X = None,
     y: Y = None,
     count: Count = None,
@@ -107,8 +135,29 @@ def fit(
             raise pgmm.InputError("--covariates names columns for the aspect model, as in age,town")
         check_output(output, [table])
         reading = Reading(x, y, count, header, wide, sheet, raw)
-        data = reading.read(table, None, keep_stop_words, further)
         from pgmm.dyads.estimators import ESTIMATORS
+        from pgmm.dyads.intake import Intake
+        from pgmm.features.tables.text import read_text
+
+        taking: dict[str, Any] = {
+            "text": None,
+            "baskets": baskets,
+            "weighting": weighting and weighting.value,
+        }
+        if any(option is not None for option in (text, min_df, max_df, stop_words, ngrams)):
+            if text is None and not table.is_dir():
+                raise pgmm.InputError(
+                    "those options are for documents; name their column with --text"
+                )
+            dropped = (
+                read_text(stop_words).split()
+                if stop_words
+                else None
+                if keep_stop_words
+                else "english"
+            )
+            taking["text"] = pgmm.Text(text, min_df, max_df, dropped, ngrams or 1)
+        data = reading.read(table, None, keep_stop_words, further, Intake.of(taking))
 
         chosen = {
             "beta": beta,
@@ -119,6 +168,8 @@ def fit(
         estimator = ESTIMATORS[model](
             **sizes,
             **{name: value for name, value in chosen.items() if value is not None},
+            **taking,
+            choose_by=choose_by and choose_by.value,
             max_components=max_k,
             ensemble=ensemble,
             max_steps=max_steps,
@@ -129,6 +180,8 @@ def fit(
             estimator.fit(data, progress=progress)
         estimator.save(output)
     print_dyadic_summary(estimator.summary())
+    if taking["text"] or choose_by:
+        print_coherence(estimator.coherence())
 
 
 @app.command(epilog="Example: pgmm dyads score topics.pgmm test.csv")
@@ -136,6 +189,7 @@ def score(
     model: Model,
     table: TableFile,
     as_json: Json = False,
+    text: TextColumn = None,
     x: X = None,
     y: Y = None,
     count: Count = None,
@@ -148,7 +202,7 @@ def score(
     """Measure the perplexity of a table's observations."""
     with reporting():
         loaded = _load(model)
-        data = Reading(x, y, count, header, wide, sheet, raw).read(table, loaded)
+        data = Reading(x, y, count, header, wide, sheet, raw, text).read(table, loaded)
         with about(table):
             figures = loaded.evaluate(data)
     if as_json:
@@ -165,6 +219,7 @@ def predict(
     model: Model,
     table: TableFile,
     output: Output = None,
+    text: TextColumn = None,
     x: X = None,
     y: Y = None,
     header: Header = None,
@@ -176,7 +231,7 @@ def predict(
     """Write P(y|x) for each pair. An unseen x gets P(y), and an unseen y gets 0."""
     with reporting(), open_lines(output, [model, table]) as lines:
         loaded = _load(model)
-        data = Reading(x, y, "none", header, wide, sheet, raw).read(table, loaded)
+        data = Reading(x, y, "none", header, wide, sheet, raw, text).read(table, loaded)
         with about(table):
             write_csv(loaded.predict_pairs(data), lines, raw)
 
@@ -187,6 +242,7 @@ def assign(
     table: Annotated[Path | None, TABLE] = None,
     side: Annotated[Side, Option(help="Whose classes. Labels go under `x` for both.")] = Side.X,
     output: Output = None,
+    text: TextColumn = None,
     x: X = None,
     y: Y = None,
     count: Count = None,
@@ -199,7 +255,7 @@ def assign(
     """Write the likeliest class of each training label, or of those in a table."""
     with reporting(), open_lines(output, [model, table or model]) as lines:
         loaded = _load(model)
-        data = table and Reading(x, y, count, header, wide, sheet, raw).read(table, loaded)
+        data = table and Reading(x, y, count, header, wide, sheet, raw, text).read(table, loaded)
         with about(table or model):
             write_csv(loaded.assign(data, side=side.value), lines, raw)
 
@@ -208,17 +264,37 @@ def assign(
 def top(model: Model, n: Many = 10, seed: NoSeed = 0) -> None:
     """List the items that characterise each class, or each node of a tree."""
     with reporting():
-        items = _load(model).top(n)
+        items = (loaded := _load(model)).top(n)
     print_top(items)
+    print_coherence(loaded.coherence(), note)
 
 
 @app.command(epilog="Example: pgmm dyads recommend tastes.pgmm -n 20 -o suggestions.csv")
 def recommend(
-    model: Model, n: Many = 10, output: Output = None, raw: Raw = False, seed: NoSeed = 0
+    model: Model,
+    table: Annotated[
+        Path | None, Argument(help="New baskets or users, in place of training's.")
+    ] = None,
+    n: Many = 10,
+    neighbours: Annotated[
+        bool | None, Option(help="Let rows with the same items vote too; the default for baskets.")
+    ] = None,
+    output: Output = None,
+    x: X = None,
+    y: Y = None,
+    count: Count = None,
+    header: Header = None,
+    wide: Wide = None,
+    sheet: Sheet = None,
+    raw: Raw = False,
+    seed: NoSeed = 0,
 ) -> None:
-    """Write, for each x, the likeliest y that it did not have in training."""
-    with reporting(), open_lines(output, [model]) as lines:
-        write_csv(_load(model).recommend(n), lines, raw)
+    """Write, for each x, the likeliest y that it has not had."""
+    with reporting(), open_lines(output, [model, table or model]) as lines:
+        loaded = _load(model)
+        data = table and Reading(x, y, count, header, wide, sheet, raw).read(table, loaded)
+        with about(table or model):
+            write_csv(loaded.recommend(n, X=data, neighbours=neighbours), lines, raw)
 
 
 def _load(path: Path) -> "DyadicModel":

@@ -1,5 +1,6 @@
 """The options that say how to read a table."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -10,6 +11,7 @@ from pgmm.cli.console import note
 
 if TYPE_CHECKING:
     from pgmm.dyads.base import DyadicModel
+    from pgmm.dyads.intake import Intake
 
 X = Annotated[str | None, Option("--x", metavar="COL", help="The name or position (from 1) of x.")]
 Y = Annotated[str | None, Option("--y", metavar="COL", help="The same for y.")]
@@ -20,6 +22,9 @@ Header = Annotated[
 Raw = Annotated[bool, Option("--raw", help="Neither add nor remove apostrophes before formulas.")]
 Wide = Annotated[
     bool | None, Option("--wide/--long", help="A column for each y, or a line for each pair.")
+]
+TextColumn = Annotated[
+    str | None, Option(metavar="COL", help="The column with a text in each row.")
 ]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
 
@@ -34,6 +39,7 @@ class Reading(NamedTuple):
     wide: bool | None
     sheet: str | None
     raw: bool
+    text: str | None = None
 
     def read(
         self,
@@ -41,10 +47,11 @@ class Reading(NamedTuple):
         model: "DyadicModel | None",
         keep_stop_words: bool = False,
         covariates: tuple[str, ...] = (),
+        intake: "Intake | None" = None,
     ) -> Any:
         """Read a table as the options say, and otherwise as the model's own was read."""
+        from pgmm.dyads.intake import Intake
         from pgmm.features.tables.columns import Columns
-        from pgmm.features.tables.files import read_dyads
         from pgmm.features.tables.records import Layout
         from pgmm.features.tables.table import Pairs
 
@@ -52,9 +59,17 @@ class Reading(NamedTuple):
         words = None if keep_stop_words else frozenset(() if model is None else model.y_labels_)
         known = () if model is None else tuple(model.summary().get("covariates", ()))
         columns = Columns(self.x, self.y, self.counts, usual, covariates, known)
-        data = read_dyads(
-            path, Layout(columns, self.header, self.raw, words, self.wide, self.sheet)
-        )
+        intake = intake or (Intake() if model is None else model._fitted.intake)
+        if (intake.text or intake.baskets) and (
+            self.y or self.counts not in (None, "none") or self.wide
+        ):
+            raise pgmm.InputError("texts and baskets have no --y, --count or --wide; leave it out")
+        if self.text is not None and model is not None:
+            if not intake.text:
+                raise pgmm.InputError("this model was not fitted with --text; leave it out")
+            intake = replace(intake, text=replace(intake.text, column=self.text))
+        layout = Layout(columns, self.header, self.raw, words, self.wide, self.sheet)
+        data = intake.read(path, layout, None if model is None else model.y_labels_)
         if isinstance(data, Pairs):
             used = zip(("x", "y", "counts"), data.columns, strict=False)
             told = ", ".join(f"{k} from column {v!r}" for k, v in used if v != "none")
@@ -69,5 +84,5 @@ class Reading(NamedTuple):
 
     def refuse(self, model: Path) -> None:
         """For a grammar, to which none of them applies."""
-        if self.raw or any(option is not None for option in self[:-1]):
+        if self.raw or any(option is not None for option in self[:6]):
             raise pgmm.InputError(f"{model}: is a grammar; leave out the options for tables")

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from pgmm._runtime.errors import InputError, whole_number
 from pgmm.inference.dyadic.learning import Plan
 from pgmm.inference.dyadic.recipe import Recipe, Settings, Sizes
@@ -42,6 +44,13 @@ def make_plan(arguments: Mapping[str, Any], largest: Sizes) -> Plan:
         tolerance=float(tolerance),
         seed=whole_number("seed", arguments["seed"], 0),
     )
+
+
+def seed_of(seed: Any, random_state: Any) -> Any:
+    """scikit-learn's ``random_state`` takes the place of ``seed``, if it is given."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    return seed if random_state is None else whole_number("random_state", random_state, 0)
 
 
 def with_prediction_beta(arguments: Mapping[str, Any], recipe: Recipe) -> Mapping[str, Any]:

@@ -37,6 +37,13 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
         return len(self.y_labels_)
 
     @property
+    def feature_names_in_(self) -> Array:
+        """The same as ``y_labels_``, where those are all text."""
+        if not all(isinstance(label, str) for label in self.y_labels_):
+            raise AttributeError("the training columns had no names")
+        return self.y_labels_.to_numpy(object)
+
+    @property
     def n_components_(self) -> int:
         """The number of classes."""
         return int(self._fitted.record["sizes"][0])
@@ -58,7 +65,9 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
 
     @property
     def curve_(self) -> pd.DataFrame:
-        """The held-out perplexity of each number of classes that was tried."""
+        """The held-out perplexity, or the coherence, of each number of classes that was tried."""
+        if by_coherence := self._fitted.record.get("coherence_curve"):
+            return pd.DataFrame(by_coherence)
         names = ["classes", "y_classes"][: len(self._fitted.record["sizes"])]
         points = [[*point["sizes"], point["perplexity"]] for point in self._fitted.record["curve"]]
         return pd.DataFrame(points, columns=[*names, "perplexity"])

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -16,15 +17,20 @@ from pgmm._runtime.files import PathName
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.threads import own_threads
 from pgmm.dyads import listings
-from pgmm.dyads.arguments import given_settings, make_plan, with_prediction_beta
+from pgmm.dyads.arguments import given_settings, make_plan, seed_of, with_prediction_beta
 from pgmm.dyads.attributes import FittedAttributes
+from pgmm.dyads.coherence import coherence
 from pgmm.dyads.files import save_fitted
 from pgmm.dyads.growing import grown
+from pgmm.dyads.intake import Intake
+from pgmm.dyads.recommending import recommendations
 from pgmm.dyads.scoring import evaluate_table, plain_number
 from pgmm.dyads.training import covariate_names, train
 from pgmm.features.tables.columns import Columns
-from pgmm.features.tables.inputs import as_table, recognise
+from pgmm.features.tables.inputs import as_table
+from pgmm.features.tables.records import Layout
 from pgmm.features.tables.table import Pairs, Table, any_text, find_labels
+from pgmm.features.tables.texts import Text
 from pgmm.inference.dyadic.recipe import Recipe
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.choice import as_method
@@ -35,13 +41,8 @@ from pgmm.models.dyadic.factors import DyadicFactor
 from pgmm.models.families.priors import Priors
 
 MOST_CELLS = 2**28  # of a dense table of probabilities
-OBJECTS = (
-    "program",
-    "factors",
-    "priors",
-    "inference",
-    "covariates",
-)  # the arguments that are not JSON values
+# The arguments that are not JSON values.
+OBJECTS = "program", "factors", "priors", "inference", "covariates", "text", "random_state"
 
 
 class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttributes):  # type: ignore[misc]
@@ -72,7 +73,13 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         tolerance: float = 1e-5,
         inference: str | Method = "em",
         seed: int = 0,
+        random_state: Any = None,
+        text: Text | str | bool | None = None,
+        baskets: bool = False,
+        weighting: str | None = None,
     ) -> None:
+        self.random_state, self.text = random_state, text
+        self.baskets, self.weighting = baskets, weighting
         self.program, self.beta, self.prediction_beta = program, beta, prediction_beta
         self.ensemble, self.restarts, self.max_steps = ensemble, restarts, max_steps
         self.tolerance, self.inference, self.seed = tolerance, inference, seed
@@ -81,8 +88,10 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         """Choose the settings that were left open, and learn the parameters."""
         recipe = self._recipe() if self.recipe_type else None
         columns = Columns(covariates=covariate_names(getattr(self, "covariates", None)))
-        self._model = train(recipe, recognise(X, columns), self.get_params(deep=False), progress)
-        plain = {k: v for k, v in self.get_params(deep=False).items() if k not in OBJECTS}
+        arguments = self.get_params(deep=False) | {"seed": seed_of(self.seed, self.random_state)}
+        data = Intake.of(arguments).read(X, Layout(columns))
+        self._model = train(recipe, data, arguments, progress)
+        plain = {k: v for k, v in arguments.items() if k not in OBJECTS}
         self._arguments = plain | {"inference": self._model.record["inference"]}
         return self
 
@@ -95,7 +104,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
             raise InputError('partial_fit takes steps of EM; leave inference at "em", or use fit')
         if not self.__sklearn_is_fitted__():
             return self.fit(X)
-        if not (batch := as_table(self._recognise(X))).counts.nnz:
+        if not (batch := self._table(X)).counts.nnz:
             raise InputError(f"the table, of shape {batch.shape}, has no count above 0; give some")
         sizes = dict(
             zip(("n_components", "y_components"), self._fitted.record["sizes"], strict=False)
@@ -116,7 +125,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
 
     def transform(self, X: Any) -> Any:
         """The same as ``predict_proba``."""
-        table = as_table(self._recognise(X))
+        table = self._table(X)
         memberships = self.predict_proba(table)
         output = getattr(self, "_sklearn_output_config", {}).get("transform")
         if (output or get_config()["transform_output"]) == "pandas" and table.named[0]:
@@ -135,7 +144,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         """The label, likeliest class and its probability for each x, or for each y."""
         if side not in ("x", "y"):
             raise InputError(f'side must be "x" or "y", not {side!r}')
-        fitted, table = self._fitted, None if X is None else as_table(self._recognise(X))
+        fitted, table = self._fitted, None if X is None else self._table(X)
         if side == "x":
             labels = self.x_labels_ if table is None else table.x_labels
             return listings.assignments(labels, torch.from_numpy(self.predict_proba(table)))
@@ -181,6 +190,8 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         found = self._recognise(X)
         if isinstance(found, Pairs):
             pairs, values = found, self._at(found, joint=False, single=False)
+        elif found.new or len(found.texts):
+            return listings.own_pairs(self._fitted, found, self._fitted.fold_in(self._align(found)))
         else:
             pairs, (x, y) = found.pairs(), found.counts.nonzero()
             rows, columns = self._fitted.find_rows(found), self._fitted.find_columns(found)
@@ -194,7 +205,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
 
         An unseen y is left out. Each half of an unseen x is predicted from its other half.
         """
-        return evaluate_table(self._fitted, as_table(self._recognise(X)))
+        return evaluate_table(self._fitted, self._table(X))
 
     def perplexity(self, X: Any) -> float:
         """exp(-score)."""
@@ -206,19 +217,43 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         """The mean log P(y|x) of the observations."""
         return -float(np.log(self.perplexity(X)))
 
-    def top(self, n: int = 10) -> pd.DataFrame:
-        """The ``n`` items that characterise each class, or each node of a hierarchy."""
-        return listings.top_items(self._fitted, whole_number("n", n, 1))
+    def top(self, n: int = 10, *, names: Any = None) -> pd.DataFrame:
+        """The ``n`` items that characterise each class, or each node of a hierarchy.
 
-    def recommend(self, n: int = 10, x: Any = None) -> pd.DataFrame:
-        """For each training x, or those given, the ``n`` likeliest y that it has not had."""
-        labels = self.x_labels_ if x is None else np.atleast_1d(np.array(x, object))
-        rows = find_labels(labels, self.x_labels_)
-        if (rows < 0).any():
-            raise InputError(
-                f"{labels[int(rows.argmin())]!r} is not a training x; use conditional for new rows"
-            )
-        return listings.recommendations(self._fitted, whole_number("n", n, 1), torch.tensor(rows))
+        ``names`` labels the columns of a bare matrix, as a vectoriser's feature names do.
+        """
+        top = listings.top_items(self._fitted, whole_number("n", n, 1))
+        if names is None:
+            return top
+        if len(names) != self.n_features_in_:
+            raise InputError(f"expected {self.n_features_in_} names, got {len(names)}")
+        return top.assign(y=np.array(names, object)[find_labels(top["y"], self.y_labels_)])
+
+    def coherence(self, n: int = 10) -> dict[str, Any]:
+        """The ``npmi`` of the classes' ``n`` top items, also ``by_class``, and ``diversity``."""
+        scores, diversity = coherence(self._fitted, whole_number("n", n, 2))
+        return {"npmi": float(np.mean(scores)), "diversity": diversity, "by_class": scores}
+
+    def recommend(
+        self, n: int = 10, x: Any = None, *, X: Any = None, neighbours: bool | None = None
+    ) -> pd.DataFrame:
+        """The ``n`` likeliest y that a row has not had: for each training x, or those given.
+
+        Args:
+            X: other rows, which are inferred from their own observations.
+            neighbours: whether training rows with the same y also vote; by default for baskets.
+        """
+        fitted, count = self._fitted, whole_number("n", n, 1)
+        rows, dyads = fitted.rows, fitted.training
+        if X is not None:
+            rows = fitted.fold_in(dyads := self._align(table := self._table(X)))
+            dyads = replace(dyads, x_labels=table.x_labels)
+        labels = dyads.x_labels if x is None else np.atleast_1d(np.array(x, object))
+        if ((chosen := find_labels(labels, dyads.x_labels)) < 0).any():
+            known = "a training x; give a new row's pairs as X" if X is None else "in X"
+            raise InputError(f"{labels[int(chosen.argmin())]!r} is not {known}")
+        voting = fitted.intake.baskets if neighbours is None else neighbours
+        return recommendations(fitted, rows, dyads, torch.tensor(chosen), count, voting)
 
     def sample(self, count: int | None = None, *, seed: int = 0) -> pd.DataFrame:
         """Draw this many observations, by default as many as in training, as x, y and count."""
@@ -252,6 +287,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
             "factors": sorted(fitted.recipe.factors),
             "priors": prior_names(self.program_.priors),
             "seed": int(self._arguments["seed"]),
+            **fitted.intake.described(),
             **fitted.record,
             **({"covariates": [*fitted.covariate_names]} if fitted.covariate_names else {}),
         }
@@ -279,10 +315,15 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
 
     def _recognise(self, X: Any) -> Pairs | Table:
         usual = tuple(self._fitted.record["columns"])
-        return recognise(X, Columns(usual=usual, usual_covariates=self._fitted.covariate_names))
+        layout = Layout(Columns(usual=usual, usual_covariates=self._fitted.covariate_names))
+        return self._fitted.intake.read(X, layout, self.y_labels_)
+
+    def _table(self, X: Any) -> Table:
+        table = as_table(self._recognise(X))
+        return self._fitted.intake.weighted(table, self._fitted.find_columns(table))
 
     def _align(self, X: Any) -> Dyads:
-        table = as_table(self._recognise(X))
+        table = self._table(X)
         dyads = self._fitted.align(table)
         unseen = self._fitted.unseen_total(table)
         _count_unseen(unseen, "observations have an unseen y, and are left out")

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 import pandas as pd
 
 from pgmm.dyads.base import DyadicModel
+from pgmm.features.tables.texts import Text
 from pgmm.inference.dyadic.covariate_recipe import CovariateRecipe
 from pgmm.inference.dyadic.recipe import Recipe
 from pgmm.inference.dyadic.recipes import (
@@ -38,6 +39,11 @@ class _Arguments(DyadicModel):
     priors: Priors | None = None
     inference: str | Method = "em"
     seed: int = 0
+    random_state: Any = None
+    text: Text | str | bool | None = None
+    baskets: bool = False
+    weighting: str | None = None
+    choose_by: str | None = None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -59,7 +65,12 @@ class AspectModel(_Arguments):
         priors: distributions by site, which replace the smoothing in the final run.
         inference: ``"em"``, ``"gradient-em"``, ``"map"``, ``"svi"``, ``"gibbs"``, ``"nuts"``,
             or a method of ``pgmm.inference``, for the final run.
-        seed: makes the fit repeatable.
+        seed, random_state: make the fit repeatable. The second, if it is given, takes precedence.
+        text: the column that holds a document in each row, ``True`` for a list or folder of them,
+            or a ``Text``.
+        baskets: whether ``X`` is a list of items for each row, or a file with one on each line.
+        weighting: ``"counts"``, ``"presence"`` (the default for text) or ``"tfidf"``.
+        choose_by: ``"perplexity"`` or ``"coherence"`` (the default for text), for ``"auto"``.
         x_smoothing: the pseudo-count on each P(a|x).
         prediction_beta: the power that softens P(a|x) for prediction; 1 if only ``beta`` is given.
         covariates: what shapes each row's prior: names of further columns of the pairs, or a

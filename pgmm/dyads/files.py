@@ -16,6 +16,7 @@ from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
 from pgmm.dyads.fitted import FittedDyads, Rows
+from pgmm.dyads.intake import Intake
 from pgmm.dyads.own_files import OtherProgramError, describe_own, restore_own
 from pgmm.features.tables.covariates import Covariates
 from pgmm.features.tables.table import Table, label_text
@@ -70,6 +71,9 @@ def save_fitted(
         known = fitted.recipe.covariates
         header["covariates"] = {"columns": known.columns, "labels": known.labels.tolist()}
         prior_arrays["covariates"] = known.features
+    header |= {"intake": fitted.intake.described(), "excerpts": fitted.intake.excerpts}
+    if fitted.intake.rarity is not None:
+        prior_arrays["rarity"] = fitted.intake.rarity
     write_file(
         path, KIND, header, prior_arrays | {name: value.numpy() for name, value in arrays.items()}
     )
@@ -171,7 +175,12 @@ def _restore(
     record["columns"] = [*record["columns"]]
     names = recipe.defaults(training, tuple(record["sizes"]))
     settings = {name: float(header["settings"][name]) for name in names}
-    fitted = FittedDyads(recipe, training, settings, Rows(fits), record)
+    if points := header["record"].get("coherence_curve"):
+        record["coherence_curve"] = [
+            {"classes": int(p["classes"]), "coherence": float(p["coherence"])} for p in points
+        ]
+    intake = Intake.restored(header, arrays.get("rarity"))
+    fitted = FittedDyads(recipe, training, settings, Rows(fits), record, intake=intake)
     if not math.isclose(fitted.y_share.sum(), 1, rel_tol=1e-6):
         raise ValueError("the probabilities do not sum to one")
     return fitted

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
+from pgmm.dyads.intake import Intake
 from pgmm.features.tables.table import Table, find_labels
 from pgmm.inference.dyadic.covariate_recipe import CovariateRecipe
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
@@ -61,6 +62,7 @@ class FittedDyads:
     rows: Rows
     record: dict[str, Any]
     draws: Parameters = field(default_factory=dict)
+    intake: Intake = field(default_factory=Intake)
 
     def problem(
         self, dyads: Dyads | None, tempered: bool, open_settings: list[str]
@@ -120,7 +122,11 @@ class FittedDyads:
         size = table.shape[0]
         if table.named[0]:
             return find_labels(table.x_labels, self.training.x_labels)
-        return np.arange(size) if size == self.training.shape[0] else np.full(size, -1)
+        return (
+            np.arange(size)
+            if size == self.training.shape[0] and not table.new
+            else np.full(size, -1)
+        )
 
     def find_columns(self, table: Table) -> Array:
         """Each column's position in training, or -1."""
@@ -146,12 +152,13 @@ class FittedDyads:
         counts = sparse.coo_array((entries.data[kept], (entries.row[kept], columns[kept])), shape)
         labels = table.x_labels
         if not table.named[0]:  # a factor on training rows must not reach new ones by position
-            same = shape == self.training.shape
+            same = shape == self.training.shape and not table.new
             labels = self.training.x_labels if same else pd.RangeIndex(-shape[0], 0)
         known = self.training.y_labels
-        return replace(
-            Dyads.of(counts), x_labels=labels, y_labels=known, covariates=table.covariates
-        )
+        described = table.covariates
+        if table.new and described is not None:
+            described = described.set_axis(labels.astype(str))
+        return replace(Dyads.of(counts), x_labels=labels, y_labels=known, covariates=described)
 
 
 def normalised(table: Tensor) -> Tensor:

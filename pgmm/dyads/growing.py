@@ -30,6 +30,8 @@ def grown(fitted: FittedDyads, batch: Table, plan: Plan) -> FittedDyads:
     """
     old, recipe = fitted.training, fitted.recipe
     table = _joined(fitted, batch)
+    if batch.new and batch.covariates is not None:  # its rows get the next numbers
+        batch.covariates.index = table.x_labels[old.shape[0] :].astype(str)
     dyads, rows = Dyads.of(table), old.shape[0]
     if isinstance(recipe, CovariateRecipe):
         recipe = replace(recipe, covariates=recipe.covariates.extended(batch.covariates))
@@ -49,7 +51,7 @@ def grown(fitted: FittedDyads, batch: Table, plan: Plan) -> FittedDyads:
     fits = [recipe.advance(fit, dyads, settings, steps, plan.tolerance) for fit in fits]
     fits = [for_prediction(fit, dyads, settings, dyads) for fit in fits]
     record = fitted.record | {"held_out_perplexity": None}
-    return FittedDyads(recipe, dyads, settings, Rows(fits), record)
+    return FittedDyads(recipe, dyads, settings, Rows(fits), record, intake=fitted.intake)
 
 
 @any_text()

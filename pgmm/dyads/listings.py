@@ -6,13 +6,13 @@ import pyro
 import torch
 from torch import Tensor
 
-from pgmm.dyads.fitted import FittedDyads, normalised
+from pgmm.dyads.fitted import FittedDyads, Rows, normalised
 from pgmm.features.tables.table import Table, any_text
 from pgmm.inference.dyadic.own_program import OwnProgram
 from pgmm.models.dyadic.distributions import numpy_generator
 from pgmm.models.dyadic.hierarchy import Hierarchy
 
-CELLS = 2**22  # of P(y|x) that are held at once
+TYPICAL = 8  # rows of a class
 
 
 def top_items(fitted: FittedDyads, count: int) -> pd.DataFrame:
@@ -57,19 +57,22 @@ def assignments(labels: pd.Index, memberships: Tensor) -> pd.DataFrame:
     )
 
 
-def recommendations(fitted: FittedDyads, count: int, rows: Tensor) -> pd.DataFrame:
-    """For each row, the likeliest y that it did not occur with in training."""
-    training, parts = fitted.training, []
-    seen = training.table().counts
-    for chunk in rows.split(max(CELLS // training.shape[1], 1)):
-        probabilities = fitted.rows.dense(chunk)
-        probabilities.numpy()[seen[chunk.numpy()].nonzero()] = -1
-        best, y = probabilities.topk(min(count, training.shape[1]))
-        row, rank = (best >= 0).nonzero().T
-        parts.append((chunk[row], y[row, rank], rank + 1, best[row, rank]))
-    x, items, ranks, values = (torch.cat(column).numpy() for column in zip(*parts, strict=True))
-    labels = {"x": training.x_labels[x], "y": training.y_labels[items]}
-    return pd.DataFrame(labels | {"rank": ranks, "probability": values})
+@any_text()
+def own_pairs(fitted: FittedDyads, table: Table, rows: Rows) -> pd.DataFrame:
+    """P(y|x) for each non-zero, under the table's own ``rows``. An empty row has one blank line."""
+    x, y = table.counts.nonzero()
+    columns = fitted.find_columns(table)[y]
+    values = rows.at(*(torch.from_numpy(each.clip(0)).long() for each in (x, columns))).numpy()
+    filled = pd.DataFrame({"y": table.y_labels[y], "probability": values * (columns >= 0)}, x)
+    return pd.DataFrame({"x": table.x_labels}).join(filled).fillna({"y": ""}).reset_index(drop=True)
+
+
+def typical_rows(fitted: FittedDyads) -> list[list[int]]:
+    """For each class, the rows that are most surely of it. A short row is not sure of anything."""
+    weights, totals = fitted.rows.mixtures[0].weights, fitted.training.row_totals
+    sure = weights.T * totals / (totals + totals[totals > 0].median() / 2)
+    best, rows = sure.topk(min(TYPICAL, len(totals)))
+    return [own[worth > 0].tolist() for worth, own in zip(best, rows, strict=True)]
 
 
 @any_text()

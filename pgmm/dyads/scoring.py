@@ -29,7 +29,10 @@ def evaluate_table(fitted: FittedDyads, table: Table) -> dict[str, float]:
         log_probs[new] = _by_halves(fitted, dyads.with_counts(dyads.count * new))
     elif not table.named[0] and (folded := _if_other_rows(fitted, dyads, log_probs)) is not None:
         log_probs, new = folded, ~new
-    of_new_x, of_unseen_y = float(dyads.count[new].sum()), fitted.unseen_total(table)
+    of_new_x, of_unseen_y = (
+        float(dyads.count[new].sum()),
+        fitted.unseen_total(table) + table.unknown,
+    )
     counts = {
         "observations": dyads.total,
         "unseen": of_new_x + of_unseen_y,

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -13,9 +14,13 @@ from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import Progress
 from pgmm._runtime.threads import own_threads
 from pgmm.dyads.arguments import make_plan, with_prediction_beta
+from pgmm.dyads.coherence import most_coherent
 from pgmm.dyads.fitted import FittedDyads, Rows
+from pgmm.dyads.intake import Intake
 from pgmm.dyads.limits import within_limits
+from pgmm.dyads.listings import typical_rows
 from pgmm.features.tables.covariates import Covariates, by_label
+from pgmm.features.tables.inputs import as_table
 from pgmm.features.tables.table import Pairs, Table
 from pgmm.inference.dyadic.covariate_recipe import CovariateRecipe
 from pgmm.inference.dyadic.em import information
@@ -29,6 +34,7 @@ from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.families.base import is_within
 from pgmm.models.families.priors import check_priors
 
+EXCERPT = 300  # characters
 COLLAPSED = 1e-5  # nats that the classes tell about y
 
 
@@ -36,7 +42,8 @@ def train(
     recipe: Recipe | None, data: Pairs | Table, arguments: Mapping[str, Any], progress: Progress
 ) -> FittedDyads:
     """Check, learn and report. Without a recipe, the arguments hold a user's program."""
-    dyads = Dyads.of(data)
+    intake = Intake.of(arguments).fitted_to(table := as_table(data))
+    dyads = Dyads.of(intake.weighted(table, np.arange(table.shape[1])))
     if not dyads.total:
         raise InputError(f"the table, of shape {dyads.shape}, has no count above 0; give some")
     if recipe is None:
@@ -53,17 +60,26 @@ def train(
     precision = _precision(dyads, plan) if recipe.program_type.sites else torch.float64
     working = replace(dyads, count=dyads.count.to(precision))
     plan = within_limits(plan, working, isinstance(recipe, HierarchyRecipe))
+    if (choose_by := arguments.get("choose_by")) not in (None, "perplexity", "coherence"):
+        raise InputError(f'choose_by must be "perplexity" or "coherence", not {choose_by!r}')
+    by_coherence, curve = choose_by == "coherence" if choose_by else bool(intake.text), list[Any]()
     with own_threads():
+        if by_coherence and plan.sizes[0] is None:
+            plan, curve = most_coherent(recipe, working, plan, progress)
         learnt = tune_and_fit(recipe, working, plan, progress)
     record = {
         "sizes": [*learnt.sizes],
         "curve": [{"sizes": [*k], "perplexity": value} for k, value in learnt.curve.items()],
         "held_out_perplexity": learnt.held_out_perplexity,
-        "columns": [*data.columns] if isinstance(data, Pairs) else [],
+        "columns": [*data.columns] if isinstance(data, Pairs) else [*table.columns],
         "inference": plan.method.name if plan.method else "em",
     }
+    record |= {"coherence_curve": curve} if curve else {}
     draws = learnt.result.draws if learnt.result else {}
     fitted = FittedDyads(recipe, dyads, learnt.settings, Rows(learnt.fits), record, draws)
+    typical = {row for own in typical_rows(fitted) for row in own} if len(table.texts) else ()
+    excerpts = {row: " ".join(table.texts[row].split())[:EXCERPT] for row in sorted(typical)}
+    fitted = replace(fitted, intake=replace(intake, excerpts=excerpts))
     if learnt.result:
         warn_unless_converged(learnt.result)
     _warn(fitted, plan)

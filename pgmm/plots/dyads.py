@@ -146,20 +146,24 @@ def convergence(model: DyadicModel) -> Figure:
 
 
 def choice_of_k(model: DyadicModel) -> Figure:
-    """The held-out perplexity of each number of classes tried. A ring marks the choice."""
+    """The held-out perplexity or coherence of each number of classes. A ring marks the choice."""
     curve, chosen = require(model, DyadicModel).curve_, model.summary()["sizes"]
     if curve.empty:
         raise InputError('the number of classes was not chosen; fit with n_components="auto"')
     sizes, (figure, axes) = curve.iloc[:, :-1].to_numpy(), canvas()
+    chosen, values = chosen[: sizes.shape[1]], curve.iloc[:, -1]
     places = sizes[:, 0] if len(chosen) == 1 else np.arange(len(sizes))
-    axes.plot(places, curve["perplexity"], "o-", color=BLUE, ms=4)
+    axes.plot(places, values, "o-", color=BLUE, ms=4)
     own = (sizes == chosen).all(1)
-    axes.plot(places[own], curve["perplexity"][own], "o", ms=11, mfc="none", color=RED)
+    axes.plot(places[own], values[own], "o", ms=11, mfc="none", color=RED)
     if len(chosen) == 1:
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xticks(
         places, [" × ".join(map(str, each)) for each in sizes], rotation=90 * (len(chosen) > 1)
     )
-    axes.set(xlabel="Classes", ylabel="Held-out perplexity")
+    axes.set(
+        xlabel="Classes",
+        ylabel="NPMI × diversity" if "coherence" in curve else "Held-out perplexity",
+    )
     return figure

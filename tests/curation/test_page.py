@@ -1,37 +1,20 @@
 """The report in a real browser, opened from disk."""
 
 import json
-import os
 import shutil
 from dataclasses import replace
 
 import pytest
+from browsing import browser_page
 from painted import discover
 
 import pgmm
 
-QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium is on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=QUIET.split())
-
 
 @pytest.fixture
-def page(browser):
-    with browser.new_context(offline=True) as context:
-        page, faults = context.new_page(), []
-        page.set_default_timeout(20_000)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda sent: sent.url.startswith("http") and faults.append(sent.url))
-        yield page
-        assert not faults
+def page():
+    with browser_page() as opened:
+        yield opened
 
 
 def listed(page):

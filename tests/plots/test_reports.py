@@ -34,10 +34,9 @@ class Page(HTMLParser):
         return [base64.b64decode(link.split(",")[1]) for link in self.links if kind in link[:20]]
 
     def is_offline(self):
-        return all(link.startswith(("data:", "#")) for link in self.links) and not {
-            "script",
-            "link",
-        } & {*self.tags}
+        return (
+            all(link.startswith(("data:", "#")) for link in self.links) and "link" not in self.tags
+        )
 
 
 def test_a_grammars_report_has_every_section_and_needs_no_other_file(demo, tmp_path):
@@ -79,6 +78,7 @@ def test_a_dyadic_report_keeps_labels_as_text(kind):
     model = KINDS[kind]("auto" if "sided" in kind else 3, max_components=4, **QUICK).fit(pairs)
     page = Page(pgmm.report(model, pairs, title="<i>&"))
     assert page.is_offline() and "<i>&" in page.texts and "i" not in page.tags
+    assert page.tags.count("script") == 2  # the explorer's data and its code
     assert any(r"<script>$\frac{$&\x1b\udcff語" in text for text in page.texts)
     drawings = [*map(ElementTree.fromstring, page.pictures("svg"))]
     assert len(drawings) == 3 + (kind != "aspect") and ("Tree" in page.texts) == (

@@ -1,0 +1,85 @@
+"""Newsgroups: how well twenty topics read beside NMF's and LDA's, on the same vocabulary."""
+
+import argparse
+import warnings
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from measuring import timed
+from sklearn.decomposition import NMF, LatentDirichletAllocation
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.metrics import normalized_mutual_info_score
+
+import pgmm
+
+TOPICS, LISTED, SEEDS = 20, 10, range(3)
+
+
+def npmi(tops, present):
+    """By the documents that hold each word, without pgmm's own code."""
+    documents = {word: {*present[:, [word]].nonzero()[0]} for word in np.unique(tops)}
+    values, size = [], present.shape[0]
+    for first, second in (pair for top in tops for pair in combinations(top, 2)):
+        both = len(documents[first] & documents[second]) / size
+        apart = len(documents[first]) * len(documents[second]) / size**2
+        values.append(np.log(both / apart) / -np.log(both) if both else -1)
+    return np.mean(values)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("posts", type=Path, help="a CSV file with the columns group and text")
+    path = parser.parse_args().posts
+    warnings.simplefilter("ignore")
+    groups = pd.read_csv(path)["group"]
+    table = (
+        pgmm.AspectModel(1, text="text", weighting="counts", beta=1, smoothing=1)
+        .fit(path)
+        .dyads_.table()
+    )
+    counts = table.counts.astype(np.float64)
+    counts.indices, counts.indptr = counts.indices.astype(np.int32), counts.indptr.astype(np.int32)
+
+    def ours(seed, size=TOPICS, **options):
+        model = pgmm.AspectModel(size, text="text", seed=seed, **options).fit(path)
+        return table.y_labels.get_indexer(model.top(LISTED)["y"]).reshape(
+            -1, LISTED
+        ), model.predict()
+
+    def peer(model, matrix):
+        classes = model.fit_transform(matrix).argmax(1)
+        return np.argsort(-model.components_)[:, :LISTED], classes
+
+    methods = {
+        "Aspect, presence (the default)": ours,
+        "NMF on tf-idf": lambda s: peer(
+            NMF(TOPICS, random_state=s), TfidfTransformer().fit_transform(counts)
+        ),
+        "Aspect, `-k auto`": lambda seed: ours(seed, "auto"),
+        "Aspect, tf-idf": lambda seed: ours(seed, weighting="tfidf"),
+        "Aspect, counts": lambda seed: ours(seed, weighting="counts"),
+        "scikit-learn's LDA": lambda s: peer(
+            LatentDirichletAllocation(TOPICS, random_state=s), counts
+        ),
+    }
+    print("| Model | NPMI | Diversity | NMI | Topics | Seconds |")
+    for name, method in methods.items():
+        rows = []
+        for seed in SEEDS:
+            (tops, classes), seconds = timed(method, seed)
+            nmi, diversity = (
+                normalized_mutual_info_score(groups, classes),
+                len({*tops.flat}) / tops.size,
+            )
+            rows.append((npmi(tops, counts.tocsc()), diversity, nmi, len(tops), seconds))
+        means, sizes = np.mean(rows, 0), ", ".join(map(str, dict.fromkeys(row[3] for row in rows)))
+        print(
+            f"| {name} | {means[0]:.3f} | {means[1]:.2f} | {means[2]:.3f} | {sizes} | {means[4]:.0f} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""How well a class's top items go together, and the number of classes that reads best."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pgmm._runtime.progress import Progress
+from pgmm.dyads.fitted import FittedDyads, Rows
+from pgmm.dyads.listings import top_items
+from pgmm.features.tables.table import find_labels
+from pgmm.inference.dyadic.learning import Plan
+from pgmm.inference.dyadic.recipe import Recipe, for_prediction
+from pgmm.models.dyadic.dyads import Dyads
+
+LISTED = 10
+LADDER = 2, 3, 4, 6, 8, 12, 16, 24, 32, 48  # more classes than that are not read through
+STEPS, PATIENCE = 60, 3
+
+
+def coherence(fitted: FittedDyads, count: int = LISTED) -> tuple[list[float], float]:
+    """Each class's mean NPMI over its pairs of top items, and the share of those that differ.
+
+    Co-occurrence is in the training rows. A pair that never meets has -1.
+    """
+    top, training = top_items(fitted, count), fitted.training
+    present = (training.table().counts > 0).astype(float).tocsc()
+    places, scores = find_labels(top["y"], training.y_labels), []
+    for own in np.split(places, top["cluster"].nunique()):
+        joint = (present[:, own].T @ present[:, own]).toarray() / training.shape[0]
+        first, second = np.triu_indices(len(own), 1)
+        both, apart = joint[first, second], joint[first, first] * joint[second, second]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            npmi = np.where(
+                both == 0, -1, np.where(both == 1, 1, np.log(both / apart) / -np.log(both))
+            )
+        scores.append(float(npmi.mean()) if len(npmi) else 0.0)
+    return scores, len({*places}) / len(places)
+
+
+def most_coherent(
+    recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress
+) -> tuple[Plan, list[dict[str, float]]]:
+    """The plan with its open sizes filled in, and NPMI × diversity for each that was tried."""
+    random, largest = np.random.default_rng(plan.seed), recipe.largest(dyads)
+    most, tried = min(*largest, plan.max_classes), dict[int, float]()
+
+    def sizes_at(size: int) -> tuple[int, ...]:
+        return tuple(given or size for given in plan.sizes)
+
+    for size in sorted({min(rung, most) for rung in LADDER}):
+        progress("Choosing the number of classes", len(tried), None)
+        settings = recipe.defaults(dyads, sizes := sizes_at(size)) | plan.given
+        fit = recipe.best_start(dyads, sizes, settings, 1, random, STEPS)
+        rows = Rows([for_prediction(fit, dyads, settings, dyads)])
+        whole = replace(dyads, count=dyads.count.double())
+        scores, diversity = coherence(FittedDyads(recipe, whole, settings, rows, {}))
+        mean = float(np.mean(scores))
+        tried[size] = mean * diversity if mean > 0 else mean
+        if np.argmax([*tried.values()]) < len(tried) - PATIENCE:
+            break
+    curve = [{"classes": size, "coherence": value} for size, value in tried.items()]
+    return replace(plan, sizes=sizes_at(max(tried, key=tried.__getitem__))), curve

@@ -1,0 +1,115 @@
+"""How a model takes its data: as pairs, texts or baskets, and under which weighting."""
+
+import copy
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError
+from pgmm.features.tables.baskets import read_baskets
+from pgmm.features.tables.files import read_dyads
+from pgmm.features.tables.inputs import recognise
+from pgmm.features.tables.records import Layout
+from pgmm.features.tables.table import Pairs, Table
+from pgmm.features.tables.texts import Text, read_texts
+
+WEIGHTINGS = "counts", "presence", "tfidf"
+
+
+@dataclass(frozen=True, eq=False)
+class Intake:
+    """It is fixed by the training data, and then serves for all later data.
+
+    Attributes:
+        separator: that of the training baskets.
+        rarity: for tf-idf, each training y's weight.
+        excerpts: the start of each class's most typical texts, by row.
+    """
+
+    text: Text | None = None
+    baskets: bool = False
+    weighting: str = "counts"
+    separator: str | None = None
+    rarity: Array | None = None
+    excerpts: dict[int, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> "Intake":
+        """From an estimator's arguments."""
+        text, weighting = arguments["text"], arguments["weighting"]
+        if not isinstance(text, Text | str | int | None):
+            raise InputError(f"text must be a column's name, True or a pgmm.Text, not {text!r}")
+        if not isinstance(text, Text):
+            text = Text(None if text is True else text) if text else None
+        if text and arguments["baskets"]:
+            raise InputError("a file holds texts or baskets; give only one of --text and --baskets")
+        if weighting not in (None, *WEIGHTINGS):
+            raise InputError(f"weighting must be one of {[*WEIGHTINGS]}, not {weighting!r}")
+        return cls(
+            text, bool(arguments["baskets"]), weighting or ("presence" if text else "counts")
+        )
+
+    def read(self, data: Any, layout: Layout, vocabulary: pd.Index | None = None) -> Pairs | Table:
+        """A table that is already one passes as it is."""
+        if isinstance(data, Pairs | Table) or sparse.issparse(data):
+            return recognise(data)
+        if self.text:
+            return self.text.counted(read_texts(data, self.text.column, layout), vocabulary)
+        if self.baskets:
+            table, table.separator = read_baskets(data, layout, self.separator)
+            return table
+        is_path = isinstance(data, str | os.PathLike)
+        return read_dyads(data, layout) if is_path else recognise(data, layout.columns)
+
+    def fitted_to(self, table: Table) -> "Intake":
+        """With what the training table fixes."""
+        rarity = None
+        if self.weighting == "tfidf":
+            present = np.bincount(table.counts.indices, minlength=table.shape[1])
+            rarity = np.log((1 + table.shape[0]) / (1 + present)) + 1
+            unscaled = replace(self, rarity=rarity).weighted(table, np.arange(table.shape[1]))
+            rarity = rarity * table.counts.nnz / max(unscaled.counts.sum(), 1e-300)
+        return replace(self, separator=table.separator, rarity=rarity)
+
+    def weighted(self, table: Table, columns: Array) -> Table:
+        """``columns`` gives each y's place in training, or -1."""
+        if self.weighting == "counts" or table.weighted:
+            return table
+        table, counts = copy.copy(table), table.counts.copy()
+        if self.rarity is None:
+            counts.data[:] = 1
+        else:
+            known = (columns >= 0) & (columns < len(self.rarity))
+            rarity = np.where(known, self.rarity[columns * known], self.rarity.max())
+            often = np.where(counts.data > 1, 1 + np.log(counts.data), counts.data)
+            counts.data = often * rarity[counts.indices]
+        table.counts, table.weighted = counts, True
+        return table
+
+    def described(self) -> dict[str, Any]:
+        """As JSON values, without the rarity and the excerpts."""
+        text = self.text and asdict(self.text) | {
+            "max_df": self.text.max_df and float(self.text.max_df)
+        }
+        return {
+            "text": text,
+            "baskets": self.baskets,
+            "weighting": self.weighting,
+            "separator": self.separator,
+        }
+
+    @classmethod
+    def restored(cls, header: Mapping[str, Any], rarity: Array | None) -> "Intake":
+        """From a file's header."""
+        plain = header.get("intake", {})
+        if (plain.get("weighting") == "tfidf") != (rarity is not None):
+            raise ValueError("its weighting has no weights")
+        excerpts = {int(row): str(text) for row, text in header.get("excerpts", {}).items()}
+        text = Text(**plain["text"]) if plain.get("text") else None
+        return cls(**{**plain, "text": text}, rarity=rarity, excerpts=excerpts)
