@@ -76,7 +76,9 @@ def main():
             rows.append((npmi(tops, counts.tocsc()), diversity, nmi, len(tops), seconds))
         means, sizes = np.mean(rows, 0), ", ".join(map(str, dict.fromkeys(row[3] for row in rows)))
         print(
-            f"| {name} | {means[0]:.3f} | {means[1]:.2f} | {means[2]:.3f} | {sizes} | {means[4]:.0f} |",
+            "| {} | {:.3f} | {:.2f} | {:.3f} | {} | {:.0f} |".format(
+                name, *means[:3], sizes, means[4]
+            ),
             flush=True,
         )
 

@@ -11,7 +11,7 @@ import pgmm
 from pgmm.diagnostics import review
 from pgmm.inference import EM, ChainDP, Gibbs, Problem, all_steps
 
-STEPS, SERIES = 20, 80
+STEPS, SERIES = 20, 200
 
 
 def machine(states, readings=None):

@@ -4,6 +4,7 @@ import math
 import tempfile
 from dataclasses import replace
 
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
@@ -11,7 +12,7 @@ import torch
 import pgmm
 from pgmm.diagnostics import review
 from pgmm.inference import Gibbs
-from pgmm.models import ConditionalGeometry, NodeFactor, score_scenes
+from pgmm.models import NodeFactor, score_scenes
 
 
 def pointing(grammar, scenes):
@@ -26,13 +27,16 @@ def pointing(grammar, scenes):
     score_scenes(grammar, scenes, factors={"points": NodeFactor(points)})
 
 
-angles, looks = [1.0, -1.0, 0.0], 2 * torch.eye(3).numpy()
-places = (0, -4), (3, 0), (-3, 0)
-nodes = [
-    pgmm.Node(*at, 0.6, own, angle=a) for at, own, a in zip(places, looks, angles, strict=True)
-]
-sketch = pgmm.Sketch([nodes], clutter=4)
-photos = replace(sketch, geometry=ConditionalGeometry(oriented=True)).sample(60)
+def turned(photo):
+    """A feature that looks like a part gets about that part's angle, and any other any angle."""
+    like, clear = photo.descriptor.argmax(1), photo.descriptor.max(1) > 1.5
+    return replace(photo, angle=random.vonmises(np.array(angles)[like], 8 * clear))
+
+
+angles, places, random = [1.0, -1.0, 0.0], [(0, -4), (3, 0), (-3, 0)], np.random.default_rng(0)
+nodes = [pgmm.Node(x, y, 0.6, looks) for (x, y), looks in zip(places, 3 * np.eye(3), strict=True)]
+sketch = pgmm.Sketch([nodes], clutter=8)
+photos = [*map(turned, sketch.sample(60))]
 
 plain = pgmm.GrammarModel(start=sketch).fit(photos)
 changed = pgmm.GrammarModel(start=sketch, program=pointing).fit(photos)

@@ -20,7 +20,7 @@ from pgmm.features.extraction import list_images
 from pgmm.grammar.estimator import GrammarModel
 from pgmm.io.storage import check_writable, make_folder, write_text
 from pgmm.labels.matching import match_labels, placed
-from pgmm.labels.reading import Labels, read_labels
+from pgmm.labels.reading import GivenLabels, read_labels
 
 FILES = MODEL, FOUND, COCO, PAGE = "model.pgmm", "found.jsonl", "coco.json", "report.html"
 DOUBTFUL = 0.05  # the least probability of an object that is kept for the page's slider
@@ -39,7 +39,7 @@ def discover(
     images: Any,
     folder: PathName,
     *,
-    labels: Labels | None = None,
+    labels: GivenLabels | None = None,
     min_probability: float = 0.5,
     progress: Progress = silent,
     **arguments: Any,

@@ -16,7 +16,7 @@ from pgmm.detection.truth import box_figures, intersection_over_union
 from pgmm.features.attributed import Box
 from pgmm.features.extraction import Images, list_images, list_sources
 from pgmm.labels.matching import match_labels, placed
-from pgmm.labels.reading import Labels, read_labels
+from pgmm.labels.reading import GivenLabels, read_labels
 
 
 class Detects(Protocol):
@@ -39,7 +39,7 @@ def evaluate(
     negatives: Images | None = None,
     boxes: PathName | None = None,
     *,
-    truth: Labels | None = None,
+    truth: GivenLabels | None = None,
     progress: Progress = silent,
 ) -> dict[str, float]:
     """Figures on labelled photos, as counts and as shares from 0 to 1. See docs/usage.md.
@@ -81,7 +81,9 @@ def evaluate(
     return figures
 
 
-def _against(model: Detects, images: Images, given: Labels, progress: Progress) -> dict[str, float]:
+def _against(
+    model: Detects, images: Images, given: GivenLabels, progress: Progress
+) -> dict[str, float]:
     sources = list_sources(images := list_images(images))
     by_photo = match_labels(read_labels(given), [source.name for source in sources])
     if not any(

@@ -102,8 +102,6 @@ def _groups(subject: Subject, result: Result, progress: Progress) -> dict[str, x
         replicated.append(checked)
     drawn = _stacked(replicated, chains)
     realised = {k.removeprefix(REALISED): drawn.pop(k) for k in [*drawn] if k.startswith(REALISED)}
-    subject.dims |= dict.fromkeys(realised, ("of",))
-    subject.coords["of"] = "data", "replicate"
     before = _prior_draws(problem, result, min(draws, PRIOR_DRAWS))
 
     posterior = group(subject.variables(result.draws)).assign_attrs(
@@ -128,7 +126,11 @@ def _groups(subject: Subject, result: Result, progress: Progress) -> dict[str, x
         "sample_stats": group(result.sample_stats),
         "log_likelihood": group(_stacked(pointwise, chains)).map(_untied).assign_attrs(described),
         "posterior_predictive": group(drawn),
-        "discrepancy": group(realised),
+        "discrepancy": dataset(
+            {k: v.numpy() for k, v in realised.items()},
+            dict.fromkeys(realised, ("of",)),
+            {"of": ("data", "replicate")},
+        ),
         "prior": group(subject.variables(_stacked([{k: p[k] for k in free} for p in before], 1))),
         "prior_predictive": group(_stacked([*map(subject.imagine, before)], 1)),
         "observed_data": group(subject.observed(), sampled=False),

@@ -90,7 +90,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         columns = Columns(covariates=covariate_names(getattr(self, "covariates", None)))
         arguments = self.get_params(deep=False) | {"seed": seed_of(self.seed, self.random_state)}
         data = Intake.of(arguments).read(X, Layout(columns))
-        self._model = train(recipe, data, arguments, progress)
+        self._model = replace(train(recipe, data, arguments, progress), title=type(self).__name__)
         plain = {k: v for k, v in arguments.items() if k not in OBJECTS}
         self._arguments = plain | {"inference": self._model.record["inference"]}
         return self

@@ -63,6 +63,7 @@ class FittedDyads:
     record: dict[str, Any]
     draws: Parameters = field(default_factory=dict)
     intake: Intake = field(default_factory=Intake)
+    title: str = "the model"  # its estimator's, for messages
 
     def problem(
         self, dyads: Dyads | None, tempered: bool, open_settings: list[str]
@@ -135,8 +136,8 @@ class FittedDyads:
             return find_labels(table.y_labels, self.training.y_labels)
         if size != expected:
             raise InputError(
-                f"X has {size} features, but the model is expecting {expected} features as input; "
-                "give the training columns, or label them"
+                f"X has {size} features, but {self.title} is expecting {expected} features as "
+                "input; give the training columns, or label them"
             )
         return np.arange(size)
 

@@ -51,7 +51,7 @@ def grown(fitted: FittedDyads, batch: Table, plan: Plan) -> FittedDyads:
     fits = [recipe.advance(fit, dyads, settings, steps, plan.tolerance) for fit in fits]
     fits = [for_prediction(fit, dyads, settings, dyads) for fit in fits]
     record = fitted.record | {"held_out_perplexity": None}
-    return FittedDyads(recipe, dyads, settings, Rows(fits), record, intake=fitted.intake)
+    return replace(fitted, training=dyads, settings=settings, rows=Rows(fits), record=record)
 
 
 @any_text()

@@ -44,6 +44,8 @@ def train(
     """Check, learn and report. Without a recipe, the arguments hold a user's program."""
     intake = Intake.of(arguments).fitted_to(table := as_table(data))
     dyads = Dyads.of(intake.weighted(table, np.arange(table.shape[1])))
+    if not dyads.shape[1]:
+        raise InputError(f"0 feature(s) (shape={dyads.shape}) while a minimum of 1 is required.")
     if not dyads.total:
         raise InputError(f"the table, of shape {dyads.shape}, has no count above 0; give some")
     if recipe is None:

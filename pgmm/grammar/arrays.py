@@ -78,11 +78,13 @@ def ownership_from(arrays: Mapping[str, Array], categories: int, parts: int) -> 
     origin, salience, looks, usual = (arrays[f"ownership.{name}"] for name in PLAIN_ARRAYS)
     ownership, size = Ownership(origin, salience, sites[0], sites[1], looks, usual), len(origin)
     first = np.eye(GROUPS)[[0] * len(looks)]  # where a file has no groups, a kind is one
-    whole = first[..., None] * looks[:, None], first
-    groups = [
-        arrays.get(f"ownership.{k}", v).reshape(v.shape)
-        for k, v in zip(GROUP_ARRAYS, whole, strict=True)
-    ]
+    whole = [first[..., None] * looks[:, None], first]
+    stored = [f"ownership.{name}" for name in GROUP_ARRAYS]
+    groups = [arrays[name] for name in stored] if arrays.keys() & stored else whole
+    if [own.shape for own in groups] != [own.shape for own in whole] or not (
+        groups[1].max(1) > 0
+    ).all():
+        raise ValueError("its groups do not fit its kinds")
     ownership = replace(ownership, group_looks=groups[0], group_shares=groups[1])
     if "ownership.crowds.gap" in arrays:
         blank = vars(Crowds.none(*looks.shape))

@@ -40,7 +40,7 @@ from pgmm.inference.methods.reporting import warn_unless_converged
 from pgmm.inference.problem import Problem
 from pgmm.io.prior_files import prior_names
 from pgmm.io.storage import Content, read_file
-from pgmm.labels.reading import Labels
+from pgmm.labels.reading import GivenLabels
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.priors import Priors
 from pgmm.models.grammar.appearance import Appearance
@@ -128,7 +128,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         images: Images,
         y: object = None,
         *,
-        labels: Labels | None = None,
+        labels: GivenLabels | None = None,
         progress: Progress = silent,
     ) -> Self:
         """Learn structure and parameters. Unreadable and blank photos are named and skipped.

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pyro import poutine
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, PgmmWarning
@@ -33,7 +34,7 @@ from pgmm.grammar.sampling import sample_features
 from pgmm.inference.grammar.em import program_of
 from pgmm.inference.grammar.own_program import with_own_sites
 from pgmm.inference.handlers.chain.handler import ChainDP
-from pgmm.inference.problem import isolated
+from pgmm.inference.problem import isolated, validation
 from pgmm.io.prior_files import describe_priors, restore_priors
 from pgmm.io.storage import DAMAGE, Content, write_file
 from pgmm.models.families.base import Parameters
@@ -246,6 +247,8 @@ def _check_values(grammar: Grammar, parameters: dict[str, torch.Tensor]) -> None
             torch.linalg.cholesky(value)
         elif site.endswith(("_probability", "_rate")) and (value.min() < 0 or not value.any()):
             raise ValueError(f"its {site} is not positive")
+    with poutine.block(), validation(False):  # some settings make no prior
+        poutine.condition(grammar.sample_parameters, parameters)()
 
 
 def _describe(component: Any) -> dict[str, Any]:

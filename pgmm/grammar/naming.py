@@ -18,13 +18,13 @@ from pgmm.grammar.detector import Detector
 from pgmm.grammar.sparse_scanning import SparseScanner
 from pgmm.labels.label import Label
 from pgmm.labels.matching import match_labels
-from pgmm.labels.reading import Labels, read_labels
+from pgmm.labels.reading import GivenLabels, read_labels
 
 VOTERS, MEASURED = 200, 100  # photos
 SMALL = 16  # patches in a box
 
 
-def with_labels(choices: Choices, given: Labels, images: Images) -> Choices:
+def with_labels(choices: Choices, given: GivenLabels, images: Images) -> Choices:
     """Read and match them before the work. A start then grows, and small boxes get a finer grid."""
     if not choices.layered:
         raise InputError("labels need an ownership layer; use --features dinov2, or such a start")

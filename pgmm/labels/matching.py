@@ -14,10 +14,10 @@ from pgmm.labels.label import Label
 SLACK = 2.0  # pixels by which tools round a box beyond its photo
 SHOWN = 5
 
-Steps = tuple[str, ...]
+PathSteps = tuple[str, ...]
 
 
-def _steps(path: str) -> Steps:
+def _steps(path: str) -> PathSteps:
     steps = normalize("NFC", path).replace("\\", "/").split("/")
     return tuple(step for step in steps if step not in ("", ".", ".."))
 

@@ -19,7 +19,7 @@ from pgmm.features.tables.text import as_text, opened
 from pgmm.labels.label import SOURCES, Label
 from pgmm.labels.table import table_labels
 
-Labels = PathName | Iterable[Label | tuple[Any, ...]] | Mapping[Any, str]
+GivenLabels = PathName | Iterable[Label | tuple[Any, ...]] | Mapping[Any, str]
 
 FORMS = "COCO JSON, a folder of VOC or YOLO files, or a CSV of image,label,x0,y0,x1,y1"
 CLASS_FILES = "data.yaml", "dataset.yaml", "data.yml", "classes.txt", "obj.names"
@@ -28,7 +28,7 @@ UPWARDS = 3  # folders in which a set's own files are sought, as from labels/tra
 MISFITS = AttributeError, LookupError, TypeError, ValueError, ElementTree.ParseError, yaml.YAMLError
 
 
-def read_labels(given: Labels) -> list[Label]:
+def read_labels(given: GivenLabels) -> list[Label]:
     """From a path, from ``Label`` objects or their arguments, or from names by photo."""
     if isinstance(given, str | os.PathLike):
         path = Path(given)

@@ -33,9 +33,28 @@ def test_detect_writes_a_record_for_each_input_in_order(demo, tmp_path):
     assert result.exit_code == 0 and "broken.jpg" in result.stderr
     assert set(error) == {"image", "error"} and error["image"] == str(broken)
     assert nothing["objects"] == [] and nothing["probability"] == 0 and nothing["width"] == 120
-    assert [*found] == ["image", "width", "height", "score", "probability", "objects", "categories"]
+    assert [*found] == [
+        "image",
+        "width",
+        "height",
+        "score",
+        "probability",
+        "objects",
+        "categories",
+        "names",
+    ]
     [head] = found["objects"]
-    assert [*head] == ["category", "aspect", "score", "probability", "box", "pose", "parts"]
+    assert [*head] == [
+        "category",
+        "aspect",
+        "score",
+        "probability",
+        "box",
+        "pose",
+        "parts",
+        "name",
+        "group",
+    ]
     assert [*head["pose"]] == ["x", "y", "scale", "angle", "mirrored"]
     assert [*head["parts"][0]] == ["node", "x", "y", "radius"]
 

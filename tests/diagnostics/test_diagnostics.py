@@ -205,7 +205,7 @@ def test_the_review_tells_mixed_chains_from_stuck_ones():
     result = pgmm.diagnose(fitted("one-sided"), inference=NUTS(draws=120, warmup=30))
     assert {*result.sample_stats.data_vars} == {"lp", "step_size", "n_steps", "diverging", "energy"}
     assert (
-        np.asarray(result.sample_stats["energy"]) > -np.asarray(result.sample_stats["lp"])
+        result.sample_stats["energy"].values[:, 1:] > -result.sample_stats["lp"].values[:, :-1]
     ).all()
     assert [verdicts(result)[check] for check in ("r_hat", "ess", "divergences")] == [True] * 3
     groups = groups_of(result)

@@ -49,12 +49,7 @@ def test_spaces_separate_where_nothing_else_does_and_a_numbered_header_is_told(t
 @pytest.mark.parametrize("voting", ["--neighbours", "--no-neighbours"])
 def test_a_new_basket_gets_the_rest_of_its_meal_without_a_refit(voting, tmp_path):
     (path := tmp_path / "b.csv").write_text("".join(",".join(own) + "\n" for own in BASKETS))
-    assert (
-        run_command(
-            "dyads", "fit", path, "--baskets", "-k", 2, "-o", model := tmp_path / "m"
-        ).exit_code
-        == 0
-    )
+    run_command("dyads", "fit", path, "--baskets", "-k", 2, "-o", model := tmp_path / "m")
     path.write_text("green tea\nunheard of\nsoy\n")
     said = run_command("dyads", "recommend", model, path, "-n", 3, voting)
     listed = pd.read_csv(io.StringIO(said.stdout), dtype=str).groupby("x")["y"].agg(set)

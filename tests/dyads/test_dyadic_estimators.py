@@ -20,6 +20,7 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
 
 import pgmm
 from pgmm import InputError, PgmmWarning
@@ -377,3 +378,17 @@ def test_an_altered_file_is_refused(tmp_path, header, arrays):
     save_file(stored | arrays, tmp_path / "m", metadata)
     with pytest.raises(InputError, match="damaged"):
         pgmm.load(tmp_path / "m")
+
+
+SPARSE = "the check takes whatever has predict_proba for a classifier, and reads tags that it lacks"
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@every_kind
+def test_scikit_learns_own_checks_pass(kind):
+    declared = {f"check_estimator_sparse_{form}": SPARSE for form in ("array", "matrix")}
+    model = KINDS[kind](2, **QUICK, max_steps=20)
+    results = check_estimator(model, expected_failed_checks=declared, on_fail=None)
+    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+    assert sum(r["status"] == "passed" for r in results) > 35

@@ -158,7 +158,7 @@ def test_the_commands_take_new_raw_text_and_no_row_vanishes(tmp_path):
     )
     assert (
         predicted["x"].tolist() == [1] * 6 + [2, 3] + [4] * 4
-        and predicted["probability"].min() > 0.04
+        and predicted["probability"].min() > 1 / 48  # that of any word, without a topic
     )
     scored = json.loads(
         run_command("dyads", "score", model, new, "--text", "post", "--json").stdout

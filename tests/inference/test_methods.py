@@ -203,7 +203,7 @@ def test_a_map_that_diverges_has_not_converged():
         (lambda p: Variational(guide=autoguide.AutoGuideList).run(p), "init_loc_fn"),
         (lambda p: Variational(batch_size=2).run(Problem(unindexed, torch.ones(5))), "index its"),
         (lambda p: NUTS(chains=0), "chains must be"),
-        (lambda p: NUTS(max_parameters=10).run(p), "use Variational"),
+        (lambda p: NUTS(max_parameters=10).run(p), "or Variational"),
         (lambda p: Variational(guide="normal"), "AutoNormal"),
         (lambda p: Variational(batch_size=5).run(optimum("two-sided")[0]), "no minibatches"),
         (

@@ -68,6 +68,8 @@ def test_two_runs_that_share_a_cache_entry_only_ever_read_whole_ones(tmp_path):
 
 def use(path):
     model = pgmm.load(path)
+    if isinstance(model, pgmm.inference.Result):
+        return model.method, model.objectives, [v.tolist() for v in model.draws.values()]
     if isinstance(model, pgmm.GrammarModel):
         lower = model._fitted.detector.ownership
         size = len(lower.origin if lower else model.grammar_.components.background.basis.mean)
@@ -82,7 +84,7 @@ def use(path):
 def test_one_flipped_bit_is_noticed_or_changes_nothing(tmp_path_factory, name, place, bit):
     path, (header, arrays) = (
         tmp_path_factory.getbasetemp() / "flipped",
-        storage.read_file(DATA / name, "grammar", "dyads"),
+        storage.read_file(DATA / name, "grammar", "dyads", "result"),
     )
     storage.write_file(path, header["kind"], header, arrays)
     content = bytearray(path.read_bytes())
@@ -115,7 +117,7 @@ WRONG = None, -1, 0, 1.5, 10**12, "os.system", [], [[]], {}, {"class": "eval"}, 
 def test_a_wrong_value_anywhere_gives_an_input_error_or_a_working_model(
     tmp_path_factory, name, data
 ):
-    header, arrays = storage.read_file(DATA / name, "grammar", "dyads")
+    header, arrays = storage.read_file(DATA / name, "grammar", "dyads", "result")
     if data.draw(st.integers(0, 3)):
         *parents, key = data.draw(st.sampled_from(places(header)))
         holder = header

@@ -138,7 +138,7 @@ def test_any_missing_or_cut_array_of_the_layer_is_called_damage(tmp_path):
     learnt().save(path := tmp_path / "kinds.pgmm")
     header, arrays = read_file(path, "grammar")
     names = [name for name in arrays if name.startswith(("ownership.", "strays."))]
-    assert len(names) == 13
+    assert len(names) == 15
     for name in names:
         rest = {key: value for key, value in arrays.items() if key != name}
         for damaged in rest, rest | {name: arrays[name][..., 1:].copy()}:

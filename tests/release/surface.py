@@ -265,6 +265,9 @@ def _takes_the_same_calls(then, now):
     def by_position(words):
         return words[: next((n for n, word in enumerate(words) if word[0] == "*"), None)]
 
+    now = [
+        name if (name := word.partition("=")[0]) in then else word for word in now
+    ]  # a new default
     added = [word for word in now if word not in then and word[0] not in "*/"]
     return (
         by_position(now)[: len(by_position(then))] == by_position(then)

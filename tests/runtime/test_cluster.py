@@ -15,7 +15,6 @@ from planted import KINDS, QUICK, plant
 import pgmm
 from pgmm._runtime import cluster as clusters
 from pgmm.features.images.files import read_photo
-from pgmm.grammar import fitting
 
 distributed = pytest.importorskip("distributed")
 
@@ -65,7 +64,7 @@ def test_a_dyadic_fit_is_the_local_one_and_its_shards_stay(kind, client, steps):
 
 
 def test_a_grammar_is_the_local_one_though_a_worker_is_killed(client, steps, monkeypatch):
-    monkeypatch.setattr(fitting, "SHARD", 16)
+    monkeypatch.setattr("pgmm.grammar.sparse_learning._Reader.shard", 16)
     steps.kill_at = 2
     with pgmm.using(scheduler=client):
         found = fit()
