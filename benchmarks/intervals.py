@@ -104,6 +104,7 @@ def main():
         "cases", nargs="*", default=[*CASES, "topics"], help=f"topics, or {[*CASES]}"
     )
     parser.add_argument("--simulations", type=int, default=40)
+    parser.add_argument("--methods", nargs="+", default=["gibbs", "nuts", "svi"])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", pgmm.PgmmWarning)
     print("model, method: coverage of 90% intervals ± its error; p that the first's ranks are even")
@@ -111,7 +112,7 @@ def main():
         if case == "topics":
             topics(range(100, 100 + arguments.simulations // 2))
             continue
-        (simulate, quantities), ranks = CASES[case](), {"gibbs": [], "nuts": [], "svi": []}
+        (simulate, quantities), ranks = CASES[case](), {name: [] for name in arguments.methods}
         for seed in range(arguments.simulations):
             pyro.set_rng_seed(seed)
             problem, truth, groups = simulate()
@@ -120,6 +121,8 @@ def main():
                 NUTS(groups=groups, draws=100, warmup=50, chains=1),
                 Variational(groups=groups, steps=200),
             ):
+                if method.name not in ranks:
+                    continue
                 drawn = quantities(
                     {k: v[0] for k, v in method.run(problem, seed=seed).draws.items()}
                 )

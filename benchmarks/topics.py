@@ -53,12 +53,12 @@ def main():
         return np.argsort(-model.components_)[:, :LISTED], classes
 
     methods = {
-        "Aspect, presence (the default)": ours,
+        "Aspect, tf-idf (the default)": ours,
         "NMF on tf-idf": lambda s: peer(
             NMF(TOPICS, random_state=s), TfidfTransformer().fit_transform(counts)
         ),
         "Aspect, `-k auto`": lambda seed: ours(seed, "auto"),
-        "Aspect, tf-idf": lambda seed: ours(seed, weighting="tfidf"),
+        "Aspect, presence": lambda seed: ours(seed, weighting="presence"),
         "Aspect, counts": lambda seed: ours(seed, weighting="counts"),
         "scikit-learn's LDA": lambda s: peer(
             LatentDirichletAllocation(TOPICS, random_state=s), counts

@@ -102,7 +102,7 @@ def fit(
     ] = None,
     baskets: Annotated[bool, Option("--baskets", help="Each line lists a basket's items.")] = False,
     weighting: Annotated[
-        WeightingName | None, Option(help="By default counts, or presence for --text.")
+        WeightingName | None, Option(help="By default counts, or tfidf for --text.")
     ] = None,
     choose_by: Annotated[
         CriterionName | None,

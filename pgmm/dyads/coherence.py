@@ -40,9 +40,12 @@ def coherence(fitted: FittedDyads, count: int = LISTED) -> tuple[list[float], fl
 def most_coherent(
     recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress
 ) -> tuple[Plan, list[dict[str, float]]]:
-    """The plan with its open sizes filled in, and NPMI × diversity for each that was tried."""
+    """The plan with its open sizes filled in, and NPMI × diversity for each that was tried.
+
+    It takes the most classes that are within a standard error of the best.
+    """
     random, largest = np.random.default_rng(plan.seed), recipe.largest(dyads)
-    most, tried = min(*largest, plan.max_classes), dict[int, float]()
+    most, tried, errors = min(*largest, plan.max_classes), dict[int, float](), dict[int, float]()
 
     def sizes_at(size: int) -> tuple[int, ...]:
         return tuple(given or size for given in plan.sizes)
@@ -56,7 +59,9 @@ def most_coherent(
         scores, diversity = coherence(FittedDyads(recipe, whole, settings, rows, {}))
         mean = float(np.mean(scores))
         tried[size] = mean * diversity if mean > 0 else mean
-        if np.argmax([*tried.values()]) < len(tried) - PATIENCE:
+        errors[size], best = float(np.std(scores)) / size**0.5, max(tried, key=tried.__getitem__)
+        chosen = max(each for each, value in tried.items() if value >= tried[best] - errors[best])
+        if sum(each > chosen for each in tried) >= PATIENCE:
             break
     curve = [{"classes": size, "coherence": value} for size, value in tried.items()]
-    return replace(plan, sizes=sizes_at(max(tried, key=tried.__getitem__))), curve
+    return replace(plan, sizes=sizes_at(chosen)), curve

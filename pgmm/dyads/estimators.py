@@ -69,7 +69,7 @@ class AspectModel(_Arguments):
         text: the column that holds a document in each row, ``True`` for a list or folder of them,
             or a ``Text``.
         baskets: whether ``X`` is a list of items for each row, or a file with one on each line.
-        weighting: ``"counts"``, ``"presence"`` (the default for text) or ``"tfidf"``.
+        weighting: ``"counts"``, ``"presence"`` or ``"tfidf"`` (the default for text).
         choose_by: ``"perplexity"`` or ``"coherence"`` (the default for text), for ``"auto"``.
         x_smoothing: the pseudo-count on each P(a|x).
         prediction_beta: the power that softens P(a|x) for prediction; 1 if only ``beta`` is given.

@@ -51,9 +51,7 @@ class Intake:
             raise InputError("a file holds texts or baskets; give only one of --text and --baskets")
         if weighting not in (None, *WEIGHTINGS):
             raise InputError(f"weighting must be one of {[*WEIGHTINGS]}, not {weighting!r}")
-        return cls(
-            text, bool(arguments["baskets"]), weighting or ("presence" if text else "counts")
-        )
+        return cls(text, bool(arguments["baskets"]), weighting or ("tfidf" if text else "counts"))
 
     def read(self, data: Any, layout: Layout, vocabulary: pd.Index | None = None) -> Pairs | Table:
         """A table that is already one passes as it is."""

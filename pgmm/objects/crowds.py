@@ -22,7 +22,7 @@ RIM = 0.75  # of a box's half sides, from which a token is on its rim
 LEAST_SPREAD, UNHEARD_OF = 0.3, 0.995  # of log areas; the quantile from which a region is a crowd
 BLUR = 0.16  # of an object's side
 LOWEST, ODDS = 0.2, 5.0  # of a peak, where a rim is 0 and a middle 1; the log odds at 1
-REACH, TOP = 1.3, 1.87  # tokens so far out get odds TOP - reach², whose outline lies at reach 1
+REACH, TOP = 1.4, 2.25  # tokens so far out get odds TOP - reach², whose box lies at reach 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,9 @@ class Crowds:
             crowds.gap[kind] = max(
                 CONCENTRATION * (parts[0] - parts[1]) @ (means[0] - means[1]), 1e-3
             )
-            areas = np.log([len(region.tokens) / len(region.grid) for region, _ in own])
+            whole = [region for region, _ in own if not _at_edge(region)]
+            sized = whole if len(whole) > 1 else [region for region, _ in own]
+            areas = np.log([len(region.tokens) / len(region.grid) for region in sized])
             spread = max(areas.std(ddof=1), LEAST_SPREAD) * (1 + 1 / len(areas)) ** 0.5
             largest = areas.mean() + spread * stats.t.ppf(UNHEARD_OF, len(areas) - 1)
             crowds.usual[kind], crowds.largest[kind] = np.exp([np.median(areas), min(largest, 0)])
@@ -95,3 +97,9 @@ class Crowds:
                 odds = ODDS * height.flat[peak] * (TOP - reach**2)
                 objects.append(replace(region, tokens=tokens, odds=odds, core=np.array([peak])))
         return objects
+
+
+def _at_edge(region: Region) -> bool:
+    """Such an object may be cut, and so says little of sizes."""
+    marked = region.grid.marked(region.tokens)
+    return bool(marked[[0, -1]].any() or marked[:, [0, -1]].any())

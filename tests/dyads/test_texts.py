@@ -82,7 +82,9 @@ def test_its_options_choose_the_words():
 
 def test_the_weightings_are_presence_and_sublinear_tf_idf_also_for_new_rows(tmp_path):
     counts = table_of(corpus()).counts.toarray()
-    np.testing.assert_array_equal(fitted().dyads_.table().counts.toarray(), counts > 0)
+    np.testing.assert_array_equal(
+        table_of(corpus(), weighting="presence").counts.toarray(), counts > 0
+    )
     weights = TfidfTransformer(norm=None, sublinear_tf=True).fit_transform(counts).toarray()
     pgmm.AspectModel(4, weighting="tfidf", **QUICK).fit(counts).save(tmp_path / "m")
     model = pgmm.load(tmp_path / "m")
@@ -144,7 +146,7 @@ def test_the_commands_take_new_raw_text_and_no_row_vanishes(tmp_path):
         "--smoothing",
         0.1,
     )
-    assert "NPMI 0." in said.stdout and "presence" in said.stdout
+    assert "NPMI 0." in said.stdout and "tfidf" in said.stdout
     texts = [" ".join(SUBJECTS[2][:6]), "", "nothing known", " ".join(SUBJECTS[0][:4]) + " zebra"]
     pd.DataFrame({"post": texts, "n": 1}).to_csv(new := tmp_path / "new.csv", index=False)
     assert "no column 'body'" in run_command("dyads", "assign", model, new).stderr
@@ -159,6 +161,9 @@ def test_the_commands_take_new_raw_text_and_no_row_vanishes(tmp_path):
     assert (
         predicted["x"].tolist() == [1] * 6 + [2, 3] + [4] * 4
         and predicted["probability"].min() > 1 / 48  # that of any word, without a topic
+    )
+    run_command(
+        "dyads", "fit", posts, "-o", model, "-k", 4, "--text", "body", "--weighting", "counts"
     )
     scored = json.loads(
         run_command("dyads", "score", model, new, "--text", "post", "--json").stdout

@@ -24,7 +24,11 @@ from token_scenes import (
 import pgmm
 from pgmm import Label
 from pgmm.detection.truth import ap50
+from pgmm.features.token_grid import TokenGrid
 from pgmm.inference.ownership.kinds import KindSearch, Pins
+from pgmm.objects.blobs import Region
+from pgmm.objects.crowds import Crowds
+from pgmm.objects.extent import box_around
 
 pytestmark = pytest.mark.filterwarnings("ignore:these features are unlike")
 
@@ -145,3 +149,16 @@ def test_labels_that_teach_nothing_are_refused(labels, message):
         taught(folder([6]), labels)
     with pytest.raises(pgmm.InputError, match="--features dinov2"):
         pgmm.GrammarModel().fit(folder([6]), labels=labels)
+
+
+@pytest.mark.parametrize("side", [4, 6, 9])
+def test_a_crowds_member_gets_a_box_of_the_usual_size(side):
+    looks = np.tile([0.0, 1.0], (31 * 31, 1))
+    looks[480] = 1, 0
+    grid = TokenGrid(looks, np.ones(len(looks)), (31, 31), (0, 0, 31, 31), (31, 31))
+    parts = np.array([[[1.0, -1.0], [-1.0, 1.0]]]) / 2**0.5
+    crowds = Crowds(parts, np.ones(1), np.array([side**2 / 31**2]), np.array([0.2]))
+    [member] = crowds.parted(Region(grid, 0, np.arange(len(looks)), grid.salience))
+    assert box_around(member) == pytest.approx(
+        [15.5 - side / 2] * 2 + [15.5 + side / 2] * 2, abs=0.04 * side
+    )
