@@ -21,8 +21,8 @@ NUMBERED = re.compile(r"(item|product|column|col|v)[ _]?\d+", re.IGNORECASE)
 
 
 @any_text()
-def read_baskets(data: Any, layout: Layout, usual: str | None = None) -> tuple[Table, str | None]:
-    """From a path, or from lists of items. Also the separator, which for a model is ``usual``."""
+def read_baskets(data: Any, layout: Layout, usual: str | None = None) -> Table:
+    """From a path, or from lists of items. ``usual`` is the separator of a model's own file."""
     labels, separator = None, usual
     if isinstance(data, str | os.PathLike):
         baskets, labels, separator = _of_file(data, layout, usual)
@@ -45,7 +45,8 @@ def read_baskets(data: Any, layout: Layout, usual: str | None = None) -> tuple[T
     table = rows_by_label(counts, labels, filled.y_labels)
     table.columns = (1,) if labels is not None and isinstance(data, str | os.PathLike) else ()
     warn_of_empty_rows(table, "baskets are empty")
-    return table, separator
+    table.separator = separator
+    return table
 
 
 def _of_file(
@@ -54,8 +55,10 @@ def _of_file(
     def choose(lines: list[str]) -> str:
         """Spaces separate only where nothing else does, and the model's items have none."""
         counts = {each: sum(each in line for line in lines) for each in SEPARATORS}
+        if usual and counts.get(usual):
+            return usual
         best = max(SEPARATORS, key=counts.__getitem__)
-        return usual if counts.get(usual) else best if counts[best] else usual or " "
+        return best if counts[best] else usual or " "
 
     records, source, separator = read_lines(path, layout.sheet, choose)
     first = records[0] if records else (1, [])

@@ -79,11 +79,7 @@ class Text:
         table = rows_by_label(counts, documents.labels, vectoriser.get_feature_names_out())
         table.covariates, table.unknown = documents.covariates, sum(map(len, bags)) - counts.sum()
         table.columns = documents.columns
-        firsts = (
-            {}
-            if table.new
-            else dict(zip(documents.labels[::-1], documents.texts[::-1], strict=True))
-        )  # type: ignore[index]
+        firsts = dict(zip([*(documents.labels or ())][::-1], documents.texts[::-1], strict=False))
         table.texts = documents.texts if table.new else [firsts[label] for label in table.x_labels]
         warn_of_empty_rows(table, "texts are empty or have no known word")
         return table
@@ -210,5 +206,5 @@ def _of_rows(
         raise InputError(f"{source}, line {rows[labels.index('')][0]}: has no x; fill it in")
     further = {k: cells_at(n) for k, n in layout.columns.further(names, source).items()}
     index = range(1, len(rows) + 1) if labels is None else labels
-    described = by_label(pd.DataFrame(further, index)) if further else None
+    described = by_label(pd.DataFrame(further, [*index])) if further else None
     return Documents(cells_at(at), labels, described, tuple(names[n] for n in places[:1]))

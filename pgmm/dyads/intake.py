@@ -60,8 +60,7 @@ class Intake:
         if self.text:
             return self.text.counted(read_texts(data, self.text.column, layout), vocabulary)
         if self.baskets:
-            table, table.separator = read_baskets(data, layout, self.separator)
-            return table
+            return read_baskets(data, layout, self.separator)
         is_path = isinstance(data, str | os.PathLike)
         return read_dyads(data, layout) if is_path else recognise(data, layout.columns)
 

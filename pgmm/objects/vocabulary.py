@@ -112,7 +112,7 @@ def without_bursts(grids: Sequence[TokenGrid], labelled: Collection[int] = ()) -
     alike, kept = means @ means.T > BURST, np.ones(len(grids), bool)
     for number in range(len(grids)):
         kept[number] = number in labelled or not (alike[number, :number] & kept[:number]).any()
-    return np.flatnonzero(kept).tolist()  # type: ignore[no-any-return]
+    return np.flatnonzero(kept).tolist()
 
 
 def _sample(
@@ -132,7 +132,7 @@ def _category_tokens(regions: Sequence[Region], generator: torch.Generator) -> T
         return tokens
     looks = torch.from_numpy(np.concatenate([r.grid.looks(r.tokens) for r in boxed]))
     salience = torch.from_numpy(np.concatenate([r.grid.salience[r.tokens] for r in boxed]))
-    sure = torch.from_numpy(np.concatenate([np.isin(r.tokens, r.core) for r in boxed]))
+    sure = torch.from_numpy(np.concatenate([np.isin(r.tokens, np.asarray(r.core)) for r in boxed]))
     even = torch.from_numpy(
         np.concatenate([np.full(len(r.tokens), len(r.tokens) ** -0.5) for r in boxed])
     )
