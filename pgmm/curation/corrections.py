@@ -1,9 +1,10 @@
 """Findings as their labels correct them: a box that someone gave or refused is not in doubt."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pgmm.detection.catalogue import Catalogue
+from pgmm.detection.catalogue import DROPPED, Catalogue, is_unnamed
 from pgmm.detection.records import DetectedObject, Detection, Pose
 from pgmm.detection.truth import intersection_over_union
 from pgmm.labels.label import Label
@@ -12,20 +13,57 @@ SAME = 0.5  # the IoU from which a finding and a label are of one object
 CERTAIN = 20.0  # the score of a labelled object
 
 
-def corrected(record: Detection, labels: Sequence[Label], catalogue: Catalogue) -> Detection:
+def corrected(
+    records: Sequence[Detection], by_photo: Mapping[int, Sequence[Label]], catalogue: Catalogue
+) -> list[Detection]:
+    """A title such as ``category 3`` stands for the category that most of its objects now have."""
+    votes: dict[str | None, Counter[str | None]] = defaultdict(Counter)
+    for number, label in ((n, each) for n, own in by_photo.items() for each in own):
+        if is_unnamed(label.name) and not label.rejected:
+            votes[label.name].update(each.name for each in _at(label, records[number].objects))
+    titles = {name: own.most_common(1)[0][0] for name, own in votes.items() if own}
+
+    def current(label: Label) -> Label:
+        return label if label.dropped else replace(label, name=titles.get(label.name, label.name))
+
+    return [
+        _corrected(
+            record,
+            [current(e) for e in by_photo.get(n, ()) if e.name and not e.difficult],
+            catalogue,
+        )
+        for n, record in enumerate(records)
+    ]
+
+
+def _at(label: Label, objects: Sequence[DetectedObject]) -> list[DetectedObject]:
+    return [o for o in objects if label.box and intersection_over_union(o.box, label.box) >= SAME]
+
+
+def _corrected(record: Detection, labels: Sequence[Label], catalogue: Catalogue) -> Detection:
     """A labelled object keeps the parse of a finding in its place, and else has none."""
+    kept = [
+        {
+            "name": each.name,
+            "box": [*(each.box or ())],
+            "rejected": each.rejected,
+            "dropped": each.dropped,
+        }
+        for each in labels
+    ]
+    record, given, objects = replace(record, labels=kept), [], record.objects
     if not (boxed := [(each, each.box) for each in labels if each.box]):
         return record
-    given, objects = [], record.objects
     for label, box in boxed:
-        same = [each for each in objects if intersection_over_union(each.box, box) >= SAME]
+        same = _at(label, objects)
         objects = [each for each in objects if each not in same]
-        if not label.rejected and label.name in catalogue.names:
-            category, (x0, y0, x1, y1) = catalogue.names.index(label.name), box
+        if not label.rejected and label.name in catalogue.titles:
+            category, (x0, y0, x1, y1) = catalogue.titles.index(label.name), box
             pose = Pose((x0 + x1) / 2, (y0 + y1) / 2, ((x1 - x0) * (y1 - y0) / 6) ** 0.5, 0.0)
-            found = same[0] if same else DetectedObject(category, -1, 0, 0, box, pose, [])
-            kept = same and found.category == category
-            group = found.group if kept else catalogue.of_group.index(category)
+            found = same[0] if same else DetectedObject(DROPPED, -1, 0, 0, box, pose, [])
+            group = (
+                found.group if found.category == category else catalogue.of_group.index(category)
+            )
             given.append(replace(found, score=CERTAIN, probability=1.0, box=box, group=group))
     objects, shares = catalogue.shown(given) + objects, [0.0] * len(catalogue.names)
     score, probability = (objects[0].score, objects[0].probability) if objects else (-CERTAIN, 0.0)

@@ -76,8 +76,9 @@ def discover(
         by_photo = match_labels(given, [record.image for record in records]) if given else {}
         by_photo = {n: own for n, own in by_photo.items() if records[n].error is None}
         sizes = ((own, (records[n].width, records[n].height)) for n, own in by_photo.items())
-        for number, own in zip(by_photo, placed(sizes), strict=True):
-            records[number] = corrected(records[number], own, detector.catalogue)
+        records = corrected(
+            records, dict(zip(by_photo, placed(sizes), strict=True)), detector.catalogue
+        )
         records = [_divided(record, min_probability) for record in records]
         _write(folder, records, model.category_names_, progress)
     return Discovery(model, records, folder)

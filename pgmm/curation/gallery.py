@@ -82,6 +82,7 @@ def _photo(side: int, home: Path, record: Detection) -> dict[str, Any]:
         "link": "./" + quote(os.fsencode(way)),
         "size": [record.width, record.height],
         "copy": copy,
+        "labels": record.labels,
         "objects": [*map(_object, record.objects + record.doubtful)],
     }
 

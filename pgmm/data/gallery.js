@@ -243,29 +243,40 @@ function step(by) {
   renderView();
 }
 
-// COCO, with the verdicts and the typical members of each category that was named, merged or dropped.
+// COCO, with the verdicts, the labels of earlier rounds, and the typical members of each category
+// that was named, merged or dropped.
 function labels() {
-  const file = { info: { description: "Labels from a pgmm report" }, images: [], categories: [], annotations: [], rejections: [] };
+  const file = { info: { description: "Labels from a pgmm report" }, images: [], annotations: [], rejections: [] };
   const touched = new Set([...Object.keys(edits.merged).map((c) => root(Number(c))), ...objects.filter(verdictOf).map(categoryOf)]);
-  const examples = new Map(), ids = new Map();
+  const examples = new Map(), photos = new Map(), names = new Map(), earlierOnes = new Set();
+  const idIn = (ids, key) => ids.get(key) ?? ids.set(key, ids.size + 1).get(key);
+  function add(photo, name, [x0, y0, x1, y1], rejected, dropped) {
+    file[rejected || dropped ? "rejections" : "annotations"].push({
+      id: file.annotations.length + file.rejections.length + 1, image_id: idIn(photos, photo), category_id: idIn(names, name),
+      ...(x0 === undefined ? {} : { bbox: [x0, y0, x1 - x0, y1 - y0], area: (x1 - x0) * (y1 - y0) }),
+      iscrowd: 0, ...(dropped ? { dropped: true } : {}),
+    });
+  }
+  for (const photo of content.photos) {
+    for (const { name, box, rejected, dropped } of photo.labels) {
+      const same = photo.objects.find((found) => !rejected && found.box.every((side, n) => Math.abs(side - box[n]) < 0.1));
+      const before = dropped ? -1 : content.categories.findIndex(({ title }) => title === name);
+      const gone = before >= 0 && edits.dropped[root(before)];
+      if (same) earlierOnes.add(same);
+      else if (box.length || !gone) add(photo, before < 0 ? name : titleOf(root(before)), box, rejected, dropped || (gone && !rejected));
+    }
+  }
   for (const found of ranked) {
     const category = categoryOf(found), dropped = edits.dropped[category];
-    if (!verdictOf(found)) {
+    if (!verdictOf(found) && !earlierOnes.has(found)) {
       const taken = examples.get(found.category) ?? 0;
       if (!(dropped || isNamed(category) || touched.has(category)) || !counts(found) || taken >= EXAMPLES) continue;
       examples.set(found.category, taken + 1);
     }
-    const { photo } = found, [x0, y0, x1, y1] = found.box;
-    if (!ids.has(photo)) {
-      ids.set(photo, ids.size + 1);
-      file.images.push({ id: ids.size, file_name: photo.path, width: photo.size[0], height: photo.size[1] });
-    }
-    file[dropped || !counts(found) ? "rejections" : "annotations"].push({
-      id: found.id + 1, image_id: ids.get(photo), category_id: category + 1,
-      bbox: [x0, y0, x1 - x0, y1 - y0], area: (x1 - x0) * (y1 - y0), iscrowd: 0,
-    });
+    add(found.photo, titleOf(category), found.box, !counts(found), dropped);
   }
-  file.categories = categories().map((category) => ({ id: category + 1, name: titleOf(category) }));
+  file.images = [...photos].map(([{ path, size }, id]) => ({ id, file_name: path, width: size[0], height: size[1] }));
+  file.categories = [...names].map(([name, id]) => ({ id, name }));
   return file;
 }
 

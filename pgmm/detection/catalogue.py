@@ -1,5 +1,6 @@
 """The categories that a model reports: what it learnt, as named, merged, split and dropped."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -18,6 +19,11 @@ DROPPED = -1
 def unnamed(category: int) -> str:
     """What a category is called until it has a name."""
     return f"category {category}"
+
+
+def is_unnamed(title: object) -> bool:
+    """Whether it is such a title. As a label, it holds objects together and names nothing."""
+    return isinstance(title, str) and bool(re.fullmatch(r"category \d+'*", title))
 
 
 @dataclass(frozen=True)
@@ -123,6 +129,9 @@ class Catalogue:
         if record.error is not None:
             return record
         objects, doubtful = self.shown(record.objects), self.shown(record.doubtful)
+        heirs = (self.of_group[before.of_group.index(n)] for n in range(len(before.names)))
+        follows = dict(zip(before.titles, heirs, strict=True))
+        record = replace(record, labels=[self._followed(each, follows) for each in record.labels])
         shares = np.zeros(len(self.names) + 1)
         for category, share in enumerate(record.categories):
             own = [o.group for o in record.objects + record.doubtful if o.category == category]
@@ -139,6 +148,13 @@ class Catalogue:
             categories=shares.tolist(),
             names=self.titles,
         )
+
+    def _followed(self, label: dict[str, Any], follows: Mapping[str, int]) -> dict[str, Any]:
+        if (category := follows.get(label["name"])) is None or label["dropped"]:
+            return label
+        if category == DROPPED:
+            return label | {"rejected": True, "dropped": True}
+        return label | {"name": self.titles[category]}
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,7 +66,8 @@ class Detection:
     """The result for one photo. If it could not be read, only ``image`` and ``error`` apply.
 
     ``categories`` divides ``probability`` among the model's categories, and ``names`` names them.
-    Only ``discover`` fills ``doubtful``, with the objects under its ``min_probability``.
+    Only ``discover`` fills ``doubtful``, with the objects under its ``min_probability``, and
+    ``labels``, with those that it was given for the photo.
     """
 
     image: str
@@ -79,6 +80,7 @@ class Detection:
     categories: list[float] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     doubtful: list[DetectedObject] = field(default_factory=list)
+    labels: list[dict[str, Any]] = field(default_factory=list)
 
     def above(self, probability: float, further: float = 0.0) -> "Detection":
         """With only the objects that reach ``probability``, and after the best also ``further``."""
@@ -90,7 +92,11 @@ class Detection:
         if self.error is not None:
             return {"image": self.image, "error": self.error}
         plain = asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v is not None})
-        return {name: value for name, value in plain.items() if name != "doubtful" or value}
+        return {
+            name: value
+            for name, value in plain.items()
+            if value or name not in ("doubtful", "labels")
+        }
 
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any]) -> "Detection":

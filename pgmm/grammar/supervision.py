@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from pgmm._runtime.arrays import Array
-from pgmm.detection.catalogue import Catalogue
+from pgmm.detection.catalogue import Catalogue, is_unnamed
 from pgmm.features.token_grid import TokenGrid
 from pgmm.labels.label import Label
 from pgmm.labels.matching import placed
@@ -30,9 +30,10 @@ def observed_in(
     labels: Mapping[int, Sequence[Label]],
     start: tuple[Ownership, Catalogue] | None,
 ) -> Observed:
-    """A name that is only ever rejected is a kind that is learnt, and not reported."""
+    """What is rejected or dropped is a kind that is learnt, and not reported."""
     own = dict(zip(labels, placed((v, grids[k].size) for k, v in labels.items()), strict=True))
-    wanted = {label.name for each in own.values() for label in each if not label.rejected}
+    own = {photo: [label for label in each if not label.difficult] for photo, each in own.items()}
+    dropped = {label.name for each in own.values() for label in each if label.dropped}
     anchors: dict[tuple[object, ...], Anchor] = {}
     marks, named = defaultdict(list), defaultdict(list)
 
@@ -41,12 +42,8 @@ def observed_in(
         return [*anchors].index(identity)
 
     for photo, label in ((k, label) for k, each in own.items() for label in each if label.name):
-        closed = label.rejected and (label.name in wanted or bool(start))
-        anchor = number(
-            label.name,
-            label.rejected,
-            anchor=Anchor(None if label.rejected else label.name, closed),
-        )
+        kind = Anchor(None if label.rejected else label.name, label.rejected and not label.dropped)
+        anchor = number(label.name, "dropped" if label.dropped else label.rejected, anchor=kind)
         if label.box:
             marks[photo].append(Mark.of_box(anchor, grids[photo], label.box))
         else:
@@ -56,7 +53,7 @@ def observed_in(
         free = [
             (n, r) for n, r in regions if not _contested(r, key, own.get(n, ()), marks.get(n, ()))
         ]
-        if isinstance(key, int) and len(free) < len(regions):
+        if key in dropped or (isinstance(key, int) and len(free) < len(regions)):
             released.append(Anchor(key, kinds=(kind,)))
         elif len(free) >= FEWEST_FINDINGS or (key, False) in anchors:
             identity = (key, False) if isinstance(key, str) else (key, "start")
@@ -116,7 +113,9 @@ def not_continued(start: Ownership, catalogue: Catalogue, anchors: Sequence[Anch
 
 def catalogue_of(anchors: Sequence[Anchor], start: Catalogue | None, kept: list[int]) -> Catalogue:
     """For new kinds, followed by the start's ``kept``. Its categories come first, then names."""
-    keys, order = [anchor.key for anchor in anchors for _ in range(GROUPS)], []
+    own = [anchor.key for anchor in anchors]
+    plain = [-len(own) - 1 - own.index(key) if is_unnamed(key) else key for key in own]
+    keys, order = [key for key in plain for _ in range(GROUPS)], []
     if start:
         keys += [start.key(GROUPS * kind + group) for kind in kept for group in range(GROUPS)]
         order = [key for n, name in enumerate(start.names) if (key := name or n) in keys]

@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import dataclass, field
+from numbers import Integral
 from unicodedata import normalize
 
 from pgmm._runtime.errors import InputError
@@ -21,7 +22,8 @@ class Label:
         name: ``None`` only lists the photo.
         box: ``(x0, y0, x1, y1)`` in pixels, or as shares of the photo's sides if ``relative``.
         rejected: whether the box holds no such object, although it may seem to.
-        difficult: whether evaluation neither counts it nor charges for it.
+        difficult: whether it is not learnt from, and evaluation neither counts it nor charges.
+        dropped: for a rejection, whether nothing that is like it should be reported.
         aliases: other paths of the same photo.
     """
 
@@ -30,10 +32,18 @@ class Label:
     box: Box | None = None
     rejected: bool = False
     difficult: bool = False
+    dropped: bool = field(default=False, kw_only=True)
     relative: bool = field(default=False, kw_only=True)
     aliases: tuple[str, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
+        if isinstance(self.image, Integral):
+            object.__setattr__(self, "image", int(self.image))
+        elif not isinstance(self.image, str | os.PathLike):
+            raise InputError(
+                f"a label's image is a path or a number, not {type(self.image).__name__}"
+            )
+        object.__setattr__(self, "rejected", self.rejected or self.dropped)
         if self.name is not None:
             object.__setattr__(self, "name", plain_name(self.name))
         if self.box is None:

@@ -37,8 +37,11 @@ class _Photos:
             self.by_stem[_stem(self.steps[number][-1])].append(number)
         self.uses = Counter(_stem(steps[-1]) for key in {*keys} if (steps := _steps(key)))
 
-    def find(self, key: str) -> list[int]:
-        """The same file; or those whose paths end so; or, if the set has moved, its namesake."""
+    def find(self, key: str) -> list[int] | None:
+        """The same file; or those whose paths end so; or, if the set has moved, its namesake.
+
+        ``None`` is for a path without its suffix, as YOLO's, whose photo exists and is not here.
+        """
         if "\0" in key or not (steps := _steps(key)):
             return []
         if key[0] == "#" and key[1:].isdecimal() and int(key[1:]) < self.count:
@@ -48,7 +51,11 @@ class _Photos:
         alike = self.by_stem.get(stem := _stem(steps[-1]), [])
         alike = [n for n in alike if self.steps[n][-1] == steps[-1]] or alike
         ending = [n for n in alike if self.steps[n][-len(steps) : -1] == steps[:-1]]
-        return ending or ([] if os.path.isfile(key) or self.uses[stem] > 1 else alike)
+        if ending or not alike:
+            return ending
+        if len(steps) > 1 and any(os.path.isfile(key + suffix) for suffix in PHOTO_SUFFIXES):
+            return None
+        return [] if os.path.isfile(key) or self.uses[stem] > 1 else alike
 
 
 def match_labels(labels: Sequence[Label], names: Sequence[str]) -> dict[int, list[Label]]:
@@ -57,7 +64,7 @@ def match_labels(labels: Sequence[Label], names: Sequence[str]) -> dict[int, lis
     known: dict[tuple[str, ...], list[int]] = {}
     for label in labels:
         if (keys := (*label.aliases, label.key)) not in known:
-            known[keys] = next(filter(None, map(photos.find, keys)), [])
+            known[keys] = next((own for own in map(photos.find, keys) if own != []), None) or []
         if len(known[keys]) == 1:
             found[known[keys][0]].append(label)
     lost = [keys[-1] for keys, numbers in known.items() if not numbers]

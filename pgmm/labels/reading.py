@@ -79,8 +79,8 @@ def _of_folder(folder: Path) -> list[Label]:
         return [label for path in notes for label in _voc(path)]
     lists = (p for p in files if p.suffix.lower() == ".txt" and not p.name.startswith("README"))
     if notes := [path for path in lists if path.stem.lower() not in NO_LABELS or _is_yolo(path)]:
-        names = _class_names(folder)
-        return [label for path in notes for label in _yolo(path, folder, names)]
+        names, posed = _class_names(folder)
+        return [label for path in notes for label in _yolo(path, folder, names, posed)]
     whole = [p for p in files if p.suffix.lower() in (".json", ".csv") and p.name != SOURCES]
     if len(whole) > 1:
         raise InputError(f"{folder}: holds both {whole[0].name} and {whole[1].name}; give one")
@@ -99,7 +99,14 @@ def _coco(content: Mapping[str, Any]) -> Iterator[Label]:
                 x, y, width, height = map(float, each["bbox"])
                 box = x, y, x + width, y + height
             photo, name = photos[each["image_id"]], names[each["category_id"]]
-            yield Label(photo, name, box, group == "rejections", bool(each.get("iscrowd")))
+            yield Label(
+                photo,
+                name,
+                box,
+                group == "rejections",
+                bool(each.get("iscrowd")),
+                dropped=bool(each.get("dropped")),
+            )
 
 
 def _voc(path: Path) -> list[Label]:
@@ -127,7 +134,9 @@ def _is_yolo(path: Path) -> bool:
     return len(first) >= 5 and first[0].isdecimal()
 
 
-def _yolo(path: Path, folder: Path, names: Mapping[int, str] | None) -> Iterator[Label]:
+def _yolo(
+    path: Path, folder: Path, names: Mapping[int, str] | None, posed: bool
+) -> Iterator[Label]:
     steps = ["images" if step == "labels" else step for step in path.with_suffix("").parts]
     own = "/".join(
         step for step in path.relative_to(folder).with_suffix("").parts if step != "labels"
@@ -138,7 +147,9 @@ def _yolo(path: Path, folder: Path, names: Mapping[int, str] | None) -> Iterator
             continue
         with _naming(f"{path}, line {number}", "a class and x, y, width, height from 0 to 1"):
             kind, *values = map(float, line.split())
-            if len(values) > 5:  # an outline
+            if len(values) > 5 and not posed:  # an outline
+                if len(values) % 2 or max(values) > 1.5:
+                    raise InputError("seems to hold key points; give kpt_shape in data.yaml")
                 box = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
             else:
                 x, y, width, height = values[:4]
@@ -156,16 +167,16 @@ def _beside(path: Path, names: Iterable[str]) -> Path | None:
     return next((f / name for f in folders for name in names if (f / name).is_file()), None)
 
 
-def _class_names(folder: Path) -> dict[int, str] | None:
+def _class_names(folder: Path) -> tuple[dict[int, str] | None, bool]:
+    """And whether key points follow each box."""
     if not (path := _beside(folder, CLASS_FILES) or _beside(folder / "labels", CLASS_FILES)):
-        return None
+        return None, False
     with _naming(path, "a list of YOLO's class names"):
         if path.suffix not in (".yaml", ".yml"):
-            return dict(enumerate(_text(path).strip().splitlines()))
-        names = yaml.load(_text(path), yaml.BaseLoader)["names"]  # every scalar stays text
-        return {
-            int(k): v for k, v in (names.items() if isinstance(names, dict) else enumerate(names))
-        }
+            return dict(enumerate(_text(path).strip().splitlines())), False
+        content = yaml.load(_text(path), yaml.BaseLoader)  # every scalar stays text
+        pairs = names.items() if isinstance(names := content["names"], dict) else enumerate(names)
+        return {int(number): name for number, name in pairs}, "kpt_shape" in content
 
 
 def _with_sources(path: Path, labels: list[Label]) -> list[Label]:

@@ -23,6 +23,7 @@ SIDES = "x0", "y0", "x1", "y1"
 TRUTH = {"": False, "0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 EXPECTED = "give the columns image,label and, for boxes, x0,y0,x1,y1"
 MOST_TITLES = 10
+OTHER_BOX = re.compile(r"[xy]|c[xy]|[xy].?cent(er|re)|b?box.*")
 
 
 def table_labels(text: str, source: str) -> list[Label]:
@@ -32,9 +33,10 @@ def table_labels(text: str, source: str) -> list[Label]:
     if (top := next(headers, None)) is None:
         places, width = dict(zip(["image", "label", *SIDES], range(6), strict=True)), 6
     else:
+        boxlike = any(OTHER_BOX.fullmatch(cell.casefold()) for cell in records[top][1])
         places, width, records = _places(records[top][1]), len(records[top][1]), records[top + 1 :]
         lacking = [side for side in SIDES if side not in places]
-        if "label" not in places or len(lacking) not in (0, 4):
+        if "label" not in places or len(lacking) not in (0, 0 if boxlike else 4):
             missing = "label" if "label" not in places else lacking[0]
             raise InputError(f"{source}: has no column {missing}; {EXPECTED}")
     numbers = (

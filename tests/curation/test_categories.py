@@ -151,3 +151,18 @@ def test_a_drawing_has_a_box_and_a_legible_name_at_any_size_and_parts_on_request
     rows = (drawn("Ж") != drawn("Щ")).any((1, 2))
     assert 9 <= rows.sum() <= 20 and drawn("a").shape == (640, 640, 3)
     assert not drawn("a")[400:, 400:].any() and drawn("a", True)[400:, 400:].any()
+
+
+def test_a_title_is_no_name_and_a_difficult_box_no_object(discovered, tmp_path):
+    fox, cat = discovered.truth[-1], discovered.truth[0]
+    labels = [
+        pgmm.Label(fox.image, "category 7", fox.box),
+        pgmm.Label(cat.image, "cat", (0, 0, 160, 160), difficult=True),
+    ]
+    run = discover(discovered.photos, tmp_path, labels=labels)
+    assert run.model.category_names_ == ["category 0", "category 1", "category 2"]
+    assert [[o.probability == 1 for o in run.records[n].objects] for n in (0, 30)] == [
+        [False],
+        [True],
+    ]
+    assert run.records[30].labels[0]["name"] == run.records[29].objects[0].name

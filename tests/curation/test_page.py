@@ -64,6 +64,17 @@ def test_a_category_is_named_and_corrected_and_a_new_run_obeys(page, discovered,
         assert found[truth.image] == ([] if refused else [truth.name])
         assert unaided[truth.image] == found[truth.image] or truth.image.endswith("/0/3.png")
 
+    page.goto((second.folder / "report.html").as_uri())  # a further round keeps all of the first
+    rename(page, "tabby")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Save labels").click()
+    download.value.save_as(labels)
+    third = discover(discovered.photos, tmp_path / "third", labels=labels, start=second.model)
+    renamed = {
+        image: [name.replace("cat", "tabby") for name in own] for image, own in found.items()
+    }
+    assert {r.image: [each.name for each in r.objects] for r in third.records} == renamed
+
 
 def test_the_slider_the_large_view_a_merge_and_undo(page, discovered, tmp_path):
     records = discovered.run.records

@@ -87,6 +87,8 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(saved, encoding, tmp_p
         ("t.json", "[" * 100_000, "not COCO"),
         ("d/t.xml", "<annotation><object>", "t.xml: is not a VOC"),
         ("d/t.txt", "0 .5 .5 .1 .1\n0 50 50 10 10", "t.txt, line 2"),
+        ("d/t.txt", "0 .5 .5 .2 .2 .45 .45 2 .55 .55 2", "key points"),
+        ("t.csv", "image,label,x,y,width,height\na,b,1,1,2,2", "no column x0"),
         ("d/t.txt", "0 .5 nan", "t.txt, line 1"),
     ],
     ids=lambda text: text[:20],
@@ -123,6 +125,20 @@ def test_a_label_fits_one_photo_or_is_named():
     ]
     with pytest.raises(pgmm.InputError, match=r"no label fits.*gone\.jpg"):
         match_labels([Label("gone.jpg", "a")], photos)
+
+
+def test_yolo_labels_stay_with_their_split_and_pass_over_key_points(tmp_path):
+    for name in "images/train/1.jpg", "images/val/1.jpg", "labels/train/1.txt":
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text("0 .5 .5 .2 .2 .45 .45 2")
+    (tmp_path / "data.yaml").write_text("names: [a]\nkpt_shape: [1, 3]")
+    labels = read_labels(tmp_path / "labels/train")
+    assert labels[1].box == pytest.approx((0.4, 0.4, 0.6, 0.6))
+    assert [
+        *match_labels(labels, [str(tmp_path / f"images/{s}/1.jpg") for s in ("val", "train")])
+    ] == [1]
+    with pytest.raises(pgmm.InputError, match="no label fits"):
+        match_labels(labels, [str(tmp_path / "images/val/1.jpg")])
 
 
 def test_names_that_differ_only_in_case_are_pointed_out():

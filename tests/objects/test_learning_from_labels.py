@@ -162,3 +162,15 @@ def test_a_crowds_member_gets_a_box_of_the_usual_size(side):
     assert box_around(member) == pytest.approx(
         [15.5 - side / 2] * 2 + [15.5 + side / 2] * 2, abs=0.04 * side
     )
+
+
+@pytest.mark.parametrize("started", [False, True])
+def test_a_rejection_removes_its_object_and_a_drop_its_like(started):
+    photos, start = folder([14, 8]), copy.copy(learnt()).edit_categories(names={0: "cat", 1: "dog"})
+    boxes = [record.objects[0].box for record in start.detect(photos[:6])]
+    options = {"start": start} if started else {}
+    for labels, left in (
+        ([Label(np.int64(0), "cat", boxes[0], rejected=True)], True),
+        ([Label(n, "cat", own, dropped=True) for n, own in enumerate(boxes)], False),
+    ):
+        assert [*map(bool, names(taught(photos, labels, **options))[:2])] == [left, True]
