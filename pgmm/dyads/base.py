@@ -106,6 +106,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
             return self.fit(X)
         if not (batch := self._table(X)).counts.nnz:
             raise InputError(f"the table, of shape {batch.shape}, has no count above 0; give some")
+        _count_unseen(batch.unknown, "words are left out, as the first fit fixed the vocabulary")
         sizes = dict(
             zip(("n_components", "y_components"), self._fitted.record["sizes"], strict=False)
         )

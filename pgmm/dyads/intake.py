@@ -28,6 +28,7 @@ class Intake:
 
     Attributes:
         separator: that of the training baskets.
+        numbered: whether the training rows had no labels, so that no later row is one of them.
         rarity: for tf-idf, each training y's weight.
         excerpts: the start of each class's most typical texts, by row.
     """
@@ -36,6 +37,7 @@ class Intake:
     baskets: bool = False
     weighting: str = "counts"
     separator: str | None = None
+    numbered: bool = False
     rarity: Array | None = None
     excerpts: dict[int, str] = field(default_factory=dict)
 
@@ -58,11 +60,16 @@ class Intake:
         if isinstance(data, Pairs | Table) or sparse.issparse(data):
             return recognise(data)
         if self.text:
-            return self.text.counted(read_texts(data, self.text.column, layout), vocabulary)
-        if self.baskets:
-            return read_baskets(data, layout, self.separator)
-        is_path = isinstance(data, str | os.PathLike)
-        return read_dyads(data, layout) if is_path else recognise(data, layout.columns)
+            table = self.text.counted(read_texts(data, self.text.column, layout), vocabulary)
+        elif self.baskets:
+            table = read_baskets(data, layout, self.separator, vocabulary)
+        elif isinstance(data, str | os.PathLike):
+            return read_dyads(data, layout)
+        else:
+            return recognise(data, layout.columns)
+        if self.numbered and not layout.columns.x:
+            table.named, table.new = (False, table.named[1]), True
+        return table
 
     def fitted_to(self, table: Table) -> "Intake":
         """With what the training table fixes."""
@@ -72,7 +79,7 @@ class Intake:
             rarity = np.log((1 + table.shape[0]) / (1 + present)) + 1
             unscaled = replace(self, rarity=rarity).weighted(table, np.arange(table.shape[1]))
             rarity = rarity * table.counts.nnz / max(unscaled.counts.sum(), 1e-300)
-        return replace(self, separator=table.separator, rarity=rarity)
+        return replace(self, separator=table.separator, numbered=table.new, rarity=rarity)
 
     def weighted(self, table: Table, columns: Array) -> Table:
         """``columns`` gives each y's place in training, or -1."""
@@ -99,6 +106,7 @@ class Intake:
             "baskets": self.baskets,
             "weighting": self.weighting,
             "separator": self.separator,
+            "numbered": self.numbered,
         }
 
     @classmethod

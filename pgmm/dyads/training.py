@@ -53,7 +53,7 @@ def train(
         recipe, sizes = recipe_for(arguments["program"], layout), ("n_components", "max_components")
         arguments = {**arguments, **dict.fromkeys(sizes, layout.classes), "priors": None}
     if arguments.get("covariates") is not None:
-        covariates = _covariates(arguments["covariates"], dyads)
+        covariates = _covariates(arguments["covariates"], dyads, table.new)
         recipe = CovariateRecipe(recipe.factors, covariates=covariates)
     plan = make_plan(with_prediction_beta(arguments, recipe), recipe.largest(dyads))
     named = plan.priors if isinstance(plan.priors, Mapping) else ()
@@ -100,7 +100,9 @@ def covariate_names(given: Any) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _covariates(given: Any, dyads: Dyads) -> Covariates:
+def _covariates(given: Any, dyads: Dyads, numbered: bool) -> Covariates:
+    if numbered and not covariate_names(given) and len(given) == dyads.shape[0]:
+        given = given if {*given.index} == {*dyads.x_labels} else given.set_axis(dyads.x_labels)
     values = dyads.covariates if covariate_names(given) else by_label(pd.DataFrame(given))
     if values is None or values.empty:
         raise InputError(

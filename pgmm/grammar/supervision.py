@@ -42,8 +42,8 @@ def observed_in(
         return [*anchors].index(identity)
 
     for photo, label in ((k, label) for k, each in own.items() for label in each if label.name):
-        kind = Anchor(None if label.rejected else label.name, label.rejected and not label.dropped)
-        anchor = number(label.name, "dropped" if label.dropped else label.rejected, anchor=kind)
+        said = Anchor(None if label.rejected else label.name, label.rejected and not label.dropped)
+        anchor = number(label.name, "dropped" if label.dropped else label.rejected, anchor=said)
         if label.box:
             marks[photo].append(Mark.of_box(anchor, grids[photo], label.box))
         else:

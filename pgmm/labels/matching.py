@@ -64,7 +64,8 @@ def match_labels(labels: Sequence[Label], names: Sequence[str]) -> dict[int, lis
     known: dict[tuple[str, ...], list[int]] = {}
     for label in labels:
         if (keys := (*label.aliases, label.key)) not in known:
-            known[keys] = next((own for own in map(photos.find, keys) if own != []), None) or []
+            answers = (own or [] for own in map(photos.find, keys) if own != [])
+            known[keys] = next(answers, [])
         if len(known[keys]) == 1:
             found[known[keys][0]].append(label)
     lost = [keys[-1] for keys, numbers in known.items() if not numbers]
