@@ -91,7 +91,7 @@ class Documents(NamedTuple):
     texts: Sequence[str]
     labels: Sequence[Any] | None = None
     covariates: pd.DataFrame | None = None
-    columns: tuple[str, ...] = ()  # that of the labels
+    columns: tuple[str | int, ...] = ()  # that of the labels
 
 
 @any_text()
@@ -124,15 +124,21 @@ def read_texts(data: Any, column: str | int | None, layout: Layout) -> Documents
         return _of_rows(*_file_rows(data, column, layout), column, layout)
     if isinstance(data, pd.DataFrame):
         rows = [(n, [*map(_cell, row)]) for n, row in enumerate(data.itertuples(index=False))]
-        labels = None if isinstance(data.index, pd.RangeIndex) else [*data.index]
+        labels = index_labels(data)
         return _of_rows([*map(str, data.columns)], rows, "the DataFrame", column, layout, labels)
     values = [*data] if isinstance(data, Iterable) else [data]
     if wrong := [each for each in values if not (isinstance(each, str) or _is_missing(each))]:
         raise InputError(
             f"expected texts, a table of them or a path, not {type(wrong[0]).__name__}"
         )
-    named = isinstance(data, pd.Series) and not isinstance(data.index, pd.RangeIndex)
-    return Documents([*map(_cell, values)], [*data.index] if named else None)
+    return Documents([*map(_cell, values)], index_labels(data))
+
+
+def index_labels(data: Any) -> list[Any] | None:
+    """A pandas index names the rows, unless it only counts them or repeats, as after ``concat``."""
+    if not isinstance(data, pd.Series | pd.DataFrame) or isinstance(data.index, pd.RangeIndex):
+        return None
+    return [*data.index] if data.index.is_unique else None
 
 
 def _is_missing(value: Any) -> bool:
@@ -145,7 +151,8 @@ def _cell(value: Any) -> str:
 
 def _file_rows(path: Any, column: str | int | None, layout: Layout) -> tuple[list[str], Any, str]:
     def is_header(cells: list[str]) -> bool:
-        return str(column).casefold() in (cell.strip(' "').casefold() for cell in cells)
+        name = str(column or 1).casefold()
+        return not name.isdecimal() and name in (cell.strip(' "').casefold() for cell in cells)
 
     def separator(lines: list[str]) -> str:
         top = [line for line in lines[:MOST_TITLES] if line.strip()] or [""]
@@ -194,7 +201,7 @@ def _of_rows(
         return ["".join(cells[place : place + 1]) for _, cells in rows]
 
     at, chosen = position_of(str(column or 1), names, source), layout.columns.x
-    usual = [n for n, name in enumerate(names) if name in layout.columns.usual[:1]]
+    usual = [n for n, name in enumerate(names) if (name or n + 1) in layout.columns.usual[:1]]
     ids = (
         n
         for n, name in enumerate(names)
@@ -207,4 +214,4 @@ def _of_rows(
     further = {k: cells_at(n) for k, n in layout.columns.further(names, source).items()}
     index = range(1, len(rows) + 1) if labels is None else labels
     described = by_label(pd.DataFrame(further, [*index])) if further else None
-    return Documents(cells_at(at), labels, described, tuple(names[n] for n in places[:1]))
+    return Documents(cells_at(at), labels, described, tuple(names[n] or n + 1 for n in places[:1]))

@@ -34,7 +34,7 @@ def row_betas(beta: float, dyads: Dyads, training: Dyads) -> Tensor:
 
     A row's observations are correlated, so their worth levels off: n count as n / (1 + ρ n).
     """
-    mean = training.total / filled_rows(training)
+    mean = training.total / filled_rows(training) if training.total else 1
     return 1 / (1 + heat(beta) / mean * dyads.row_totals)
 
 
