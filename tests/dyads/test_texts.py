@@ -131,21 +131,9 @@ def test_auto_finds_the_number_of_subjects_by_coherence(kind, tmp_path):
 
 def test_the_commands_take_new_raw_text_and_no_row_vanishes(tmp_path):
     corpus().drop(columns="id").to_csv(posts := tmp_path / "posts.csv", index=False)
-    said = run_command(
-        "dyads",
-        "fit",
-        posts,
-        "-o",
-        model := tmp_path / "m",
-        "-k",
-        4,
-        "--text",
-        "body",
-        "--beta",
-        1,
-        "--smoothing",
-        0.1,
-    )
+    model, settings = tmp_path / "m", ("--beta", 1, "--smoothing", 0.1)
+    fit = "dyads", "fit", posts, "-o", model, "-k", 4, "--text", "body", *settings
+    said = run_command(*fit)
     assert "NPMI 0." in said.stdout and "tfidf" in said.stdout
     texts = [" ".join(SUBJECTS[2][:6]), "", "nothing known", " ".join(SUBJECTS[0][:4]) + " zebra"]
     pd.DataFrame({"post": texts, "n": 1}).to_csv(new := tmp_path / "new.csv", index=False)
@@ -162,13 +150,14 @@ def test_the_commands_take_new_raw_text_and_no_row_vanishes(tmp_path):
         predicted["x"].tolist() == [1] * 6 + [2, 3] + [4] * 4
         and predicted["probability"].min() > 1 / 48  # that of any word, without a topic
     )
-    run_command(
-        "dyads", "fit", posts, "-o", model, "-k", 4, "--text", "body", "--weighting", "counts"
-    )
+    run_command(*fit, "--weighting", "counts")
     scored = json.loads(
         run_command("dyads", "score", model, new, "--text", "post", "--json").stdout
     )
-    assert (scored["unseen_x"], scored["unseen_y"]) == (10, 2) and scored["perplexity"] < 25
+    assert (scored["unseen_x"], scored["unseen_y"]) == (10, 2)
+    shares, fresh = np.arange(4, 16) / 114, corpus(40, seed=1)
+    planted = np.exp(-shares @ np.log(shares))
+    assert pgmm.load(model).evaluate(fresh)["perplexity"] == pytest.approx(planted, rel=0.1)
     assert "give --text body" in run_command("dyads", "fit", posts, "-o", model, "-k", 1).stderr
     assert "with --text" in run_command("dyads", "fit", posts, "-o", model, "--ngrams", 2).stderr
 
