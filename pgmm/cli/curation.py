@@ -91,8 +91,15 @@ def export(
         counts = pgmm.export(
             found, output, kind.value, min_probability=min_probability, progress=progress
         )
-    said = "{objects} objects of {categories} categories in {photos} photos".format(**counts)
+    said = _tally(counts["objects"], counts["categories"], counts["photos"])
     print(printable(f"Wrote {said} to {output}"))
+
+
+def _tally(objects: int, categories: int, photos: int) -> str:
+    return (
+        f"{objects} object{'s' * (objects != 1)} of {categories} "
+        f"{'category' if categories == 1 else 'categories'} in {photos} photo{'s' * (photos != 1)}"
+    )
 
 
 def print_discovery(done: "Discovery", images: list[str]) -> None:
@@ -106,7 +113,7 @@ def print_discovery(done: "Discovery", images: list[str]) -> None:
     )
     given = shlex.join(images) if len(images) <= 3 else "IMAGES"
     lines = [
-        f"Found {counts.total()} objects of {len(names)} categories in {len(read)} photos.",
+        f"Found {_tally(counts.total(), len(names), len(read))}.",
         *(f"{number:>4} {counts[number]:>6} of {name}" for number, name in enumerate(names)),
         f"Nothing was found in {empty} photos"
         + f", and {unread} could not be read" * bool(unread)
