@@ -2,12 +2,14 @@
 
 import hashlib
 import inspect
+import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from filelock import FileLock
 from numba.extending import overload
 
 from pgmm._runtime.cache import cache_folder
@@ -18,6 +20,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz", "arcp"}}
 INNER = OPTIONS | {"_nrt": False}  # for code that makes no array, and so counts no references
 INLINE: Any = INNER | {"forceinline": True}
+
+_CONFIGURING = threading.Lock()
 
 
 @cache
@@ -35,15 +39,24 @@ def compiled(function: Function, variant: str | None = "", options: Any = OPTION
     has a cache of its own, and ``None`` has none.
     """
     config: Any = numba.config
-    previous = config.CACHE_DIR
     digest = _kernel_digest(Path(inspect.getfile(function)).parent)
-    config.CACHE_DIR = str(cache_folder() / "kernels" / digest / (variant or ""))
-    try:
-        return cast(
-            Function, numba.njit(cache=variant is not None, nogil=True, **options)(function)
-        )
-    finally:
-        config.CACHE_DIR = previous
+    with _CONFIGURING:
+        previous = config.CACHE_DIR
+        config.CACHE_DIR = str(cache_folder() / "kernels" / digest / (variant or ""))
+        try:
+            kernel: Any = numba.njit(cache=variant is not None, nogil=True, **options)(function)
+        finally:
+            config.CACHE_DIR = previous
+    if index := getattr(getattr(kernel, "_cache", None), "_cache_file", None):
+        lock = Path(kernel.stats.cache_path, "lock")
+        index.load, index.save = (partial(_locked, lock, use) for use in (index.load, index.save))
+    return cast(Function, kernel)
+
+
+def _locked(lock: Path, use: Callable[..., Any], *arguments: Any) -> Any:
+    """numba numbers a kernel's files without a lock, so two processes can take the same number."""
+    with FileLock(lock):
+        return use(*arguments)
 
 
 def compiled_inner(function: Function) -> Function:

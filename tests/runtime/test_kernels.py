@@ -1,12 +1,17 @@
 """The vector arithmetic under the kernels, against numpy and torch."""
 
+from concurrent.futures import ThreadPoolExecutor
+from time import sleep
+
 import numba
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from numba.core.caching import IndexDataCacheFile
 
+from pgmm._runtime.kernels import compiled
 from pgmm._runtime.vector_kernel import atan2, cos, exp, loader, log, sin, spreader, store
 from pgmm.models.families.gaussians import gaussian_log_densities, gaussian_log_density
 
@@ -46,3 +51,19 @@ def test_compiled_gaussians_are_torchs_at_any_size(size, items, rows, shared):
     index = torch.randint(50, (1 if shared else rows, items))
     expected = gaussian_log_density(table[index], mean[:, None], root[:, None])
     torch.testing.assert_close(gaussian_log_densities(table, index, mean, root), expected)
+
+
+def doubled(value):
+    return 2 * value
+
+
+def test_kernels_that_are_saved_at_once_keep_their_own_files(tmp_path, monkeypatch):
+    """Each dispatcher stands for a process. Both read the index before either writes it."""
+    monkeypatch.setenv("PGMM_CACHE", str(tmp_path))
+    read = IndexDataCacheFile._load_index
+    monkeypatch.setattr(IndexDataCacheFile, "_load_index", lambda own: (read(own), sleep(0.1))[0])
+    indexes = {kind: compiled(doubled)._cache._cache_file for kind in ("int", "float")}
+    with ThreadPoolExecutor(2) as pool:
+        [*pool.map(lambda kind: indexes[kind].save(kind, f"code for {kind}"), indexes)]
+    later = compiled(doubled)._cache._cache_file
+    assert [*map(later.load, indexes)] == ["code for int", "code for float"]
