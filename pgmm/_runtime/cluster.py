@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from itertools import cycle
 from typing import Any, TypeVar
 
-from pgmm._runtime.errors import InputError
+from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.resources import Resources, checked_device, current, in_force
 from pgmm._runtime.threads import own_threads
 
@@ -61,20 +61,31 @@ def _checked(client: Any) -> Any:
 
     if client.status != "running":
         raise InputError("the Dask client is closed; give one that is running")
-    try:
-        client.wait_for_workers(1, timeout=PATIENCE)
-    except TimeoutError as error:
-        raise InputError(
-            f"{client.scheduler.address}: has no workers; start some with `dask worker ADDRESS`"
-        ) from error
+    if not client.nthreads():
+        _await_worker(client)
     for worker, theirs in client.run(version).items():
         if theirs != version():
             raise InputError(f"the worker {worker} has pgmm {theirs}; install {version()} there")
     return client
 
 
+def _await_worker(client: Any) -> None:
+    """An adaptive cluster starts one only for a task, and its job queue may then take long."""
+    probe = client.submit(int, pure=False)
+    while not probe.done():
+        try:
+            probe.result(PATIENCE)
+        except TimeoutError as error:
+            if not getattr(client.cluster, "requested", None):
+                raise InputError(
+                    f"{client.scheduler.address}: has no workers; start some with "
+                    "`dask worker ADDRESS`, or give an adaptive cluster a minimum of one"
+                ) from error
+            warnings.warn("waiting for the cluster's first worker", PgmmWarning, stacklevel=2)
+
+
 def workers() -> list[str]:
-    """Their addresses."""
+    """Their addresses. An adaptive cluster may have none between tasks."""
     return sorted(current().client.nthreads())
 
 
@@ -100,10 +111,10 @@ def cluster_map(
     function: Callable[[Any, Item], Output], shared: Any, items: Iterable[Item]
 ) -> Iterator[Output]:
     """``function(shared, item)`` in order, running only a little ahead of the consumer."""
-    [placed], pending, ahead = place([shared]), deque[Any](), LOOK_AHEAD * len(workers())
+    [placed], pending = place([shared]), deque[Any]()
     for item in items:
         pending.append(_task(function, placed, (item,)))
-        if len(pending) > ahead:
+        if len(pending) > LOOK_AHEAD * max(len(workers()), 1):
             yield _result(pending.popleft())
     while pending:
         yield _result(pending.popleft())

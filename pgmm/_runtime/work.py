@@ -102,7 +102,7 @@ def division(tasks: int) -> tuple[Hashable, int]:
     A cluster keeps its key when it loses a worker, so that the pieces stay where they are.
     """
     client = current().client
-    return (tasks, tasks) if client is None else (client.id, len(cluster.workers()))
+    return (tasks, tasks) if client is None else (client.id, max(len(cluster.workers()), 1))
 
 
 class Resident(Generic[Item]):

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import socket
+import threading
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from planted import KINDS, QUICK, plant
 
 import pgmm
 from pgmm._runtime import cluster as clusters
+from pgmm._runtime.work import map_runs
 from pgmm.features.images.files import read_photo
 
 distributed = pytest.importorskip("distributed")
@@ -99,3 +101,36 @@ def test_an_address_without_a_scheduler_is_named(monkeypatch):
             pgmm.using(scheduler=address),
         ):
             pass
+
+
+@pytest.fixture
+def empty(tmp_path):
+    """The client of a cluster that has no worker yet."""
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "processes": False,
+        "protocol": "tcp",
+    }
+    with (
+        distributed.LocalCluster(n_workers=0, local_directory=tmp_path, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def test_an_adaptive_cluster_is_given_work_before_it_has_a_worker(empty):
+    empty.cluster.adapt(minimum=0, maximum=1, interval="50ms")
+    with pgmm.using(scheduler=empty):
+        assert [*map_runs(sorted, range(9), 2)] == [*range(9)]
+
+
+def test_a_cluster_is_waited_for_only_if_it_has_asked_for_a_worker(empty, monkeypatch):
+    monkeypatch.setattr(clusters, "PATIENCE", 0.1)
+    with pytest.raises(pgmm.InputError, match="has no workers"), pgmm.using(scheduler=empty):
+        pass
+    with monkeypatch.context() as queue:
+        queue.setattr(type(empty.cluster), "requested", {"queued"})
+        threading.Timer(0.4, empty.cluster.scale, [1]).start()
+        with pytest.warns(pgmm.PgmmWarning, match="first worker"), pgmm.using(scheduler=empty):
+            assert [*map_runs(sorted, range(3), 2)] == [0, 1, 2]
