@@ -6,6 +6,7 @@ python benchmarks/against.py DATA ../release
 
 import argparse
 import json
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -15,16 +16,26 @@ from caltech import numbered
 from measuring import command
 from safetensors.numpy import load_file
 
+PGMM = "-m", "pgmm"
+EXTRACT = """
+import sys, numpy, safetensors.numpy, pgmm.features
+with pgmm.using(jobs=1):
+    found = pgmm.features.extract(sys.argv[1:-2], pgmm.features.Dinov2())
+    photos = [each.features for each in found]
+tokens = [photo.descriptor[numpy.lexsort(photo.position.T)] for photo in photos]
+safetensors.numpy.save_file({"tokens": numpy.concatenate(tokens)}, sys.argv[-1])
+"""
+
 
 def tasks(data, work):
     """Each task's arguments, and the file that it writes."""
     training, test = (numbered(data / "caltech101", "Faces", 2, odd) for odd in (1, 0))
-    found = {}
+    found = {"extract-dinov2": (("-c", EXTRACT, *test), work / "tokens.safetensors")}
     for features in "sift", "dinov2":
         model, lines = work / f"{features}.pgmm", work / f"{features}.jsonl"
-        found[f"learn-{features}"] = ("learn", *training, "--features", features), model
-        found[f"detect-{features}"] = ("detect", model, *test, "--min-probability", 0), lines
-    fit = "dyads", "fit", data / "cranfield/train.csv", "-k", 32, "--model"
+        found[f"learn-{features}"] = (*PGMM, "learn", *training, "--features", features), model
+        found[f"detect-{features}"] = (*PGMM, "detect", model, *test, "--min-probability", 0), lines
+    fit = *PGMM, "dyads", "fit", data / "cranfield/train.csv", "-k", 32, "--model"
     for kind in "aspect", "one-sided", "two-sided", "hierarchical":
         found[f"fit-{kind}"] = (*fit, kind), work / f"{kind}.pgmm"
     return found
@@ -38,16 +49,19 @@ def numbers(value):
 
 
 def content(path):
-    if path.suffix == ".pgmm":
+    if path.suffix != ".jsonl":
         return load_file(path)
     lines = path.read_text().splitlines()
     return {n: np.array(numbers(json.loads(line)), float) for n, line in enumerate(lines)}
 
 
 def difference(ours, theirs):
-    """The largest, as a share of its array's or its line's largest number."""
+    """The largest, as a share of its array's or its line's largest number. Tokens' is by norm."""
     if {k: v.shape for k, v in ours.items()} != {k: v.shape for k, v in theirs.items()}:
         return np.inf
+    if "tokens" in ours:
+        own, other = (side["tokens"].astype(float) for side in (ours, theirs))
+        return np.linalg.norm(own - other) / np.linalg.norm(other)
     return max(abs(ours[k] - v).max() / max(abs(v).max(), 1e-300) for k, v in theirs.items())
 
 
@@ -58,6 +72,7 @@ def main():
     parser.add_argument("--this", type=Path, default=Path(__file__).parents[1])
     parser.add_argument("--tasks", nargs="+", help="such as learn-sift detect-sift; by default all")
     parser.add_argument("--rounds", type=int, default=3, help="the first also compiles")
+    parser.add_argument("--cpu", action="store_true", help="CPU seconds, for a shared machine")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         sides = {given.this: Path(work, "this"), given.other: Path(work, "other")}
@@ -66,14 +81,16 @@ def main():
             words, output = tasks(given.data, cache := sides[checkout])[task]
             shutil.rmtree(cache / "features", ignore_errors=True)
             variables = {"PYTHONPATH": str(checkout.resolve()), "PGMM_CACHE": str(cache)}
-            return command("-P", "-m", "pgmm", *words, "-o", output, **variables)[0]
+            before = sum(os.times()[2:4])
+            seconds, _ = command("-P", *words, "-o", output, **variables)
+            return sum(os.times()[2:4]) - before if given.cpu else seconds
 
         print("| Task | Seconds | The other's | Ratio | Largest difference |")
         for task in given.tasks or tasks(given.data, Path(work)):
             rounds = [[run(checkout, task) for checkout in sides] for _ in range(given.rounds)]
             ours, theirs = np.min(rounds, 0)
             gap = difference(*(content(tasks(given.data, own)[task][1]) for own in sides.values()))
-            print(f"| {task} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} | {gap:.0e} |")
+            print(f"| {task} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} | {gap:.1e} |")
 
 
 if __name__ == "__main__":

@@ -1,25 +1,24 @@
-"""Features on disk, keyed by the photo's content and the extractor's settings."""
+"""Features on disk, keyed by the photo's content and all else that they depend on."""
 
 import hashlib
 import json
 from dataclasses import fields
 
-from pgmm._runtime.cache import Entry, cache_folder
+from pgmm._runtime.cache import Entry, cache_folder, feature_limit, trim
 from pgmm.features.attributed import Extractor, Features
 
-REVISION = 2  # raise it whenever the same photo and settings would give other features
-EXTRACTORS = "pgmm.features.extractors."
+REVISION = 3  # raise it whenever the same photo and settings would give other features
+SHELVES = 256  # folders, each of which keeps to its share of the limit
 
 
 class CachedFeatures:
     """The cache's place for one photo's features."""
 
     def __init__(self, content: bytes, extractor: Extractor) -> None:
-        kind = type(extractor)
-        home = kind.__module__.replace(EXTRACTORS, "pgmm.features.")  # as users' caches have it
-        recipe = [REVISION, home, kind.__qualname__, dict(extractor.settings)]
-        recipe += ["with salience"] if getattr(extractor, "gridded", False) else []
-        digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode())
+        kind, provenance = type(extractor), getattr(extractor, "provenance", None)
+        parts = [REVISION, kind.__module__, kind.__qualname__, dict(extractor.settings), provenance]
+        self.recipe = json.dumps(parts, sort_keys=True)
+        digest = hashlib.sha256(self.recipe.encode())
         digest.update(content)
         key = digest.hexdigest()
         self._entry = Entry(cache_folder() / "features" / key[:2] / key[2:40])
@@ -35,4 +34,5 @@ class CachedFeatures:
         """Store them, and hand them back."""
         values = {f.name: getattr(features, f.name) for f in fields(Features)}
         self._entry.write({name: value for name, value in values.items() if value is not None})
+        trim(self._entry.path.parent, feature_limit() / SHELVES)
         return features

@@ -92,15 +92,22 @@ def warn_skipped(name: str, reason: str) -> None:
 def extract_sources(sources: Sequence[Source], extractor: Extractor) -> Iterator[Extracted]:
     """The same without a word."""
     attempts, pack = partial(_attempts, extractor), partial(_uncached, extractor)
-    return map_runs(attempts, sources, SENT_AT_ONCE, pack)
+    return (attempt.result for attempt in map_runs(attempts, sources, SENT_AT_ONCE, pack))
 
 
-def _attempts(extractor: Extractor, sources: Sequence[Source]) -> Iterator[Extracted]:
+class _Attempt(NamedTuple):
+    """With the recipe that a file's features were made by, which may be another on a worker."""
+
+    result: Extracted
+    recipe: str | None = None
+
+
+def _attempts(extractor: Extractor, sources: Sequence[Source]) -> Iterator[_Attempt]:
     return map_tasks(partial(_attempt, extractor), sources)
 
 
-def _attempt(extractor: Extractor, source: Source) -> Extracted:
-    name, image = source.portable()
+def _attempt(extractor: Extractor, source: Source) -> _Attempt:
+    (name, image), stored = source.portable(), None
     try:
         if isinstance(image, UnreadablePhotoError):
             raise image
@@ -111,9 +118,9 @@ def _attempt(extractor: Extractor, source: Source) -> Extracted:
         elif isinstance(image, np.ndarray):
             image = features_of(as_rgb(image), extractor)
     except UnreadablePhotoError as error:
-        return Extracted(name, None, str(error))
+        return _Attempt(Extracted(name, None, str(error)))
     assert isinstance(image, Features)
-    return Extracted(name, image)
+    return _Attempt(Extracted(name, image), stored.recipe if stored else None)
 
 
 def features_of(pixels: Array, extractor: Extractor) -> Features:
@@ -123,7 +130,7 @@ def features_of(pixels: Array, extractor: Extractor) -> Features:
 
 def _uncached(
     extractor: Extractor, sources: list[Source]
-) -> tuple[list[Source], Callable[[list[Extracted]], Iterator[Extracted]]]:
+) -> tuple[list[Source], Callable[[list[_Attempt]], Iterator[_Attempt]]]:
     """Only what this machine's cache lacks need travel, and the results go into that cache."""
 
     def looked_up(source: Source) -> tuple[Source, CachedFeatures | None]:
@@ -135,12 +142,12 @@ def _uncached(
     def is_sent(source: Source) -> bool:
         return isinstance(source.image, bytes | np.ndarray)
 
-    def unpack(results: list[Extracted]) -> Iterator[Extracted]:
+    def unpack(attempts: list[_Attempt]) -> Iterator[_Attempt]:
         for source, stored in run:
-            result = results.pop(0) if is_sent(source) else _attempt(extractor, source)
-            if stored and result.features is not None:
-                stored.write(result.features)
-            yield result
+            attempt = attempts.pop(0) if is_sent(source) else _attempt(extractor, source)
+            if stored and stored.recipe == attempt.recipe and attempt.result.features is not None:
+                stored.write(attempt.result.features)
+            yield attempt
 
     run = [*map(looked_up, sources)]
     return [source for source, _ in run if is_sent(source)], unpack

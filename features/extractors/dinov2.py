@@ -12,10 +12,12 @@ from scipy.spatial.distance import cdist
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import whole_number
 from pgmm.features.attributed import Features
+from pgmm.features.extractors.dinov2_weights import checkpoint
 from pgmm.features.extractors.views import selected
 from pgmm.features.images.frames import is_blank, unpadded
 
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of the network's inputs
+INPUTS = ((np.arange(256)[:, None, None] / 255 - MEAN) / DEVIATION).astype(np.float32)  # by level
 MOST_PATCHES = 20_000
 NOTES = 0.97  # above this quantile a head attends to patches that keep notes on the whole photo
 SHARPNESS = 8  # of the weights on like tokens, by their cosine
@@ -51,6 +53,13 @@ class Dinov2:
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments."""
         return asdict(self)
+
+    @property
+    def provenance(self) -> dict[str, str]:
+        """What else the features depend on, here and now: the weights, and the arithmetic."""
+        from pgmm.features.extractors.dinov2_network import arithmetic
+
+        return {"weights": checkpoint(self.weights).digest, "arithmetic": arithmetic()}
 
     @property
     def pixels(self) -> int:
@@ -98,7 +107,7 @@ class Dinov2:
         method = cv2.INTER_AREA if side > forward.patch else cv2.INTER_CUBIC
         size = (forward.patch * grid).tolist()
         pixels = cv2.resize(photo[y0:y1, x0:x1], size, interpolation=method)
-        tokens, attention = forward(((pixels / 255 - MEAN) / DEVIATION).astype(np.float32))
+        tokens, attention = forward(cv2.LUT(pixels, INPUTS))
         attention = attention[-patches:]
         order = np.argsort(-attention.mean(1), kind="stable")[: 0 if is_blank(grey) else None]
         salience = np.sqrt(np.minimum(attention, np.quantile(attention, NOTES, axis=0)).mean(1))

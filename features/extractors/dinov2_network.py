@@ -1,16 +1,24 @@
-"""Loading DINOv2, and one pass through it."""
+"""One pass through DINOv2's vision transformer, straight from its checkpoint's tensors."""
 
-import os
+import json
+import math
 import threading
-from functools import cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
+from torch.nn import functional
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.resources import current
+from pgmm.features.extractors.dinov2_weights import Checkpoint, checkpoint
+
+Layer = Callable[[Tensor], Tensor]
+SCORES, MOST_SCORES = 2**19, 2**22  # of attention: taken at once if possible, and at most
 
 _LOADING = threading.Lock()
 
@@ -18,84 +26,145 @@ _LOADING = threading.Lock()
 class Network:
     """The network on a device. Several threads may call it at once.
 
-    Where the processor has bfloat16 arithmetic, the linear layers use it, which is about three
-    times as fast.
+    Args:
+        halved: whether the blocks' products are taken in bfloat16. The tokens themselves stay in
+            single precision.
     """
 
-    def __init__(self, model: Any, device: str, halved: bool) -> None:
-        self.model, self.device, self.halved = model.to(device), torch.device(device), halved
-        self.patch: int = model.config.patch_size
-        for module in model.encoder.modules() if halved else ():
-            if isinstance(module, torch.nn.Linear):
-                module.bfloat16()
+    def __init__(self, stored: Checkpoint, device: str, halved: bool) -> None:
+        config, self.device = stored.config(), device
+        tensors = _Tensors(stored.tensors(), device, config.get("layer_norm_eps", 1e-6), halved)
+        self.blocks = [
+            _Block(tensors, f"encoder.layer.{number}", config["num_attention_heads"])
+            for number in range(config["num_hidden_layers"])
+        ]
+        self.norm = tensors.norm("layernorm")
+        kernel, self.bias = tensors.pair("embeddings.patch_embeddings.projection")
+        self.patch: int = kernel.shape[-1]
+        self.kernel = kernel.permute(0, 2, 3, 1).flatten(1)
+        places, self.leading = (
+            tensors[f"embeddings.{n}"][0] for n in ("position_embeddings", "cls_token")
+        )
+        self.leading = self.leading + places[:1]
+        if registers := "embeddings.register_tokens" in tensors.stored:
+            self.leading = torch.cat([self.leading, tensors["embeddings.register_tokens"][0]])
+        square = places[1:].unflatten(0, (math.isqrt(len(places) - 1), -1))
+        self.places = lru_cache(32)(partial(_places, square, registers))
 
     @torch.inference_mode()
     def __call__(self, pixels: Array) -> tuple[Array, Array]:
         """The tokens, the class token first, and each head's last attention from it to each."""
-        inputs = torch.from_numpy(pixels).to(self.device).permute(2, 0, 1)[None]
-        tokens, layers = self.model.embeddings(inputs), self.model.encoder.layer
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.halved):
-            for layer in layers:
-                before, outputs = tokens, layer(tokens)
-                tokens = outputs[0] if isinstance(outputs, tuple) else outputs
-            attention = self._attention(layers[-1], before[0])
-        return self.model.layernorm(tokens)[0].numpy(force=True), attention.numpy(force=True)
+        rows, columns = (side // self.patch for side in pixels.shape[:2])
+        patches = torch.from_numpy(pixels).to(self.device).reshape(rows, self.patch, columns, -1)
+        patches = patches.transpose(1, 2).reshape(rows * columns, -1)
+        tokens = functional.linear(patches, self.kernel, self.bias) + self.places(rows, columns)
+        tokens = torch.cat([self.leading, tokens])
+        for block in self.blocks:
+            query, key = block.update(tokens)
+        products = (query[:, :1].float() * key.float()).sum(-1) / key.shape[-1] ** 0.5
+        return self.norm(tokens).numpy(force=True), products.T.softmax(0).numpy(force=True)
 
-    def _attention(self, layer: Any, tokens: Tensor) -> Tensor:
-        """One row of it. Asking the layers for theirs would rule out the fused kernel."""
-        query, key, *_ = (m for m in layer.attention.modules() if isinstance(m, torch.nn.Linear))
-        tokens, heads = layer.norm1(tokens), self.model.config.num_attention_heads
-        products = (query(tokens[:1]).float() * key(tokens).float()).unflatten(1, (heads, -1))
-        return (products.sum(-1) / products.shape[-1] ** 0.5).softmax(0)  # type: ignore[no-any-return]
+
+def _places(square: Tensor, antialias: bool, rows: int, columns: int) -> Tensor:
+    """The embeddings of the patches' positions, on another grid."""
+    resized: Tensor = functional.interpolate(
+        square.permute(2, 0, 1)[None], (rows, columns), mode="bicubic", antialias=antialias
+    )
+    return resized[0].flatten(1).T.contiguous()
+
+
+class _Tensors:
+    """Makes layers from a checkpoint's tensors."""
+
+    def __init__(self, stored: dict[str, Tensor], device: str, eps: float, halved: bool) -> None:
+        self.stored, self.device, self.eps, self.halved = stored, device, eps, halved
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.stored[name].to(self.device, torch.float32, copy=True)
+
+    def pair(self, name: str) -> tuple[Tensor, Tensor]:
+        weight, biased = self[f"{name}.weight"], f"{name}.bias" in self.stored
+        return weight, self[f"{name}.bias"] if biased else weight.new_zeros(len(weight))
+
+    def norm(self, name: str) -> Layer:
+        weight, bias = self.pair(name)
+        return lambda tokens: functional.layer_norm(tokens, weight.shape, weight, bias, self.eps)
+
+    def linear(self, *names: str, scale: str = "", gelu: bool = False) -> Layer:
+        """These layers side by side as one, times the tensor ``scale``."""
+        weight, bias = map(torch.cat, zip(*map(self.pair, names), strict=True))
+        if scale:
+            weight, bias = self[scale][:, None] * weight, self[scale] * bias
+        if not self.halved:
+            finish: Any = functional.gelu if gelu else lambda values: values
+            return lambda tokens: finish(functional.linear(tokens, weight, bias))
+        # The two operators that torch's compiler uses. They spare a repacking in each call.
+        one_dnn, bias = torch.ops.mkldnn, bias.bfloat16()
+        packed = one_dnn._reorder_linear_weight(weight.bfloat16(), None)
+        fused: Any = ("gelu", [], "none") if gelu else ("none", [], "")
+        return lambda tokens: one_dnn._linear_pointwise(tokens.bfloat16(), packed, bias, *fused)
+
+
+class _Block:
+    """Attention, and then a perceptron. The largest model's is gated."""
+
+    def __init__(self, tensors: _Tensors, at: str, heads: int) -> None:
+        self.heads, self.gated = heads, f"{at}.mlp.weights_in.weight" in tensors.stored
+        inner, outer = ("weights_in", "weights_out") if self.gated else ("fc1", "fc2")
+        self.norm1, self.norm2 = tensors.norm(f"{at}.norm1"), tensors.norm(f"{at}.norm2")
+        self.roles = tensors.linear(
+            *(f"{at}.attention.attention.{role}" for role in ("query", "key", "value"))
+        )
+        self.mix = tensors.linear(
+            f"{at}.attention.output.dense", scale=f"{at}.layer_scale1.lambda1"
+        )
+        self.widen = tensors.linear(f"{at}.mlp.{inner}", gelu=not self.gated)
+        self.narrow = tensors.linear(f"{at}.mlp.{outer}", scale=f"{at}.layer_scale2.lambda1")
+
+    def update(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Change the tokens in place. Returns each head's queries and keys."""
+        roles = self.roles(self.norm1(tokens)).unflatten(1, (3, self.heads, -1))
+        query, key, value = roles.permute(1, 2, 0, 3).contiguous()
+        tokens += self.mix(_attend(query, key, value).transpose(0, 1).flatten(1))
+        hidden = self.widen(self.norm2(tokens))
+        if self.gated:
+            gate, hidden = hidden.chunk(2, 1)
+            hidden = functional.silu(gate) * hidden
+        tokens += self.narrow(hidden)
+        return query, key
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """In bfloat16, plain products over a few heads at a time beat torch's fused kernel."""
+    scores = key.shape[1] ** 2
+    if key.dtype != torch.bfloat16 or scores > MOST_SCORES:
+        return functional.scaled_dot_product_attention(query[None], key[None], value[None])[0]
+    # Centring changes no softmax, and keeps the scores small enough for bfloat16's few digits.
+    key = (key - key.mean(1, keepdim=True)).mul_(key.shape[2] ** -0.5)
+    groups = zip(*(x.split(max(SCORES // scores, 1)) for x in (query, key, value)), strict=True)
+    return torch.cat([(q @ k.mT).softmax(-1) @ v for q, k, v in groups])
+
+
+def arithmetic() -> str:
+    """How the current device takes the products. bfloat16 needs a processor that has it."""
+    if current().device != "cpu":
+        return "cuda"
+    native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    return "bfloat16" if native and torch.backends.mkldnn.is_available() else "float32"
 
 
 def network(weights: str) -> Network:
     """The one for these weights on the current device."""
     with _LOADING:
-        return _network(weights, current().device)
+        return _network(checkpoint(weights), current().device, arithmetic() == "bfloat16")
 
 
-@cache
-def _network(weights: str, device: str) -> Network:
-    native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
-    return Network(load_weights(weights), device, halved=native and device == "cpu")
-
-
-def load_weights(weights: str) -> Any:
-    """The model of ``transformers``, from a folder or the hub."""
+@lru_cache(4)
+def _network(stored: Checkpoint, device: str, halved: bool) -> Network:
     try:
-        import transformers
-    except ImportError as error:
+        return Network(stored, device, halved)
+    except (KeyError, json.JSONDecodeError, SafetensorError) as error:
         raise InputError(
-            "DINOv2 features need the extra `deep`; in pgmm's folder, pip install '.[deep]'"
+            f"{stored.folder}: DINOv2's weights are damaged or incomplete ({error}); "
+            "delete them, and get them again"
         ) from error
-    is_path = os.path.isabs(weights) or weights.startswith(".") or weights.count("/") > 1
-    if is_path and not os.path.isfile(os.path.join(weights, "config.json")):
-        raise InputError(
-            f"{weights}: DINOv2's weights cannot be loaded, as this is no folder with a "
-            "config.json; give their folder as --weights, or as Dinov2(weights=...)"
-        )
-    logging = transformers.utils.logging
-    bars = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
-    options: dict[str, Any] = {"use_safetensors": True, "trust_remote_code": False}
-    try:
-        try:  # without asking the hub, where the weights are here already
-            model = transformers.AutoModel.from_pretrained(
-                weights, local_files_only=True, **options
-            )
-        except OSError:
-            model = transformers.AutoModel.from_pretrained(weights, **options)
-    except Exception as error:  # the hub's clients raise many kinds
-        raise InputError(
-            f"{weights}: DINOv2's weights cannot be loaded from a folder or the hub "
-            f"({str(error).partition(chr(10))[0][:200]}); "
-            "go online once, or run `hf download facebook/dinov2-small --local-dir DIR` elsewhere "
-            "and give that folder as --weights, or as Dinov2(weights=...)"
-        ) from error
-    finally:
-        if bars:
-            logging.enable_progress_bar()
-    if not model.config.model_type.startswith("dinov2"):
-        raise InputError(f"{weights}: is a {model.config.model_type}; give a DINOv2 model")
-    return model.eval()

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import pgmm
-from pgmm.cli import curation, datasets, diagnose, dyads, learning, photos, report
+from pgmm.cli import cache, curation, datasets, diagnose, dyads, learning, photos, report
 from pgmm.cli.common import (
     Json,
     NoSeed,
@@ -111,6 +111,7 @@ def info(
 
 app.command(epilog=report.EXAMPLE)(report.report)
 app.command(epilog=diagnose.EXAMPLE)(diagnose.diagnose)
+app.command(epilog=cache.EXAMPLE)(cache.cache)
 
 
 def main() -> None:

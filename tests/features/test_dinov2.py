@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-from copy import deepcopy
 from dataclasses import replace
 
 import cv2
@@ -11,14 +10,18 @@ import numpy as np
 import pytest
 import torch
 from pycocotools.mask import area, decode
+from safetensors.torch import load_file, save_file
 from skimage import data
 from typer.testing import CliRunner
 
 import pgmm
 from pgmm.cli.main import app
 from pgmm.detection.evaluation import intersection_over_union
-from pgmm.features import Dinov2
+from pgmm.features import Dinov2, extract
+from pgmm.features.cached import CachedFeatures
 from pgmm.features.extractors import dinov2_network
+from pgmm.features.extractors.dinov2_network import Network, arithmetic
+from pgmm.features.extractors.dinov2_weights import checkpoint
 from pgmm.features.extractors.views import for_learning
 from pgmm.models import ConditionalGeometry
 
@@ -37,23 +40,94 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="module")
 def real():
     try:
-        return dinov2_network.load_weights(Dinov2().weights)
+        return checkpoint(Dinov2().weights)
     except pgmm.InputError as error:
         pytest.skip(str(error))
 
 
-@pytest.mark.parametrize(("halved", "error"), [(False, 1e-4), (True, 0.05)])
-def test_one_pass_gives_the_librarys_own_tokens_and_attention(real, halved, error):
+def assert_the_librarys(folder, halved, error):
+    transformers = pytest.importorskip("transformers")
+    if halved and arithmetic() != "bfloat16":
+        pytest.skip("this processor has no bfloat16")
     pixels = (cv2.resize(data.chelsea(), (140, 98)) / 64 - 2).astype(np.float32)
-    plain = type(real).from_pretrained(
-        Dinov2().weights, attn_implementation="eager", local_files_only=True
+    plain = transformers.AutoModel.from_pretrained(
+        folder, attn_implementation="eager", dtype=torch.float32
     )
     with torch.no_grad():
         outputs = plain(torch.from_numpy(pixels).permute(2, 0, 1)[None], output_attentions=True)
     expected = outputs.last_hidden_state[0], outputs.attentions[-1][0, :, 0].T
-    found = dinov2_network.Network(deepcopy(real), "cpu", halved)(pixels)
+    found = Network(checkpoint(str(folder)), "cpu", halved)(pixels)
     for own, true in zip(found, expected, strict=True):
+        assert own.dtype == np.float32
         assert np.linalg.norm(own - true.numpy()) < error * true.norm()
+
+
+@pytest.mark.parametrize(("halved", "error"), [(False, 1e-4), (True, 0.03)])
+def test_one_pass_gives_the_librarys_own_tokens_and_attention(real, halved, error):
+    assert_the_librarys(real.folder, halved, error)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "stored"),
+    [
+        ("Dinov2Model", {}, torch.float16),
+        ("Dinov2Model", {"use_swiglu_ffn": True}, torch.bfloat16),
+        ("Dinov2ForImageClassification", {"qkv_bias": False, "patch_size": 7}, torch.float32),
+        ("Dinov2WithRegistersModel", {}, torch.float32),
+        ("Dinov2WithRegistersForImageClassification", {"use_swiglu_ffn": True}, torch.float16),
+    ],
+)
+def test_so_does_every_kind_of_checkpoint_in_any_precision(tmp_path, kind, options, stored):
+    kind = getattr(pytest.importorskip("transformers"), kind)
+    sizes = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3, "patch_size": 14}
+    network = kind(kind.config_class(**sizes | options))
+    for tensor in network.parameters():
+        tensor.data.normal_(std=0.2)
+    network.to(stored).save_pretrained(tmp_path, max_shard_size="40KB")
+    assert len([*tmp_path.glob("*.safetensors")]) > 1
+    assert_the_librarys(tmp_path, False, 1e-4)
+    assert_the_librarys(tmp_path, True, 0.03)
+
+
+def test_the_cache_tells_weights_and_arithmetics_apart(tiny, tmp_path, monkeypatch):
+    cv2.imwrite(str(photo := tmp_path / "cat.png"), data.chelsea())
+    extractor = Dinov2(weights=shutil.copytree(tiny, tmp_path / "weights"))
+    [before] = extract(photo, extractor)
+    tensors = load_file(file := tmp_path / "weights" / "model.safetensors")
+    save_file(tensors | {"layernorm.weight": -tensors["layernorm.weight"]}, file)
+    [after] = extract(photo, extractor)
+    np.testing.assert_array_equal(after.features.descriptor, -before.features.descriptor)
+    stored = []
+    for name in "float32", "bfloat16", "cuda":
+        monkeypatch.setattr(dinov2_network, "arithmetic", lambda name=name: name)
+        stored.append(CachedFeatures(photo.read_bytes(), extractor).read() is not None)
+    assert sum(stored) == 1
+
+
+def test_offline_a_cached_model_is_used_and_another_is_named(tiny, tmp_path, monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    for name in "whole", "part":
+        home = tmp_path / f"models--test--{name}"
+        shutil.copytree(tiny, snapshot := home / "snapshots" / (40 * "a"))
+        (home / "refs").mkdir()
+        (home / "refs" / "main").write_text(40 * "a")
+    (snapshot / "model.safetensors").unlink()
+    for name in "test/part", "test/absent":
+        with pytest.raises(pgmm.InputError, match=f"{name}: .*go online once"):
+            Dinov2(weights=name)(data.chelsea())
+    monkeypatch.setattr(hub, "snapshot_download", None)  # online too, the hub is not asked
+    found, expected = (Dinov2(weights=each)(data.chelsea()) for each in ("test/whole", tiny))
+    np.testing.assert_array_equal(found.descriptor, expected.descriptor)
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_weights_that_are_cut_short_are_named(tiny, tmp_path, name):
+    file = shutil.copytree(tiny, tmp_path / "weights") / name
+    file.write_bytes(file.read_bytes()[:-20])
+    with pytest.raises(pgmm.InputError, match="damaged or incomplete"):
+        Dinov2(weights=file.parent)(data.chelsea())
 
 
 def test_a_token_lies_on_its_patch_inside_the_padding(tiny):
@@ -88,9 +162,9 @@ def test_what_is_missing_is_named_with_its_remedy(tiny, tmp_path, monkeypatch):
     for arguments, message in ({"pose": "any"}, "Dinov2 gives none"), ({"preset": "paper"}, "SIFT"):
         with pytest.raises(pgmm.InputError, match=message):
             pgmm.GrammarModel(features="dinov2", **arguments).fit([photo])
-    monkeypatch.setitem(sys.modules, "transformers", None)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(pgmm.InputError, match=r"pip install '\.\[deep\]'"):
-        Dinov2(weights=tmp_path / "other")(photo)
+        Dinov2(weights="test/other")(photo)
 
 
 def test_without_sizes_the_shape_is_recovered_and_scale_costs_little():
@@ -135,7 +209,7 @@ def test_the_command_learns_a_cat_from_a_folder_of_weights_that_then_moves(real,
         scene(tmp_path / "train" / f"{number}.png", grounds[number % 3], rng.integers(170, 230))
     box = scene(tmp_path / "test" / "cat.png", grounds[3], 180)
     cv2.imwrite(str(tmp_path / "test" / "none.png"), data.brick()[:300, :300])
-    real.save_pretrained(weights := tmp_path / "weights")
+    shutil.copytree(real.folder, weights := tmp_path / "weights")
     model = tmp_path / "cat.pgmm"
     learnt = run(
         "learn", tmp_path / "train", "-o", model, "--features", "dinov2", "--weights", weights

@@ -137,11 +137,6 @@ class Counting:
         return KadirBradySift(count=self.count)(photo)
 
 
-def test_a_built_in_extractor_keeps_its_key_in_users_caches():
-    key = cached.CachedFeatures(b"photo", KadirBradySift())._entry.path
-    assert key.parent.name + key.name == "dcdbf4ffc5962cc39219c51fa8d2380972ab2484"  # as at f4bbfa2
-
-
 def test_the_cache_is_keyed_by_content_and_settings_and_survives_damage(tmp_path, monkeypatch):
     monkeypatch.setattr(cached, "cache_folder", lambda: tmp_path / "cache")
     first, second, extractor = tmp_path / "a.png", tmp_path / "b.png", Counting()

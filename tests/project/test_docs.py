@@ -26,7 +26,7 @@ from pgmm.inference.methods.base import Method
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 ELSEWHERE = re.compile(
-    "dinov2|kinds.pgmm|found/|cuda|--scheduler|datasets fetch|demo"
+    "dinov2|kinds.pgmm|found/|cuda|--scheduler|datasets fetch|demo|cache --clear"
 )  # only parsed
 BRIEF = {
     NUTS: {"draws": 8, "warmup": 4, "max_tree_depth": 2},

@@ -89,7 +89,7 @@ def test_a_gpus_tokens_are_the_cpus():
         pgmm.features.Dinov2().weights,
     )
     found, expected = (
-        dinov2_network.Network(dinov2_network.load(weights), device, False)(pixels)[0]
+        dinov2_network.Network(dinov2_network.checkpoint(weights), device, False)(pixels)[0]
         for device in ("cuda", "cpu")
     )
     assert np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
