@@ -1,86 +1,119 @@
 """From a photo's file to the pixels that a viewer shows."""
 
 import io
+import math
 import struct
-from contextlib import suppress
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
+from imagecodecs import jpeg2k_decode
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 
-MOST_PIXELS = 250_000_000
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
+MOST_PIXELS, TURN = 250_000_000, ExifTags.Base.Orientation
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
 HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
-DEPTHS = (8, 10, 12, 14, 16)  # that cameras and scanners store in 16 bits
-BITS_PER_SAMPLE = 258  # a TIFF tag
+DEEP = ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65535))  # PNGs and PPMs that Pillow cuts to 8 bits
+TIFF_MODES = {0: "L", 1: "L", 2: "RGB", 3: "RGB", 5: "CMYK", 6: "YCbCr", 8: "LAB"}  # by photometric
+WHITES = [2**bits - 1 for bits in (1, 2, 4, *range(8, 65, 2))]
 
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
+Image.init()
+with suppress(ImportError):
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()
 
 
 class UnreadablePhotoError(InputError):
     """A file that cannot be opened or decoded."""
 
 
-def decode(content: bytes) -> Array:
-    """8-bit RGB pixels of the first frame, turned as its orientation says, and laid on white."""
-    if not content:
-        raise UnreadablePhotoError("the file is empty")
+@contextmanager
+def opened(file: IO[bytes]) -> Iterator[Any]:
+    """The first frame's header, if the photo is not too large. Decoders' errors become ours."""
+    start, _ = file.read(12), file.seek(0)
     try:
-        with Image.open(io.BytesIO(content), formats=_formats()) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise Image.DecompressionBombError
-            return _pixels(image, content)
+        if start[:2] in (b"II", b"MM"):
+            frame: Any = TiffFile(file, name="photo").pages.first
+            pixels = max(frame.size, math.prod(frame.chunks)) / min(frame.samplesperpixel, 4)
+        else:
+            frame = Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN])
+            pixels = frame.width * frame.height
+        if pixels > MOST_PIXELS:
+            raise Image.DecompressionBombError
+        yield frame
     except UnreadablePhotoError:
         raise
-    except Image.DecompressionBombError as error:
-        message = f"has over {MOST_PIXELS // 10**6} megapixels; scale it down"
-        raise UnreadablePhotoError(message) from error
-    except MemoryError as error:
-        raise UnreadablePhotoError("too large for the memory; scale it down") from error
     except Exception as error:  # each decoder has errors of its own
-        if content[8:12] in HEIF_BRANDS and "HEIF" not in _formats():
-            message = "HEIC needs the extra `formats`; in pgmm's folder, pip install '.[formats]'"
-            raise UnreadablePhotoError(message) from error
-        raise UnreadablePhotoError("damaged, cut short, or not in a known image format") from error
+        cause = "damaged, cut short, or not in a known image format"
+        if isinstance(error, Image.DecompressionBombError):
+            cause = f"has over {MOST_PIXELS // 10**6} megapixels; scale it down"
+        elif isinstance(error, MemoryError):
+            cause = "too large for the memory; scale it down"
+        elif start[8:] in HEIF_BRANDS and "HEIF" not in Image.OPEN:
+            cause = "HEIC needs the extra `formats`; in pgmm's folder, pip install '.[formats]'"
+        raise UnreadablePhotoError(cause if start else "the file is empty") from error
 
 
-@cache
-def _formats() -> list[str]:
-    try:
-        import pillow_heif
-    except ImportError:
-        pass
+def decode(content: bytes) -> Array:
+    """8-bit RGB pixels of the first frame, turned as its orientation says, and laid on white."""
+    with opened(io.BytesIO(content)) as frame:
+        image = _tiff(frame, content) if isinstance(frame, TiffPage) else _other(frame, content)
+        image.load()
+        with suppress(AttributeError, SyntaxError, TypeError, ValueError, struct.error):
+            ImageOps.exif_transpose(image, in_place=True)  # it turns, and may then fail on a tag
+        mode = "RGBA" if image.has_transparency_data else "RGB"
+        return as_rgb(np.array(image if image.mode == mode else image.convert(mode)))
+
+
+def _other(image: Any, content: bytes) -> Image.Image:
+    if image.format == "JPEG2000" and image.mode in ("RGB", "RGBA"):
+        values = jpeg2k_decode(content)
+    elif image.tile and image.tile[0][3] in DEEP:
+        values = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+        values[..., :3] = values[..., 2::-1]
+    elif image.mode.startswith(("I", "F")):
+        values = np.asarray(image)
     else:
-        pillow_heif.register_heif_opener()
-    Image.init()
-    return [name for name in FORMATS if name in Image.OPEN]
+        return image  # type: ignore[no-any-return]
+    scaled = Image.fromarray(as_rgb(values))
+    scaled.getexif()[TURN] = image.getexif().get(TURN, 1)
+    return scaled
 
 
-def _pixels(image: Image.Image, content: bytes) -> Array:
-    deep = _is_deep_colour(image, content)
-    image.load()
-    with suppress(AttributeError, SyntaxError, TypeError, ValueError, struct.error):
-        ImageOps.exif_transpose(image, in_place=True)  # it turns, and then may fail on another tag
-    if image.mode.startswith(("I", "F")):
-        return as_rgb(np.asarray(image))
-    mode = "RGBA" if image.has_transparency_data else "RGB"
-    pixels = np.array(image if image.mode == mode else image.convert(mode))
-    if deep:  # Pillow keeps only the top 8 bits, which leaves 12-bit data nearly black
-        flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
-        exact = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
-        if exact is not None and exact.shape[:2] == pixels.shape[:2]:
-            pixels[..., :3] = as_rgb(exact[..., ::-1])
-    return as_rgb(pixels)
-
-
-def _is_deep_colour(image: Image.Image, content: bytes) -> bool:
-    if image.format == "TIFF":
-        return bool(np.max(image.getexif().get(BITS_PER_SAMPLE, 8)) > 8)
-    return image.format == "PNG" and content[24] > 8
+def _tiff(page: Any, content: bytes) -> Image.Image:
+    jpeg = "JPEG" in page.compression.name
+    if jpeg and page.dataoffsets[-1] + page.databytecounts[-1] > len(content):
+        raise EOFError  # the codec would fill the rest with grey
+    if page.photometric == PHOTOMETRIC.YCBCR and (jpeg or page.is_subsampled):
+        return Image.open(io.BytesIO(content), formats=["TIFF"])  # tifffile cannot resample chroma
+    values = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+    values = np.moveaxis(values, 0, 2).reshape(*values.shape[1:3], -1)
+    mode, bits = TIFF_MODES[page.photometric], page.bitspersample
+    white = 2**bits - 1 if bits in range(16) else None  # wider samples often hold fewer bits
+    colour = values[..., : Image.getmodebands(mode)]
+    if page.photometric == PHOTOMETRIC.PALETTE:
+        colour = (page.colormap.T >> 8).astype(np.uint8)[values[..., 0].astype(np.uint16)]
+    elif mode == "LAB":  # a and b have signs
+        colour = (colour >> bits - 8).astype(np.uint8)
+    else:
+        colour = _as_bytes(colour, white)
+    colour = ~colour if page.photometric == PHOTOMETRIC.MINISWHITE else colour
+    image = Image.frombytes(mode, values.shape[1::-1], colour.tobytes()).convert("RGB")
+    if any(page.extrasamples[:1]):
+        alpha = Image.fromarray(_as_bytes(values[..., -len(page.extrasamples)], white))
+        mode = "RGBa" if page.extrasamples[0] == EXTRASAMPLE.ASSOCALPHA else "RGBA"
+        image = Image.merge(mode, [*image.split(), alpha])
+    image.getexif()[TURN] = page.tags.valueof(TURN, 1)
+    return image
 
 
 def as_rgb(pixels: Array) -> Array:
@@ -98,12 +131,17 @@ def as_rgb(pixels: Array) -> Array:
     return np.repeat(colour, 3, 2) if pixels.shape[2] == 1 else np.ascontiguousarray(colour)
 
 
-def _as_bytes(values: Array) -> Array:
-    """White is 1, or the least depth that holds the values, or else the brightest of them."""
-    if values.dtype == np.uint8:
+def _as_bytes(values: Array, white: float | None = None) -> Array:
+    """White is the top of the least depth that holds the values. Floats may overshoot it."""
+    if values.dtype == np.uint8 and white in (None, 255):
         return values
-    if values.dtype.kind not in "buif" or not np.isfinite(values).all() or values.min() < 0:
-        raise UnreadablePhotoError("pixels must be finite numbers, and not negative")
-    brightest = float(values.max())
-    white = next((2**n - 1 for n in (1, *DEPTHS) if brightest < 2**n - 0.5), brightest)
-    return np.asarray(np.rint((values * np.float32(255 / white)).clip(max=255)), np.uint8)
+    if values.dtype.kind not in "buif" or not np.isfinite(values).all():
+        raise UnreadablePhotoError("pixels must be finite numbers")
+    top = float(values.max())
+    if values.dtype.kind == "f" and top > 1:
+        top = float(np.quantile(values[values > 0], 0.99)) / 1.25
+    most = np.iinfo(values.dtype).max if values.dtype.kind == "i" else math.inf
+    white = white or min(next((each for each in WHITES if top < each + 0.5), top), most)
+    if values.min() < -white / 4:
+        raise UnreadablePhotoError("pixels must not be negative; shift them so that black is 0")
+    return np.asarray(np.rint((values * np.float32(255 / white)).clip(0, 255)), np.uint8)

@@ -7,12 +7,11 @@ from pathlib import Path
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName, files_under
-from pgmm.features.images.decoding import UnreadablePhotoError, decode
+from pgmm.features.images.decoding import UnreadablePhotoError, decode, opened
 
-PHOTO_SUFFIXES = frozenset(
-    ".avif .bmp .gif .heic .heif .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
-)
-MOST_BYTES = 2**31
+SUFFIXES = "avif bmp gif heic heif jfif jp2 jpe jpeg jpg mpo pgm png ppm tif tiff webp"
+PHOTO_SUFFIXES = frozenset(f".{suffix}" for suffix in SUFFIXES.split())
+MOST_BYTES, MOST_UNSEEN = 2**31, 2**26  # above the second, the header is checked before the reading
 
 
 def find_photos(paths: Iterable[PathName]) -> list[str]:
@@ -20,13 +19,11 @@ def find_photos(paths: Iterable[PathName]) -> list[str]:
     found = []
     for path in (os.fspath(given) for given in paths):
         if os.path.isdir(path):
-            inside = sorted(
-                p for p in files_under(path) if Path(p).suffix.lower() in PHOTO_SUFFIXES
-            )
+            inside = [p for p in files_under(path) if Path(p).suffix.lower() in PHOTO_SUFFIXES]
             if not inside:
                 suffixes = " ".join(sorted(PHOTO_SUFFIXES))
                 raise InputError(f"{path}: no photos in this folder; give one with {suffixes}")
-            found += inside
+            found += sorted(inside)
         elif os.path.lexists(path):
             found.append(path)
         else:
@@ -37,8 +34,11 @@ def find_photos(paths: Iterable[PathName]) -> list[str]:
 def read_bytes(path: PathName) -> bytes:
     """The content of a photo's file."""
     try:
-        if os.path.getsize(path) > MOST_BYTES or Path(path).is_char_device():
+        if (size := os.path.getsize(path)) > MOST_BYTES or Path(path).is_char_device():
             raise UnreadablePhotoError(f"is no file of up to {MOST_BYTES >> 30} GB; scale it down")
+        if size > MOST_UNSEEN:
+            with open(path, "rb") as file, opened(file):
+                pass
         return Path(path).read_bytes()
     except OSError as error:
         raise UnreadablePhotoError(f"cannot be opened ({error.strerror})") from error

@@ -27,7 +27,7 @@ from pgmm.curation.file_names import FileNames
 from pgmm.detection.coco import category_names, to_coco
 from pgmm.detection.found import Findings, read_found
 from pgmm.detection.records import Detection
-from pgmm.features.images.decoding import UnreadablePhotoError, decode
+from pgmm.features.images.decoding import UnreadablePhotoError, decode, opened
 from pgmm.features.images.files import read_bytes
 from pgmm.io.escaping import visible
 from pgmm.io.pictures import write_picture
@@ -168,17 +168,14 @@ def _write(
         return error
     if pixels.shape[1::-1] != (record.width, record.height):
         return UnreadablePhotoError("has another size than when its objects were found")
-    with Image.open(io.BytesIO(content)) as image:
-        upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-        plain, lossy = (
-            upright and image.mode in ("RGB", "L"),
-            image.format not in ("PNG", "BMP", "GIF"),
-        )
-        if not (plain and image.format in ("JPEG", "PNG")):
-            Image.fromarray(pixels).save(
-                file := io.BytesIO(), "JPEG" if lossy else "PNG", quality=95
-            )
-            content = file.getvalue()
+    with opened(io.BytesIO(content)) as frame:
+        kind = frame.format if isinstance(frame, Image.Image) else "TIFF"
+        plain = kind in ("JPEG", "PNG") and frame.mode in ("RGB", "L")
+        plain = plain and frame.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    lossy = kind not in ("PNG", "BMP", "GIF")
+    if not plain:
+        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG" if lossy else "PNG", quality=95)
+        content = file.getvalue()
     return writer(out, _Photo(record, stem, ".jpg" if lossy else ".png", content, pixels))
 
 
