@@ -2,7 +2,7 @@
 
 import os
 import re
-import warnings
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,14 +10,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pgmm._runtime.errors import InputError, PgmmWarning
-from pgmm.features.tables.lines import SEPARATORS, read_lines
-from pgmm.features.tables.records import Layout
-from pgmm.features.tables.table import Pairs, Table, any_text, label_text
-from pgmm.features.tables.text import unguard
+from pgmm._runtime.errors import InputError
+from pgmm.features.tables import titles
+from pgmm.features.tables.columns import WRITTEN_LIST, Layout
+from pgmm.features.tables.lines import whole_table
+from pgmm.features.tables.table import Table, any_text, encode_labels, label_text
+from pgmm.features.tables.text import Record, elements, warn
 from pgmm.features.tables.texts import index_labels, rows_by_label, warn_of_empty_rows
 
 NUMBERED = re.compile(r"(item|product|column|col|v)[ _]?\d+", re.IGNORECASE)
+TITLE = re.compile(r".*(:( |$)|\w \S*\b(19|20)\d\d\b|(\S+ ){3}).*|(19|20)\d\d(-\d\d)*")
 
 
 @any_text()
@@ -31,19 +33,13 @@ def read_baskets(
         baskets, labels, separator = _of_file(data, layout, usual, names)
     else:
         baskets = _of_lists(data)
-    if not any(baskets):
-        if known is None or not baskets:
-            raise InputError("there is no item in any basket; give a basket on each line")
-        table = rows_by_label(sparse.csr_array((len(baskets), len(known))), labels, known)
-        warn_of_empty_rows(table, "baskets are empty")
-        return table
+    if not baskets or not (known is not None or any(baskets)):
+        raise InputError("there is no item in any basket; give a basket on each line")
     x = np.repeat(np.arange(len(baskets)), [*map(len, baskets)])
     items = np.array([item for basket in baskets for item in basket], object)
-    filled = Pairs(x, items, np.ones(len(x))).table()
-    entries, shape = filled.counts.tocoo(), (len(baskets), filled.shape[1])
-    rows = filled.x_labels.to_numpy()[entries.row]
-    counts = sparse.csr_array((entries.data, (rows, entries.col)), shape)
-    table = rows_by_label(counts, labels, filled.y_labels)
+    y, names = encode_labels("y", items) if len(x) or known is None else (x, known)
+    counts = sparse.csr_array((np.ones(len(x)), (x, y)), (len(baskets), len(names)))
+    table = rows_by_label(counts, labels, names)
     table.columns = (1,) if labels is not None and isinstance(data, str | os.PathLike) else ()
     warn_of_empty_rows(table, "baskets are empty")
     table.separator = separator
@@ -70,25 +66,22 @@ def _of_file(
 ) -> tuple[list[list[str]], list[str] | None, str | None]:
     def choose(lines: list[str]) -> str:
         """Spaces separate only where nothing else does, and the model's items have none."""
-        counts = {each: sum(each in line for line in lines) for each in SEPARATORS}
-        if usual and counts.get(usual):
-            return usual
-        best = max(SEPARATORS, key=counts.__getitem__)
-        return best if counts[best] else usual or ("," if any(" " in n for n in known) else " ")
+        body = lines[titles.MOST_TITLES :] if len(lines) > 5 * titles.MOST_TITLES else lines
+        counts = {each: sum(each in line for line in body) for each in "\t;,|"}
+        if counts[
+            best := usual if usual and counts.get(usual) else max(counts, key=counts.__getitem__)
+        ]:
+            return best
+        return usual or ("," if any(" " in name for name in known) else " ")
 
-    records, source, separator = read_lines(path, layout.sheet, choose)
-    first = records[0] if records else (1, [])
-    numbered = len(first[1]) > 2 and all(map(NUMBERED.fullmatch, first[1][1:]))
-    if layout.header or first[0] == 0 or (numbered and layout.header is None):
-        records = records[1:]
-        if numbered and layout.header is None:
-            message = f"{source}: its first line was taken for a header; else give --no-header"
-            warnings.warn(message, PgmmWarning, stacklevel=2)
-    rows = [[cell if layout.raw else unguard(cell) for cell in cells] for _, cells in records]
-    if separator is None and any(cell[:1] + cell[-1:] == "[]" for row in rows for cell in row):
-        raise InputError(
-            f"{source}: its cells hold lists; give an item in each cell, or the DataFrame in Python"
-        )
+    records, source, separator = whole_table(path, layout, choose)
+    if records and not records[0][0]:
+        records = records[1:]  # Parquet's names
+    elif records and layout.header is not False:
+        records = _without_heading(records, source, separator or ",", layout.header, known)
+    rows = [[item for cell in cells for item in elements(cell)] for _, cells in records]
+    if any(WRITTEN_LIST.fullmatch(",".join(row)) for row in rows[:100]):
+        raise InputError(f"{source}: its cells hold lists as text; give an item in each cell")
     chosen = layout.columns.x or next(iter(layout.columns.usual), "none")
     if chosen == "none":
         return [[*filter(None, row)] for row in rows], None, separator
@@ -98,6 +91,34 @@ def _of_file(
         raise InputError(f"{source}, line {lacking[0]}: has no x; fill it in")
     rows = [*filter(None, rows)]
     if not layout.columns.x and rows and all(row[0] in known for row in rows):
-        message = f"{source}: first cells were taken for labels, as in training; else give --x none"
-        warnings.warn(message, PgmmWarning, stacklevel=2)
+        warn(f"{source}: first cells were taken for labels, as in training; else give --x none")
     return [[*filter(None, row[1:])] for row in rows], [row[0] for row in rows], separator
+
+
+def _without_heading(
+    records: list[Record], source: str, separator: str, header: bool | None, known: set[str]
+) -> list[Record]:
+    """A title is told from a basket by its form, and by having no item of any other basket."""
+    if comments := [line for line, cells in records if titles.is_comment(cells)]:
+        warn(f"{source}, line {comments[0]}: comments are skipped; else give --no-header")
+        records = [record for record in records if not titles.is_comment(record[1])]
+    seen, top = Counter(item for _, cells in records for item in {*cells}), 0
+    shares = [any(seen[i] > 1 or i in known for i in cells if i) for _, cells in records]
+    start = shares.index(True) if 2 * sum(shares) > len(shares) else 0
+    for place, (_, cells) in enumerate(records[: min(start, titles.MOST_TITLES)], 1):
+        titled = (
+            TITLE.fullmatch(" ".join(cells))
+            if separator == " "
+            else any(map(TITLE.fullmatch, cells))
+        )
+        top = place if titled or (place > 1 and not cells) else top
+    if top:
+        warn(f"{source}: what is above line {records[top][0]} is a title; else give --no-header")
+    first = (records := records[top:])[0][1] if records else []
+    if header or (len(first) > 2 and all(map(NUMBERED.fullmatch, first[1:]))):
+        if not header:
+            warn(f"{source}: its first line was taken for a header; else give --no-header")
+        return [*titles.below_header(records, source)] if records else []
+    if first and start > top:
+        warn(f"{source}, line {records[0][0]}: shares no item; if it is a header, give --header")
+    return records

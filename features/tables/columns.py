@@ -1,12 +1,11 @@
 """Which columns of a table hold x, y and the count."""
 
 import re
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 
-from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.errors import InputError
+from pgmm.features.tables.text import warn
 
 NAMES = {
     "x": "x row source user uid customer doc document author",
@@ -15,6 +14,7 @@ NAMES = {
 }
 LONG_TEXT = 10  # words
 VAGUE = re.compile("row|source|col|target", re.IGNORECASE)  # these yield to more telling names
+WRITTEN_LIST = re.compile(r"[\[{](\d+, |['\"(\[]).*[\]}]")
 NO_COUNT = re.compile(r"time(?!s$)|date|year|unnamed|_at$|^ts$|id$", re.IGNORECASE)
 
 
@@ -25,19 +25,20 @@ def role(name: str) -> str | None:
     return next((kind for kind, names in NAMES.items() if forms & set(names.split())), None)
 
 
-def hint_at_texts(columns: Mapping[str, Sequence[object]], source: str) -> None:
-    """Warn if some cells of a column show that it holds documents."""
-    for name, cells in columns.items():
-        if 2 * sum(len(str(cell).split()) >= LONG_TEXT for cell in cells) > len(cells) > 1:
-            message = (
-                f"{source}: the column {name!r} holds long texts; for their words, give --text"
-            )
-            warnings.warn(f"{message} {name} (in Python, text=)", PgmmWarning, stacklevel=2)
+def hint_at_cells(names: Sequence[str], rows: Iterable[Sequence[object]], source: str) -> None:
+    """Warn if some rows show that a column holds documents, or lists that were written as text."""
+    for name, column in zip(names, zip(*rows, strict=False), strict=False):
+        cells = [cell for cell in column if isinstance(cell, str)]
+        if 2 * sum(bool(WRITTEN_LIST.fullmatch(cell)) for cell in cells) > len(column):
+            warn(f"{source}: the column {name!r} holds lists as text; give each element a line")
+        elif 2 * sum(len(cell.split()) >= LONG_TEXT for cell in cells) > len(column) > 1:
+            remedy = f"for their words, give --text {name} (in Python, text=)"
+            warn(f"{source}: the column {name!r} holds long texts; {remedy}")
 
 
-def has_role(names: Sequence[str], kind: str) -> bool:
-    """Whether one of the names says ``kind``."""
-    return kind in map(role, names)
+def names_a_pair(names: Sequence[str]) -> bool:
+    """Whether one of the names says x, and one y."""
+    return {"x", "y"} <= {*map(role, names)}
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,18 @@ class Columns:
         """Whether the user has named a column."""
         return bool(self.x or self.y or self.count not in (None, "none") or self.covariates)
 
+    def refuse(self, source: str) -> None:
+        """For a source without columns."""
+        if self.chosen:
+            options = "--x, --y and --count" + ", and --covariates" * bool(self.covariates)
+            raise InputError(f"{source}: has no columns to choose; leave out {options}")
+
+    def are_in(self, cells: list[str]) -> bool:
+        """Whether x and y are known by name, and a line has both names."""
+        keys = [self.x, self.y] if self.x or self.y else self.usual[:2]
+        names = {key.casefold() for key in keys if isinstance(key, str) and not key.isdecimal()}
+        return len(names) == 2 and names <= {*map(_folded, cells)}
+
     def further(self, names: Sequence[str], source: str) -> dict[str, int]:
         """The covariates' positions."""
         present = {*map(_folded, self.usual_covariates)} <= {*map(_folded, names)}
@@ -73,8 +86,10 @@ class Columns:
         source: str,
         numeric: Callable[[int], bool],
         long: bool = False,
-    ) -> "Resolved":
-        """Those chosen, then those that the names give, then the first left.
+    ) -> tuple[int, int, int | None, tuple[str | int, ...]]:
+        """The places of x, y and the count, and the choices that would give them again.
+
+        They are those chosen, then those that the names give, then the first left.
 
         Args:
             names: the header, or without one the number of columns.
@@ -98,7 +113,7 @@ class Columns:
         if len(set(found.values())) < len(found):
             what = "x, y, the count and the covariates" if further else "x, y and the count"
             raise InputError(f"{source}: {what} must be different columns")
-        if not (long or found or has_role(names, "y")) and _is_wide(names, numeric):
+        if not (long or found or "y" in map(role, names)) and _is_wide(names, numeric):
             raise InputError(
                 f"{source}: looks like a matrix, with a column for each y; give --wide if it is "
                 "one, and else --long, or --x and --y; in Python, make the labels its index"
@@ -110,25 +125,34 @@ class Columns:
             if third and numeric(others[0]) and not NO_COUNT.search(names[others[0]]):
                 found["count"] = others[0]
             else:
-                warnings.warn(
+                warn(
                     f"{source}: each line counts once, and {', '.join(names[p] for p in others)} "
                     "went unused; name a column of counts with --count, or call it count"
                     + "; for a matrix, give --wide"
-                    * (len(others) > 2),
-                    PgmmWarning,
-                    stacklevel=2,
+                    * (len(others) > 2)
                 )
         used = [keys[found[kind]] for kind in choices if kind in found] + ["none"] * uncounted
-        return Resolved(found["x"], found["y"], found.get("count"), tuple(used))
+        return found["x"], found["y"], found.get("count"), tuple(used)
 
 
-class Resolved(NamedTuple):
-    """Positions from 0, and the choices that would give them again."""
+@dataclass(frozen=True)
+class Layout:
+    """How to read a file, where it should not be worked out.
 
-    x: int
-    y: int
-    counts: int | None
-    used: tuple[str | int, ...]
+    Attributes:
+        header: whether the first line names the columns.
+        raw: keep the apostrophes that guard labels against spreadsheets.
+        kept_words: stop words that documents keep, or ``None`` for all of them.
+        wide: whether there is a column for each y, rather than a line for each pair.
+    """
+
+    columns: Columns = field(default_factory=Columns)
+    header: bool | None = None
+    raw: bool = False
+    kept_words: frozenset[str] | None = frozenset()
+    wide: bool | None = None
+    sheet: str | None = None
+    encoding: str | None = None
 
 
 def _folded(key: str | int) -> str | int:

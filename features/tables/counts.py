@@ -10,28 +10,24 @@ from pgmm.features.tables.text import NUMBER
 
 DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+")  # 1,234 could be either
 GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
-REMEMBERED = 10_000  # distinct cells
+MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # in a column that has commas
 
 
 class Counts:
     """Reads one table's counts, in the style that a sample of them shows."""
 
     def __init__(self, sample: Iterable[str], source: str, separator: str | None) -> None:
-        cells, self.source, self._known = [*sample], source, dict[str, float]()
+        cells, self.source = [*sample], source
         has_point = any("." in c and is_number(c) and not GROUPED.fullmatch(c) for c in cells)
         has_comma = any(map(DECIMAL_COMMA.fullmatch, cells))
         self._may_group = (has_comma or separator == ";") and not has_point
         self._commas_are_decimal = has_comma and not has_point
 
-    def __call__(self, cell: str, line: int) -> float:
+    def __call__(self, cell: str, line: int | str) -> float:
         """A count, or an error that names its line."""
-        if (count := self._known.get(cell)) is None:
-            count = self._parse(cell, f"{self.source}, line {line}: the count {cell[:40]!r}")
-            if len(self._known) < REMEMBERED:
-                self._known[cell] = count
-        return count
-
-    def _parse(self, cell: str, it: str) -> float:
+        if len(cell) < 16 and cell.isascii() and cell.isdecimal():
+            return float(cell)
+        it = f"{self.source}, line {line}: the count {cell[:40]!r}"
         if self._may_group and GROUPED.fullmatch(cell):
             raise InputError(
                 f"{it} could be thousands or a decimal; write it as {cell.replace('.', '')} "
@@ -48,9 +44,6 @@ class Counts:
             f"{it} is {fault}; give numbers from 0 up, such as 1234.5, or choose another column "
             "with --count (--count none counts lines)"
         )
-
-
-MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # in a column that has commas
 
 
 def is_number(cell: str) -> bool:

@@ -1,6 +1,5 @@
 """What is known of each x besides its pairs, as numbers for a regression."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,9 +8,17 @@ import numpy as np
 import pandas as pd
 
 from pgmm._runtime.arrays import Array
-from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.errors import InputError
 from pgmm.features.tables.counts import MAYBE_THOUSANDS
-from pgmm.features.tables.table import DescribedPairs, Pairs, any_text, find_labels, label_text
+from pgmm.features.tables.table import (
+    DescribedPairs,
+    Pairs,
+    any_text,
+    cell_text,
+    find_labels,
+    label_text,
+)
+from pgmm.features.tables.text import warn
 
 MOST_LEVELS = 200
 NO_NUMBER = {"na", "n/a", "nan", "null"}
@@ -20,7 +27,8 @@ NO_NUMBER = {"na", "n/a", "nan", "null"}
 @any_text()
 def by_label(values: pd.DataFrame) -> pd.DataFrame:
     """One line for each label of the index, as text. A blank gives way to a value."""
-    cells = values.astype(object).map(_cell).set_axis([*map(label_text, values.index)])
+    cells = values.astype(object).map(lambda value: cell_text(value).strip() or None)
+    cells.index = pd.Index([*map(label_text, values.index)])
     groups = cells.set_axis([*map(str, values.columns)], axis=1).groupby(level=0, sort=False)
     for name, differing in groups.nunique().gt(1).items():
         if differing.any():
@@ -38,10 +46,6 @@ def described(pairs: Pairs, values: pd.DataFrame) -> Pairs:
     both = DescribedPairs(*pairs)
     both.covariates = by_label(values)
     return both
-
-
-def _cell(value: Any) -> str | None:
-    return None if pd.isna(value) else label_text(value).strip() or None
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +100,7 @@ class Covariates:
         """The features of these x, after a column of ones."""
         places = find_labels(labels, self.labels)
         if unknown := int((places < 0).sum()):
-            message = f"{unknown} x have no {', '.join(self.columns)}, and count as average"
-            warnings.warn(message, PgmmWarning, stacklevel=2)
+            warn(f"{unknown} x have no {', '.join(self.columns)}, and count as average")
         features = np.where(places[:, None] < 0, 0, self.features[places])
         return np.hstack([np.ones((len(labels), 1)), features])
 

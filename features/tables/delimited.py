@@ -3,69 +3,75 @@
 import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import TextIO
+from typing import Any, TextIO
 
 from pgmm._runtime.errors import InputError
-from pgmm.features.tables.columns import has_role
-from pgmm.features.tables.records import SAMPLE, Layout, Record, read_records, trimmed
+from pgmm.features.tables.columns import Layout, names_a_pair
+from pgmm.features.tables.records import SAMPLE, read_records
 from pgmm.features.tables.table import Pairs
+from pgmm.features.tables.text import LONGEST_LINE, Record, trimmed
 
 SEPARATORS = "\t;,| "  # in order of preference
+WRAPPING = re.compile(r'"?sep=([\t;,|: ])?|```\w*')  # Excel's first line, and Markdown's fence
+
+Choice = Callable[[list[str]], str]
+"""Says from the first lines what separates their cells."""
 
 
 def read_delimited(file: TextIO, source: str, layout: Layout) -> Pairs:
-    """Work out the separator, and read the table."""
+    """The pairs in a stream of text."""
     records, separator = delimited_records(file, source)
     return read_records(records, source, layout, separator)
 
 
 def delimited_records(
-    file: TextIO, source: str, separators: str = SEPARATORS
+    file: TextIO, source: str, choose: Choice | None = None
 ) -> tuple[Iterator[Record], str]:
-    """The lines' cells, and the separator that was found."""
-    start = file.read(100 * SAMPLE)
-    colons = re.match(r"\d+::\d+", start)  # as MovieLens separates them
-    separator = "\t" if colons else max(separators, key=lambda each: _regularity(start, each))
+    """The lines' cells and their separator. With ``choose``, empty lines stay and cells are long."""
+    start = file.read(100 * SAMPLE).removeprefix("\ufeff")
+    file.seek(0)
+    wrapped, colons = WRAPPING.match(start), not choose and re.match(r"\d+::\d+", start)
+    first = [line for line in start.splitlines() if not line.startswith("# ")]
+    told = "\t" if colons else wrapped and wrapped[1]  # MovieLens has the colons
+    separator = told or (choose or likeliest)(first)
 
-    def lines() -> Iterable[str]:
+    def lines() -> Iterator[str]:
         file.seek(0)
-        return (line.replace("::", "\t") for line in file) if colons else file
+        plain = (line.removeprefix("\ufeff") for line in file)  # joined files have several marks
+        return (line.replace("::", "\t") for line in plain) if colons else plain
 
-    return split_lines(lines, separator, source), separator
+    records = _records(lines, separator, source, bool(choose))
+    if wrapped:
+        records = (each for each in records if not WRAPPING.fullmatch(separator.join(each[1])))
+    return records, separator
 
 
-def split_lines(
-    lines: Callable[[], Iterable[str]], separator: str, source: str, empty: bool = False
+def _records(
+    lines: Callable[[], Iterable[str]], separator: str, source: str, whole: bool
 ) -> Iterator[Record]:
-    """Their cells. Lines without any are left out, unless ``empty``."""
     # Programs that write tabs or bars seldom quote, and a quote can then be a label.
-    quoted = separator in ",;" or not _has_stray_quote(lines(), separator, empty)
-    return (each for each in _records(lines(), separator, quoted, source) if empty or each[1])
-
-
-def _records(lines: Iterable[str], separator: str, quoted: bool, source: str) -> Iterator[Record]:
+    quoted = separator in ",;" or not _has_stray_quote(lines(), separator, whole)
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(
-        lines,
-        delimiter=separator,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
+        lines(), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
     )
-    line = 1
+    line, usual = 1, whole and csv.field_size_limit(LONGEST_LINE)
     try:
         for row in reader:
-            yield line, trimmed(row)
+            if (cells := trimmed(row)) or whole:
+                yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        if "field limit" in str(error):
-            raise InputError(
-                f"{source}, line {line}: a cell has over {csv.field_size_limit():,} characters; "
-                "shorten it, or close its quote"
-            ) from error
+        long = (
+            f"a cell has over {csv.field_size_limit():,} characters; shorten it, or close its quote"
+        )
+        stray = f'a quote is out of place ({error}); quote the whole label, with "" for its own'
         raise InputError(
-            f"{source}, line {line}: a quote is out of place ({error}); "
-            'put quotes around the whole label, with "" for its own'
+            f"{source}, line {line}: {long if 'limit' in str(error) else stray}"
         ) from error
+    finally:
+        if usual:
+            csv.field_size_limit(usual)
 
 
 def _has_stray_quote(lines: Iterable[str], separator: str, spanning: bool) -> bool:
@@ -75,11 +81,14 @@ def _has_stray_quote(lines: Iterable[str], separator: str, spanning: bool) -> bo
     return any('"' in line and '"' in whole_cell.sub("", line) for line in lines)
 
 
-def _regularity(text: str, separator: str) -> float:
-    """About the share of the first lines that this splits, and more if it shows a header."""
-    quoteless = re.sub(r'"([^"]*)"', lambda m: re.sub(r"\W", "_", m[1]), text)
-    lines = [line.strip(" ").split(separator) for line in quoteless.splitlines()[:SAMPLE]]
-    split = [len(cells) > 1 for cells in lines if "".join(cells).strip(SEPARATORS)] or [False]
-    known = any(has_role(cells, "x") and has_role(cells, "y") for cells in lines[:10])
-    score = sum(split) / len(split) + 0.03 * split[0] + 0.3 * known
-    return score * (0.5 if separator == " " else 1) - 0.02 * SEPARATORS.index(separator)
+def likeliest(lines: list[str], among: str = SEPARATORS) -> str:
+    """The separator that splits most of the lines. One that shows a header counts for more."""
+    quoteless = re.sub(r'"([^"]*)"', lambda m: re.sub(r"\W", "_", m[1]), "\n".join(lines[:SAMPLE]))
+
+    def regularity(separator: str) -> float:
+        rows = [line.strip(" ").split(separator) for line in quoteless.splitlines()]
+        split = [len(cells) > 1 for cells in rows if "".join(cells).strip(SEPARATORS)] or [False]
+        score = sum(split) / len(split) + 0.03 * split[0] + 0.3 * any(map(names_a_pair, rows[:10]))
+        return score * (0.5 if separator == " " else 1) - 0.02 * SEPARATORS.index(separator)
+
+    return max(among, key=regularity)

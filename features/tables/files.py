@@ -1,9 +1,8 @@
 """Co-occurrences from a path: text, a workbook, Parquet, Matrix Market, or a folder."""
 
-import math
 import os
+import re
 import tempfile
-from dataclasses import replace
 from typing import TextIO
 
 import pandas as pd
@@ -11,74 +10,68 @@ from scipy.io import mmread
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
-from pgmm.features.tables import sheets
+from pgmm.features.tables.columns import Layout
 from pgmm.features.tables.counts import Counts
-from pgmm.features.tables.delimited import read_delimited
 from pgmm.features.tables.documents import read_documents
-from pgmm.features.tables.records import Layout, read_records
-from pgmm.features.tables.table import Pairs, Table
-from pgmm.features.tables.text import STANDARD_INPUT, as_text, check_line_count, first_bytes, opened
+from pgmm.features.tables.lines import open_table, table_parts
+from pgmm.features.tables.records import read_records
+from pgmm.features.tables.table import Pairs, Table, check_label_text
+from pgmm.features.tables.text import check_line_count, warn
+
+BANNER = re.compile(r"\S+ matrix (coordinate|array) (?!complex)(\S+) (general|symmetric)")
 
 
 def read_dyads(path: PathName, layout: Layout) -> Pairs | Table:
     """Read the path, or for ``-`` standard input, in the format that its content shows."""
-    source = "standard input" if os.fspath(path) == STANDARD_INPUT else os.fspath(path)
-    if os.path.isdir(path):
-        _refuse_columns(source, layout)
-        return read_documents(source, layout.kept_words)
-    with opened(path) as file:
-        start = first_bytes(file, 8)
-        if start.startswith(sheets.WORKBOOKS):
-            return read_records(sheets.workbook_records(file, source, layout.sheet), source, layout)
-        if layout.sheet is not None:
-            raise InputError(f"{source}: is not a workbook; leave out --sheet")
-        if sheets.is_parquet(start):
-            return read_records(
-                sheets.parquet_records(file, source), source, replace(layout, header=True)
-            )
-        text = as_text(file, source)
-        is_matrix = text.read(14).lower() == "%%matrixmarket"
-        text.seek(0)
-        if not is_matrix:
-            return read_delimited(text, source, layout)
-        _refuse_columns(source, layout)
-        return _read_matrix_market(text, source)
+    if os.path.isdir(path) and not table_parts(path):
+        layout.columns.refuse(os.fspath(path))
+        return read_documents(os.fspath(path), layout.kept_words, layout.encoding)
+    with open_table(path, layout) as (records, source, separator, text):
+        if text and "%%matrixmarket" in (banner := text.readline().lower())[:15]:
+            layout.columns.refuse(source)
+            return _read_matrix_market(" ".join(banner.split()), text, source)
+        return read_records(records, source, layout, separator)
 
 
-def _refuse_columns(source: str, layout: Layout) -> None:
-    if layout.columns.chosen:
-        raise InputError(
-            f"{source}: has no columns to choose; leave out --x, --y and --count"
-            + ", and --covariates" * bool(layout.columns.covariates)
-        )
-
-
-def _read_matrix_market(text: TextIO, source: str) -> Table:
-    """scipy names no line for a negative count, and reads only the first digits of 1.5 or 2x."""
-    kinds, parse, sized = text.readline().lower().split()[1:], Counts((), source, None), False
-    place = 2 if "coordinate" in kinds else 0
+def _read_matrix_market(banner: str, text: TextIO, source: str) -> Table:
+    """scipy gets a checked copy: it trusts the sizes, and reads only the first digits of 2x."""
+    fault = f"{source}: is not a Matrix Market table of counts"
+    lines = ((n, line) for n, line in enumerate(text, 2) if line.strip()[:1] not in "%")
+    sizes = next(lines, (0, ""))[1].split()
+    if not (kinds := BANNER.fullmatch(banner)):
+        raise InputError(f"{fault}, but {banner[:80]!r}; give a real, general or symmetric matrix")
+    places, mirrored = 2 * (kinds[1] == "coordinate"), kinds[3] == "symmetric"
+    if not re.fullmatch(
+        r"(0*[1-9]\d{0,17} ){2}" + r"\d{1,18} " * bool(places), " ".join(sizes) + " "
+    ):
+        raise InputError(f"{fault}: its sizes are {' '.join(sizes)[:80]!r}; give them from 1 up")
+    rows, columns, *stated = map(int, sizes)
+    if mirrored and rows != columns:
+        raise InputError(f"{fault}: it is symmetric, but not square")
+    check_line_count(max(rows, columns, *stated or [rows * columns]), source)
+    check_label_text(sum(n * len(f'"{n}", ') for n in (rows, columns)), f"{source}: its labels")
+    expected = stated[0] if stated else rows * (rows + 1) // 2 if mirrored else rows * columns
+    width, parse = places + (kinds[2] != "pattern"), Counts((), source, None)
+    found, last = 0, 2  # empty lines keep the copy's numbers, which scipy's messages give
     with tempfile.TemporaryFile() as copy:
         copy.write(
-            " ".join(["%%MatrixMarket", *kinds, "\n"])
-            .replace("integer", "real")
-            .encode(errors="replace")
+            f"%%MatrixMarket matrix {kinds[1]} real {kinds[3]}\n{' '.join(sizes)}\n".encode()
         )
-        for line, cells in enumerate(map(str.split, text), 2):
-            if cells and cells[0][0] != "%":
-                if not sized:
-                    sizes, sized = [int(c) for c in cells if c.isdecimal() and len(c) < 99], True
-                    check_line_count(max([0, *sizes]) if place else math.prod(sizes), source)
-                elif "pattern" not in kinds:
-                    cells[place : place + 1] = [
-                        repr(parse("".join(cells[place : place + 1]), line))
-                    ]
-            copy.write(f"{' '.join(cells)}\n".encode(errors="replace"))
+        for number, line in lines:
+            place = " ".join((cells := line.split())[:places])
+            if len(cells) != width or place.strip("0123456789 "):
+                raise InputError(f"{fault}: line {number} is {line.strip()[:40]!r}; mend it")
+            count = parse(cells[-1], number) if width > places else 1
+            copy.write(("\n" * (number - last - 1) + f"{place} {count!r}\n").encode())
+            found, last = found + 1, number
+        if found != expected:
+            raise InputError(f"{fault}: it states {expected:,} entries, and has {found:,}")
+        if found and line[-1] not in "\r\n":
+            warn(f"{source}: its last line has no end; check that the file was not cut short")
         copy.seek(0)
         try:
             table = Table(mmread(copy))
-        except (ValueError, OverflowError, MemoryError) as error:
-            raise InputError(
-                f"{source}: is not a Matrix Market table of counts ({error})"
-            ) from error
+        except (ValueError, OverflowError) as error:
+            raise InputError(f"{fault} ({error})") from error
     table.x_labels, table.y_labels = (pd.RangeIndex(1, size + 1) for size in table.shape)
     return table

@@ -9,36 +9,35 @@ import pandas as pd
 from scipy import sparse
 
 from pgmm._runtime.errors import InputError
-from pgmm.features.tables.columns import Columns, has_role, hint_at_texts, role
+from pgmm.features.tables.columns import Columns, Layout, hint_at_cells, names_a_pair, role
 from pgmm.features.tables.covariates import described
 from pgmm.features.tables.files import read_dyads
-from pgmm.features.tables.records import Layout
 from pgmm.features.tables.table import Pairs, Table, any_text, check_counts
 
-BY_NAME = Columns()
+BY_NAME = Layout()
 FORMS = "a sparse matrix, an array, a DataFrame, a list of (x, y) or (x, y, count), or a path"
 
 
-def as_table(data: Any) -> Table:
-    """The counts and labels in any of the forms."""
-    found = recognise(data)
+def as_table(data: Any, *, encoding: str | None = None) -> Table:
+    """The counts and labels in any of the forms. ``encoding`` is that of a text file."""
+    found = recognise(data, Layout(encoding=encoding))
     return found.table() if isinstance(found, Pairs) else found
 
 
 @any_text()
-def recognise(data: Any, columns: Columns = BY_NAME) -> Pairs | Table:
+def recognise(data: Any, layout: Layout = BY_NAME) -> Pairs | Table:
     """Tell a list of pairs from a table. An array of numbers is always a table."""
     if isinstance(data, Pairs | Table):
         return data
     if sparse.issparse(data):
         return Table(data)
     if isinstance(data, str | os.PathLike):
-        return read_dyads(data, Layout(columns))
+        return read_dyads(data, layout)
     if isinstance(data := _through_pandas(data), pd.Series) and data.index.nlevels == 2:
         levels = (data.index.get_level_values(level).to_numpy() for level in range(2))
         return Pairs(next(levels), next(levels), check_counts(data))
     if isinstance(data, pd.DataFrame):
-        return _of_frame(data, columns)
+        return _of_frame(data, layout.columns)
     if hasattr(data, "__array__"):
         array = np.asarray(data)
         if array.dtype.kind not in "OUS" or (array.ndim == 2 and not _holds_text(array[:, :2])):
@@ -82,15 +81,16 @@ def _of_frame(frame: pd.DataFrame, columns: Columns) -> Pairs | Table:
     numeric = all(map(pd.api.types.is_numeric_dtype, frame.infer_objects().dtypes))
     named_rows = not pd.api.types.is_integer_dtype(frame.index) or frame.index.name is not None
     leading = names if len(names) <= 6 else names[:2]  # a vocabulary may hold "user" and "word"
-    if not numeric or columns.covariates or (has_role(leading, "x") and has_role(leading, "y")):
-        hint_at_texts(
-            {name: [*frame.iloc[:100, n]] for n, name in enumerate(names)}, "the DataFrame"
-        )
+    if not numeric or columns.covariates or names_a_pair(leading):
+        hint_at_cells(names, frame.iloc[:100].itertuples(index=False), "the DataFrame")
         x, y, count, used = columns.resolve(
             names,
             "the DataFrame",
-            lambda place: pd.to_numeric(frame.iloc[:, place], errors="coerce").count() > 0,
+            lambda place: (
+                pd.to_numeric(frame.iloc[:, place].explode(), errors="coerce").count() > 0
+            ),
         )
+        frame = _exploded(frame, [x, y] if count is None else [x, y, count])
         counts = np.ones(len(frame)) if count is None else check_counts(frame.iloc[:, count])
         pairs = Pairs(frame.iloc[:, x].to_numpy(), frame.iloc[:, y].to_numpy(), counts, used)
         further = columns.further(names, "the DataFrame")
@@ -109,6 +109,19 @@ def _of_frame(frame: pd.DataFrame, columns: Columns) -> Pairs | Table:
         for axis in frame.axes
     )
     return Table(counts, x_labels, y_labels)
+
+
+def _exploded(frame: pd.DataFrame, places: list[int]) -> pd.DataFrame:
+    """A row for each element of the lists in these columns."""
+    frame = frame.set_axis(range(frame.shape[1]), axis=1)
+    lists = [
+        n for n in places if any(isinstance(c, list | np.ndarray) for c in frame[n].iloc[:100])
+    ]
+    if lists[:2] == places[:2] or any(
+        not frame[n].str.len().equals(frame[lists[0]].str.len()) for n in lists
+    ):
+        raise InputError("give a list for only one of x and y, and as many counts or one")
+    return frame[frame[lists[0]].str.len() != 0].explode(lists) if lists else frame
 
 
 def _could_be_pairs(frame: pd.DataFrame, names: list[str]) -> bool:

@@ -1,44 +1,102 @@
-"""Every line of a table of any format, empty ones too: for texts and baskets, which keep places."""
+"""The lines of a table in any format, or of a folder of its parts, as records of cells."""
 
-import csv
-import io
 import os
-from collections.abc import Callable
-from typing import NamedTuple
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, TextIO
+from urllib.parse import unquote
 
 from pgmm._runtime.errors import InputError
-from pgmm._runtime.files import PathName
+from pgmm._runtime.files import PathName, files_under
 from pgmm.features.tables import sheets
-from pgmm.features.tables.delimited import split_lines
-from pgmm.features.tables.records import Record
-from pgmm.features.tables.text import LONGEST_LINE, STANDARD_INPUT, as_text, first_bytes, opened
+from pgmm.features.tables.columns import Layout, names_a_pair
+from pgmm.features.tables.delimited import Choice, delimited_records
+from pgmm.features.tables.text import (
+    STANDARD_INPUT,
+    Record,
+    as_text,
+    first_bytes,
+    opened,
+    unguard,
+    warn,
+)
 
-SEPARATORS = "\t;,|"
+PART = re.compile(r"(\.(csv|tsv|parquet|pq|xlsx)|part-(\w-)?\d{5})(\.gz)?$", re.IGNORECASE)
 
 
 class Lines(NamedTuple):
-    """The records, the file's name for messages, and its separator if it is text."""
+    """The records, the table's name for messages, and for text its separator and its file."""
 
-    records: list[Record]
+    records: Iterator[Record]
     source: str
-    separator: str | None
+    separator: str | None = None
+    text: TextIO | None = None
 
 
-def read_lines(path: PathName, sheet: str | None, choose: Callable[[list[str]], str]) -> Lines:
-    """``choose`` is given the first lines of a text file, and says what separates their cells."""
+def table_parts(folder: PathName) -> list[str]:
+    """The tables in a folder, in the order of their numbers, if most of its files are tables."""
+    paths = files_under(os.fspath(folder))
+    own = [path for path in paths if not os.path.basename(path).startswith(("_", "README"))]
+    parts = sorted(filter(PART.search, own), key=lambda path: (len(path), path))
+    return parts if 2 * len(parts) > len(own) else []
+
+
+@contextmanager
+def open_table(path: PathName, layout: Layout, choose: Choice | None = None) -> Iterator[Lines]:
+    """The content shows the format. With ``choose``, for texts and baskets, empty lines stay."""
     source = "standard input" if os.fspath(path) == STANDARD_INPUT else os.fspath(path)
+    if os.path.isdir(path) and (parts := table_parts(path)):
+        with open_table(parts[0], layout, choose) as first:
+            yield Lines(_joined(source, parts, layout, choose), source, first.separator)
+        return
     with opened(path) as file:
         start = first_bytes(file, 8)
         if start.startswith(sheets.WORKBOOKS):
-            return Lines([*sheets.workbook_records(file, source, sheet, True)], source, None)
-        if sheet is not None:
+            yield Lines(sheets.workbook_records(file, source, layout.sheet, bool(choose)), source)
+        elif layout.sheet is not None:
             raise InputError(f"{source}: is not a workbook; leave out --sheet")
-        if sheets.is_parquet(start):
-            return Lines([*sheets.parquet_records(file, source, True)], source, None)
-        text = as_text(file, source).read().rstrip("\r\n")
-    separator, usual = choose(text[:200_000].splitlines()), csv.field_size_limit(LONGEST_LINE)
-    try:
-        records = split_lines(lambda: io.StringIO(text, newline=""), separator, source, True)
-        return Lines([*records], source, separator)
-    finally:
-        csv.field_size_limit(usual)
+        elif start.startswith(b"PAR1") and not start.decode("latin-1").isprintable():
+            yield Lines(sheets.parquet_records(file, source, layout.wide, bool(choose)), source)
+        else:
+            text = as_text(file, source, layout.encoding)
+            records, separator = delimited_records(text, source, choose)
+            yield Lines(records, source, separator, text)
+
+
+def whole_table(
+    path: PathName, layout: Layout, choose: Choice
+) -> tuple[list[Record], str, str | None]:
+    """All its records, unguarded. Empty ones stay, but for those at the end of text."""
+    with open_table(path, layout, choose) as (lines, source, separator, _):
+        records = [(n, cells if layout.raw else [*map(unguard, cells)]) for n, cells in lines]
+    while separator and records and not records[-1][1]:
+        records.pop()
+    return records, source, separator
+
+
+def _joined(
+    folder: str, parts: list[str], layout: Layout, choose: Choice | None
+) -> Iterator[Record]:
+    """A header is given once. Folders such as ``year=2024`` add a column, as in Hive."""
+    others = {*files_under(folder)} - {*parts}
+    if skipped := sorted(path for path in others if os.path.basename(path)[0] != "_"):
+        warn(f"{folder}: was read as the parts of a table, without {', '.join(skipped[:5])}")
+    top: list[str] = []
+    for path in parts:
+        name = os.path.relpath(path, folder)
+        keys = dict(re.findall(r"([^/\\=]+)=([^/\\]*)[/\\]", name))
+        with open_table(path, layout, choose) as lines:
+            for number, (line, cells) in enumerate(lines.records):
+                if not number:
+                    named = not line or names_a_pair(cells) or bool(keys)
+                    keys, width = {k: v for k, v in keys.items() if k not in cells}, len(cells)
+                    if top and top != cells and (named or sorted(top) == sorted(cells)):
+                        raise InputError(f"{path}: has other columns than {parts[0]}; mend it")
+                    if top and named:
+                        continue
+                    top = top or cells
+                if keys:
+                    added = map(unquote, keys.values() if number else keys)
+                    cells = [*cells, *[""] * (width - len(cells)), *added]
+                yield line and f"{line} of {name}", cells

@@ -2,71 +2,24 @@
 
 import re
 import sys
-import warnings
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from itertools import chain, islice
 
 import numpy as np
 import pandas as pd
 
-from pgmm._runtime.errors import InputError, PgmmWarning
-from pgmm.features.tables import wide
-from pgmm.features.tables.columns import Columns, has_role, hint_at_texts, role
+from pgmm._runtime.errors import InputError
+from pgmm.features.tables import titles, wide
+from pgmm.features.tables.columns import Layout, hint_at_cells, role
 from pgmm.features.tables.counts import Counts, is_number
 from pgmm.features.tables.covariates import described
 from pgmm.features.tables.table import Pairs, any_text
-from pgmm.features.tables.text import unguard
+from pgmm.features.tables.text import LIST, Record, elements, unguard, warn
 
 SAMPLE, SAMPLED_CELLS = 2000, 200_000  # the lines and cells from which the layout is judged
 TIME = re.compile(r"[12]\d{9}(\d{3})?|(19|20)\d\d[01]\d[0-3]\d")  # from 1970, or as 20240131
-
-Record = tuple[int, list[str]]
-"""A line's number and its cells."""
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How to read a file, where it should not be worked out.
-
-    Attributes:
-        header: whether the first line names the columns.
-        raw: keep the apostrophes that guard labels against spreadsheets.
-        kept_words: stop words that documents keep, or ``None`` for all of them.
-        wide: whether there is a column for each y, rather than a line for each pair.
-        sheet: a workbook's.
-    """
-
-    columns: Columns = field(default_factory=Columns)
-    header: bool | None = None
-    raw: bool = False
-    kept_words: frozenset[str] | None = frozenset()
-    wide: bool | None = None
-    sheet: str | None = None
-
-
-@dataclass
-class _Further:
-    """The covariates' positions, and each distinct x with their cells."""
-
-    places: dict[str, int] = field(default_factory=dict)
-    lines: dict[tuple[str, ...], None] = field(default_factory=dict)
-
-    @any_text()
-    def frame(self, guarded: bool) -> pd.DataFrame:
-        lines = [[unguard(cell) if guarded else cell for cell in line] for line in self.lines]
-        values, labels = [line[1:] for line in lines], [line[0] for line in lines]
-        return pd.DataFrame(values, labels, [*self.places], object)
-
-
-def trimmed(row: Iterable[str]) -> list[str]:
-    """Without outer spaces, and without the empty cells at the end."""
-    cells = [*map(str.strip, row)]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
 
 
 def read_records(
@@ -80,64 +33,65 @@ def read_records(
             break
     if not sample:
         raise InputError(f"{source}: is empty; give a line for each pair")
-    sample = sample[_titles(sample, source) :]
+    header = layout.header if sample[0][0] else True  # Parquet's names are line 0
+    if sample[0][0]:
+        top = titles.titles_of_pairs([cells for _, cells in sample], layout)
+        sample = titles.from_line(sample, top, source)
     margin = 0 if layout.columns.chosen else min(_indent(cells) for _, cells in sample)
     rows, records = [cells[margin:] for _, cells in sample], chain(sample, records)
     if margin:
         records = ((line, cells[min(margin, _indent(cells)) :]) for line, cells in records)
     if layout.wide and layout.columns.chosen:
         raise InputError(f"{source}: --wide takes every column; leave out --x, --y and --count")
-    open_question = layout.wide is None and layout.header is not False and not layout.columns.chosen
-    used: tuple[str | int, ...] = ()
-    further = _Further()
-    if layout.wide or (open_question and wide.looks_wide(rows, source, layout.columns.usual)):
-        triples = wide.triples(rows, records, source, layout.header is not False, separator)
-    else:
-        triples, used = _long(rows, records, source, layout, separator, further)
-
-    x, y, counts, guarded = [], [], array("d"), not layout.raw
-    for first, second, count in triples:
-        x.append(sys.intern(unguard(first) if guarded else first))
-        y.append(sys.intern(unguard(second) if guarded else second))
-        counts.append(count)
-    if not x:
-        raise InputError(f"{source}: has a header and no pairs; give a line for each pair")
-    pairs = Pairs(np.array(x, object), np.array(y, object), np.frombuffer(counts), used)
-    return described(pairs, further.frame(guarded))
+    once = [rows[0], *(row for row in rows if row != rows[0])]
+    open_question = layout.wide is None and header is not False and not layout.columns.chosen
+    if is_wide := layout.wide or (open_question and wide.looks_wide(once, source, layout.columns)):
+        header = header is not False
+    elif header is None:
+        header = _has_header(once, source, layout, len(once) < len(rows))
+    if header:
+        rows, records = once, titles.below_header(records, source)
+    if is_wide:
+        return _collected(wide.triples(rows, records, source, header, separator), source, layout)
+    return _long(rows, records, source, layout, header, separator)
 
 
 def _indent(cells: list[str]) -> int:
     return next((place for place, cell in enumerate(cells) if cell), 0)
 
 
+def _collected(triples: Iterable[tuple[str, str, float]], source: str, layout: Layout) -> Pairs:
+    x, y, counts, plain = [], [], array("d"), str if layout.raw else unguard
+    for first, second, count in triples:
+        x.append(sys.intern(plain(first)))
+        y.append(sys.intern(plain(second)))
+        counts.append(count)
+    if not x:
+        raise InputError(f"{source}: has a header and no pairs; give a line for each pair")
+    return Pairs(np.array(x, object), np.array(y, object), np.frombuffer(counts))
+
+
+@any_text()
 def _long(
     rows: list[list[str]],
     records: Iterator[Record],
     source: str,
     layout: Layout,
+    header: bool,
     separator: str | None,
-    further: _Further,
-) -> tuple[Iterator[tuple[str, str, float]], tuple[str | int, ...]]:
-    header = _has_header(rows, source, layout) if layout.header is None else layout.header
+) -> Pairs:
     width = len(rows[0]) if header else Counter(map(len, rows)).most_common(1)[0][0]
-    titles = rows[0] if header else map(str, range(1, width + 1))
-    hint_at_texts(
-        {
-            name: ["".join(row[n : n + 1]) for row in rows[header:100]]
-            for n, name in enumerate(titles)
-        },
-        source,
-    )
+    names = rows[0] if header else [*map(str, range(1, width + 1))]
+    hint_at_cells(names, (row + [""] * (width - len(row)) for row in rows[header:100]), source)
     at_x, at_y, at_count, used = layout.columns.resolve(
-        rows[0] if header else width,
+        names if header else width,
         source,
         lambda place: not header or _holds_numbers(rows[1:], place),
         long=layout.wide is False,
     )
-    names = rows[0] if header else [*map(str, range(1, width + 1))]
-    further.places = layout.columns.further(names, source)
+    further, lines = layout.columns.further(names, source), dict[tuple[str, ...], None]()
     sample = [] if at_count is None else [row[at_count] for row in rows if at_count < len(row)]
-    named = header and at_count is not None and role(rows[0][at_count]) == "count"
+    named = at_count is not None and role(names[at_count]) == "count"
     asked = named or layout.columns.count is not None or layout.columns.usual
     if not asked and sample[header:] and all(map(TIME.fullmatch, sample[header:])):
         raise InputError(
@@ -148,63 +102,45 @@ def _long(
     remedy = f"put quotes around a label that holds {separator!r}" if separator else "name them all"
 
     def triples() -> Iterator[tuple[str, str, float]]:
-        for line, cells in islice(records, header, None):
+        for line, cells in records:
             if len(cells) > width:
-                raise InputError(
-                    f"{source}, line {line}: {len(cells)} cells where the table has {width}; "
-                    + remedy
-                )
-            if len(cells) < width:
-                cells += [""] * (width - len(cells))
-            x, y = cells[at_x], cells[at_y]
+                fault = f"{len(cells)} cells where the table has {width}"
+                raise InputError(f"{source}, line {line}: {fault}; {remedy}")
+            cells = cells + [""] * (width - len(cells))
+            x, y, count = cells[at_x], cells[at_y], "1" if at_count is None else cells[at_count]
             if not (x and y):
-                side = "y" if x else "x"
                 raise InputError(
-                    f"{source}, line {line}: has no {side}; fill it in, or drop the line"
+                    f"{source}, line {line}: has no {'y' if x else 'x'}; fill it in, or drop it"
                 )
             if separator and ("\n" in x or "\n" in y):
                 broken.append(line)
-            if further.places:
-                further.lines[x, *(cells[place] for place in further.places.values())] = None
-            yield x, y, 1.0 if at_count is None else parse(cells[at_count], line)
-        if broken:
-            message = f"{source}, line {broken[0]}: a quoted label runs over several lines"
-            warnings.warn(
-                f"{message} ({len(broken)} such); check its quotes", PgmmWarning, stacklevel=2
-            )
+            if further:
+                lines[x, *(cells[place] for place in further.values())] = None
+            if LIST in (x[0], y[0]):
+                yield from _unfolded(
+                    x, y, [parse(each, line) for each in elements(count)], f"{source}, line {line}"
+                )
+            else:
+                yield x, y, parse(count, line)
 
-    return triples(), used
-
-
-def _titles(sample: list[Record], source: str) -> int:
-    """How many lines stand above the table: those with one cell, or all above a known header."""
-    for count, (_, cells) in enumerate(sample[:10]):
-        known = (has_role(cells, "x") and has_role(cells, "y")) or cells[0] == wide.PIVOT_CORNER
-        if (known or _heads_numbers(sample[count : count + 2])) and _above_any_data(
-            sample[:count], cells
-        ):
-            break
-    else:
-        filled = (n for n, (_, cells) in enumerate(sample) if sum(map(bool, cells)) > 1)
-        count = next(filled, 0)
-    if count:
-        message = f"{source}: the table starts at line {sample[count][0]}; what is above is skipped"
-        warnings.warn(message, PgmmWarning, stacklevel=2)
-    return count
+    pairs = _collected(triples(), source, layout)._replace(columns=used)
+    if broken:
+        warn(
+            f"{source}, line {broken[0]}: a quoted label runs over several lines; check its quotes"
+        )
+    values = pd.DataFrame([*lines], columns=[0, *further], dtype=object)
+    return described(pairs, values.map(str if layout.raw else unguard).set_index(0))
 
 
-def _heads_numbers(records: list[Record]) -> bool:
-    """Whether the first is a line of words, above one as wide that ends in a number."""
-    names, below = records[0][1], records[-1][1]
-    words = len(names) > 2 and all(names[1:]) and not any(map(is_number, names))
-    return words and len(below) == len(names) and is_number(below[-1])
+def _unfolded(x: str, y: str, counts: list[float], where: str) -> Iterable[tuple[str, str, float]]:
+    """A pair for each element of a list, with one count or with a list of them."""
+    pairs = [(first, second) for first in elements(x) for second in elements(y)]
+    if x[0] == y[0] or len(counts) not in (1, len(pairs)):
+        raise InputError(f"{where}: give a list for only one of x and y, and as many counts or one")
+    return ((*pair, counts[n % len(counts)]) for n, pair in enumerate(pairs))
 
 
-def _above_any_data(above: list[Record], header: list[str]) -> bool:
-    return all(len(cells) < len(header) for _, cells in above)
-
-
-def _has_header(rows: list[list[str]], source: str, layout: Layout) -> bool:
+def _has_header(rows: list[list[str]], source: str, layout: Layout, repeated: bool) -> bool:
     first, body = rows[0], rows[1:]
     choices = layout.columns.x, layout.columns.y, layout.columns.count, *layout.columns.covariates
     named = [c for c in choices if isinstance(c, str) and not c.isdecimal() and c != "none"]
@@ -223,14 +159,11 @@ def _has_header(rows: list[list[str]], source: str, layout: Layout) -> bool:
     if any(column and 2 * sum(map(is_number, column)) > len(column) for column in below):
         return not any(2 * sum(map(str.isdigit, cell)) > len(cell) > 7 for cell in first)  # an ISBN
     # Only words: the first line stands out if those below it repeat, and its own do not.
-    header = any(len(column) > 3 * len(set(column)) for column in below)
+    header = not repeated and any(len(column) > 3 * len(set(column)) for column in below)
     taken, other = ("the header", "--no-header") if header else ("a pair", "--header")
-    message = (
-        f"{source}: its first line, {', '.join(first)}, was taken for {taken}; else give {other}"
-    )
-    warnings.warn(message, PgmmWarning, stacklevel=2)
+    warn(f"{source}: its first line, {', '.join(first)}, was taken for {taken}; else give {other}")
     return header
 
 
 def _holds_numbers(rows: list[list[str]], place: int) -> bool:
-    return any(is_number(row[place]) for row in rows if place < len(row))
+    return any(is_number(own) for row in rows if place < len(row) for own in elements(row[place]))

@@ -5,84 +5,86 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import count
 from typing import IO, Any
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.limits import check_memory
-from pgmm.features.tables.records import Record, trimmed
-from pgmm.features.tables.table import label_text
-from pgmm.features.tables.text import check_line_count
+from pgmm.features.tables.columns import role
+from pgmm.features.tables.table import cell_text
+from pgmm.features.tables.text import BLOCK, Record, check_line_count, trimmed
 
-WORKBOOKS, PARQUET = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"), b"PAR1"
+WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 BATCH = 2**18  # cells
 MOST_UNPACKED, BYTES_FOR_A_CELL = 2**31, 32
-EXTENT = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
+FILLED = re.compile(rb"""[<:]c\s[^<>]{0,99}?\br=["']([A-Za-z]+)(\d{1,18})[^<>]*(?<!/)>\s*<[^/]""")
 
 
 def workbook_records(
     file: IO[bytes], source: str, wanted: str | None, empty: bool = False
 ) -> Iterator[Record]:
-    """The rows of the named sheet, or of the only one that holds anything."""
+    """The rows of the named sheet, or of the only one that shows anything."""
     with _reading("python_calamine", "workbook", source) as calamine:
         if zipfile.is_zipfile(file):
             _check_size(zipfile.ZipFile(file), source)
         file.seek(0)
         book = calamine.load_workbook(file)
+        shown = {
+            s.name for s in book.sheets_metadata if s.visible == calamine.SheetVisibleEnum.Visible
+        }
         names = [name for name in book.sheet_names if wanted in (None, name)]
         sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+        sheets = [sheet for sheet in sheets if sheet.name in shown] or sheets
         if len(sheets) > 1 or not names:
             fault = "has several sheets" if names else f"has no sheet {wanted!r}"
             raise InputError(f"{source}: {fault}; give --sheet, with one of {book.sheet_names}")
         for sheet in sheets:
-            yield from _as_text(sheet.iter_rows(), empty)
+            yield from as_records(sheet.iter_rows(), empty)
 
 
-def is_parquet(start: bytes) -> bool:
-    """From a file's first eight bytes."""
-    return start.startswith(PARQUET) and not start.decode("latin-1").isprintable()
-
-
-def parquet_records(file: IO[bytes], source: str, empty: bool = False) -> Iterator[Record]:
+def parquet_records(
+    file: IO[bytes], source: str, wide: bool | None, empty: bool
+) -> Iterator[Record]:
     """The columns' names as line 0, and the rows. A pandas index comes first, as in its CSV."""
     with _reading("pyarrow.parquet", "Parquet file", source) as parquet:
-        table = parquet.ParquetFile(file)
-        check_line_count(table.metadata.num_rows, source)
-        schema = table.schema_arrow
+        schema, about = (table := parquet.ParquetFile(file)).schema_arrow, table.metadata
+        groups = [*map(about.row_group, range(about.num_row_groups))]
+        sizes = (sum(g.column(n).num_values for g in groups) for n in range(about.num_columns))
+        check_line_count(max(about.num_rows, *sizes), source)  # a list's elements count too
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         order = sorted(range(len(schema)), key=lambda place: schema.names[place] not in index)
-        names = [re.sub(r"^__index_level_\d+__$", "", schema.names[place]) for place in order]
-        yield 0, [name.strip() for name in names]
+        names = [re.sub(r"^__index_level_\d+__$", "", schema.names[n]).strip() for n in order]
         batches = table.iter_batches(max(BATCH // len(names), 1))
         columns = ([batch.column(place).to_pylist() for place in order] for batch in batches)
-        yield from _as_text((row for each in columns for row in zip(*each, strict=True)), empty)
+        rows: Iterable[Any] = (row for each in columns for row in zip(*each, strict=True))
+        bare = wide and not role(names[0]) and schema.types[0] == schema.types[-1]
+        for own in (each for each in index if isinstance(each, dict)):  # a range is not stored
+            if own["name"] or (bare and (own["start"], own["step"]) != (0, 1)):
+                names = [own["name"] or "", *names]
+                rows = ((x, *row) for x, row in zip(count(own["start"], own["step"]), rows))
+        yield 0, names
+        yield from as_records(rows, empty)
 
 
-def _as_text(rows: Iterable[Iterable[Any]], empty: bool) -> Iterator[Record]:
-    for line, row in enumerate(rows, 1):
-        if (cells := trimmed(map(_text, row))) or empty:
-            yield line, cells
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="surrogateescape")
-    if isinstance(value, str):
-        return value
-    return "" if value is None or value != value else label_text(value)
+def as_records(rows: Iterable[Iterable[Any]], empty: bool) -> Iterator[Record]:
+    """Rows of any values, numbered from 1. Those without any are left out, unless ``empty``."""
+    records = enumerate((trimmed(map(cell_text, row)) for row in rows), 1)
+    return (record for record in records if empty or record[1])
 
 
 def _check_size(archive: zipfile.ZipFile, source: str) -> None:
-    """The reader holds a sheet as one rectangle, however few of its cells are filled."""
+    """The reader holds one rectangle around the filled cells, whatever size a sheet states."""
     if sum(member.file_size for member in archive.infolist()) > MOST_UNPACKED:
         raise InputError(f"{source}: unpacks to over {MOST_UNPACKED >> 30} GB; save it as CSV")
-    for name in archive.namelist():
-        with archive.open(name) as member:
-            extent = EXTENT.search(member.read(4096))
-        if extent:
-            width = sum(26**n * (letter - ord("@")) for n, letter in enumerate(extent[1][::-1]))
-            what = f"{source}: a sheet that reaches {(extent[1] + extent[2]).decode()}"
-            remedy = "clear its stray cells, or save it as CSV"
-            check_memory(BYTES_FOR_A_CELL * width * int(extent[2]), what, remedy)
+    for member in map(archive.open, archive.infolist()):
+        column, row, block = b"A", 1, b""
+        while more := member.read(BLOCK):
+            block = block[-512:] + more
+            letters, numbers = zip((column, row), *FILLED.findall(block), strict=True)
+            column, row = max({*letters}, key=lambda own: (len(own), own)), max(map(int, numbers))
+            width = sum(26**n * (letter % 32) for n, letter in enumerate(column[::-1][:9]))
+            what = f"{source}: a sheet that reaches {column[:9].decode()}{row}"
+            check_memory(BYTES_FOR_A_CELL * width * row, what, "clear its stray cells")
 
 
 @contextmanager

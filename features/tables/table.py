@@ -11,8 +11,10 @@ from scipy import sparse
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
+from pgmm.features.tables.text import LIST
 
 LARGEST_COUNT = 1e15  # float64 holds whole numbers up to about nine times this
+MOST_LABEL_TEXT = 90_000_000
 
 
 @contextmanager
@@ -29,12 +31,29 @@ def label_text(label: Hashable) -> str:
     return normalize("NFC", str(label))
 
 
+def cell_text(value: Any) -> str:
+    """Any value of a workbook, of Parquet or of a DataFrame. What is missing is empty."""
+    if isinstance(value, str | bytes):
+        return value if isinstance(value, str) else value.decode(errors="surrogateescape")
+    if isinstance(value, list | np.ndarray):
+        return LIST + LIST.join(map(cell_text, value))
+    return "" if pd.isna(value) else label_text(value)
+
+
 def find_labels(labels: Iterable[Hashable], among: pd.Index) -> Array:
     """The position of each label, or -1 where it is not there."""
     codes, distinct = pd.factorize(pd.Series(labels, dtype=object), use_na_sentinel=False)
     positions = {label_text(label): position for position, label in enumerate(among)}
     found = [positions.get(label_text(label), -1) for label in distinct]
     return np.array(found, dtype=np.int64)[codes]
+
+
+def check_label_text(size: int, what: str = "the labels") -> None:
+    """Refuse so many bytes of labels, if a model file's header of 100 MB cannot hold them."""
+    if size > MOST_LABEL_TEXT:
+        raise InputError(
+            f"{what} hold over {MOST_LABEL_TEXT // 10**6} MB of text; give fewer or shorter ones"
+        )
 
 
 def check_counts(values: Any) -> Array:
@@ -120,7 +139,10 @@ class Pairs(NamedTuple):
 
     def table(self) -> Table:
         """Add up repeated pairs. Labels are sorted, so the pairs' order does not matter."""
-        (rows, x_labels), (columns, y_labels) = _encode("x", self.x), _encode("y", self.y)
+        (rows, x_labels), (columns, y_labels) = (
+            encode_labels("x", self.x),
+            encode_labels("y", self.y),
+        )
         values = check_counts(self.counts), (rows, columns)
         shape = len(x_labels), len(y_labels)
         return Table(sparse.coo_array(values, shape=shape), x_labels, y_labels)
@@ -138,7 +160,8 @@ class DescribedPairs(Pairs):
 
 
 @any_text()
-def _encode(side: str, labels: Array) -> tuple[Array, pd.Index]:
+def encode_labels(side: str, labels: Array) -> tuple[Array, pd.Index]:
+    """Each label's place among the distinct ones, and those in order."""
     codes, distinct = pd.factorize(labels)
     if (codes < 0).any():
         raise InputError(

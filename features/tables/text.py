@@ -8,12 +8,16 @@ import re
 import shutil
 import sys
 import tempfile
+import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from typing import IO, Any, TextIO
 
-from pgmm._runtime.errors import InputError
+import chardet
+
+from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.files import PathName
 from pgmm._runtime.limits import check_memory
 
@@ -24,6 +28,16 @@ LONGEST_LINE, MOST_LINES = 2**24, 200_000_000
 BYTES_FOR_A_LINE = 80  # at the peak of reading a table
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "cp1252"  # among more, a few accents are misjudged
+LIST = "\0"  # stands before each element of a cell that holds a list
+
+Record = tuple[int | str, list[str]]
+"""A line's number, and its cells."""
+
+
+def warn(message: str) -> None:
+    """Of something in the user's data."""
+    warnings.warn(message, PgmmWarning, stacklevel=3)
 
 
 @contextmanager
@@ -32,15 +46,10 @@ def opened(path: PathName) -> Iterator[IO[bytes]]:
     name = os.fspath(path)
     try:
         with ExitStack() as stack:
-            file: Any = (
-                sys.stdin.buffer
-                if name == STANDARD_INPUT
-                else stack.enter_context(open(name, "rb"))
-            )
-            if name == STANDARD_INPUT or not file.seekable():
-                pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
+            file: Any = name != STANDARD_INPUT and stack.enter_context(open(name, "rb"))
+            if not (file and file.seekable()):
+                pipe, file = file or sys.stdin.buffer, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(pipe, file)
-                file.seek(0)
             if first_bytes(file, 2) == b"\x1f\x8b":
                 file = gzip.GzipFile(fileobj=file, mode="rb")
             yield file
@@ -58,50 +67,46 @@ def first_bytes(file: IO[bytes], count: int) -> bytes:
     return content
 
 
-def read_text(path: PathName, fallback: str = "cp1252") -> str:
+def read_text(path: PathName, encoding: str | None = None) -> str:
     """The whole of a small text file."""
     with opened(path) as file:
-        text = as_text(file, os.fspath(path), fallback).read(MOST_BYTES + 1)
-    if len(text) > MOST_BYTES:
-        raise InputError(f"{os.fspath(path)}: has over {MOST_BYTES >> 20} MB of text; divide it")
+        return as_text(file, os.fspath(path), encoding, MOST_BYTES).read().removeprefix("\ufeff")
+
+
+def as_text(file: IO[bytes], source: str, encoding: str | None = None, most: int = 0) -> TextIO:
+    """In ``encoding``, or in the one that chardet finds. Limits are checked, and ``most`` bytes."""
+    blocks = _blocks(file, source, most)
+    telling = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
+    name = (
+        encoding
+        or chardet.detect(telling, max_bytes=2**25, include_encodings=ENCODINGS)["encoding"]
+    )
+    name, errors = name or "utf-8", "strict" if encoding else "surrogateescape"
+    try:
+        text = io.TextIOWrapper(file, name, errors, newline="")
+        if any("\0" in each for each in codecs.iterdecode(chain([telling], blocks), name, errors)):
+            raise InputError(f"{source}: is not a text file; save it as UTF-8, or give --encoding")
+    except (LookupError, UnicodeError) as error:
+        raise InputError(
+            f"{source}: cannot be read as {name} ({error}); give its --encoding"
+        ) from error
+    file.seek(0)
     return text
 
 
-def as_text(file: IO[bytes], source: str, fallback: str = "cp1252") -> TextIO:
-    """UTF-16 where it is marked, else UTF-8, else the fallback. Limits are checked."""
-    start = first_bytes(file, 3)
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        choices = [("utf-16", "replace")]
-    elif start == codecs.BOM_UTF8:
-        choices = [("utf-8-sig", "surrogateescape")]
-    else:
-        choices = [("utf-8", "strict"), (fallback, "surrogateescape")]
-    while True:
-        encoding, errors = choices.pop(0)
-        try:
-            _survey(
-                codecs.iterdecode(iter(lambda: file.read(BLOCK), b""), encoding, errors), source
-            )
-            return io.TextIOWrapper(file, encoding, errors, newline="")
-        except UnicodeDecodeError:
-            continue
-        finally:
-            file.seek(0)
-
-
-def _survey(blocks: Iterator[str], source: str) -> None:
-    lines = length = 0
-    for block in blocks:
-        if "\0" in block:
-            raise InputError(f"{source}: is not a text file; save it as UTF-8, and a table as CSV")
-        ends = max(block.count("\n"), block.count("\r"))
-        length = len(block) - max(map(block.rfind, "\r\n")) if ends else length + len(block)
-        if length > LONGEST_LINE:
+def _blocks(file: IO[bytes], source: str, most: int) -> Iterator[bytes]:
+    lines = 0
+    while block := file.read(BLOCK) + file.readline(LONGEST_LINE):
+        yield block
+        lines += block.count(b"\n") or block.count(b"\r")
+        if len(block) - max(block.rfind(end, 0, -2) for end in b"\r\n") > LONGEST_LINE:
+            line = lines + (block[-1] != ord("\n"))
             raise InputError(
-                f"{source}, line {lines + 1}: is over {LONGEST_LINE:,} characters long; divide it"
+                f"{source}, line {line}: is over {LONGEST_LINE >> 20} MB long; divide it"
             )
-        if ends:
-            check_line_count(lines := lines + ends, source)
+        if 0 < most < file.tell():
+            raise InputError(f"{source}: has over {most >> 20} MB of text; divide it")
+        check_line_count(lines, source)
 
 
 def check_line_count(lines: int, source: str) -> None:
@@ -110,6 +115,19 @@ def check_line_count(lines: int, source: str) -> None:
     if lines > MOST_LINES:
         raise InputError(f"{source}: has over {MOST_LINES:,} entries; {remedy}")
     check_memory(BYTES_FOR_A_LINE * lines, f"{source}: its {lines:,} entries or more", remedy)
+
+
+def trimmed(row: Iterable[str]) -> list[str]:
+    """Without outer spaces, and without the empty cells at the end."""
+    cells = [*map(str.strip, row)]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def elements(cell: str) -> list[str]:
+    """Those of a cell that holds a list, or else the cell."""
+    return [*filter(None, cell.split(LIST))] if cell.startswith(LIST) else [cell]
 
 
 def guard(label: str) -> str:

@@ -1,7 +1,6 @@
 """Documents, from a column of a table or from a folder, as counts of their words."""
 
 import os
-import warnings
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -11,17 +10,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
-from pgmm.features.tables.columns import position_of, role
+from pgmm._runtime.errors import InputError, whole_number
+from pgmm.features.tables import titles
+from pgmm.features.tables.columns import Layout, position_of, role
 from pgmm.features.tables.covariates import by_label
-from pgmm.features.tables.documents import folder_texts, words
-from pgmm.features.tables.lines import SEPARATORS, read_lines
-from pgmm.features.tables.records import Layout
-from pgmm.features.tables.table import Table, any_text, label_text
-from pgmm.features.tables.text import unguard
+from pgmm.features.tables.documents import folder_texts, hint_at_clauses, words
+from pgmm.features.tables.lines import table_parts, whole_table
+from pgmm.features.tables.sheets import as_records
+from pgmm.features.tables.table import Table, any_text, cell_text
+from pgmm.features.tables.text import LIST, Record, warn
 
 USUAL_LEAST, USUAL_SHARE, FEW = 5, 0.5, 20  # documents of a word; under FEW, none is too common
-MOST_TITLES, MOST_NGRAMS = 10, 5
+MOST_NGRAMS = 5
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,7 @@ class Text:
         size, plain = len(documents.texts), {"lowercase": False, "token_pattern": None}
         options = {"tokenizer": words, "stop_words": stop, "ngram_range": (1, self.ngrams)}
         bags = [*map(CountVectorizer(**options, **plain).build_analyzer(), documents.texts)]
+        hint_at_clauses(bags)
         least = self.min_df or min(1 + size // 100, USUAL_LEAST)
         most = float(self.max_df or (USUAL_SHARE if size >= FEW else 1))
         known = None if vocabulary is None else [*vocabulary]
@@ -110,28 +111,24 @@ def warn_of_empty_rows(table: Table, what: str) -> None:
     """They stay in the table."""
     if len(empty := np.flatnonzero(np.diff(table.counts.indptr) == 0)):
         first = table.x_labels.tolist()[empty[0]]
-        message = f"{len(empty)} {what}, such as {first!r}; they get the prior's classes"
-        warnings.warn(message, PgmmWarning, stacklevel=2)
+        warn(f"{len(empty)} {what}, such as {first!r}; they get the prior's classes")
 
 
 @any_text()
 def read_texts(data: Any, column: str | int | None, layout: Layout) -> Documents:
     """From a path, a DataFrame, or any sequence of texts."""
     if isinstance(data, str | os.PathLike):
-        if os.path.isdir(data):
-            texts = folder_texts(os.fspath(data))
+        if os.path.isdir(data) and not (column and table_parts(data)):
+            texts = folder_texts(os.fspath(data), layout.encoding)
             return Documents([*texts.values()], [*texts])
-        return _of_rows(*_file_rows(data, column, layout), column, layout)
+        return _of_rows(*_file_rows(data, str(column or 1).casefold(), layout), column, layout)
     if isinstance(data, pd.DataFrame):
-        rows = [(n, [*map(_cell, row)]) for n, row in enumerate(data.itertuples(index=False))]
-        labels = index_labels(data)
-        return _of_rows([*map(str, data.columns)], rows, "the DataFrame", column, layout, labels)
-    values = [*data] if isinstance(data, Iterable) else [data]
-    if wrong := [each for each in values if not (isinstance(each, str) or _is_missing(each))]:
-        raise InputError(
-            f"expected texts, a table of them or a path, not {type(wrong[0]).__name__}"
-        )
-    return Documents([*map(_cell, values)], index_labels(data))
+        names, rows = [*map(str, data.columns)], [*as_records(data.itertuples(index=False), True)]
+        return _of_rows(names, rows, "the DataFrame", column, layout, index_labels(data))
+    values = pd.Series([*data] if isinstance(data, Iterable) else [data], dtype=object)
+    if wrong := [type(each).__name__ for each in values.dropna() if not isinstance(each, str)]:
+        raise InputError(f"expected texts, a table of them or a path, not {wrong[0]}")
+    return Documents([*map(cell_text, values)], index_labels(data))
 
 
 def index_labels(data: Any) -> list[Any] | None:
@@ -141,45 +138,34 @@ def index_labels(data: Any) -> list[Any] | None:
     return [*data.index] if data.index.is_unique else None
 
 
-def _is_missing(value: Any) -> bool:
-    return bool(pd.api.types.is_scalar(value) and pd.isna(value))
-
-
-def _cell(value: Any) -> str:
-    return value if isinstance(value, str) else "" if _is_missing(value) else label_text(value)
-
-
-def _file_rows(path: Any, column: str | int | None, layout: Layout) -> tuple[list[str], Any, str]:
+def _file_rows(path: Any, column: str, layout: Layout) -> tuple[list[str], list[Record], str]:
     def is_header(cells: list[str]) -> bool:
-        name = str(column or 1).casefold()
-        return not name.isdecimal() and name in (cell.strip(' "').casefold() for cell in cells)
+        return column in (cell.strip(' "').casefold() for cell in cells) and not column.isdecimal()
 
     def separator(lines: list[str]) -> str:
-        top = [line for line in lines[:MOST_TITLES] if line.strip()] or [""]
-        line = next((n for n in top if any(is_header(n.split(s)) for s in SEPARATORS)), top[0])
-        return max(",\t;|", key=line.count)
+        top = [line for line in lines[: titles.MOST_TITLES] if line.strip()] or [""]
+        named = [(len(n.split(s)), s) for n in top for s in ",\t;|" if is_header(n.split(s))]
+        return max(named, key=lambda own: own[0])[1] if named else max(",\t;|", key=top[0].count)
 
-    records, source, between = read_lines(path, layout.sheet, separator)
-    if not (filled := [n for n, (_, cells) in enumerate(records[:MOST_TITLES]) if cells]):
+    records, source, between = whole_table(path, layout, separator)
+    if not (filled := [n for n, (_, cells) in enumerate(records) if cells]):
         raise InputError(f"{source}: is empty; give a text in each row")
-    top = next((n for n in filled if is_header(records[n][1])), filled[0])
     if layout.header is False:
-        names, rows = [""] * max(len(cells) for _, cells in records), records
+        names = [""] * max(len(cells) for _, cells in records)
     else:
-        names, rows = records[top][1], records[top + 1 :]
+        place = int(column) if column.isdecimal() else 1
+        first = next((n for n in filled if len(records[n][1]) >= place), filled[0])
+        top = titles.header_place(records, is_header) if records[0][0] else 0
+        records = titles.from_line(records, first if top is None else top, source)
+        names, records = records[0][1], [*titles.below_header(records, source)]
     if len(names) == 1:
-        rows = [(line, [(between or " ").join(cells)]) for line, cells in rows]
-    rows = [
-        (line, [cell if layout.raw else unguard(cell) for cell in cells])
-        for line, cells in rows
-        if cells or between is None or len(names) == 1
-    ]
-    return names, rows, source
+        return names, [(line, [(between or " ").join(cells)]) for line, cells in records], source
+    return names, [record for record in records if record[1] or between is None], source
 
 
 def _of_rows(
     names: list[str],
-    rows: Sequence[tuple[int, list[str]]],
+    rows: Sequence[Record],
     source: str,
     column: str | int | None,
     layout: Layout,
@@ -198,16 +184,12 @@ def _of_rows(
             )
 
     def cells_at(place: int) -> list[str]:
-        return ["".join(cells[place : place + 1]) for _, cells in rows]
+        return ["".join(cells[place : place + 1]).replace(LIST, " ") for _, cells in rows]
 
     at, chosen = position_of(str(column or 1), names, source), layout.columns.x
     usual = [n for n, name in enumerate(names) if (name or n + 1) in layout.columns.usual[:1]]
-    ids = (
-        n
-        for n, name in enumerate(names)
-        if n != at and (name.casefold() == "id" or role(name) == "x")
-    )
-    plain = [n for n in ids if len({*cells_at(n)} - {""}) == len(rows)]
+    ids = (n for n, own in enumerate(names) if own.casefold() == "id" or role(own) == "x")
+    plain = [n for n in ids if n != at and len({*cells_at(n)} - {""}) == len(rows)]
     places = [position_of(str(chosen), names, source)] if chosen else usual or plain
     if places and "" in (labels := cells_at(places[0])):
         raise InputError(f"{source}, line {rows[labels.index('')][0]}: has no x; fill it in")

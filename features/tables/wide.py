@@ -1,14 +1,14 @@
 """Contingency tables: a line for each x, and a column for each y."""
 
-import math
 import re
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from pgmm._runtime.errors import InputError, PgmmWarning
-from pgmm.features.tables.columns import NO_COUNT, role
+import numpy as np
+
+from pgmm._runtime.errors import InputError
+from pgmm.features.tables.columns import NO_COUNT, Columns, role
 from pgmm.features.tables.counts import Counts, is_number
-from pgmm.features.tables.text import check_line_count
+from pgmm.features.tables.text import Record, check_line_count, warn
 
 PIVOT_CORNER = "Row Labels"  # as Excel writes it
 TOTAL = re.compile(r"(\w+ )?totals?( \w+)?|gesamt\w*|summe|somme|totaal|totale", re.IGNORECASE)
@@ -17,7 +17,7 @@ ROUNDING = 0.005  # of a total
 NARROW, WIDEST_LIST = 6, 16  # columns that a list of pairs seldom exceeds, and hardly ever
 
 
-def looks_wide(rows: list[list[str]], source: str, usual: Sequence[str | int]) -> bool:
+def looks_wide(rows: list[list[str]], source: str, columns: Columns) -> bool:
     """Whether distinct labels head the lines and the columns, and the rest is numbers."""
     (corner, *names), body = _header(rows), rows[1:]
     narrow, labels = len(names) < NARROW, [row[0] for row in body]
@@ -26,7 +26,7 @@ def looks_wide(rows: list[list[str]], source: str, usual: Sequence[str | int]) -
         len(names) < 2
         or not cells
         or any(map(role, names if narrow else names[:1]))
-        or (usual and {*usual[:2]} <= {corner, *names})
+        or columns.are_in([corner, *names])
         or len({*names} - {""}) < len(names)
         or len({*labels}) < len(labels)
         or sum(map(is_number, cells)) < 0.9 * len(cells)
@@ -49,14 +49,13 @@ def looks_wide(rows: list[list[str]], source: str, usual: Sequence[str | int]) -
     if (not narrow or (plain and len(names) > 2)) and not all(map(POSITION.fullmatch, labels)):
         return True
     if len(labels) > 1:
-        message = f"{source}: was read as pairs, though no x recurs; if it is a matrix, give --wide"
-        warnings.warn(message, PgmmWarning, stacklevel=2)
+        warn(f"{source}: was read as pairs, though no x recurs; if it is a matrix, give --wide")
     return False
 
 
 def triples(
     rows: list[list[str]],
-    records: Iterator[tuple[int, list[str]]],
+    records: Iterator[Record],
     source: str,
     header: bool,
     separator: str | None,
@@ -69,37 +68,41 @@ def triples(
     parse = Counts((cell for row in body for cell in row[labelled:]), source, separator)
     if "" in names:
         raise InputError(f"{source}: column {names.index('') + 1 + labelled} has no y; name it")
-    if header:
-        next(records)
+    if len({*names}) < len(names):
+        warn(f"{source}: columns with one name add up; if a row above groups them, join the names")
     margin = (
         len(names) > 1
         and _is_margin(names[-1])
         and all(_adds_up(row[labelled:], len(names)) for row in body)
     )
-    sums, filled = [0.0] * (len(names) - margin), 0
+    sums, filled, empty = np.zeros(len(names) - margin), 0, []
     for number, (line, cells) in enumerate(records, 1):
         x = cells[0] if labelled else str(number)
         if not x or len(cells) - labelled > len(names):
             fault = "has no x" if not x else "has more cells than the header"
             raise InputError(f"{source}, line {line}: {fault}; mend it, or drop the line")
-        counts = [parse(cell or "0", line) for cell in cells[labelled:]][: len(sums)]
+        counts = [parse(cell, line) if cell else 0.0 for cell in cells[labelled:]][: len(sums)]
         counts += [0.0] * (len(sums) - len(counts))
-        if _is_margin(x) and number > 2 and all(map(_close, counts, sums)):
-            _left_out(source, f"the line {x!r}")
+        if _is_margin(x) and number > 2 and np.allclose(counts, sums, ROUNDING):
+            warn(f"{source}: the line {x!r} holds totals, and is left out")
             continue
         if TOTAL.fullmatch(x):
-            _kept(source, f"the line {x!r}")
-        for place, count in enumerate(counts):
-            if count:
-                sums[place] += count
-                filled += 1
-                yield x, names[place], count
+            warn(f"{source}: the line {x!r} is read as counts; remove it if it holds totals")
+        own = [(x, name, count) for name, count in zip(names, counts, strict=False) if count]
+        yield from own
+        sums, filled = sums + counts, filled + len(own)
+        empty += [x] * (not own)
         if not number % 1000:
             check_line_count(filled, source)
     if margin:
-        _left_out(source, f"the column {names[-1]!r}")
+        warn(f"{source}: the column {names[-1]!r} holds totals, and is left out")
     for name in filter(TOTAL.fullmatch, [names[0]] if margin else {names[0], names[-1]}):
-        _kept(source, f"the column {name!r}")
+        warn(f"{source}: the column {name!r} is read as counts; remove it if it holds totals")
+    for side, lost in ("x", empty), ("y", [names[n] for n in np.flatnonzero(sums == 0)]):
+        if lost:
+            warn(
+                f"{source}: {len(lost)} {side} have only zeros, and are left out: {str(lost[:10])[1:-1]}"
+            )
 
 
 def _header(rows: list[list[str]]) -> list[str]:
@@ -118,8 +121,7 @@ def _has_labels(corner: str | None, first_column: list[str], source: str) -> boo
     if named or (distinct and len(first_column) > NARROW):
         return True
     if distinct:
-        message = f"{source}: the column {corner!r} was read as counts; if it holds x, name it x"
-        warnings.warn(message, PgmmWarning, stacklevel=2)
+        warn(f"{source}: the column {corner!r} was read as counts; if it holds x, name it x")
     return False
 
 
@@ -129,17 +131,4 @@ def _is_margin(label: str) -> bool:
 
 def _adds_up(cells: list[str], width: int) -> bool:
     values = [float(cell.replace(",", ".")) if is_number(cell) else 0.0 for cell in cells]
-    return _close(sum(values[: width - 1]), sum(values[width - 1 :]))
-
-
-def _close(first: float, second: float) -> bool:
-    return math.isclose(first, second, rel_tol=ROUNDING)
-
-
-def _left_out(source: str, what: str) -> None:
-    warnings.warn(f"{source}: {what} holds totals, and is left out", PgmmWarning, stacklevel=2)
-
-
-def _kept(source: str, what: str) -> None:
-    message = f"{source}: {what} is read as counts; remove it if it holds totals"
-    warnings.warn(message, PgmmWarning, stacklevel=2)
+    return bool(np.isclose(sum(values[: width - 1]), sum(values[width - 1 :]), ROUNDING))

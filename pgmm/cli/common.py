@@ -34,6 +34,9 @@ NoSeed = Annotated[int, Option("--seed", help="Has no effect: this command is no
 Weights = Annotated[
     str | None, Option(metavar="NAME|DIR", help="DINOv2's weights: a name on the hub, or a folder.")
 ]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="Of the text files that are read, such as shift_jis.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Jobs = Annotated[int | None, Option(min=1, help="The threads to use; by default one a core.")]
 Device = Annotated[str, Option(metavar="cpu|cuda", help="Where the heavy sums are taken.")]

@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 import pgmm
-from pgmm.cli.common import NoSeed, check_output, load_with
+from pgmm.cli.common import Encoding, NoSeed, check_output, load_with
 from pgmm.cli.console import note, printable, reporting
 
 if TYPE_CHECKING:
@@ -84,12 +84,18 @@ def export(
     min_probability: Annotated[
         float, Option(min=0, max=1, help="Leave out less likely objects.")
     ] = 0.5,
+    encoding: Encoding = None,
     seed: NoSeed = 0,
 ) -> None:
     """Write findings and copies of their photos as a data set."""
     with reporting() as progress:
         counts = pgmm.export(
-            found, output, kind.value, min_probability=min_probability, progress=progress
+            found,
+            output,
+            kind.value,
+            min_probability=min_probability,
+            encoding=encoding,
+            progress=progress,
         )
     said = _tally(counts["objects"], counts["categories"], counts["photos"])
     print(printable(f"Wrote {said} to {output}"))

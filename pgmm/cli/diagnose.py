@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import pgmm
-from pgmm.cli.common import Json, Seed, Weights, check_output, load_model
+from pgmm.cli.common import Encoding, Json, Seed, Weights, check_output, load_model
 from pgmm.cli.console import note, printable, reporting
 from pgmm.cli.tables import Count, Header, Raw, Reading, Sheet, Wide, X, Y
 
@@ -61,6 +61,7 @@ def diagnose(
     header: Header = None,
     wide: Wide = None,
     sheet: Sheet = None,
+    encoding: Encoding = None,
     raw: Raw = False,
     weights: Weights = None,
     seed: Seed = 0,
@@ -76,7 +77,7 @@ def diagnose(
         from pgmm.features.images.files import find_photos
 
         loaded, gallery = load_model(model, weights), None
-        reading = Reading(x, y, count, header, wide, sheet, raw)
+        reading = Reading(x, y, count, header, wide, sheet, encoding, raw)
         if isinstance(loaded, pgmm.GrammarModel):
             reading.refuse(model)
             data = given = find_photos(data)

@@ -11,6 +11,7 @@ from typer import Argument, Option
 import pgmm
 from pgmm.cli.common import (
     Device,
+    Encoding,
     Inference,
     InferenceName,
     Jobs,
@@ -61,7 +62,9 @@ class Side(StrEnum):
     Y = "y"
 
 
-TABLE = Argument(help="Text, Excel, Parquet, Matrix Market, a folder of documents, or - for stdin.")
+TABLE = Argument(
+    help="Text, Excel, Parquet, Matrix Market, a folder of parts or documents, or - for stdin."
+)
 TableFile = Annotated[Path, TABLE]
 Model = Annotated[Path, Argument(help="A file written by `pgmm dyads fit`.")]
 Output = Annotated[Path | None, Option("-o", "--output", help="A CSV file, not standard output.")]
@@ -114,6 +117,7 @@ def fit(
     header: Header = None,
     wide: Wide = None,
     sheet: Sheet = None,
+    encoding: Encoding = None,
     keep_stop_words: Annotated[
         bool, Option("--keep-stop-words", help="Keep the commonest English words of documents.")
     ] = False,
@@ -134,7 +138,7 @@ def fit(
         if covariates is not None and (model != ModelName.ASPECT or not further):
             raise pgmm.InputError("--covariates names columns for the aspect model, as in age,town")
         check_output(output, [table])
-        reading = Reading(x, y, count, header, wide, sheet, raw)
+        reading = Reading(x, y, count, header, wide, sheet, encoding, raw)
         from pgmm.dyads.estimators import ESTIMATORS
         from pgmm.dyads.intake import Intake
         from pgmm.features.tables.text import read_text
@@ -150,7 +154,7 @@ def fit(
                     "those options are for documents; name their column with --text"
                 )
             dropped = (
-                read_text(stop_words).split()
+                read_text(stop_words, encoding).split()
                 if stop_words
                 else None
                 if keep_stop_words
@@ -196,13 +200,14 @@ def score(
     header: Header = None,
     wide: Wide = None,
     sheet: Sheet = None,
+    encoding: Encoding = None,
     raw: Raw = False,
     seed: NoSeed = 0,
 ) -> None:
     """Measure the perplexity of a table's observations."""
     with reporting():
         loaded = _load(model)
-        data = Reading(x, y, count, header, wide, sheet, raw, text).read(table, loaded)
+        data = Reading(x, y, count, header, wide, sheet, encoding, raw, text).read(table, loaded)
         with about(table):
             figures = loaded.evaluate(data)
     if as_json:
@@ -225,13 +230,14 @@ def predict(
     header: Header = None,
     wide: Wide = None,
     sheet: Sheet = None,
+    encoding: Encoding = None,
     raw: Raw = False,
     seed: NoSeed = 0,
 ) -> None:
     """Write P(y|x) for each pair. An unseen x gets P(y), and an unseen y gets 0."""
     with reporting(), open_lines(output, [model, table]) as lines:
         loaded = _load(model)
-        data = Reading(x, y, "none", header, wide, sheet, raw, text).read(table, loaded)
+        data = Reading(x, y, "none", header, wide, sheet, encoding, raw, text).read(table, loaded)
         with about(table):
             write_csv(loaded.predict_pairs(data), lines, raw)
 
@@ -249,13 +255,16 @@ def assign(
     header: Header = None,
     wide: Wide = None,
     sheet: Sheet = None,
+    encoding: Encoding = None,
     raw: Raw = False,
     seed: NoSeed = 0,
 ) -> None:
     """Write the likeliest class of each training label, or of those in a table."""
     with reporting(), open_lines(output, [model, table or model]) as lines:
         loaded = _load(model)
-        data = table and Reading(x, y, count, header, wide, sheet, raw, text).read(table, loaded)
+        data = table and Reading(x, y, count, header, wide, sheet, encoding, raw, text).read(
+            table, loaded
+        )
         with about(table or model):
             write_csv(loaded.assign(data, side=side.value), lines, raw)
 
@@ -286,13 +295,16 @@ def recommend(
     header: Header = None,
     wide: Wide = None,
     sheet: Sheet = None,
+    encoding: Encoding = None,
     raw: Raw = False,
     seed: NoSeed = 0,
 ) -> None:
     """Write, for each x, the likeliest y that it has not had."""
     with reporting(), open_lines(output, [model, table or model]) as lines:
         loaded = _load(model)
-        data = table and Reading(x, y, count, header, wide, sheet, raw).read(table, loaded)
+        data = table and Reading(x, y, count, header, wide, sheet, encoding, raw).read(
+            table, loaded
+        )
         with about(table or model):
             write_csv(loaded.recommend(n, X=data, neighbours=neighbours), lines, raw)
 

@@ -10,6 +10,7 @@ from typer import Option
 import pgmm
 from pgmm.cli.common import (
     Device,
+    Encoding,
     Images,
     Inference,
     InferenceName,
@@ -78,6 +79,7 @@ def discover(
     output: Annotated[Path, Option("-o", "--output", help="A folder for the four files.")],
     features: Annotated[FeatureName | None, Option(help=f"{FEATURES} By default dinov2.")] = None,
     labels: LabelFile = None,
+    encoding: Encoding = None,
     start: StartFile = None,
     min_probability: Annotated[
         float, Option(min=0, max=1, help="List objects at or above this.")
@@ -107,6 +109,7 @@ def discover(
             photos,
             output,
             labels=labels,
+            encoding=encoding,
             min_probability=min_probability,
             progress=progress,
             **arguments,
@@ -123,6 +126,7 @@ def learn(
         FeatureName, Option(help=f"{FEATURES} With --labels, the default is dinov2.")
     ] = FeatureName.SIFT,
     labels: LabelFile = None,
+    encoding: Encoding = None,
     start: StartFile = None,
     pose: PoseOption = None,
     background: BackgroundOption = None,
@@ -146,7 +150,7 @@ def learn(
         check_output(output, [*photos, *([labels] if labels and labels.is_file() else [])])
         given = context.params | ({"features": None} if source and source.name == "DEFAULT" else {})
         model = pgmm.GrammarModel(**_arguments(given, FeatureName.DINOV2 if labels else features))
-        model.fit(photos, labels=labels, progress=progress).save(output)
+        model.fit(photos, labels=labels, encoding=encoding, progress=progress).save(output)
     print_summary(model.summary())
 
 

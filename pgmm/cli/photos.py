@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 import pgmm
 from pgmm.cli.common import (
     Device,
+    Encoding,
     Images,
     Jobs,
     Json,
@@ -120,6 +121,7 @@ def evaluate(
         list[str] | None, Option(metavar="IMAGES", help="Photos without it.")
     ] = None,
     boxes: Annotated[Path | None, Option(help="A CSV file: image,x0,y0,x1,y1.")] = None,
+    encoding: Encoding = None,
     as_json: Json = False,
     weights: Weights = None,
     jobs: Jobs = None,
@@ -137,6 +139,7 @@ def evaluate(
             negatives or None,
             boxes,
             truth=truth,
+            encoding=encoding,
             progress=progress,
         )
     if as_json:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import pgmm
-from pgmm.cli.common import Jobs, Seed, Weights, check_output, load_model
+from pgmm.cli.common import Encoding, Jobs, Seed, Weights, check_output, load_model
 from pgmm.cli.console import note, reporting
 from pgmm.cli.tables import Count, Header, Raw, Reading, Sheet, Wide, X, Y
 
@@ -25,6 +25,7 @@ def report(
     header: Header = None,
     wide: Wide = None,
     sheet: Sheet = None,
+    encoding: Encoding = None,
     raw: Raw = False,
     weights: Weights = None,
     jobs: Jobs = None,
@@ -36,7 +37,7 @@ def report(
 
         check_output(output, [model])
         loaded = load_model(model, weights)
-        reading = Reading(x, y, count, header, wide, sheet, raw)
+        reading = Reading(x, y, count, header, wide, sheet, encoding, raw)
         given: Any
         if isinstance(loaded, pgmm.GrammarModel):
             reading.refuse(model)

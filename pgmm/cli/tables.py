@@ -38,6 +38,7 @@ class Reading(NamedTuple):
     header: bool | None
     wide: bool | None
     sheet: str | None
+    encoding: str | None
     raw: bool
     text: str | None = None
 
@@ -51,8 +52,7 @@ class Reading(NamedTuple):
     ) -> Any:
         """Read a table as the options say, and otherwise as the model's own was read."""
         from pgmm.dyads.intake import Intake
-        from pgmm.features.tables.columns import Columns
-        from pgmm.features.tables.records import Layout
+        from pgmm.features.tables.columns import Columns, Layout
         from pgmm.features.tables.table import Pairs
 
         usual = () if model is None else tuple(model.summary()["columns"])
@@ -68,7 +68,7 @@ class Reading(NamedTuple):
             if not intake.text:
                 raise pgmm.InputError("this model was not fitted with --text; leave it out")
             intake = replace(intake, text=replace(intake.text, column=self.text))
-        layout = Layout(columns, self.header, self.raw, words, self.wide, self.sheet)
+        layout = Layout(columns, self.header, self.raw, words, self.wide, self.sheet, self.encoding)
         data = intake.read(path, layout, None if model is None else model.y_labels_)
         if isinstance(data, Pairs):
             used = zip(("x", "y", "counts"), data.columns, strict=False)
@@ -84,5 +84,5 @@ class Reading(NamedTuple):
 
     def refuse(self, model: Path) -> None:
         """For a grammar, to which none of them applies."""
-        if self.raw or any(option is not None for option in self[:6]):
+        if self.raw or any(option is not None for option in self[:7]):
             raise pgmm.InputError(f"{model}: is a grammar; leave out the options for tables")

@@ -40,6 +40,7 @@ def discover(
     folder: PathName,
     *,
     labels: GivenLabels | None = None,
+    encoding: str | None = None,
     min_probability: float = 0.5,
     progress: Progress = silent,
     **arguments: Any,
@@ -48,7 +49,7 @@ def discover(
 
     Args:
         images: paths of photos and folders.
-        labels: as for ``GrammarModel.fit``. Their boxes also correct the findings.
+        labels, encoding: as for ``GrammarModel.fit``. Boxes also correct the findings.
         arguments: those of ``GrammarModel``. Without a start, ``features`` is ``"dinov2"``.
     """
     photos, folder = list_images(images), Path(folder)
@@ -56,7 +57,7 @@ def discover(
         raise InputError("discover takes files, which its page shows; GrammarModel takes arrays")
     if not 0 <= min_probability <= 1:
         raise InputError(f"min_probability must be from 0 to 1, not {min_probability}")
-    given = None if labels is None else read_labels(labels)
+    given = None if labels is None else read_labels(labels, encoding)
     usual = {"grow": True} if arguments.get("start") else {"features": "dinov2"}
     model = GrammarModel(**usual | arguments)
     make_folder(folder)

@@ -120,6 +120,7 @@ def export(
     format: str = "coco",
     *,
     min_probability: float = 0.5,
+    encoding: str | None = None,
     progress: Progress = silent,
 ) -> dict[str, int]:
     """Write a data set into a new or empty folder, and count its photos, objects and categories.
@@ -127,12 +128,13 @@ def export(
     Args:
         found: the records of ``detect``, or the file that it or ``discover`` wrote.
         format: ``"coco"``, ``"yolo"``, ``"voc"``, ``"crops"`` or ``"folders"``.
+        encoding: that of the file.
     """
     if format not in WRITERS:
         raise InputError(f"format must be one of {[*WRITERS]}, not {format!r}")
     if not 0 <= min_probability <= 1:
         raise InputError(f"min_probability must be from 0 to 1, not {min_probability}")
-    records = [record for record in read_found(found) if record.error is None]
+    records = [record for record in read_found(found, encoding) if record.error is None]
     names, stems, safe = category_names(records), FileNames(), FileNames()
     records = [replace(r, objects=r.objects + r.doubtful).above(min_probability) for r in records]
     tasks = [(record, stems(Path(record.image).stem)) for record in records]

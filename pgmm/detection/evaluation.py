@@ -15,6 +15,7 @@ from pgmm.detection.records import Detection
 from pgmm.detection.truth import box_figures, intersection_over_union
 from pgmm.features.attributed import Box
 from pgmm.features.extraction import Images, list_images, list_sources
+from pgmm.labels.label import Label
 from pgmm.labels.matching import match_labels, placed
 from pgmm.labels.reading import GivenLabels, read_labels
 
@@ -40,11 +41,13 @@ def evaluate(
     boxes: PathName | None = None,
     *,
     truth: GivenLabels | None = None,
+    encoding: str | None = None,
     progress: Progress = silent,
 ) -> dict[str, float]:
     """Figures on labelled photos, as counts and as shares from 0 to 1. See docs/usage.md.
 
     With ``truth``, the boxes of all that the ``positives`` show, ``negatives`` may be left out.
+    ``encoding`` is that of the files of boxes.
     """
     if truth is not None:
         if boxes is not None:
@@ -52,10 +55,10 @@ def evaluate(
         figures = (
             {} if negatives is None else evaluate(model, positives, negatives, progress=progress)
         )
-        return figures | _against(model, positives, truth, progress)
+        return figures | _against(model, positives, read_labels(truth, encoding), progress)
     if negatives is None:
         raise InputError("give photos without the object (--negatives), or true boxes (--truth)")
-    table = None if boxes is None else Boxes(boxes)
+    table = None if boxes is None else Boxes(boxes, encoding)
     groups = []
     for name, images in (
         ("positives", list_images(positives)),
@@ -82,10 +85,10 @@ def evaluate(
 
 
 def _against(
-    model: Detects, images: Images, given: GivenLabels, progress: Progress
+    model: Detects, images: Images, given: list[Label], progress: Progress
 ) -> dict[str, float]:
     sources = list_sources(images := list_images(images))
-    by_photo = match_labels(read_labels(given), [source.name for source in sources])
+    by_photo = match_labels(given, [source.name for source in sources])
     if not any(
         each.box and not (each.rejected or each.difficult)
         for own in by_photo.values()

@@ -12,13 +12,14 @@ from pgmm.features.tables.text import as_text, opened
 Findings = PathName | Iterable[Detection]
 
 
-def read_found(found: Findings) -> list[Detection]:
+def read_found(found: Findings, encoding: str | None = None) -> list[Detection]:
     """The records that ``pgmm detect`` or ``pgmm discover`` wrote, or that are given."""
     if not isinstance(found, str | os.PathLike):
         return [*found]
     records = []
     with opened(found) as file:
-        for number, line in enumerate(as_text(file, os.fspath(found)), 1):
+        for number, line in enumerate(as_text(file, os.fspath(found), encoding), 1):
+            line = line.removeprefix("\ufeff")
             try:
                 records += [Detection.from_dict(json.loads(line))] if line.strip() else []
             except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:

@@ -26,9 +26,8 @@ from pgmm.dyads.intake import Intake
 from pgmm.dyads.recommending import recommendations
 from pgmm.dyads.scoring import evaluate_table, plain_number
 from pgmm.dyads.training import covariate_names, train
-from pgmm.features.tables.columns import Columns
+from pgmm.features.tables.columns import Columns, Layout
 from pgmm.features.tables.inputs import as_table
-from pgmm.features.tables.records import Layout
 from pgmm.features.tables.table import Pairs, Table, any_text, find_labels
 from pgmm.features.tables.texts import Text
 from pgmm.inference.dyadic.recipe import Recipe
@@ -77,9 +76,10 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         text: Text | str | bool | None = None,
         baskets: bool = False,
         weighting: str | None = None,
+        encoding: str | None = None,
     ) -> None:
         self.random_state, self.text = random_state, text
-        self.baskets, self.weighting = baskets, weighting
+        self.baskets, self.weighting, self.encoding = baskets, weighting, encoding
         self.program, self.beta, self.prediction_beta = program, beta, prediction_beta
         self.ensemble, self.restarts, self.max_steps = ensemble, restarts, max_steps
         self.tolerance, self.inference, self.seed = tolerance, inference, seed
@@ -89,9 +89,9 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         recipe = self._recipe() if self.recipe_type else None
         columns = Columns(covariates=covariate_names(getattr(self, "covariates", None)))
         arguments = self.get_params(deep=False) | {"seed": seed_of(self.seed, self.random_state)}
-        data = Intake.of(arguments).read(X, Layout(columns))
+        data = Intake.of(arguments).read(X, Layout(columns, encoding=self.encoding))
         self._model = replace(train(recipe, data, arguments, progress), title=type(self).__name__)
-        plain = {k: v for k, v in arguments.items() if k not in OBJECTS}
+        plain = {k: v for k, v in arguments.items() if k not in (*OBJECTS, "encoding")}
         self._arguments = plain | {"inference": self._model.record["inference"]}
         return self
 
@@ -316,7 +316,8 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
 
     def _recognise(self, X: Any) -> Pairs | Table:
         usual = tuple(self._fitted.record["columns"])
-        layout = Layout(Columns(usual=usual, usual_covariates=self._fitted.covariate_names))
+        columns = Columns(usual=usual, usual_covariates=self._fitted.covariate_names)
+        layout = Layout(columns, encoding=self.encoding)
         return self._fitted.intake.read(X, layout, self.y_labels_)
 
     def _table(self, X: Any) -> Table:

@@ -44,6 +44,7 @@ class _Arguments(DyadicModel):
     baskets: bool = False
     weighting: str | None = None
     choose_by: str | None = None
+    encoding: str | None = None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -71,6 +72,7 @@ class AspectModel(_Arguments):
         baskets: whether ``X`` is a list of items for each row, or a file with one on each line.
         weighting: ``"counts"``, ``"presence"`` or ``"tfidf"`` (the default for text).
         choose_by: ``"perplexity"`` or ``"coherence"`` (the default for text), for ``"auto"``.
+        encoding: that of the text files that any method reads. It is not saved.
         x_smoothing: the pseudo-count on each P(a|x).
         prediction_beta: the power that softens P(a|x) for prediction; 1 if only ``beta`` is given.
         covariates: what shapes each row's prior: names of further columns of the pairs, or a

@@ -1,7 +1,6 @@
 """How a model takes its data: as pairs, texts or baskets, and under which weighting."""
 
 import copy
-import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -13,9 +12,8 @@ from scipy import sparse
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm.features.tables.baskets import read_baskets
-from pgmm.features.tables.files import read_dyads
+from pgmm.features.tables.columns import Layout
 from pgmm.features.tables.inputs import recognise
-from pgmm.features.tables.records import Layout
 from pgmm.features.tables.table import Pairs, Table
 from pgmm.features.tables.texts import Text, read_texts
 
@@ -63,10 +61,8 @@ class Intake:
             table = self.text.counted(read_texts(data, self.text.column, layout), vocabulary)
         elif self.baskets:
             table = read_baskets(data, layout, self.separator, vocabulary)
-        elif isinstance(data, str | os.PathLike):
-            return read_dyads(data, layout)
         else:
-            return recognise(data, layout.columns)
+            return recognise(data, layout)
         if self.numbered and not layout.columns.x:
             table.named, table.new = (False, table.named[1]), True
         return table

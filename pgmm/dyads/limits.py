@@ -6,24 +6,24 @@ from dataclasses import replace
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.limits import check_memory, memory_size
+from pgmm.features.tables.table import check_label_text
 from pgmm.inference.dyadic.learning import Plan
 from pgmm.models.dyadic.dyads import Dyads
 
 MOST_PARAMETERS = 2**31
-MOST_LABEL_TEXT = 90_000_000  # a model file's header holds 100 MB
 COPIES, MEMBER_COPIES = 12, 4  # of the parameters that a fit holds, and each further member
+LABELS_AT_ONCE = 10_000
 LEAST_CLASSES = 16  # that the kernels' tables are padded to
 
 
 def within_limits(plan: Plan, dyads: Dyads, is_tree: bool) -> Plan:
     """Refuse sizes that are given and too large, and keep those that are chosen small enough."""
-    if (
-        len(json.dumps([[*map(str, side)] for side in (dyads.x_labels, dyads.y_labels)]))
-        > MOST_LABEL_TEXT
-    ):
-        raise InputError(
-            f"the labels hold over {MOST_LABEL_TEXT // 10**6} MB of text; shorten them"
-        )
+    check_label_text(len('"0", ') * sum(dyads.shape))
+    text = 0
+    for side in dyads.x_labels, dyads.y_labels:
+        for start in range(0, len(side), LABELS_AT_ONCE):
+            text += len(json.dumps([*map(str, side[start : start + LABELS_AT_ONCE])]))
+            check_label_text(text)
 
     def parameters(classes: int) -> float:
         sizes = [size or classes for size in plan.sizes] * 2

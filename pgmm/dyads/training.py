@@ -15,6 +15,7 @@ from pgmm._runtime.progress import Progress
 from pgmm._runtime.threads import own_threads
 from pgmm.dyads.arguments import make_plan, with_prediction_beta
 from pgmm.dyads.coherence import most_coherent
+from pgmm.dyads.copies import describe_copies
 from pgmm.dyads.fitted import FittedDyads, Rows
 from pgmm.dyads.intake import Intake
 from pgmm.dyads.limits import within_limits
@@ -125,6 +126,8 @@ def _warn(fitted: FittedDyads, plan: Plan) -> None:
         warn(message, category=NotConvergedWarning)
     if min(sizes) > 1 and information(fitted.rows.fits[0], fitted.training) < COLLAPSED:
         warn("the classes came out alike: x tells nothing about y here, or beta is too low")
+    elif copies := describe_copies(fitted):
+        warn(copies)
     if fitted.training.row_totals.max() < 1.5 and (fitted.training.count < 0.5).any():
         warn("no row adds up to two observations, so little can be learnt; give counts, not shares")
     if None in plan.sizes and not fitted.record["curve"]:

@@ -129,15 +129,17 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         y: object = None,
         *,
         labels: GivenLabels | None = None,
+        encoding: str | None = None,
         progress: Progress = silent,
     ) -> Self:
         """Learn structure and parameters. Unreadable and blank photos are named and skipped.
 
         ``labels``, for DINOv2, are a file or folder, a list of ``Label``, or names by photo.
+        ``encoding`` is that of their files.
         """
         choices, images = Choices.of(self.get_params(deep=False)), list_images(images)
         if labels is not None:
-            choices = with_labels(choices, labels, images)
+            choices = with_labels(choices, labels, images, encoding)
         photos = PhotoSet.of(images, choices.extractor, progress, choices.labels)
         _enough(photos, 1 if choices.labels else FEWEST_PHOTOS)
         with poutine.block(), own_threads():

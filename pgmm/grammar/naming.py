@@ -24,12 +24,14 @@ VOTERS, MEASURED = 200, 100  # photos
 SMALL = 16  # patches in a box
 
 
-def with_labels(choices: Choices, given: GivenLabels, images: Images) -> Choices:
+def with_labels(
+    choices: Choices, given: GivenLabels, images: Images, encoding: str | None = None
+) -> Choices:
     """Read and match them before the work. A start then grows, and small boxes get a finer grid."""
     if not choices.layered:
         raise InputError("labels need an ownership layer; use --features dinov2, or such a start")
     names = [source.name for source in list_sources(images)]
-    by_photo = match_labels(read_labels(given), names)
+    by_photo = match_labels(read_labels(given, encoding), names)
     labels = {names[n]: own for n, own in by_photo.items() if any(each.name for each in own)}
     if not labels:
         raise InputError("the labels list photos, but name nothing in them; give a name or a box")

@@ -1,5 +1,6 @@
 """Labels from COCO JSON, a folder of VOC or YOLO files, or a table."""
 
+import io
 import json
 import os
 import warnings
@@ -15,7 +16,7 @@ import yaml
 
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.files import PathName, files_under
-from pgmm.features.tables.text import as_text, opened
+from pgmm.features.tables.text import as_text, opened, read_text
 from pgmm.labels.label import SOURCES, Label
 from pgmm.labels.table import table_labels
 
@@ -28,11 +29,11 @@ UPWARDS = 3  # folders in which a set's own files are sought, as from labels/tra
 MISFITS = AttributeError, LookupError, TypeError, ValueError, ElementTree.ParseError, yaml.YAMLError
 
 
-def read_labels(given: GivenLabels) -> list[Label]:
+def read_labels(given: GivenLabels, encoding: str | None = None) -> list[Label]:
     """From a path, from ``Label`` objects or their arguments, or from names by photo."""
     if isinstance(given, str | os.PathLike):
         path = Path(given)
-        labels = _with_sources(path, _of_folder(path) if path.is_dir() else _of_file(path))
+        labels = _with_sources(path, (_of_folder if path.is_dir() else _of_file)(path, encoding))
     else:
         with _naming("the labels", "a list of pgmm.Label, or a path"):
             rows = given.items() if isinstance(given, Mapping) else given
@@ -60,31 +61,27 @@ def _naming(source: object, expected: str) -> Iterator[None]:
         raise InputError(f"{source}: is not {expected} ({error!r})") from error
 
 
-def _text(path: Path) -> str:
+def _of_file(path: Path, encoding: str | None) -> list[Label]:
     with opened(path) as file:
-        return as_text(file, str(path)).read()
-
-
-def _of_file(path: Path) -> list[Label]:
-    start = (text := _text(path)).lstrip()[:1]
-    if start in ("{", "["):
+        text = as_text(file, str(path), encoding).read().removeprefix("\ufeff")
+    if (start := text.lstrip()[:1]) in ("{", "["):
         with _naming(path, "COCO JSON, with images, annotations and categories"):
             return [*_coco(json.loads(text))]
-    return _voc(path) if start == "<" else table_labels(text, str(path))
+    return _voc(path, encoding) if start == "<" else table_labels(io.StringIO(text, ""), str(path))
 
 
-def _of_folder(folder: Path) -> list[Label]:
+def _of_folder(folder: Path, encoding: str | None) -> list[Label]:
     files = [*map(Path, sorted(files_under(str(folder))))]
     if notes := [path for path in files if path.suffix.lower() == ".xml"]:
-        return [label for path in notes for label in _voc(path)]
+        return [label for path in notes for label in _voc(path, encoding)]
     lists = (p for p in files if p.suffix.lower() == ".txt" and not p.name.startswith("README"))
     if notes := [path for path in lists if path.stem.lower() not in NO_LABELS or _is_yolo(path)]:
-        names, posed = _class_names(folder)
+        names, posed = _class_names(folder, encoding)
         return [label for path in notes for label in _yolo(path, folder, names, posed)]
     whole = [p for p in files if p.suffix.lower() in (".json", ".csv") and p.name != SOURCES]
     if len(whole) > 1:
         raise InputError(f"{folder}: holds both {whole[0].name} and {whole[1].name}; give one")
-    return _of_file(whole[0]) if whole else []
+    return _of_file(whole[0], encoding) if whole else []
 
 
 def _coco(content: Mapping[str, Any]) -> Iterator[Label]:
@@ -109,10 +106,12 @@ def _coco(content: Mapping[str, Any]) -> Iterator[Label]:
             )
 
 
-def _voc(path: Path) -> list[Label]:
+def _voc(path: Path, encoding: str | None) -> list[Label]:
     """VOC counts pixels from 1. Tools often leave a stale ``filename``, so the file's own leads."""
     with _naming(path, "a VOC annotation"), opened(path) as file:
-        root: Any = ElementTree.parse(file).getroot()
+        root: Any = ElementTree.parse(
+            as_text(file, str(path), encoding) if encoding else file
+        ).getroot()
         if root.tag != "annotation":
             raise ValueError(root.tag)
         stated = (root.findtext("filename") or "").strip()
@@ -130,7 +129,7 @@ def _voc(path: Path) -> list[Label]:
 
 
 def _is_yolo(path: Path) -> bool:
-    first = _text(path).split("\n", 1)[0].split()
+    first = read_text(path).split("\n", 1)[0].split()
     return len(first) >= 5 and first[0].isdecimal()
 
 
@@ -142,7 +141,7 @@ def _yolo(
         step for step in path.relative_to(folder).with_suffix("").parts if step != "labels"
     )
     yield (listed := Label(own, None, relative=True, aliases=(str(Path(*steps)),)))
-    for number, line in enumerate(_text(path).splitlines(), 1):
+    for number, line in enumerate(read_text(path).splitlines(), 1):
         if not line.strip():
             continue
         with _naming(f"{path}, line {number}", "a class and x, y, width, height from 0 to 1"):
@@ -167,14 +166,14 @@ def _beside(path: Path, names: Iterable[str]) -> Path | None:
     return next((f / name for f in folders for name in names if (f / name).is_file()), None)
 
 
-def _class_names(folder: Path) -> tuple[dict[int, str] | None, bool]:
+def _class_names(folder: Path, encoding: str | None) -> tuple[dict[int, str] | None, bool]:
     """And whether key points follow each box."""
     if not (path := _beside(folder, CLASS_FILES) or _beside(folder / "labels", CLASS_FILES)):
         return None, False
     with _naming(path, "a list of YOLO's class names"):
         if path.suffix not in (".yaml", ".yml"):
-            return dict(enumerate(_text(path).strip().splitlines())), False
-        content = yaml.load(_text(path), yaml.BaseLoader)  # every scalar stays text
+            return dict(enumerate(read_text(path, encoding).strip().splitlines())), False
+        content = yaml.load(read_text(path, encoding), yaml.BaseLoader)  # every scalar stays text
         pairs = names.items() if isinstance(names := content["names"], dict) else enumerate(names)
         return {int(number): name for number, name in pairs}, "kpt_shape" in content
 
@@ -184,7 +183,7 @@ def _with_sources(path: Path, labels: list[Label]) -> list[Label]:
     if not (listing := _beside(path, [SOURCES])):
         return labels
     with _naming(listing, "the list that `pgmm export` wrote"):
-        originals = {Path(k).stem: str(v) for k, v in json.loads(_text(listing)).items()}
+        originals = {Path(k).stem: str(v) for k, v in json.loads(read_text(listing)).items()}
 
     def original(key: str) -> list[str]:
         return [originals[k] for k in (Path(key).name, Path(key).stem) if k in originals][:1]

@@ -1,17 +1,21 @@
 """Labels from delimited text: ``image,label`` and, for a box, ``x0,y0,x1,y1``."""
 
-import io
 import re
+from collections.abc import Iterator
+from typing import NamedTuple, TextIO
 
 from pgmm._runtime.errors import InputError
+from pgmm.features.attributed import Box
+from pgmm.features.tables import titles
 from pgmm.features.tables.counts import MAYBE_THOUSANDS, is_number
-from pgmm.features.tables.delimited import delimited_records
+from pgmm.features.tables.delimited import delimited_records, likeliest
 from pgmm.features.tables.text import unguard
 from pgmm.labels.label import Label
 
 NAMES = {
     "image": "image file filename photo path imagepath imagename",
     "label": "label name class category classname",
+    "category": "category",
     "x0": "x0 xmin left",
     "y0": "y0 ymin top",
     "x1": "x1 xmax right",
@@ -22,35 +26,57 @@ NAMES = {
 SIDES = "x0", "y0", "x1", "y1"
 TRUTH = {"": False, "0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 EXPECTED = "give the columns image,label and, for boxes, x0,y0,x1,y1"
-MOST_TITLES = 10
+BOXES = "name the columns image, x0, y0, x1, y1"
 OTHER_BOX = re.compile(r"[xy]|c[xy]|[xy].?cent(er|re)|b?box.*")
 
 
-def table_labels(text: str, source: str) -> list[Label]:
-    """Without a header, the columns are in that order. Lines above a header are titles."""
-    records = [*delimited_records(io.StringIO(text, newline=""), source, ",;\t|")[0]]
-    headers = (n for n, (_, cells) in enumerate(records[:MOST_TITLES]) if "image" in _places(cells))
-    if (top := next(headers, None)) is None:
-        places, width = dict(zip(["image", "label", *SIDES], range(6), strict=True)), 6
-    else:
-        boxlike = any(OTHER_BOX.fullmatch(cell.casefold()) for cell in records[top][1])
-        places, width, records = _places(records[top][1]), len(records[top][1]), records[top + 1 :]
-        lacking = [side for side in SIDES if side not in places]
-        if "label" not in places or len(lacking) not in (0, 0 if boxlike else 4):
-            missing = "label" if "label" not in places else lacking[0]
-            raise InputError(f"{source}: has no column {missing}; {EXPECTED}")
-    numbers = (
-        "".join(row[n : n + 1]) for _, row in records for k, n in places.items() if k in SIDES
-    )
-    labels, commas = [], any("," in cell for cell in numbers)
-    for line, cells in records:
+class PhotoRow(NamedTuple):
+    """Where a line is, its cells by the keys of ``NAMES``, and its box."""
+
+    where: str
+    cells: dict[str, str]
+    box: Box | None
+
+
+def table_labels(text: TextIO, source: str) -> list[Label]:
+    """Without a header, the columns are in that order."""
+    labels = []
+    for where, cells, box in photo_rows(text, source, ("label",), ("image", "label", *SIDES)):
         try:
-            if len(cells) > width:
-                raise InputError(f"{len(cells)} cells where the table has {width}; {EXPECTED}")
-            labels.append(_label({k: "".join(cells[n : n + 1]) for k, n in places.items()}, commas))
+            flags = [_flag(name, cells.get(name, "")) for name in ("rejected", "difficult")]
+            labels.append(Label(cells["image"], cells["label"] or None, box, *flags))
         except InputError as error:
-            raise InputError(f"{source}, line {line}: {error}") from error
+            raise InputError(f"{where}: {error}") from error
     return labels
+
+
+def photo_rows(
+    text: TextIO, source: str, needed: tuple[str, ...], unnamed: tuple[str, ...] = ()
+) -> Iterator[PhotoRow]:
+    """A table that has ``image`` and the ``needed`` columns, or no header and the ``unnamed``."""
+    lines, _ = delimited_records(text, source, lambda first: likeliest(first, ",;\t|"))
+    records, expected = [each for each in lines if each[1]], EXPECTED if unnamed else BOXES
+    top = titles.header_place(records, lambda cells: "image" in _places(cells))
+    if top is None and not unnamed:
+        raise InputError(f"{source}: no header found; {expected}")
+    header = [*unnamed] if top is None else records[top][1]
+    if top is not None:
+        records = [*titles.below_header(titles.from_line(records, top, source), source)]
+    places = _places(header)
+    boxed = any(OTHER_BOX.fullmatch(name.casefold()) for name in header) or {*SIDES} & {*places}
+    if lacking := [name for name in (*needed, *SIDES * bool(boxed)) if name not in places]:
+        raise InputError(f"{source}: has no column {lacking[0]}; {expected}")
+    rows = [{k: unguard("".join(row[n : n + 1])) for k, n in places.items()} for _, row in records]
+    commas = any("," in row.get(side, "") for row in rows for side in SIDES)
+    for (line, cells), row in zip(records, rows, strict=True):
+        where = f"{source}, line {line}"
+        if len(cells) > len(header):
+            raise InputError(
+                f"{where}: {len(cells)} cells where the table has {len(header)}; {expected}"
+            )
+        if not row["image"]:
+            raise InputError(f"{where}: has no image; fill it in, or drop the line")
+        yield PhotoRow(where, row, _box([row.get(side, "") for side in SIDES], commas, where))
 
 
 def _places(header: list[str]) -> dict[str, int]:
@@ -61,20 +87,19 @@ def _places(header: list[str]) -> dict[str, int]:
     return {kind: places[0] for kind, places in found.items() if places}
 
 
-def _label(cells: dict[str, str], commas: bool) -> Label:
-    if not cells["image"]:
-        raise InputError("has no image; fill it in, or drop the line")
-    sides, flags = [cells.get(side, "") for side in SIDES], []
+def _box(sides: list[str], commas: bool, where: str) -> Box | None:
+    if not any(sides):
+        return None
     for side, cell in zip(SIDES, sides, strict=True):
-        if any(sides) and not is_number(cell):
-            raise InputError(f"{side} is {cell!r}; give a box four numbers, or none")
+        if not is_number(cell):
+            raise InputError(f"{where}: {side} is {cell!r}; give a box four numbers, such as 12.5")
         if commas and MAYBE_THOUSANDS.fullmatch(cell):
-            raise InputError(f"{side} is {cell!r}, which may be thousands; leave their mark out")
-    for name in "rejected", "difficult":
-        if (cell := cells.get(name, "").casefold()) not in TRUTH:
-            raise InputError(f"{name} is {cell!r}; give 1 or 0")
-        flags.append(TRUTH[cell])
-    box: tuple = tuple(cell.replace(",", ".") for cell in sides)  # type: ignore[type-arg]
-    return Label(
-        unguard(cells["image"]), unguard(cells["label"]) or None, box if any(box) else None, *flags
-    )
+            raise InputError(f"{where}: {side} is {cell!r}, which may be thousands; mend it")
+    x0, y0, x1, y1 = (float(cell.replace(",", ".")) for cell in sides)
+    return x0, y0, x1, y1
+
+
+def _flag(name: str, cell: str) -> bool:
+    if cell.casefold() not in TRUTH:
+        raise InputError(f"{name} is {cell!r}; give 1 or 0")
+    return TRUTH[cell.casefold()]

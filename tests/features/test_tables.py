@@ -15,10 +15,9 @@ from table_samples import BODY, CLEAN, cells
 from pgmm import InputError, PgmmWarning
 from pgmm.cli.dyadic_console import write_csv
 from pgmm.features import as_table
-from pgmm.features.tables.columns import Columns
+from pgmm.features.tables.columns import Columns, Layout
 from pgmm.features.tables.delimited import read_delimited
 from pgmm.features.tables.files import read_dyads
-from pgmm.features.tables.records import Layout
 
 
 def read(tmp_path, content, header=None, **columns):

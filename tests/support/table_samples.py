@@ -5,8 +5,8 @@ import io
 import openpyxl
 
 from pgmm.features import as_table
+from pgmm.features.tables.columns import Layout
 from pgmm.features.tables.files import read_dyads
-from pgmm.features.tables.records import Layout
 
 BODY = "007,NA,2\n7,café,1.5\n7,null,1\n007,NA,1\n"
 
