@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,14 @@ from scipy import sparse
 
 from pgmm._runtime.errors import InputError
 from pgmm.features.tables import titles
+from pgmm.features.tables.cells import Record, elements, warn
 from pgmm.features.tables.columns import WRITTEN_LIST, Layout
 from pgmm.features.tables.lines import whole_table
 from pgmm.features.tables.table import Table, any_text, encode_labels, label_text
-from pgmm.features.tables.text import Record, elements, warn
-from pgmm.features.tables.texts import index_labels, rows_by_label, warn_of_empty_rows
+from pgmm.features.tables.texts import index_labels, rows_by_label
 
 NUMBERED = re.compile(r"(item|product|column|col|v)[ _]?\d+", re.IGNORECASE)
-TITLE = re.compile(r".*(:( |$)|\w \S*\b(19|20)\d\d\b|(\S+ ){3}).*|(19|20)\d\d(-\d\d)*")
+TITLE = re.compile(r":( |$)|(^|\s)(19|20)\d\d\b|(\S+ ){3}")  # a colon, a year or four words
 
 
 @any_text()
@@ -39,9 +40,8 @@ def read_baskets(
     items = np.array([item for basket in baskets for item in basket], object)
     y, names = encode_labels("y", items) if len(x) or known is None else (x, known)
     counts = sparse.csr_array((np.ones(len(x)), (x, y)), (len(baskets), len(names)))
-    table = rows_by_label(counts, labels, names)
+    table = rows_by_label(counts, labels, names, "baskets are empty")
     table.columns = (1,) if labels is not None and isinstance(data, str | os.PathLike) else ()
-    warn_of_empty_rows(table, "baskets are empty")
     table.separator = separator
     return table
 
@@ -51,10 +51,8 @@ def _of_lists(data: Any) -> list[list[Any]]:
     if isinstance(data, pd.DataFrame):
         if all(map(pd.api.types.is_bool_dtype, data.dtypes)):
             return [[*data.columns[row]] for row in data.fillna(False).to_numpy(bool)]
-        data = [
-            [item for cell in row for item in (cell if pd.api.types.is_list_like(cell) else [cell])]
-            for row in data.itertuples(index=False)
-        ]
+        cells = data.map(lambda cell: [*cell] if pd.api.types.is_list_like(cell) else [cell])
+        data = [chain(*row) for row in cells.itertuples(index=False)]
     given = [*data] if isinstance(data, Iterable) else [data]
     if any(isinstance(row, str) or not isinstance(row, Iterable) for row in given):
         raise InputError("expected a list of items for each basket, or a path")
@@ -68,13 +66,10 @@ def _of_file(
         """Spaces separate only where nothing else does, and the model's items have none."""
         body = lines[titles.MOST_TITLES :] if len(lines) > 5 * titles.MOST_TITLES else lines
         counts = {each: sum(each in line for line in body) for each in "\t;,|"}
-        if counts[
-            best := usual if usual and counts.get(usual) else max(counts, key=counts.__getitem__)
-        ]:
-            return best
-        return usual or ("," if any(" " in name for name in known) else " ")
+        best = max(counts, key=lambda each: (counts[each] and each == usual, counts[each]))
+        return best if counts[best] else usual or ("," if any(" " in n for n in known) else " ")
 
-    records, source, separator = whole_table(path, layout, choose)
+    records, (_, source, separator, _) = whole_table(path, layout, choose)
     if records and not records[0][0]:
         records = records[1:]  # Parquet's names
     elif records and layout.header is not False:
@@ -89,8 +84,11 @@ def _of_file(
         raise InputError(f"{source}: a basket's label can only be its first cell; give --x 1")
     if lacking := [line for line, cells in records if cells and not cells[0]]:
         raise InputError(f"{source}, line {lacking[0]}: has no x; fill it in")
-    rows = [*filter(None, rows)]
-    if not layout.columns.x and rows and all(row[0] in known for row in rows):
+    if (
+        (rows := [*filter(None, rows)])
+        and not layout.columns.x
+        and all(row[0] in known for row in rows)
+    ):
         warn(f"{source}: first cells were taken for labels, as in training; else give --x none")
     return [[*filter(None, row[1:])] for row in rows], [row[0] for row in rows], separator
 
@@ -103,15 +101,13 @@ def _without_heading(
         warn(f"{source}, line {comments[0]}: comments are skipped; else give --no-header")
         records = [record for record in records if not titles.is_comment(record[1])]
     seen, top = Counter(item for _, cells in records for item in {*cells}), 0
-    shares = [any(seen[i] > 1 or i in known for i in cells if i) for _, cells in records]
-    start = shares.index(True) if 2 * sum(shares) > len(shares) else 0
+    common = {item for item in seen if item and (seen[item] > 1 or item in known)}
+    sharing = [n for n, (_, cells) in enumerate(records) if not common.isdisjoint(cells)]
+    start = sharing[0] if sharing and 2 * len(sharing) > len(records) - sharing[0] else 0
     for place, (_, cells) in enumerate(records[: min(start, titles.MOST_TITLES)], 1):
-        titled = (
-            TITLE.fullmatch(" ".join(cells))
-            if separator == " "
-            else any(map(TITLE.fullmatch, cells))
-        )
-        top = place if titled or (place > 1 and not cells) else top
+        texts = [" ".join(cells)] if separator == " " else cells
+        titled = len(texts) < 3 and any(TITLE.search(text[:200]) for text in texts)
+        top = place if (titled and not cells[0].isdecimal()) or (place > 1 and not cells) else top
     if top:
         warn(f"{source}: what is above line {records[top][0]} is a title; else give --no-header")
     first = (records := records[top:])[0][1] if records else []

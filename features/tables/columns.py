@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pgmm._runtime.errors import InputError
-from pgmm.features.tables.text import warn
+from pgmm.features.tables.cells import warn
 
 NAMES = {
     "x": "x row source user uid customer doc document author",
     "y": "y col column target item iid product movie word term token tag",
     "count": "count counts n freq frequency weight value quantity plays",
 }
+ROLES = {name: kind for kind, names in NAMES.items() for name in names.split()}
 LONG_TEXT = 10  # words
 VAGUE = re.compile("row|source|col|target", re.IGNORECASE)  # these yield to more telling names
 WRITTEN_LIST = re.compile(r"[\[{](\d+, |['\"(\[]).*[\]}]")
@@ -21,8 +22,7 @@ NO_COUNT = re.compile(r"time(?!s$)|date|year|unnamed|_at$|^ts$|id$", re.IGNORECA
 def role(name: str) -> str | None:
     """What a column's name says that it holds: ``userId`` and ``User ID`` are both x."""
     plain = re.sub(r"[\W_]+", "", name.casefold())
-    forms = {plain, plain.removesuffix("id")}
-    return next((kind for kind, names in NAMES.items() if forms & set(names.split())), None)
+    return ROLES.get(plain) or ROLES.get(plain.removesuffix("id"))
 
 
 def hint_at_cells(names: Sequence[str], rows: Iterable[Sequence[object]], source: str) -> None:
@@ -62,12 +62,6 @@ class Columns:
         """Whether the user has named a column."""
         return bool(self.x or self.y or self.count not in (None, "none") or self.covariates)
 
-    def refuse(self, source: str) -> None:
-        """For a source without columns."""
-        if self.chosen:
-            options = "--x, --y and --count" + ", and --covariates" * bool(self.covariates)
-            raise InputError(f"{source}: has no columns to choose; leave out {options}")
-
     def are_in(self, cells: list[str]) -> bool:
         """Whether x and y are known by name, and a line has both names."""
         keys = [self.x, self.y] if self.x or self.y else self.usual[:2]
@@ -104,8 +98,7 @@ class Columns:
         if self.x is None and self.y is None and {*map(_folded, self.usual[:2])} <= known:
             for kind, key in zip([*choices], self.usual, strict=False):
                 choices[kind] = choices[kind] or (key if _folded(key) in {*known, "none"} else None)
-        uncounted = choices["count"] == "none" and "none" not in names
-        if uncounted:
+        if uncounted := choices["count"] == "none" and "none" not in names:
             del choices["count"]
         found = {k: position_of(str(v), names, source) for k, v in choices.items() if v is not None}
         further = self.further(names, source)
@@ -113,7 +106,9 @@ class Columns:
         if len(set(found.values())) < len(found):
             what = "x, y, the count and the covariates" if further else "x, y and the count"
             raise InputError(f"{source}: {what} must be different columns")
-        if not (long or found or "y" in map(role, names)) and _is_wide(names, numeric):
+        unsure = not (long or found or "y" in map(role, names))
+        labelled = unsure and (not names[0] or (len(names) > 3 and not numeric(0)))
+        if labelled and all(map(numeric, range(1, len(names)))):
             raise InputError(
                 f"{source}: looks like a matrix, with a column for each y; give --wide if it is "
                 "one, and else --long, or --x and --y; in Python, make the labels its index"
@@ -125,12 +120,9 @@ class Columns:
             if third and numeric(others[0]) and not NO_COUNT.search(names[others[0]]):
                 found["count"] = others[0]
             else:
-                warn(
-                    f"{source}: each line counts once, and {', '.join(names[p] for p in others)} "
-                    "went unused; name a column of counts with --count, or call it count"
-                    + "; for a matrix, give --wide"
-                    * (len(others) > 2)
-                )
+                unused = f"{', '.join(names[p] for p in others)} went unused"
+                hint = "; for a matrix, give --wide" * (len(others) > 2)
+                warn(f"{source}: each line counts once, and {unused}; else give --count{hint}")
         used = [keys[found[kind]] for kind in choices if kind in found] + ["none"] * uncounted
         return found["x"], found["y"], found.get("count"), tuple(used)
 
@@ -157,11 +149,6 @@ class Layout:
 
 def _folded(key: str | int) -> str | int:
     return key.casefold() if isinstance(key, str) else key
-
-
-def _is_wide(names: Sequence[str], numeric: Callable[[int], bool]) -> bool:
-    labelled = not names[0] or (len(names) > 3 and not numeric(0))
-    return labelled and all(map(numeric, range(1, len(names))))
 
 
 def _fill_in(found: dict[str, int], kinds: list[str], names: Sequence[str], source: str) -> None:
@@ -195,6 +182,5 @@ def position_of(choice: str, names: Sequence[str], source: str) -> int:
             return candidates.index(wanted)
     if choice.isdecimal() and 1 <= int(choice) <= len(names):
         return int(choice) - 1
-    raise InputError(
-        f"{source}: has no column {choice!r}; give one of {', '.join(names)}, or a position from 1"
-    )
+    remedy = f"give one of {', '.join(names)}, or a position from 1"
+    raise InputError(f"{source}: has no column {choice!r}; {remedy}")

@@ -29,10 +29,8 @@ class Counts:
             return float(cell)
         it = f"{self.source}, line {line}: the count {cell[:40]!r}"
         if self._may_group and GROUPED.fullmatch(cell):
-            raise InputError(
-                f"{it} could be thousands or a decimal; write it as {cell.replace('.', '')} "
-                f"or as {cell.replace('.', ',')}0"
-            )
+            both = f"{cell.replace('.', '')} or as {cell.replace('.', ',')}0"
+            raise InputError(f"{it} could be thousands or a decimal; write it as {both}")
         count = float(cell) if NUMBER.fullmatch(cell) else math.nan
         settled = self._commas_are_decimal and is_number(cell)
         if math.isnan(count) and (settled or DECIMAL_COMMA.fullmatch(cell)):
@@ -40,10 +38,8 @@ class Counts:
         if 0 <= count <= LARGEST_COUNT:
             return count
         fault = "negative" if count < 0 else "too large" if count > 0 else "not a plain number"
-        raise InputError(
-            f"{it} is {fault}; give numbers from 0 up, such as 1234.5, or choose another column "
-            "with --count (--count none counts lines)"
-        )
+        remedy = "or choose another column with --count (--count none counts lines)"
+        raise InputError(f"{it} is {fault}; give numbers from 0 up, such as 1234.5, {remedy}")
 
 
 def is_number(cell: str) -> bool:

@@ -9,16 +9,9 @@ import pandas as pd
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
+from pgmm.features.tables.cells import cell_text, warn
 from pgmm.features.tables.counts import MAYBE_THOUSANDS
-from pgmm.features.tables.table import (
-    DescribedPairs,
-    Pairs,
-    any_text,
-    cell_text,
-    find_labels,
-    label_text,
-)
-from pgmm.features.tables.text import warn
+from pgmm.features.tables.table import Pairs, Table, any_text, find_labels, label_text
 
 MOST_LEVELS = 200
 NO_NUMBER = {"na", "n/a", "nan", "null"}
@@ -30,22 +23,28 @@ def by_label(values: pd.DataFrame) -> pd.DataFrame:
     cells = values.astype(object).map(lambda value: cell_text(value).strip() or None)
     cells.index = pd.Index([*map(label_text, values.index)])
     groups = cells.set_axis([*map(str, values.columns)], axis=1).groupby(level=0, sort=False)
-    for name, differing in groups.nunique().gt(1).items():
-        if differing.any():
-            raise InputError(
-                f"the x {differing.idxmax()!r} has several values of {name!r}; a covariate "
-                "describes x, so give it one"
-            )
+    if len(several := np.argwhere(groups.nunique().to_numpy() > 1)):
+        x, name = groups.first().index[several[0, 0]], str(values.columns[several[0, 1]])
+        raise InputError(f"the x {x!r} has several values of {name!r}; give each x one")
     return groups.first()
 
 
-def described(pairs: Pairs, values: pd.DataFrame) -> Pairs:
-    """The pairs with the values that stood on their lines, if there are any."""
-    if not len(values.columns):
-        return pairs
-    both = DescribedPairs(*pairs)
-    both.covariates = by_label(values)
-    return both
+class DescribedPairs(Pairs):
+    """Pairs with the further values that stood on their lines, whose index is x."""
+
+    covariates: pd.DataFrame
+
+    @classmethod
+    def of(cls, pairs: Pairs, values: pd.DataFrame) -> Pairs:
+        """The plain pairs, if there are no further columns."""
+        if not len(values.columns):
+            return pairs
+        (both := cls(*pairs)).covariates = by_label(values)
+        return both
+
+    def table(self) -> Table:
+        (table := super().table()).covariates = self.covariates
+        return table
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +65,7 @@ class Covariates:
         """From what ``by_label`` gives. The scales are those of the training rows."""
         places = find_labels(training, values.index)
         if (places < 0).all():
-            raise InputError(
-                f"the covariates have none of the x, such as {training[0]!r}; make x their index"
-            )
+            raise InputError(f"the covariates lack every x, as {training[0]!r}; make x their index")
         columns = {}
         for name, cells in values.iloc[places[places >= 0]].items():
             levels = _levels(str(name), cells.dropna())
@@ -76,24 +73,20 @@ class Covariates:
             scale = np.ones(raw.shape[1]) if levels else np.nanstd(raw, 0)
             own = {"mean": np.nanmean(raw, 0).tolist(), "scale": scale.tolist()}
             columns[str(name)] = {"levels": levels, **own}
-        empty = cls(columns, pd.Index([]), np.zeros(0))
-        return cls(columns, values.index, empty._encoded(values))
+        return cls(columns, values.index, _encoded(columns, values))
 
     @property
     def names(self) -> list[str]:
         """Of the features."""
-        return [
-            name if level is None else f"{name}={level}"
-            for name, column in self.columns.items()
-            for level in column["levels"] or [None]
-        ]
+        levels = ((name, each) for name, c in self.columns.items() for each in c["levels"] or [""])
+        return [f"{name}={level}" if level else name for name, level in levels]
 
     def extended(self, values: pd.DataFrame | None) -> "Covariates":
         """With these x too. Their values replace any that were known."""
         if values is None or not {*self.columns} <= {*values.columns}:
             return self
         kept = find_labels(self.labels, values.index) < 0
-        features = np.vstack([self.features[kept], self._encoded(values)])
+        features = np.vstack([self.features[kept], _encoded(self.columns, values)])
         return Covariates(self.columns, self.labels[kept].append(values.index), features)
 
     def at(self, labels: pd.Index) -> Array:
@@ -104,12 +97,10 @@ class Covariates:
         features = np.where(places[:, None] < 0, 0, self.features[places])
         return np.hstack([np.ones((len(labels), 1)), features])
 
-    def _encoded(self, values: pd.DataFrame) -> Array:
-        parts = [
-            (_raw(name, values[name], own["levels"]) - own["mean"]) / own["scale"]
-            for name, own in self.columns.items()
-        ]
-        return np.asarray(np.nan_to_num(np.hstack(parts)))
+
+def _encoded(columns: dict[str, dict[str, Any]], values: pd.DataFrame) -> Array:
+    parts = [(_raw(k, values[k], c["levels"]) - c["mean"]) / c["scale"] for k, c in columns.items()]
+    return np.asarray(np.nan_to_num(np.hstack(parts)))
 
 
 def _numbers(cells: pd.Series) -> tuple[Array, Array]:
@@ -129,10 +120,8 @@ def _levels(name: str, cells: pd.Series) -> list[str] | None:
     if distinct < 2:
         raise InputError(f"the covariate {name!r} does not vary; leave it out")
     if not numeric and distinct > MOST_LEVELS:
-        raise InputError(
-            f"the covariate {name!r} has {distinct} values that are not numbers, such as "
-            f"{cells[others].iloc[0]!r}; group them into at most {MOST_LEVELS}"
-        )
+        fault = f"has {distinct} values that are not numbers, such as {cells[others].iloc[0]!r}"
+        raise InputError(f"the covariate {name!r} {fault}; group them into at most {MOST_LEVELS}")
     return None if numeric else sorted(cells.unique())
 
 
@@ -142,8 +131,6 @@ def _raw(name: str, cells: pd.Series, levels: Sequence[str] | None) -> Array:
         return np.where(ones.any(1, keepdims=True), ones, np.nan)
     numbers, others = _numbers(cells)
     if others.any():
-        raise InputError(
-            f"the covariate {name!r} holds numbers, but {cells[others].iloc[0]!r} for the x "
-            f"{cells.index[others][0]!r}; give a plain number, or a blank"
-        )
+        fault = f"holds numbers, but {cells[others].iloc[0]!r} for the x {cells.index[others][0]!r}"
+        raise InputError(f"the covariate {name!r} {fault}; give a plain number, or a blank")
     return numbers[:, None]

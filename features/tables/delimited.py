@@ -5,29 +5,25 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 
-from pgmm._runtime.errors import InputError
+from pgmm.features.tables.cells import Lines, Record, trimmed
 from pgmm.features.tables.columns import Layout, names_a_pair
 from pgmm.features.tables.records import SAMPLE, read_records
 from pgmm.features.tables.table import Pairs
-from pgmm.features.tables.text import LONGEST_LINE, Record, trimmed
+from pgmm.features.tables.text import LONGEST_LINE
 
 SEPARATORS = "\t;,| "  # in order of preference
 WRAPPING = re.compile(r'"?sep=([\t;,|: ])?|```\w*')  # Excel's first line, and Markdown's fence
 
-Choice = Callable[[list[str]], str]
-"""Says from the first lines what separates their cells."""
+Choice = Callable[[list[str]], str]  # says from the first lines what separates their cells
 
 
 def read_delimited(file: TextIO, source: str, layout: Layout) -> Pairs:
     """The pairs in a stream of text."""
-    records, separator = delimited_records(file, source)
-    return read_records(records, source, layout, separator)
+    return read_records(delimited_lines(file, source), layout)
 
 
-def delimited_records(
-    file: TextIO, source: str, choose: Choice | None = None
-) -> tuple[Iterator[Record], str]:
-    """The lines' cells and their separator. With ``choose``, empty lines stay and cells are long."""
+def delimited_lines(file: TextIO, source: str, choose: Choice | None = None) -> Lines:
+    """Find the separator. With ``choose``, cells may be long and may span lines."""
     start = file.read(100 * SAMPLE).removeprefix("\ufeff")
     file.seek(0)
     wrapped, colons = WRAPPING.match(start), not choose and re.match(r"\d+::\d+", start)
@@ -40,38 +36,26 @@ def delimited_records(
         plain = (line.removeprefix("\ufeff") for line in file)  # joined files have several marks
         return (line.replace("::", "\t") for line in plain) if colons else plain
 
-    records = _records(lines, separator, source, bool(choose))
-    if wrapped:
-        records = (each for each in records if not WRAPPING.fullmatch(separator.join(each[1])))
-    return records, separator
+    def records() -> Iterator[Record]:
+        # Programs that write tabs or bars seldom quote, and a quote can then be a label.
+        quoted = separator in ",;" or not _has_stray_quote(lines(), separator, bool(choose))
+        form: Any = {"delimiter": separator, "quotechar": '"' if quoted else None, "strict": True}
+        reader, line = csv.reader(lines(), skipinitialspace=True, **form), 1
+        usual = choose and csv.field_size_limit(LONGEST_LINE)
+        try:
+            for row in reader:
+                if not (wrapped and WRAPPING.fullmatch(separator.join(trimmed(row)))):
+                    yield line, trimmed(row)
+                line = reader.line_num + 1
+        except csv.Error as error:
+            long = f"a cell has over {csv.field_size_limit():,} characters; shorten or close it"
+            stray = f'a quote is out of place ({error}); quote the whole label, with "" for its own'
+            raise table.fault(line, long if "limit" in str(error) else stray) from error
+        finally:
+            if usual:
+                csv.field_size_limit(usual)
 
-
-def _records(
-    lines: Callable[[], Iterable[str]], separator: str, source: str, whole: bool
-) -> Iterator[Record]:
-    # Programs that write tabs or bars seldom quote, and a quote can then be a label.
-    quoted = separator in ",;" or not _has_stray_quote(lines(), separator, whole)
-    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(
-        lines(), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
-    )
-    line, usual = 1, whole and csv.field_size_limit(LONGEST_LINE)
-    try:
-        for row in reader:
-            if (cells := trimmed(row)) or whole:
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        long = (
-            f"a cell has over {csv.field_size_limit():,} characters; shorten it, or close its quote"
-        )
-        stray = f'a quote is out of place ({error}); quote the whole label, with "" for its own'
-        raise InputError(
-            f"{source}, line {line}: {long if 'limit' in str(error) else stray}"
-        ) from error
-    finally:
-        if usual:
-            csv.field_size_limit(usual)
+    return (table := Lines(records(), source, separator, file))
 
 
 def _has_stray_quote(lines: Iterable[str], separator: str, spanning: bool) -> bool:

@@ -10,64 +10,68 @@ from scipy.io import mmread
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
+from pgmm.features.tables.cells import warn
 from pgmm.features.tables.columns import Layout
 from pgmm.features.tables.counts import Counts
-from pgmm.features.tables.documents import read_documents
 from pgmm.features.tables.lines import open_table, table_parts
 from pgmm.features.tables.records import read_records
 from pgmm.features.tables.table import Pairs, Table, check_label_text
-from pgmm.features.tables.text import check_line_count, warn
+from pgmm.features.tables.text import check_line_count
+from pgmm.features.tables.texts import read_documents
 
 BANNER = re.compile(r"\S+ matrix (coordinate|array) (?!complex)(\S+) (general|symmetric)")
+SIZES = r"0*[1-9]\d{0,17} 0*[1-9]\d{0,17}( \d{1,18})?"
 
 
 def read_dyads(path: PathName, layout: Layout) -> Pairs | Table:
     """Read the path, or for ``-`` standard input, in the format that its content shows."""
     if os.path.isdir(path) and not table_parts(path):
-        layout.columns.refuse(os.fspath(path))
-        return read_documents(os.fspath(path), layout.kept_words, layout.encoding)
-    with open_table(path, layout) as (records, source, separator, text):
-        if text and "%%matrixmarket" in (banner := text.readline().lower())[:15]:
-            layout.columns.refuse(source)
-            return _read_matrix_market(" ".join(banner.split()), text, source)
-        return read_records(records, source, layout, separator)
+        _refuse_columns(os.fspath(path), layout)
+        return read_documents(os.fspath(path), layout)
+    with open_table(path, layout) as lines:
+        if lines.text and "%%matrixmarket" in (banner := lines.text.readline().lower())[:15]:
+            _refuse_columns(lines.source, layout)
+            return _read_matrix_market(" ".join(banner.split()), lines.text, lines.source)
+        return read_records(lines, layout)
+
+
+def _refuse_columns(source: str, layout: Layout) -> None:
+    if layout.columns.chosen:
+        raise InputError(f"{source}: has no columns; leave out --x, --y, --count and --covariates")
 
 
 def _read_matrix_market(banner: str, text: TextIO, source: str) -> Table:
     """scipy gets a checked copy: it trusts the sizes, and reads only the first digits of 2x."""
     fault = f"{source}: is not a Matrix Market table of counts"
     lines = ((n, line) for n, line in enumerate(text, 2) if line.strip()[:1] not in "%")
-    sizes = next(lines, (0, ""))[1].split()
+    last, sizes = next(((n, " ".join(line.split())) for n, line in lines), (0, ""))
     if not (kinds := BANNER.fullmatch(banner)):
         raise InputError(f"{fault}, but {banner[:80]!r}; give a real, general or symmetric matrix")
     places, mirrored = 2 * (kinds[1] == "coordinate"), kinds[3] == "symmetric"
-    if not re.fullmatch(
-        r"(0*[1-9]\d{0,17} ){2}" + r"\d{1,18} " * bool(places), " ".join(sizes) + " "
-    ):
-        raise InputError(f"{fault}: its sizes are {' '.join(sizes)[:80]!r}; give them from 1 up")
-    rows, columns, *stated = map(int, sizes)
+    if not (re.fullmatch(SIZES, sizes) and len(sizes.split()) == 2 + bool(places)):
+        raise InputError(f"{fault}: its sizes are {sizes[:80]!r}; give whole numbers from 1 up")
+    rows, columns, *stated = map(int, sizes.split())
     if mirrored and rows != columns:
         raise InputError(f"{fault}: it is symmetric, but not square")
     check_line_count(max(rows, columns, *stated or [rows * columns]), source)
     check_label_text(sum(n * len(f'"{n}", ') for n in (rows, columns)), f"{source}: its labels")
     expected = stated[0] if stated else rows * (rows + 1) // 2 if mirrored else rows * columns
-    width, parse = places + (kinds[2] != "pattern"), Counts((), source, None)
-    found, last = 0, 2  # empty lines keep the copy's numbers, which scipy's messages give
-    with tempfile.TemporaryFile() as copy:
-        copy.write(
-            f"%%MatrixMarket matrix {kinds[1]} real {kinds[3]}\n{' '.join(sizes)}\n".encode()
-        )
+    width, parse, found = places + (kinds[2] != "pattern"), Counts((), source, None), 0
+    with tempfile.TemporaryFile() as copy:  # its empty lines keep the numbers in scipy's messages
+        copy.write(f"%%MatrixMarket matrix {kinds[1]} real {kinds[3]}".encode())
+        copy.write(("\n" * (last - 1) + sizes).encode())
         for number, line in lines:
             place = " ".join((cells := line.split())[:places])
             if len(cells) != width or place.strip("0123456789 "):
                 raise InputError(f"{fault}: line {number} is {line.strip()[:40]!r}; mend it")
             count = parse(cells[-1], number) if width > places else 1
-            copy.write(("\n" * (number - last - 1) + f"{place} {count!r}\n").encode())
+            copy.write(("\n" * (number - last) + f"{place} {count!r}").encode())
             found, last = found + 1, number
         if found != expected:
             raise InputError(f"{fault}: it states {expected:,} entries, and has {found:,}")
         if found and line[-1] not in "\r\n":
             warn(f"{source}: its last line has no end; check that the file was not cut short")
+        copy.write(b"\n")
         copy.seek(0)
         try:
             table = Table(mmread(copy))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from scipy import sparse
 
 from pgmm._runtime.errors import InputError
 from pgmm.features.tables.columns import Columns, Layout, hint_at_cells, names_a_pair, role
-from pgmm.features.tables.covariates import described
+from pgmm.features.tables.covariates import DescribedPairs
 from pgmm.features.tables.files import read_dyads
+from pgmm.features.tables.records import ONE_LIST
 from pgmm.features.tables.table import Pairs, Table, any_text, check_counts
 
 BY_NAME = Layout()
@@ -34,8 +36,8 @@ def recognise(data: Any, layout: Layout = BY_NAME) -> Pairs | Table:
     if isinstance(data, str | os.PathLike):
         return read_dyads(data, layout)
     if isinstance(data := _through_pandas(data), pd.Series) and data.index.nlevels == 2:
-        levels = (data.index.get_level_values(level).to_numpy() for level in range(2))
-        return Pairs(next(levels), next(levels), check_counts(data))
+        x, y = (data.index.get_level_values(level).to_numpy() for level in range(2))
+        return Pairs(x, y, check_counts(data))
     if isinstance(data, pd.DataFrame):
         return _of_frame(data, layout.columns)
     if hasattr(data, "__array__"):
@@ -83,45 +85,35 @@ def _of_frame(frame: pd.DataFrame, columns: Columns) -> Pairs | Table:
     leading = names if len(names) <= 6 else names[:2]  # a vocabulary may hold "user" and "word"
     if not numeric or columns.covariates or names_a_pair(leading):
         hint_at_cells(names, frame.iloc[:100].itertuples(index=False), "the DataFrame")
-        x, y, count, used = columns.resolve(
-            names,
-            "the DataFrame",
-            lambda place: (
-                pd.to_numeric(frame.iloc[:, place].explode(), errors="coerce").count() > 0
-            ),
-        )
+        x, y, count, used = columns.resolve(names, "the DataFrame", partial(_has_numbers, frame))
         frame = _exploded(frame, [x, y] if count is None else [x, y, count])
         counts = np.ones(len(frame)) if count is None else check_counts(frame.iloc[:, count])
         pairs = Pairs(frame.iloc[:, x].to_numpy(), frame.iloc[:, y].to_numpy(), counts, used)
         further = columns.further(names, "the DataFrame")
         values = frame.iloc[:, [*further.values()]].set_axis([*further], axis=1)
-        return described(pairs, values.set_axis(pairs.x))
+        return DescribedPairs.of(pairs, values.set_axis(pairs.x))
     if not named_rows and len(frame) > 1 and _could_be_pairs(frame, names):
-        raise InputError(
-            f"the DataFrame with the columns {names} could be pairs or a matrix; name its columns "
-            "x, y and count for pairs, or give its .to_numpy() for a matrix"
-        )
+        remedy = "name them x, y and count for pairs, or give its .to_numpy() for a matrix"
+        raise InputError(f"the DataFrame's columns {names} could be pairs or a matrix; {remedy}")
     all_sparse = names and all(getattr(kind, "fill_value", None) == 0 for kind in frame.dtypes)
     accessor: Any = frame.sparse if all_sparse else None
     counts = accessor.to_coo() if all_sparse else frame.to_numpy(np.float64, na_value=np.nan)
-    x_labels, y_labels = (
-        None if axis.name is None and axis.equals(pd.RangeIndex(len(axis))) else axis
-        for axis in frame.axes
-    )
-    return Table(counts, x_labels, y_labels)
+    bare = [axis.name is None and axis.equals(pd.RangeIndex(len(axis))) for axis in frame.axes]
+    return Table(counts, None if bare[0] else frame.index, None if bare[1] else frame.columns)
+
+
+def _has_numbers(frame: pd.DataFrame, place: int) -> bool:
+    return bool(pd.to_numeric(frame.iloc[:, place].explode(), errors="coerce").count())
 
 
 def _exploded(frame: pd.DataFrame, places: list[int]) -> pd.DataFrame:
     """A row for each element of the lists in these columns."""
     frame = frame.set_axis(range(frame.shape[1]), axis=1)
-    lists = [
-        n for n in places if any(isinstance(c, list | np.ndarray) for c in frame[n].iloc[:100])
-    ]
-    if lists[:2] == places[:2] or any(
-        not frame[n].str.len().equals(frame[lists[0]].str.len()) for n in lists
-    ):
-        raise InputError("give a list for only one of x and y, and as many counts or one")
-    return frame[frame[lists[0]].str.len() != 0].explode(lists) if lists else frame
+    lists = [n for n in places if any(isinstance(c, list | np.ndarray) for c in frame[n].iloc[:99])]
+    sizes = [frame[n].map(np.size).tolist() for n in lists]
+    if lists[:2] == places[:2] or any(own != sizes[0] for own in sizes):
+        raise InputError(ONE_LIST)
+    return frame[np.array(sizes[0]) > 0].explode(lists) if lists else frame
 
 
 def _could_be_pairs(frame: pd.DataFrame, names: list[str]) -> bool:

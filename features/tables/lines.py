@@ -4,34 +4,17 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, TextIO
 from urllib.parse import unquote
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName, files_under
 from pgmm.features.tables import sheets
+from pgmm.features.tables.cells import Lines, Record, warn
 from pgmm.features.tables.columns import Layout, names_a_pair
-from pgmm.features.tables.delimited import Choice, delimited_records
-from pgmm.features.tables.text import (
-    STANDARD_INPUT,
-    Record,
-    as_text,
-    first_bytes,
-    opened,
-    unguard,
-    warn,
-)
+from pgmm.features.tables.delimited import Choice, delimited_lines
+from pgmm.features.tables.text import STANDARD_INPUT, as_text, opened, unguard
 
 PART = re.compile(r"(\.(csv|tsv|parquet|pq|xlsx)|part-(\w-)?\d{5})(\.gz)?$", re.IGNORECASE)
-
-
-class Lines(NamedTuple):
-    """The records, the table's name for messages, and for text its separator and its file."""
-
-    records: Iterator[Record]
-    source: str
-    separator: str | None = None
-    text: TextIO | None = None
 
 
 def table_parts(folder: PathName) -> list[str]:
@@ -44,40 +27,35 @@ def table_parts(folder: PathName) -> list[str]:
 
 @contextmanager
 def open_table(path: PathName, layout: Layout, choose: Choice | None = None) -> Iterator[Lines]:
-    """The content shows the format. With ``choose``, for texts and baskets, empty lines stay."""
+    """The content shows the format. ``choose`` finds the separator of texts and baskets."""
     source = "standard input" if os.fspath(path) == STANDARD_INPUT else os.fspath(path)
     if os.path.isdir(path) and (parts := table_parts(path)):
         with open_table(parts[0], layout, choose) as first:
             yield Lines(_joined(source, parts, layout, choose), source, first.separator)
         return
     with opened(path) as file:
-        start = first_bytes(file, 8)
+        start = file.peek(8)[:8]
         if start.startswith(sheets.WORKBOOKS):
-            yield Lines(sheets.workbook_records(file, source, layout.sheet, bool(choose)), source)
+            yield Lines(sheets.workbook_records(file, source, layout.sheet), source)
         elif layout.sheet is not None:
             raise InputError(f"{source}: is not a workbook; leave out --sheet")
         elif start.startswith(b"PAR1") and not start.decode("latin-1").isprintable():
-            yield Lines(sheets.parquet_records(file, source, layout.wide, bool(choose)), source)
+            yield Lines(sheets.parquet_records(file, source, layout.wide), source)
         else:
-            text = as_text(file, source, layout.encoding)
-            records, separator = delimited_records(text, source, choose)
-            yield Lines(records, source, separator, text)
+            with as_text(file, source, layout.encoding) as text:
+                yield delimited_lines(text, source, choose)
 
 
-def whole_table(
-    path: PathName, layout: Layout, choose: Choice
-) -> tuple[list[Record], str, str | None]:
-    """All its records, unguarded. Empty ones stay, but for those at the end of text."""
-    with open_table(path, layout, choose) as (lines, source, separator, _):
-        records = [(n, cells if layout.raw else [*map(unguard, cells)]) for n, cells in lines]
-    while separator and records and not records[-1][1]:
+def whole_table(path: PathName, layout: Layout, choose: Choice) -> tuple[list[Record], Lines]:
+    """All its records, unguarded, without the empty ones at the end of text."""
+    with open_table(path, layout, choose) as lines:
+        records = [(n, row if layout.raw else [*map(unguard, row)]) for n, row in lines.records]
+    while lines.separator and records and not records[-1][1]:
         records.pop()
-    return records, source, separator
+    return records, lines
 
 
-def _joined(
-    folder: str, parts: list[str], layout: Layout, choose: Choice | None
-) -> Iterator[Record]:
+def _joined(folder: str, parts: list[str], layout: Layout, how: Choice | None) -> Iterator[Record]:
     """A header is given once. Folders such as ``year=2024`` add a column, as in Hive."""
     others = {*files_under(folder)} - {*parts}
     if skipped := sorted(path for path in others if os.path.basename(path)[0] != "_"):
@@ -86,7 +64,7 @@ def _joined(
     for path in parts:
         name = os.path.relpath(path, folder)
         keys = dict(re.findall(r"([^/\\=]+)=([^/\\]*)[/\\]", name))
-        with open_table(path, layout, choose) as lines:
+        with open_table(path, layout, how) as lines:
             for number, (line, cells) in enumerate(lines.records):
                 if not number:
                     named = not line or names_a_pair(cells) or bool(keys)

@@ -5,28 +5,28 @@ import sys
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, product
 
 import numpy as np
 import pandas as pd
 
 from pgmm._runtime.errors import InputError
 from pgmm.features.tables import titles, wide
+from pgmm.features.tables.cells import LIST, Lines, Record, elements, warn
 from pgmm.features.tables.columns import Layout, hint_at_cells, role
 from pgmm.features.tables.counts import Counts, is_number
-from pgmm.features.tables.covariates import described
+from pgmm.features.tables.covariates import DescribedPairs
 from pgmm.features.tables.table import Pairs, any_text
-from pgmm.features.tables.text import LIST, Record, elements, unguard, warn
+from pgmm.features.tables.text import unguard
 
 SAMPLE, SAMPLED_CELLS = 2000, 200_000  # the lines and cells from which the layout is judged
 TIME = re.compile(r"[12]\d{9}(\d{3})?|(19|20)\d\d[01]\d[0-3]\d")  # from 1970, or as 20240131
+ONE_LIST = "give a list for only one of x and y, and as many counts or one"
 
 
-def read_records(
-    records: Iterator[Record], source: str, layout: Layout, separator: str | None = None
-) -> Pairs:
+def read_records(lines: Lines, layout: Layout) -> Pairs:
     """A pair for each line, or for each filled cell of a wide table, in order."""
-    sample, cells = [], 0
+    records, source, sample, cells = (r for r in lines.records if r[1]), lines.source, [], 0
     for record in islice(records, SAMPLE):
         sample.append(record)
         if (cells := cells + len(record[1])) > SAMPLED_CELLS and len(sample) > 10:
@@ -38,9 +38,10 @@ def read_records(
         top = titles.titles_of_pairs([cells for _, cells in sample], layout)
         sample = titles.from_line(sample, top, source)
     margin = 0 if layout.columns.chosen else min(_indent(cells) for _, cells in sample)
-    rows, records = [cells[margin:] for _, cells in sample], chain(sample, records)
-    if margin:
-        records = ((line, cells[min(margin, _indent(cells)) :]) for line, cells in records)
+    rows, rest = [cells[margin:] for _, cells in sample], iter(chain(sample, records))
+    body: Iterator[Record] = (
+        ((n, r[min(margin, _indent(r)) :]) for n, r in rest) if margin else rest
+    )
     if layout.wide and layout.columns.chosen:
         raise InputError(f"{source}: --wide takes every column; leave out --x, --y and --count")
     once = [rows[0], *(row for row in rows if row != rows[0])]
@@ -49,11 +50,10 @@ def read_records(
         header = header is not False
     elif header is None:
         header = _has_header(once, source, layout, len(once) < len(rows))
-    if header:
-        rows, records = once, titles.below_header(records, source)
+    lines = lines._replace(records=titles.below_header(body, source) if header else body)
     if is_wide:
-        return _collected(wide.triples(rows, records, source, header, separator), source, layout)
-    return _long(rows, records, source, layout, header, separator)
+        return _collected(wide.triples(once if header else rows, lines, header), source, layout)
+    return _long(once if header else rows, lines, layout, header)
 
 
 def _indent(cells: list[str]) -> int:
@@ -72,14 +72,8 @@ def _collected(triples: Iterable[tuple[str, str, float]], source: str, layout: L
 
 
 @any_text()
-def _long(
-    rows: list[list[str]],
-    records: Iterator[Record],
-    source: str,
-    layout: Layout,
-    header: bool,
-    separator: str | None,
-) -> Pairs:
+def _long(rows: list[list[str]], lines: Lines, layout: Layout, header: bool) -> Pairs:
+    source, separator = lines.source, lines.separator
     width = len(rows[0]) if header else Counter(map(len, rows)).most_common(1)[0][0]
     names = rows[0] if header else [*map(str, range(1, width + 1))]
     hint_at_cells(names, (row + [""] * (width - len(row)) for row in rows[header:100]), source)
@@ -89,55 +83,35 @@ def _long(
         lambda place: not header or _holds_numbers(rows[1:], place),
         long=layout.wide is False,
     )
-    further, lines = layout.columns.further(names, source), dict[tuple[str, ...], None]()
+    further, values = layout.columns.further(names, source), dict[tuple[str, ...], None]()
     sample = [] if at_count is None else [row[at_count] for row in rows if at_count < len(row)]
     named = at_count is not None and role(names[at_count]) == "count"
     asked = named or layout.columns.count is not None or layout.columns.usual
     if not asked and sample[header:] and all(map(TIME.fullmatch, sample[header:])):
-        raise InputError(
-            f"{source}: column {used[2]!r} looks like times or dates; "
-            f"give --count none, or --count {used[2]} if they are counts"
-        )
+        remedy = f"give --count none, or --count {used[2]} if they are counts"
+        raise InputError(f"{source}: column {used[2]!r} looks like times or dates; {remedy}")
     parse, broken = Counts(sample, source, separator), []
-    remedy = f"put quotes around a label that holds {separator!r}" if separator else "name them all"
 
     def triples() -> Iterator[tuple[str, str, float]]:
-        for line, cells in records:
-            if len(cells) > width:
-                fault = f"{len(cells)} cells where the table has {width}"
-                raise InputError(f"{source}, line {line}: {fault}; {remedy}")
-            cells = cells + [""] * (width - len(cells))
+        for line, cells in lines.padded(width, ("x", at_x), ("y", at_y)):
             x, y, count = cells[at_x], cells[at_y], "1" if at_count is None else cells[at_count]
-            if not (x and y):
-                raise InputError(
-                    f"{source}, line {line}: has no {'y' if x else 'x'}; fill it in, or drop it"
-                )
             if separator and ("\n" in x or "\n" in y):
                 broken.append(line)
             if further:
-                lines[x, *(cells[place] for place in further.values())] = None
-            if LIST in (x[0], y[0]):
-                yield from _unfolded(
-                    x, y, [parse(each, line) for each in elements(count)], f"{source}, line {line}"
-                )
-            else:
+                values[x, *(cells[place] for place in further.values())] = None
+            if LIST not in (x[0], y[0]):
                 yield x, y, parse(count, line)
+                continue
+            pairs, counts = [*product(elements(x), elements(y))], elements(count)
+            if x[0] == y[0] or len(counts) not in (1, len(pairs)):
+                raise lines.fault(line, ONE_LIST)
+            yield from ((*own, parse(counts[n % len(counts)], line)) for n, own in enumerate(pairs))
 
     pairs = _collected(triples(), source, layout)._replace(columns=used)
     if broken:
-        warn(
-            f"{source}, line {broken[0]}: a quoted label runs over several lines; check its quotes"
-        )
-    values = pd.DataFrame([*lines], columns=[0, *further], dtype=object)
-    return described(pairs, values.map(str if layout.raw else unguard).set_index(0))
-
-
-def _unfolded(x: str, y: str, counts: list[float], where: str) -> Iterable[tuple[str, str, float]]:
-    """A pair for each element of a list, with one count or with a list of them."""
-    pairs = [(first, second) for first in elements(x) for second in elements(y)]
-    if x[0] == y[0] or len(counts) not in (1, len(pairs)):
-        raise InputError(f"{where}: give a list for only one of x and y, and as many counts or one")
-    return ((*pair, counts[n % len(counts)]) for n, pair in enumerate(pairs))
+        warn(f"{source}, line {broken[0]}: a quoted label runs over several lines; check it")
+    frame = pd.DataFrame([*values], columns=[0, *further], dtype=object)
+    return DescribedPairs.of(pairs, frame.map(str if layout.raw else unguard).set_index(0))
 
 
 def _has_header(rows: list[list[str]], source: str, layout: Layout, repeated: bool) -> bool:

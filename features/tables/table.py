@@ -11,7 +11,6 @@ from scipy import sparse
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
-from pgmm.features.tables.text import LIST
 
 LARGEST_COUNT = 1e15  # float64 holds whole numbers up to about nine times this
 MOST_LABEL_TEXT = 90_000_000
@@ -31,15 +30,6 @@ def label_text(label: Hashable) -> str:
     return normalize("NFC", str(label))
 
 
-def cell_text(value: Any) -> str:
-    """Any value of a workbook, of Parquet or of a DataFrame. What is missing is empty."""
-    if isinstance(value, str | bytes):
-        return value if isinstance(value, str) else value.decode(errors="surrogateescape")
-    if isinstance(value, list | np.ndarray):
-        return LIST + LIST.join(map(cell_text, value))
-    return "" if pd.isna(value) else label_text(value)
-
-
 def find_labels(labels: Iterable[Hashable], among: pd.Index) -> Array:
     """The position of each label, or -1 where it is not there."""
     codes, distinct = pd.factorize(pd.Series(labels, dtype=object), use_na_sentinel=False)
@@ -51,9 +41,7 @@ def find_labels(labels: Iterable[Hashable], among: pd.Index) -> Array:
 def check_label_text(size: int, what: str = "the labels") -> None:
     """Refuse so many bytes of labels, if a model file's header of 100 MB cannot hold them."""
     if size > MOST_LABEL_TEXT:
-        raise InputError(
-            f"{what} hold over {MOST_LABEL_TEXT // 10**6} MB of text; give fewer or shorter ones"
-        )
+        raise InputError(f"{what} hold over {MOST_LABEL_TEXT // 10**6} MB of text; give fewer")
 
 
 def check_counts(values: Any) -> Array:
@@ -89,6 +77,7 @@ class Table:
 
     new = weighted = False
     texts: Sequence[str] = ()
+    covariates: pd.DataFrame | None = None
     unknown = 0.0
     columns: tuple[str | int, ...] = ()  # that of x, in a file of texts or baskets
     separator: str | None = None  # of a file of baskets
@@ -97,18 +86,13 @@ class Table:
         if not sparse.issparse(counts):
             counts = check_counts(counts)
         if counts.ndim != 2:
-            raise InputError(
-                f"Expected a 2D table of counts, got shape {counts.shape}. Reshape your data"
-            )
+            raise InputError(f"Expected a 2D table, got shape {counts.shape}. Reshape your data")
         entries = sparse.coo_array(counts)
-        self.counts = sparse.csr_array(
-            (check_counts(entries.data), (entries.row, entries.col)), shape=entries.shape
-        )
+        self.counts = sparse.csr_array((check_counts(entries.data), entries.coords), entries.shape)
         self.counts.eliminate_zeros()
         self.x_labels = _checked_labels("x", x_labels, self.shape[0])
         self.y_labels = _checked_labels("y", y_labels, self.shape[1])
         self.named = x_labels is not None, y_labels is not None
-        self.covariates: pd.DataFrame | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -144,19 +128,7 @@ class Pairs(NamedTuple):
             encode_labels("y", self.y),
         )
         values = check_counts(self.counts), (rows, columns)
-        shape = len(x_labels), len(y_labels)
-        return Table(sparse.coo_array(values, shape=shape), x_labels, y_labels)
-
-
-class DescribedPairs(Pairs):
-    """Pairs with further columns, whose index is x."""
-
-    covariates: pd.DataFrame
-
-    def table(self) -> Table:
-        table = super().table()
-        table.covariates = self.covariates
-        return table
+        return Table(sparse.coo_array(values, (len(x_labels), len(y_labels))), x_labels, y_labels)
 
 
 @any_text()
@@ -164,10 +136,8 @@ def encode_labels(side: str, labels: Array) -> tuple[Array, pd.Index]:
     """Each label's place among the distinct ones, and those in order."""
     codes, distinct = pd.factorize(labels)
     if (codes < 0).any():
-        raise InputError(
-            f"pair {np.argmin(codes)} (from 0) has no {side}; drop it, or if its label is a word "
-            "such as NA, read the file with keep_default_na=False"
-        )
+        remedy = "drop it, or for a word such as NA, read the file with keep_default_na=False"
+        raise InputError(f"pair {np.argmin(codes)} (from 0) has no {side}; {remedy}")
     by_text = {label_text(label): label for label in distinct[::-1]}
     ordered = pd.Index([by_text[text] for text in sorted(by_text, key=_order)], tupleize_cols=False)
     return find_labels(distinct, ordered)[codes], ordered

@@ -8,16 +8,16 @@ import re
 import shutil
 import sys
 import tempfile
-import warnings
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
+from math import inf
 from typing import IO, Any, TextIO
 
-import chardet
+from chardet import detect
 
-from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
 from pgmm._runtime.limits import check_memory
 
@@ -27,21 +27,14 @@ MOST_BYTES = 2**28  # of a file that is read whole
 LONGEST_LINE, MOST_LINES = 2**24, 200_000_000
 BYTES_FOR_A_LINE = 80  # at the peak of reading a table
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
-NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+ASCII = bytes(range(128))
+SHAPES = bytes.maketrans(b"\t;|23456789", b",,,11111111")
 ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "cp1252"  # among more, a few accents are misjudged
-LIST = "\0"  # stands before each element of a cell that holds a list
-
-Record = tuple[int | str, list[str]]
-"""A line's number, and its cells."""
-
-
-def warn(message: str) -> None:
-    """Of something in the user's data."""
-    warnings.warn(message, PgmmWarning, stacklevel=3)
 
 
 @contextmanager
-def opened(path: PathName) -> Iterator[IO[bytes]]:
+def opened(path: PathName) -> Iterator[io.BufferedReader]:
     """A file or standard input, unpacked if it is gzip, that can be read more than once."""
     name = os.fspath(path)
     try:
@@ -50,7 +43,8 @@ def opened(path: PathName) -> Iterator[IO[bytes]]:
             if not (file and file.seekable()):
                 pipe, file = file or sys.stdin.buffer, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(pipe, file)
-            if first_bytes(file, 2) == b"\x1f\x8b":
+                file.seek(0)
+            if file.peek(2).startswith(b"\x1f\x8b"):
                 file = gzip.GzipFile(fileobj=file, mode="rb")
             yield file
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -59,54 +53,47 @@ def opened(path: PathName) -> Iterator[IO[bytes]]:
         raise InputError(f"{name}: cannot be opened ({error.strerror}); check the path") from error
 
 
-def first_bytes(file: IO[bytes], count: int) -> bytes:
-    """They leave the file at its start."""
-    file.seek(0)
-    content = file.read(count)
-    file.seek(0)
-    return content
+def read_text(path: PathName, encoding: str | None = None, most: float = MOST_BYTES) -> str:
+    """The whole of a text file."""
+    with opened(path) as file, as_text(file, os.fspath(path), encoding, most) as text:
+        return text.read().removeprefix("\ufeff")
 
 
-def read_text(path: PathName, encoding: str | None = None) -> str:
-    """The whole of a small text file."""
-    with opened(path) as file:
-        return as_text(file, os.fspath(path), encoding, MOST_BYTES).read().removeprefix("\ufeff")
-
-
-def as_text(file: IO[bytes], source: str, encoding: str | None = None, most: int = 0) -> TextIO:
+def as_text(file: IO[bytes], source: str, encoding: str | None = None, most: float = inf) -> TextIO:
     """In ``encoding``, or in the one that chardet finds. Limits are checked, and ``most`` bytes."""
     blocks = _blocks(file, source, most)
     telling = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    name = (
-        encoding
-        or chardet.detect(telling, max_bytes=2**25, include_encodings=ENCODINGS)["encoding"]
-    )
-    name, errors = name or "utf-8", "strict" if encoding else "surrogateescape"
+    sample, errors = telling.lstrip(ASCII), "strict" if encoding else "surrogateescape"
+    name = encoding or detect(sample, include_encodings=ENCODINGS)["encoding"] or "cp1252"
     try:
-        text = io.TextIOWrapper(file, name, errors, newline="")
+        "".encode(name)  # refuses a codec that is not of text
         if any("\0" in each for each in codecs.iterdecode(chain([telling], blocks), name, errors)):
             raise InputError(f"{source}: is not a text file; save it as UTF-8, or give --encoding")
     except (LookupError, UnicodeError) as error:
-        raise InputError(
-            f"{source}: cannot be read as {name} ({error}); give its --encoding"
-        ) from error
+        raise InputError(f"{source}: is not {name} ({error}); give its --encoding") from error
     file.seek(0)
-    return text
+    return io.TextIOWrapper(file, name, errors, newline="")
 
 
-def _blocks(file: IO[bytes], source: str, most: int) -> Iterator[bytes]:
+def _blocks(file: IO[bytes], source: str, most: float) -> Iterator[bytes]:
     lines = 0
     while block := file.read(BLOCK) + file.readline(LONGEST_LINE):
         yield block
         lines += block.count(b"\n") or block.count(b"\r")
         if len(block) - max(block.rfind(end, 0, -2) for end in b"\r\n") > LONGEST_LINE:
-            line = lines + (block[-1] != ord("\n"))
-            raise InputError(
-                f"{source}, line {line}: is over {LONGEST_LINE >> 20} MB long; divide it"
-            )
-        if 0 < most < file.tell():
-            raise InputError(f"{source}: has over {most >> 20} MB of text; divide it")
+            line = lines + (block[-1:] != b"\n")
+            raise InputError(f"{source}, line {line}: is over {LONGEST_LINE >> 20} MB; divide it")
+        if file.tell() > most:
+            raise InputError(f"{source}: has over {most / 2**20:g} MB of text; divide it")
         check_line_count(lines, source)
+
+
+def check_cell_count(file: IO[Any], source: str) -> None:
+    """Refuse a wide table before it is read, if too many cells have a digit other than 0."""
+    place, cells = file.tell(), file.seek(0)
+    while block := file.read(BLOCK):
+        check_line_count(cells := cells + block.translate(SHAPES, b'\0 "0.').count(b",1"), source)
+    file.seek(place)
 
 
 def check_line_count(lines: int, source: str) -> None:
@@ -115,19 +102,6 @@ def check_line_count(lines: int, source: str) -> None:
     if lines > MOST_LINES:
         raise InputError(f"{source}: has over {MOST_LINES:,} entries; {remedy}")
     check_memory(BYTES_FOR_A_LINE * lines, f"{source}: its {lines:,} entries or more", remedy)
-
-
-def trimmed(row: Iterable[str]) -> list[str]:
-    """Without outer spaces, and without the empty cells at the end."""
-    cells = [*map(str.strip, row)]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def elements(cell: str) -> list[str]:
-    """Those of a cell that holds a list, or else the cell."""
-    return [*filter(None, cell.split(LIST))] if cell.startswith(LIST) else [cell]
 
 
 def guard(label: str) -> str:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from pgmm.features.tables.cells import Record, warn
 from pgmm.features.tables.columns import Layout, names_a_pair
 from pgmm.features.tables.counts import is_number
-from pgmm.features.tables.text import Record, warn
 from pgmm.features.tables.wide import PIVOT_CORNER
 
 MOST_TITLES = 10
@@ -12,7 +12,7 @@ MOST_TITLES = 10
 
 def is_comment(cells: list[str]) -> bool:
     """A hashtag is none."""
-    return bool(cells) and cells[0].partition(" ")[0] in ("#", "##", "//") and cells[0] != "//"
+    return bool(cells) and cells[0].partition(" ")[0] in ("#", "##")
 
 
 def from_line(records: list[Record], top: int, source: str) -> list[Record]:
@@ -37,15 +37,13 @@ def below_header(records: Iterable[Record], source: str) -> Iterator[Record]:
         else:
             yield record
     if repeats:
-        warn(
-            f"{source}, line {repeats[0]}: repeats the header, and is skipped ({len(repeats)} such)"
-        )
+        warn(f"{source}, line {repeats[0]}: repeats the header; {len(repeats)} such are skipped")
 
 
 def titles_of_pairs(rows: list[list[str]], layout: Layout) -> int:
     """How many lines stand above a table of pairs, or a wide one."""
-    start = next((n for n, row in enumerate(rows) if not is_comment(row) or row[0] == "#"), 0)
-    start -= bool(start) and names_a_pair(rows[start - 1]) and not names_a_pair(rows[start])
+    start = next((n for n, row in enumerate(rows) if not is_comment(row)), 0)
+    start -= start and len(rows[start - 1]) == len(rows[start])  # numpy's header is a comment
 
     def is_alone(n: int) -> bool:
         below = (zip(rows[n], row, strict=False) for row in rows[n + 1 :] if row != rows[n])
@@ -53,7 +51,8 @@ def titles_of_pairs(rows: list[list[str]], layout: Layout) -> int:
 
     def is_title(n: int, header: list[str], known: bool) -> bool:
         grouping = len({*rows[n]} - {""}) < len({*header} - {""}) and not is_number(rows[n][-1])
-        return len(rows[n]) < len(header) or ((known or grouping) and is_alone(n))
+        short = len(rows[n]) < len(header) or is_comment(rows[n])
+        return short or ((known or grouping) and is_alone(n))
 
     for top, row in enumerate(rows[start : start + MOST_TITLES], start):
         known = names_a_pair(row) or row[0] == PIVOT_CORNER or layout.columns.are_in(row)

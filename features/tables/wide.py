@@ -1,17 +1,21 @@
 """Contingency tables: a line for each x, and a column for each y."""
 
+import io
 import re
 from collections.abc import Iterator
+from itertools import zip_longest
 
 import numpy as np
 
 from pgmm._runtime.errors import InputError
+from pgmm.features.tables.cells import Lines, warn
 from pgmm.features.tables.columns import NO_COUNT, Columns, role
 from pgmm.features.tables.counts import Counts, is_number
-from pgmm.features.tables.text import Record, check_line_count, warn
+from pgmm.features.tables.text import check_cell_count, check_line_count
 
 PIVOT_CORNER = "Row Labels"  # as Excel writes it
 TOTAL = re.compile(r"(\w+ )?totals?( \w+)?|gesamt\w*|summe|somme|totaal|totale", re.IGNORECASE)
+MARGIN = re.compile(f"{TOTAL.pattern}|sum|all", re.IGNORECASE)  # these two only if they add up
 POSITION = re.compile(r"0|[1-9]\d*")
 ROUNDING = 0.005  # of a total
 NARROW, WIDEST_LIST = 6, 16  # columns that a list of pairs seldom exceeds, and hardly ever
@@ -33,57 +37,46 @@ def looks_wide(rows: list[list[str]], source: str, columns: Columns) -> bool:
         or is_number(corner)
     ):
         return False
-    numbered = all(map(is_number, names))
+    numbered, positions = all(map(is_number, names)), all(map(POSITION.fullmatch, labels))
     if not corner:
-        if narrow and all(map(POSITION.fullmatch, labels)):
-            raise InputError(
-                f"{source}: could be numbered pairs or a matrix; give --long or --wide, "
-                "or in Python a DataFrame"
-            )
+        if narrow and positions:
+            raise InputError(f"{source}: could be numbered pairs, or wide; give --long or --wide")
         return True
-    if len(names) >= WIDEST_LIST or corner == PIVOT_CORNER:
-        return True
-    if numbered and (not narrow or role(corner) == "x"):
-        return True
-    plain = not numbered and not any(map(NO_COUNT.search, names))
-    if (not narrow or (plain and len(names) > 2)) and not all(map(POSITION.fullmatch, labels)):
+    plain = len(names) > 2 and not numbered and not any(map(NO_COUNT.search, names))
+    telling = (numbered and (not narrow or role(corner) == "x")) or corner == PIVOT_CORNER
+    if telling or len(names) >= WIDEST_LIST or ((plain or not narrow) and not positions):
         return True
     if len(labels) > 1:
         warn(f"{source}: was read as pairs, though no x recurs; if it is a matrix, give --wide")
     return False
 
 
-def triples(
-    rows: list[list[str]],
-    records: Iterator[Record],
-    source: str,
-    header: bool,
-    separator: str | None,
-) -> Iterator[tuple[str, str, float]]:
+def triples(rows: list[list[str]], lines: Lines, header: bool) -> Iterator[tuple[str, str, float]]:
     """x, y and the count of each cell above 0. What has no labels is numbered from 1."""
-    body = rows[header:]
+    body, source = rows[header:], lines.source
     names = _header(rows) if header else [*map(str, range(1, max(map(len, rows)) + 1))]
-    labelled = _has_labels(names[0] if header else None, [row[0] for row in body], source)
-    names = names[labelled:] if header else names[: len(names) - labelled]
-    parse = Counts((cell for row in body for cell in row[labelled:]), source, separator)
-    if "" in names:
-        raise InputError(f"{source}: column {names.index('') + 1 + labelled} has no y; name it")
+    columns = [*zip_longest(*body, [""] * len(names), fillvalue="")][: len(names)]
+    words = [n for n, own in enumerate(columns) if all(own[:-1]) and not any(map(is_number, own))]
+    x_at = [n for n in words[:1] if role(names[n]) == "x" != role(names[0])]
+    x_at = x_at or [0] * _has_labels(names[0] if header else None, [r[0] for r in body], source)
+    if notes := [n for n in words if n not in x_at and header and len(body) > 1]:
+        warn(f"{source}: columns without counts are left out: {[names[n] for n in notes[:10]]}")
+    width, places = len(names), sorted({*range(len(names))} - {*x_at, *notes})
+    if nameless := [n + 1 for n in places if not names[n]] if places else [width + 1]:
+        raise InputError(f"{source}: column {nameless[0]} has no y; name it, and give it counts")
+    names = [names[n] for n in places] if header else names[: len(places)]
+    parse = Counts((cell for n in places for cell in columns[n]), source, lines.separator)
     if len({*names}) < len(names):
         warn(f"{source}: columns with one name add up; if a row above groups them, join the names")
-    margin = (
-        len(names) > 1
-        and _is_margin(names[-1])
-        and all(_adds_up(row[labelled:], len(names)) for row in body)
-    )
-    sums, filled, empty = np.zeros(len(names) - margin), 0, []
-    for number, (line, cells) in enumerate(records, 1):
-        x = cells[0] if labelled else str(number)
-        if not x or len(cells) - labelled > len(names):
-            fault = "has no x" if not x else "has more cells than the header"
-            raise InputError(f"{source}, line {line}: {fault}; mend it, or drop the line")
-        counts = [parse(cell, line) if cell else 0.0 for cell in cells[labelled:]][: len(sums)]
-        counts += [0.0] * (len(sums) - len(counts))
-        if _is_margin(x) and number > 2 and np.allclose(counts, sums, ROUNDING):
+    if isinstance(lines.text, io.TextIOWrapper):
+        check_cell_count(lines.text.buffer, source)
+    if names[1:] and MARGIN.fullmatch(names[-1]) and all(_adds_up(row, places) for row in body):
+        warn(f"{source}: the column {names.pop()!r} holds totals, and is left out")
+    sums, filled, empty = np.zeros(len(names)), 0, []
+    for number, (line, cells) in enumerate(lines.padded(width, *(("x", n) for n in x_at)), 1):
+        x = cells[x_at[0]] if x_at else str(number)
+        counts = [parse(cells[n], line) if cells[n] else 0.0 for n in places[: len(names)]]
+        if MARGIN.fullmatch(x) and number > 2 and np.allclose(counts, sums, ROUNDING):
             warn(f"{source}: the line {x!r} holds totals, and is left out")
             continue
         if TOTAL.fullmatch(x):
@@ -94,15 +87,11 @@ def triples(
         empty += [x] * (not own)
         if not number % 1000:
             check_line_count(filled, source)
-    if margin:
-        warn(f"{source}: the column {names[-1]!r} holds totals, and is left out")
-    for name in filter(TOTAL.fullmatch, [names[0]] if margin else {names[0], names[-1]}):
+    for name in filter(TOTAL.fullmatch, {names[0], names[-1]}):
         warn(f"{source}: the column {name!r} is read as counts; remove it if it holds totals")
     for side, lost in ("x", empty), ("y", [names[n] for n in np.flatnonzero(sums == 0)]):
         if lost:
-            warn(
-                f"{source}: {len(lost)} {side} have only zeros, and are left out: {str(lost[:10])[1:-1]}"
-            )
+            warn(f"{source}: {len(lost)} {side} have only zeros, and are left out: {lost[:10]}")
 
 
 def _header(rows: list[list[str]]) -> list[str]:
@@ -125,10 +114,7 @@ def _has_labels(corner: str | None, first_column: list[str], source: str) -> boo
     return False
 
 
-def _is_margin(label: str) -> bool:
-    return bool(TOTAL.fullmatch(label)) or label.casefold() in ("sum", "all")
-
-
-def _adds_up(cells: list[str], width: int) -> bool:
-    values = [float(cell.replace(",", ".")) if is_number(cell) else 0.0 for cell in cells]
-    return bool(np.isclose(sum(values[: width - 1]), sum(values[width - 1 :]), ROUNDING))
+def _adds_up(row: list[str], places: list[int]) -> bool:
+    cells = ("".join(row[n : n + 1]) for n in places)
+    *parts, total = (float(cell.replace(",", ".")) if is_number(cell) else 0.0 for cell in cells)
+    return bool(np.isclose(sum(parts), total, ROUNDING))

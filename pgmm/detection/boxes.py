@@ -18,8 +18,7 @@ class Boxes:
 
     def __init__(self, path: PathName, encoding: str | None = None) -> None:
         self.path, self._boxes = os.fspath(path), dict[tuple[str, ...], Box]()
-        with opened(path) as file:
-            text = as_text(file, self.path, encoding)
+        with opened(path) as file, as_text(file, self.path, encoding) as text:
             rows, self._encoding = [*photo_rows(text, self.path, SIDES)], text.encoding
         for where, cells, box in rows:
             if not (box and box[0] <= box[2] and box[1] <= box[3] and math.isfinite(sum(box))):

@@ -17,8 +17,8 @@ def read_found(found: Findings, encoding: str | None = None) -> list[Detection]:
     if not isinstance(found, str | os.PathLike):
         return [*found]
     records = []
-    with opened(found) as file:
-        for number, line in enumerate(as_text(file, os.fspath(found), encoding), 1):
+    with opened(found) as file, as_text(file, os.fspath(found), encoding) as text:
+        for number, line in enumerate(text, 1):
             line = line.removeprefix("\ufeff")
             try:
                 records += [Detection.from_dict(json.loads(line))] if line.strip() else []

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +17,7 @@ import yaml
 
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.files import PathName, files_under
-from pgmm.features.tables.text import as_text, opened, read_text
+from pgmm.features.tables.text import opened, read_text
 from pgmm.labels.label import SOURCES, Label
 from pgmm.labels.table import table_labels
 
@@ -62,8 +63,7 @@ def _naming(source: object, expected: str) -> Iterator[None]:
 
 
 def _of_file(path: Path, encoding: str | None) -> list[Label]:
-    with opened(path) as file:
-        text = as_text(file, str(path), encoding).read().removeprefix("\ufeff")
+    text = read_text(path, encoding, math.inf)
     if (start := text.lstrip()[:1]) in ("{", "["):
         with _naming(path, "COCO JSON, with images, annotations and categories"):
             return [*_coco(json.loads(text))]
@@ -109,9 +109,7 @@ def _coco(content: Mapping[str, Any]) -> Iterator[Label]:
 def _voc(path: Path, encoding: str | None) -> list[Label]:
     """VOC counts pixels from 1. Tools often leave a stale ``filename``, so the file's own leads."""
     with _naming(path, "a VOC annotation"), opened(path) as file:
-        root: Any = ElementTree.parse(
-            as_text(file, str(path), encoding) if encoding else file
-        ).getroot()
+        root: Any = ElementTree.fromstring(read_text(path, encoding) if encoding else file.read())
         if root.tag != "annotation":
             raise ValueError(root.tag)
         stated = (root.findtext("filename") or "").strip()

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
 from pgmm._runtime.errors import InputError
 from pgmm.features.attributed import Box
 from pgmm.features.tables import titles
 from pgmm.features.tables.counts import MAYBE_THOUSANDS, is_number
-from pgmm.features.tables.delimited import delimited_records, likeliest
+from pgmm.features.tables.delimited import delimited_lines, likeliest
 from pgmm.features.tables.text import unguard
 from pgmm.labels.label import Label
 
@@ -30,14 +30,6 @@ BOXES = "name the columns image, x0, y0, x1, y1"
 OTHER_BOX = re.compile(r"[xy]|c[xy]|[xy].?cent(er|re)|b?box.*")
 
 
-class PhotoRow(NamedTuple):
-    """Where a line is, its cells by the keys of ``NAMES``, and its box."""
-
-    where: str
-    cells: dict[str, str]
-    box: Box | None
-
-
 def table_labels(text: TextIO, source: str) -> list[Label]:
     """Without a header, the columns are in that order."""
     labels = []
@@ -52,10 +44,10 @@ def table_labels(text: TextIO, source: str) -> list[Label]:
 
 def photo_rows(
     text: TextIO, source: str, needed: tuple[str, ...], unnamed: tuple[str, ...] = ()
-) -> Iterator[PhotoRow]:
-    """A table that has ``image`` and the ``needed`` columns, or no header and the ``unnamed``."""
-    lines, _ = delimited_records(text, source, lambda first: likeliest(first, ",;\t|"))
-    records, expected = [each for each in lines if each[1]], EXPECTED if unnamed else BOXES
+) -> Iterator[tuple[str, dict[str, str], Box | None]]:
+    """Each line's place, cells and box. Without a header, the columns are the ``unnamed``."""
+    lines = delimited_lines(text, source, lambda first: likeliest(first, ",;\t|"))
+    records, expected = [each for each in lines.records if each[1]], EXPECTED if unnamed else BOXES
     top = titles.header_place(records, lambda cells: "image" in _places(cells))
     if top is None and not unnamed:
         raise InputError(f"{source}: no header found; {expected}")
@@ -66,17 +58,11 @@ def photo_rows(
     boxed = any(OTHER_BOX.fullmatch(name.casefold()) for name in header) or {*SIDES} & {*places}
     if lacking := [name for name in (*needed, *SIDES * bool(boxed)) if name not in places]:
         raise InputError(f"{source}: has no column {lacking[0]}; {expected}")
-    rows = [{k: unguard("".join(row[n : n + 1])) for k, n in places.items()} for _, row in records]
-    commas = any("," in row.get(side, "") for row in rows for side in SIDES)
-    for (line, cells), row in zip(records, rows, strict=True):
-        where = f"{source}, line {line}"
-        if len(cells) > len(header):
-            raise InputError(
-                f"{where}: {len(cells)} cells where the table has {len(header)}; {expected}"
-            )
-        if not row["image"]:
-            raise InputError(f"{where}: has no image; fill it in, or drop the line")
-        yield PhotoRow(where, row, _box([row.get(side, "") for side in SIDES], commas, where))
+    records = [*lines._replace(records=records).padded(len(header), ("image", places["image"]))]
+    commas = any("," in cells[n] for _, cells in records for k, n in places.items() if k in SIDES)
+    for line, cells in records:
+        where, row = f"{source}, line {line}", {k: unguard(cells[n]) for k, n in places.items()}
+        yield where, row, _box([row.get(side, "") for side in SIDES], commas, where)
 
 
 def _places(header: list[str]) -> dict[str, int]:

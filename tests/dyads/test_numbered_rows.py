@@ -71,8 +71,11 @@ def test_every_frame_of_baskets_reads_like_the_lists(form):
     pd.testing.assert_frame_equal(read.conditional(), listed.conditional())
 
 
-def test_lists_in_the_cells_of_a_file_are_refused(tmp_path):
-    pd.DataFrame({"items": LISTS}).to_parquet(path := tmp_path / "b.parquet")
+def test_lists_in_parquet_are_baskets_and_lists_written_as_text_are_refused(tmp_path):
+    pd.DataFrame({"items": LISTS}).to_parquet(path := tmp_path / "b")
+    read, listed = (pgmm.AspectModel(**ONE, baskets=True).fit(each) for each in (path, LISTS))
+    pd.testing.assert_frame_equal(read.conditional(), listed.conditional())
+    pd.DataFrame({"items": LISTS}).to_csv(path, index=False)
     with pytest.raises(pgmm.InputError, match="cells hold lists"):
         pgmm.AspectModel(**ONE, baskets=True).fit(path)
 

@@ -192,6 +192,10 @@ def test_what_is_too_large_is_refused_before_its_memory_is_taken(tmp_path):
         "lines.gz": gzip.compress(b"a,b\n" * 2**22) * 500,
         "shape.mtx": market("coordinate", f"{10**11} {10**11} 1").encode(),
         "dense.mtx": market("array", "100000 100000").encode(),
+        "tall.mtx": market("coordinate", "20000000 3 1").encode(),
+        "empty.mtx": market("array", "400000000 0").encode(),
+        "wide.gz": gzip.compress(b"x" + b"".join(b",y%d" % n for n in range(2**12)) + b"\n")
+        + gzip.compress((b"a" + b",1" * 2**12 + b"\n") * 2**10) * 20,
         "stray.xlsx": workbook(one=[["a", "b"], *[[]] * 99_999, {"XFD": 1}]),
         "pairs.csv": "".join(f"x{n},y{n}\n" for n in range(100_000)).encode(),
     }
@@ -208,6 +212,9 @@ def test_what_is_too_large_is_refused_before_its_memory_is_taken(tmp_path):
         "dyads fit lines.gz -o m": "GB of memory",
         "dyads fit shape.mtx -o m": "entries",
         "dyads fit dense.mtx -o m": "entries",
+        "dyads fit tall.mtx -o m": "labels hold over",
+        "dyads fit empty.mtx -o m": "its sizes are",
+        "dyads fit wide.gz -o m --wide": "GB of memory",
         "dyads fit stray.xlsx -o m": "reaches XFD100001",
         "dyads fit pairs.csv -o m -k 100000": "to 4096",
         "dyads fit pairs.csv -o m -k 4000": "GB of memory",
