@@ -38,9 +38,9 @@ def read_baskets(
         raise InputError("there is no item in any basket; give a basket on each line")
     x = np.repeat(np.arange(len(baskets)), [*map(len, baskets)])
     items = np.array([item for basket in baskets for item in basket], object)
-    y, names = encode_labels("y", items) if len(x) or known is None else (x, known)
-    counts = sparse.csr_array((np.ones(len(x)), (x, y)), (len(baskets), len(names)))
-    table = rows_by_label(counts, labels, names, "baskets are empty")
+    y, columns = encode_labels("y", items) if len(x) or known is None else (x, known)
+    counts = sparse.csr_array((np.ones(len(x)), (x, y)), (len(baskets), len(columns)))
+    table = rows_by_label(counts, labels, columns, "baskets are empty")
     table.columns = (1,) if labels is not None and isinstance(data, str | os.PathLike) else ()
     table.separator = separator
     return table

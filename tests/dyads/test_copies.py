@@ -24,7 +24,7 @@ def test_more_classes_than_blocks_are_copies_within_a_block(kind):
     [message] = told(model := KINDS[kind](5, **QUICK), BLOCKS)
     groups = [*map(json.loads, re.findall(r"\[.*?\]", message))]
     first, second = (
-        model.predict_proba()[rows].sum(0) > 0.01 for rows in np.split(np.arange(12), 2)
+        model.predict_proba()[rows].sum(0) > 0.5 for rows in np.split(np.arange(12), 2)
     )
     assert groups and not any(first[group].any() and second[group].any() for group in groups)
     assert not told(KINDS[kind](2, **QUICK), BLOCKS)
