@@ -58,7 +58,8 @@ class Text:
     def counted(self, documents: "Documents", vocabulary: pd.Index | None = None) -> Table:
         """A row for each x, in order. Without a ``vocabulary``, the documents give one."""
         texts, labels, covariates, columns = documents
-        least = self.min_df or min(1 + (size := len(texts)) // 100, USUAL_LEAST)
+        size = len(texts)
+        least = self.min_df or min(1 + size // 100, USUAL_LEAST)
         most = float(self.max_df or (USUAL_SHARE if size >= FEW else 1))
         stop = [*self.stop_words] if isinstance(self.stop_words, tuple) else self.stop_words
         options = {"min_df": least, "max_df": most, "ngram_range": (1, self.ngrams)}
