@@ -76,7 +76,7 @@ def decode(content: bytes) -> Array:
 
 def _other(image: Any, content: bytes) -> Image.Image:
     if image.format == "JPEG2000" and image.mode in ("RGB", "RGBA"):
-        values = jpeg2k_decode(content)
+        values: Any = jpeg2k_decode(content)
     elif image.tile and image.tile[0][3] in DEEP:
         values = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
         values[..., :3] = values[..., 2::-1]
