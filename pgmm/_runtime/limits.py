@@ -1,22 +1,17 @@
 """Refusing work that cannot fit in memory, before the memory is taken."""
 
-import math
 import os
 from contextlib import suppress
-from pathlib import Path
 
+from pgmm._runtime.cgroups import memory_limit
 from pgmm._runtime.errors import InputError
-
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def memory_size() -> float:
     """The bytes that this process can have at most, as far as the system says."""
-    sizes = [math.inf]
+    sizes = [memory_limit()]
     with suppress(AttributeError, OSError, ValueError):
         sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    with suppress(OSError, ValueError):
-        sizes.append(int(CONTAINER_LIMIT.read_text()))
     with suppress(ImportError):
         import resource
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-import tempfile
+import uuid
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -54,7 +54,9 @@ def make_folder(path: PathName) -> None:
     """Create a folder if need be, and check that it takes files."""
     with writing(path):
         Path(path).mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path).close()
+        # Not tempfile, which on Windows answers a denied access by trying billions of names.
+        (probe := Path(path, f".{uuid.uuid4().hex}.part")).touch(exist_ok=False)
+        probe.unlink()
 
 
 def write_file(
