@@ -13,6 +13,7 @@ from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.files import PathName
 from pgmm._runtime.progress import Progress, silent
+from pgmm._runtime.turns import exclusive
 from pgmm._runtime.work import map_runs, map_tasks
 from pgmm.features.attributed import Extractor, Features
 from pgmm.features.cached import CachedFeatures
@@ -84,9 +85,10 @@ def extract(
         yield result
 
 
+@exclusive()
 def warn_skipped(name: str, reason: str) -> None:
     """Tell the user that the run goes on without a photo."""
-    warnings.warn(f"skipped {name}: {reason}", PgmmWarning, stacklevel=3)
+    warnings.warn(f"skipped {name}: {reason}", PgmmWarning, stacklevel=4)
 
 
 def extract_sources(sources: Sequence[Source], extractor: Extractor) -> Iterator[Extracted]:

@@ -62,7 +62,7 @@ class PhotoSet:
         if copies := [n for n, own in enumerate(original) if own != n]:
             copy, other = sources[copies[0]].name, sources[original[copies[0]]].name
             message = f"skipped {len(copies)} copies of other photos, such as {copy} of {other}"
-            warnings.warn(message, PgmmWarning, stacklevel=3)
+            warnings.warn(message, PgmmWarning, stacklevel=4)
         return cls([sources[n] for n in sorted({*original})], extractor, frozenset(first))
 
     def __len__(self) -> int:

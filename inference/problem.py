@@ -16,6 +16,8 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from pgmm._runtime.errors import InputError
+from pgmm._runtime.seeds import seeded
+from pgmm._runtime.turns import exclusive_methods
 from pgmm.models.families.base import Family, Parameters, is_within
 from pgmm.models.families.priors import innermost
 
@@ -54,6 +56,7 @@ class Result:
     m_steps: dict[str, str] = field(default_factory=dict, repr=False)
 
 
+@exclusive_methods
 class Problem:
     """A Pyro program with its arguments: ``Problem(ChainDP()(program), data)``.
 
@@ -198,8 +201,5 @@ def validation(enabled: bool) -> Iterator[None]:
 @contextmanager
 def isolated(seed: int) -> Iterator[None]:
     """Leave the caller's param store, handlers and random state as they are."""
-    store = pyro.get_param_store()
-    with store.scope(), poutine.block(), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        with validation(False):
-            yield
+    with seeded(seed), pyro.get_param_store().scope(), poutine.block(), validation(False):
+        yield

@@ -8,6 +8,7 @@ from pgmm._version import VERSION
 
 if TYPE_CHECKING:
     from pgmm._runtime.errors import InputError, PgmmWarning
+    from pgmm._runtime.turns import exclusive
     from pgmm._runtime.work import using
     from pgmm.curation.discovery import Discovery, discover
     from pgmm.curation.export import export
@@ -58,6 +59,7 @@ __all__ = [
     "diagnose",
     "discover",
     "evaluate",
+    "exclusive",
     "export",
     "gallery",
     "load",
@@ -82,6 +84,7 @@ _HOMES = {
         "TwoSidedClustering",
     ),
     "_runtime.errors": ("InputError", "PgmmWarning"),
+    "_runtime.turns": ("exclusive",),
     "_runtime.work": ("using",),
     "detection.coco": ("to_coco",),
     "detection.records": ("DetectedObject", "Detection", "Part", "Pose"),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
+from pgmm._runtime.turns import exclusive
 from pgmm.io.storage import DAMAGE, Content, read_file
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from pgmm.models.grammar.geometry import Geometry
 
 
+@exclusive()
 def load(
     path: PathName,
     *,

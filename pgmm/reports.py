@@ -17,6 +17,7 @@ from pgmm import plots
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName, replacing
 from pgmm._runtime.progress import Progress, silent
+from pgmm._runtime.turns import exclusive
 from pgmm._version import VERSION
 from pgmm.dyads.base import DyadicModel
 from pgmm.dyads.estimators import HierarchicalClustering
@@ -47,6 +48,7 @@ class Section(NamedTuple):
     table: Sequence[Sequence[Any]] = ()
 
 
+@exclusive()
 def report(
     model: GrammarModel | DyadicModel,
     data: Any = None,

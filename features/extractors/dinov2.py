@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import asdict, dataclass, replace
+from importlib import import_module
 from typing import Any, ClassVar
 
 import cv2
@@ -48,6 +49,7 @@ class Dinov2:
             self, "weights", os.path.abspath(weights) if os.path.isdir(weights) else weights
         )
         whole_number("count", self.count, 9, MOST_PATCHES)
+        import_module("torch")  # now, so that its threads are limited from the first photo on
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
+from pgmm._runtime.turns import exclusive
 
 LARGEST_COUNT = 1e15  # float64 holds whole numbers up to about nine times this
 MOST_LABEL_TEXT = 90_000_000
@@ -19,7 +20,7 @@ MOST_LABEL_TEXT = 90_000_000
 @contextmanager
 def any_text() -> Iterator[None]:
     """Keep pandas from storing text with Arrow, which refuses bytes that are not UTF-8."""
-    with pd.option_context("mode.string_storage", "python"):
+    with exclusive(), pd.option_context("mode.string_storage", "python"):
         yield
 
 

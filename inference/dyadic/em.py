@@ -15,6 +15,7 @@ from torch import Tensor
 
 from pgmm._runtime.elementwise import elementwise
 from pgmm._runtime.errors import InputError
+from pgmm._runtime.turns import exclusive_methods
 from pgmm.inference.dyadic.concentrations import estimate_concentrations
 from pgmm.inference.handlers.collapse.handler import ClassPosterior, Collapse
 from pgmm.inference.handlers.collapse.sums import sum_of_logs
@@ -74,6 +75,7 @@ class _Given(Messenger):
             self.log_prob += float(scale_and_mask(log_prob, msg["scale"], msg["mask"]).sum())
 
 
+@exclusive_methods
 class DyadicProblem(Problem):
     """A dyadic program on a table, at the temperatures of ``handler``.
 

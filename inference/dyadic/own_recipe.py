@@ -10,6 +10,7 @@ from pyro import poutine
 from pyro.infer.autoguide.initialization import InitMessenger, init_to_feasible
 
 from pgmm._runtime.errors import InputError
+from pgmm._runtime.turns import exclusive_methods
 from pgmm.inference.conjugacy.sweep import sweep_of
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
 from pgmm.inference.dyadic.own_program import NO_CODE, OwnAspects, OwnClusters, bound, rebound
@@ -26,6 +27,7 @@ from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.families.base import Parameters
 
 
+@exclusive_methods
 class OwnProblem(DyadicProblem):
     """It declares no families, and the fit calls its cluster site ``cluster``."""
 

@@ -12,6 +12,7 @@ from pyro import poutine
 from torch import Tensor
 
 from pgmm._runtime.arrays import Array
+from pgmm._runtime.turns import exclusive_methods
 from pgmm.inference.grammar.own_program import unchanged_families
 from pgmm.inference.handlers.chain.by_node import NodePosterior
 from pgmm.inference.handlers.chain.handler import ChainDP
@@ -78,6 +79,7 @@ def _checks(grammar: Grammar) -> AbstractContextManager[None]:
     return nullcontext() if own else validation(False)
 
 
+@exclusive_methods
 class GrammarProblem(Problem):
     """Equation 18 for some scenes.
 

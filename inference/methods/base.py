@@ -10,6 +10,7 @@ import torch
 
 from pgmm._runtime.errors import InputError, whole_number
 from pgmm._runtime.progress import Progress, silent
+from pgmm._runtime.turns import exclusive
 from pgmm.inference.conjugacy.sweep import sweep_of
 from pgmm.inference.methods.starts import RESTARTS, Starts
 from pgmm.inference.problem import Problem, Result, isolated
@@ -30,6 +31,7 @@ class Method(ABC):
 
     name: ClassVar[str]
 
+    @exclusive()
     def run(self, problem: Problem, *, seed: int = 0, progress: Progress = silent) -> Result:
         """Infer, leaving Pyro's param store and torch's random state as they were."""
         if not isinstance(problem, Problem):

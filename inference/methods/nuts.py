@@ -81,7 +81,7 @@ class NUTS(Method):
 
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
         if problem.caveat:
-            warnings.warn(problem.caveat, PgmmWarning, stacklevel=3)
+            warnings.warn(problem.caveat, PgmmWarning, stacklevel=4)
         free, problem = self._free(problem), problem.for_posterior(start)
         count = self.draws or problem.chain_draws
         coordinates, centre = posterior_coordinates(problem, start, free)

@@ -22,4 +22,4 @@ def warn_unless_converged(result: Result) -> None:
     """Say what went wrong and what to change."""
     if not result.converged:
         usual = f"{result.method} did not converge in its steps; raise max_steps"
-        warnings.warn(REMEDIES.get(result.method, usual), NotConvergedWarning, stacklevel=3)
+        warnings.warn(REMEDIES.get(result.method, usual), NotConvergedWarning, stacklevel=4)

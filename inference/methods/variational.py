@@ -69,7 +69,7 @@ class Variational(Method):
 
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
         if problem.caveat:
-            warnings.warn(problem.caveat, PgmmWarning, stacklevel=3)
+            warnings.warn(problem.caveat, PgmmWarning, stacklevel=4)
         double = any(value.dtype == torch.float64 for value in start.values())
         with default_dtype(torch.float64 if double else torch.get_default_dtype()):
             return self._fit(problem, start, progress)

@@ -4,7 +4,6 @@ Data travels inside tasks, and is never scattered, so the scheduler can make aga
 worker held.
 """
 
-import threading
 import uuid
 import warnings
 from collections import deque
@@ -17,14 +16,13 @@ from typing import Any, TypeVar
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.resources import Resources, checked_device, current, in_force
 from pgmm._runtime.threads import own_threads
+from pgmm._runtime.turns import exclusive, open_turns, turn_inside
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 PATIENCE = 10  # seconds, for the scheduler's answer and for a first worker
 LOOK_AHEAD = 2  # tasks for each worker
-
-_ONE_AT_A_TIME = threading.Lock()  # Pyro's handler stack is global to a worker's process
 
 
 @contextmanager
@@ -132,11 +130,11 @@ def _unwrapped(opaque: _Opaque) -> Any:
 
 
 def _task(function: Callable[..., Any], placed: Any, arguments: tuple[Any, ...]) -> Any:
-    return _submit(_work, placed, _Opaque((function, arguments, current().device)))
+    return _submit(_work, placed, _Opaque((function, arguments, current().device, open_turns())))
 
 
 def _submit(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    with warnings.catch_warnings():
+    with exclusive(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         key = f"pgmm{function.__name__}-{uuid.uuid4().hex}"
         return current().client.submit(function, *arguments, key=key, **options)
@@ -145,9 +143,9 @@ def _submit(function: Callable[..., Any], *arguments: Any, **options: Any) -> An
 def _work(placed: Any, call: _Opaque) -> Any:
     from distributed import get_worker
 
-    function, arguments, device = call.value
+    function, arguments, device, turns = call.value
     resources = Resources(get_worker().state.nthreads, checked_device(device))
-    with _ONE_AT_A_TIME, in_force(resources), own_threads():
+    with turn_inside(turns), in_force(resources), own_threads():  # it may share our process
         return function(placed, *arguments)
 
 

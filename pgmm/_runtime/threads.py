@@ -4,6 +4,7 @@ Work is cut into tasks by its size alone, and each task runs on one thread. So s
 the same order, and results are the same, on any number of cores.
 """
 
+import math
 import os
 import sys
 import threading
@@ -17,7 +18,9 @@ from functools import cache, lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
+from pgmm._runtime.cgroups import cpu_quota
 from pgmm._runtime.resources import current, in_force
+from pgmm._runtime.turns import open_turns
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -25,11 +28,13 @@ BETWEEN_PAUSES = 64  # items, where a user's loop takes the results
 LOOK_AHEAD = 4  # tasks for each job that may be done before their results are wanted
 
 
+_quota = cache(cpu_quota)
+
+
 def core_count() -> int:
     """The number of cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, _quota()))
 
 
 def job_count() -> int:
@@ -38,8 +43,11 @@ def job_count() -> int:
 
 
 @cache
-def _pool(process: int, jobs: int) -> ThreadPoolExecutor:
-    """One for each process, because a forked child has none of its parent's threads."""
+def _pool(process: int, jobs: int, turns: int) -> ThreadPoolExecutor:
+    """One for each process, because a forked child has none of its parent's threads.
+
+    Each depth of turns has its own, since tasks from outside a turn may be waiting for its end.
+    """
     return ThreadPoolExecutor(jobs, "pgmm")
 
 
@@ -60,11 +68,11 @@ def thread_map(function: Callable[[Item], Output], items: Iterable[Item]) -> Ite
         with in_force(alone):
             if not modes:
                 return function(item)
-            torch.init_num_threads()  # OpenMP's count, like the modes, is each thread's own
+            _one_torch_thread(torch)  # that count, like the modes, is each thread's own
             with torch.inference_mode(modes[0]), torch.set_grad_enabled(modes[1]):
                 return function(item)
 
-    pool, pending = _pool(os.getpid(), jobs), deque[Future[Output]]()
+    pool, pending = _pool(os.getpid(), jobs, len(open_turns())), deque[Future[Output]]()
     try:
         for item in items:
             pending.append(pool.submit(copy_context().run, task, item))
@@ -93,41 +101,62 @@ def _native_pools(modules: int) -> Any:
 
 
 class _Serial:
-    """Counts the blocks that are open, on any thread: the libraries' settings are global."""
+    """Counts the blocks that are open on any thread, and marks the threads that are in one."""
 
-    lock, depth, undo = threading.Lock(), 0, ExitStack()
+    lock, depth, undo, here = threading.Lock(), 0, ExitStack(), threading.local()
+
+
+def _one_torch_thread(torch: Any) -> int:
+    """Set this thread's count to one, and return what it was."""
+    with _Serial.lock:
+        if (usual := torch.get_num_threads()) > 1:
+            torch.set_num_threads(1)
+            # That also set the count which new threads start with. Another thread can put it back.
+            (other := threading.Thread(target=torch.set_num_threads, args=[usual])).start()
+            other.join()
+    return int(usual)
 
 
 @contextmanager
 def own_threads() -> Iterator[None]:
-    """Keep torch, BLAS and OpenCV to one thread each, and leave the cores to ``thread_map``."""
-    with _Serial.lock:
-        if not _Serial.depth:
-            for name, read, write in (
-                ("torch", "get_num_threads", "set_num_threads"),
-                ("cv2", "getNumThreads", "setNumThreads"),
-            ):
-                if module := sys.modules.get(name):
-                    _Serial.undo.callback(getattr(module, write), getattr(module, read)())
-                    getattr(module, write)(1)
-            _Serial.undo.enter_context(_native_pools(len(sys.modules)).limit(limits=1))
-        _Serial.depth += 1
-    try:
+    """Keep torch, BLAS and OpenCV to one thread each, and leave the cores to ``thread_map``.
+
+    The counts of torch and OpenMP belong to a thread, and the others to the process.
+    """
+    if _is_serial():
         yield
-    finally:
+        return
+    pools, torch, cv2 = _native_pools(len(sys.modules)), *map(sys.modules.get, ("torch", "cv2"))
+    with ExitStack() as undo:
+        if torch and (usual := _one_torch_thread(torch)) > 1:
+            undo.callback(torch.set_num_threads, usual)
+        undo.enter_context(pools.select(user_api="openmp").limit(limits=1))
         with _Serial.lock:
-            _Serial.depth -= 1
             if not _Serial.depth:
-                _Serial.undo.close()
+                _Serial.undo.enter_context(pools.select(user_api="blas").limit(limits=1))
+                if cv2:
+                    _Serial.undo.callback(cv2.setNumThreads, cv2.getNumThreads())
+                    cv2.setNumThreads(1)
+            _Serial.depth, _Serial.here.open = _Serial.depth + 1, True
+        try:
+            yield
+        finally:
+            with _Serial.lock:
+                _Serial.depth, _Serial.here.open = _Serial.depth - 1, False
+                if not _Serial.depth:
+                    _Serial.undo.close()
+
+
+def _is_serial() -> bool:
+    return getattr(_Serial.here, "open", False)
 
 
 def with_own_threads(
     work: Callable[[Sequence[Item]], Iterable[Output]], items: Sequence[Item]
 ) -> Iterator[Output]:
     """The results of work under ``own_threads``, without holding a caller's loop to one thread."""
-    if _Serial.depth:
-        with own_threads():
-            yield from work(items)
+    if _is_serial():
+        yield from work(items)
         return
     for run in runs_of(items, BETWEEN_PAUSES):
         with own_threads():

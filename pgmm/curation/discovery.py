@@ -10,6 +10,7 @@ from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.repeats import each_warning_once
+from pgmm._runtime.turns import exclusive
 from pgmm.curation.corrections import corrected
 from pgmm.curation.gallery import gallery
 from pgmm.detection.catalogue import Catalogue
@@ -35,6 +36,7 @@ class Discovery:
     folder: Path
 
 
+@exclusive()
 def discover(
     images: Any,
     folder: PathName,

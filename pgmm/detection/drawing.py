@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.files import PathName
+from pgmm._runtime.turns import exclusive
 from pgmm.detection.catalogue import unnamed
 from pgmm.detection.records import DetectedObject, Detection
 from pgmm.features.attributed import Features
@@ -69,7 +70,7 @@ def outlines_of(found: DetectedObject) -> list[Array]:
         return []
     from pycocotools.mask import decode
 
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with exclusive(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         pixels = np.ascontiguousarray(decode(found.mask))
     contours = cv2.findContours(pixels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
     return [cv2.approxPolyDP(each, max(pixels.shape) / 300, True)[:, 0] for each in contours]

@@ -10,12 +10,14 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from pgmm._runtime.arrays import Array
+from pgmm._runtime.turns import exclusive
 from pgmm.diagnostics.arviz_data import as_inference_data, groups_of
 from pgmm.models.dyadic.axes import CLUSTER, NODE
 
 UNLIKE = 1e30  # the cost of matching subtrees of different shapes
 
 
+@exclusive()
 def align(result: Any) -> Any:
     """A copy in which each chain's classes are renumbered to match the first chain's.
 

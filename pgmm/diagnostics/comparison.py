@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.turns import exclusive
 from pgmm.diagnostics.arviz_data import arviz, groups_of
 
 REMEDIES = {
@@ -17,6 +18,7 @@ REMEDIES = {
 }
 
 
+@exclusive()
 def compare(results: Mapping[str, Any], **options: Any) -> pd.DataFrame:
     """``az.compare``, which refuses results with different units, data or backgrounds."""
     if not isinstance(results, Mapping) or len(results) < 2:
@@ -34,5 +36,5 @@ def compare(results: Mapping[str, Any], **options: Any) -> pd.DataFrame:
             raise InputError(f"the results differ in their {key}, {found}; {remedy}")
     for name, attributes in described.items():
         if caveat := attributes.get("caveat"):
-            warnings.warn(f"{name!r}: {caveat}", PgmmWarning, stacklevel=2)
+            warnings.warn(f"{name!r}: {caveat}", PgmmWarning, stacklevel=3)
     return arviz().compare(dict(results), **options)  # type: ignore[no-any-return]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pgmm._runtime.turns import exclusive
 from pgmm.diagnostics.arviz_data import arviz, groups_of, leave_one_out
 from pgmm.diagnostics.finding import Finding
 from pgmm.diagnostics.model_checks import discrepancies, predictive
@@ -18,6 +19,7 @@ MOST_JUDGED = 2000  # entries of a parameter
 STRAGGLERS = 0.01  # of a parameter's entries: among thousands, some look unmixed by chance
 
 
+@exclusive()
 def review(result: Any) -> list[Finding]:
     """Judge what ``diagnose`` returned, or what ``az.from_netcdf`` read of it."""
     groups = groups_of(result)

@@ -12,6 +12,7 @@ from pyro import poutine
 
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import Progress, silent
+from pgmm._runtime.turns import exclusive
 from pgmm.diagnostics.alignment import aligned
 from pgmm.diagnostics.arviz_data import as_inference_data, dataset
 from pgmm.diagnostics.of_dyads import DyadicSubject
@@ -33,6 +34,7 @@ PRIOR_DRAWS = 100
 LARGE = 2**22  # an array with more entries is stored in single precision
 
 
+@exclusive()
 def diagnose(
     model: GrammarModel | DyadicModel | Problem,
     data: Any = None,
@@ -154,7 +156,7 @@ def _prior_draws(problem: Problem, result: Result, count: int) -> list[Parameter
     try:
         return [draw() for _ in range(count)]
     except (InputError, NotImplementedError, SINGULAR) as error:
-        warnings.warn(f"there are no draws from the prior: {error}", PgmmWarning, stacklevel=4)
+        warnings.warn(f"there are no draws from the prior: {error}", PgmmWarning, stacklevel=5)
         return []
 
 

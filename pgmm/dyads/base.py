@@ -16,6 +16,7 @@ from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
 from pgmm._runtime.files import PathName
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.threads import own_threads
+from pgmm._runtime.turns import exclusive_methods
 from pgmm.dyads import listings
 from pgmm.dyads.arguments import given_settings, make_plan, seed_of, with_prediction_beta
 from pgmm.dyads.attributes import FittedAttributes
@@ -44,6 +45,7 @@ MOST_CELLS = 2**28  # of a dense table of probabilities
 OBJECTS = "program", "factors", "priors", "inference", "covariates", "text", "random_state"
 
 
+@exclusive_methods
 class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttributes):  # type: ignore[misc]
     """A Pyro program of your own as an estimator, with the methods of the built-in ones.
 
@@ -353,4 +355,4 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
 
 def _count_unseen(count: float, consequence: str) -> None:
     if count:
-        warnings.warn(f"{plain_number(count)} {consequence}", PgmmWarning, stacklevel=4)
+        warnings.warn(f"{plain_number(count)} {consequence}", PgmmWarning, stacklevel=5)

@@ -6,6 +6,7 @@ import pyro
 import torch
 from torch import Tensor
 
+from pgmm._runtime.seeds import seeded
 from pgmm.dyads.fitted import FittedDyads, Rows, normalised
 from pgmm.features.tables.table import Table, any_text
 from pgmm.inference.dyadic.own_program import OwnProgram
@@ -79,8 +80,7 @@ def typical_rows(fitted: FittedDyads) -> list[list[int]]:
 def drawn_pairs(fitted: FittedDyads, count: int, seed: int) -> pd.DataFrame:
     """Run the drawing program for the training rows, with their clusters from the posterior."""
     training, fits = fitted.training, fitted.rows.fits
-    with torch.random.fork_rng(devices=[]), pyro.poutine.block():
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed), pyro.poutine.block():
         chances = fitted.x_share.expand(len(fits), -1).flatten().numpy() / len(fits)
         totals = torch.from_numpy(numpy_generator().multinomial(count, chances)).chunk(len(fits))
         tables = []

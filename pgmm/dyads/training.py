@@ -120,7 +120,7 @@ def _precision(dyads: Dyads, plan: Plan) -> torch.dtype:
 
 
 def _warn(fitted: FittedDyads, plan: Plan) -> None:
-    sizes, warn = fitted.record["sizes"], partial(warnings.warn, category=PgmmWarning, stacklevel=4)
+    sizes, warn = fitted.record["sizes"], partial(warnings.warn, category=PgmmWarning, stacklevel=5)
     if plan.method is None and not all(fit.converged for fit in fitted.rows.fits):
         message = f"EM did not converge in {plan.max_steps} steps; raise max_steps (--max-steps)"
         warn(message, category=NotConvergedWarning)

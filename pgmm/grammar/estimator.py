@@ -16,6 +16,7 @@ from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
 from pgmm._runtime.files import PathName
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.threads import own_threads, runs_of
+from pgmm._runtime.turns import exclusive
 from pgmm.detection.records import Detection
 from pgmm.features.attributed import Extractor, Features
 from pgmm.features.extraction import Extracted, Image, Images, extract, list_images
@@ -123,6 +124,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         self.grow = grow
         self.seed = seed
 
+    @exclusive()
     def fit(
         self,
         images: Images,
@@ -240,11 +242,13 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self._draws
 
+    @exclusive()
     def problem(self, images: Images, *, progress: Progress = silent) -> Problem:
         """The program on these images, for an inference method. It starts at the fitted values."""
         scenes, detector = self.scenes(images, progress=progress), self._fitted.detector
         return GrammarProblem(detector.grammar, scenes, detector.parameters, detector.dp).checked()
 
+    @exclusive()
     def explain(self, image: Image) -> Explanation:
         """One image's posterior over aspects and correspondences."""
         if len(listed := list_images(image)) != 1:
@@ -321,6 +325,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         rows = [[*(r.categories or nothing), 1 - r.probability] for r in records]
         return np.reshape(rows, (-1, len(nothing) + 1))
 
+    @exclusive()
     def score(self, images: Images, y: object = None) -> float:
         """The readable images' mean log ratio of the whole model to the background."""
         groups = filter(
@@ -331,12 +336,14 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             raise InputError("no readable photos to score; give at least one")
         return float(np.concatenate(ratios).mean())
 
+    @exclusive()
     def sample(self, count: int = 1, *, seed: int = 0) -> list[Features]:
         """Draw scenes of features from the model."""
         if (detector := self._fitted.detector).ownership:
             return sample_tokens(detector, count, seed)
         return sample_features(self.grammar_, self.parameters_, count, seed)
 
+    @exclusive()
     def scenes(self, images: Images, *, progress: Progress = silent) -> Scenes:
         """The readable images as the second argument of ``score_scenes``."""
         photos = _readable([*extract(images, self._fitted.extractor, progress)])
@@ -426,4 +433,4 @@ def _warn_unless_something_recurs(history: list[Step], photos: int) -> None:
     telling = min(photos, 2 * FEWEST_PHOTOS)  # a handful can always be learnt by heart
     if not any(step.score > 0 for step in history if step.photos >= telling):
         message = "nothing recurs in these photos more than by chance; give more of one object"
-        warnings.warn(message, PgmmWarning, stacklevel=3)
+        warnings.warn(message, PgmmWarning, stacklevel=4)

@@ -4,6 +4,7 @@ import numpy as np
 import pyro
 import torch
 
+from pgmm._runtime.seeds import seeded
 from pgmm.features.attributed import Features
 from pgmm.features.token_grid import unit
 from pgmm.grammar.detector import Detector
@@ -20,8 +21,7 @@ def draw_scenes(
 ) -> list[DrawnScene]:
     """Run the drawing program, leaving torch's random state as it was."""
     program = pyro.poutine.condition(draw_scene, parameters)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         return [program(grammar) for _ in range(count)]
 
 

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from pgmm._runtime.progress import Progress
 from pgmm._runtime.threads import runs_of
+from pgmm._runtime.turns import exclusive
 from pgmm._runtime.work import map_runs
 from pgmm.detection.records import Detection
 from pgmm.features.attributed import Extractor, Features
@@ -66,7 +67,8 @@ class Scanner(ABC):
         results = zip(sources, extract_sources(sources, self.extractor), strict=True)
         for batch in runs_of(results, self.batch):
             read = [Read(s, name, photo) for s, (name, photo, _) in batch if photo is not None]
-            found = iter(self.detect(read))
+            with exclusive():
+                found = iter(self.detect(read))
             for _, (name, photo, error) in batch:
                 failed = photo is None
                 yield Detection(name, score=LOWEST_SCORE, error=error) if failed else next(found)

@@ -13,6 +13,7 @@ from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
 from pgmm._runtime.files import PathName
 from pgmm._runtime.progress import Progress, silent
+from pgmm._runtime.turns import exclusive
 from pgmm.features.images.decoding import UnreadablePhotoError, as_rgb
 from pgmm.features.images.files import read_photo
 from pgmm.features.tables.textures import Textures
@@ -56,6 +57,7 @@ class Segmentation:
         return picture
 
 
+@exclusive()
 def segment(
     image: PathName | Array,
     n_components: int | Literal["auto"] = "auto",
@@ -84,7 +86,7 @@ def segment(
     labels = _enlarge(smooth.astype(np.float32), photo.shape[:2])
     if (found := int(labels.max()) + 1) < wanted:
         message = f"only {found} of the {wanted} classes could be told apart in this picture"
-        warnings.warn(message, PgmmWarning, stacklevel=2)
+        warnings.warn(message, PgmmWarning, stacklevel=3)
     return Segmentation(labels, {} if wanted else curve, photo)
 
 

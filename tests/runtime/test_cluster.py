@@ -134,3 +134,9 @@ def test_a_cluster_is_waited_for_only_if_it_has_asked_for_a_worker(empty, monkey
         threading.Timer(0.4, empty.cluster.scale, [1]).start()
         with pytest.warns(pgmm.PgmmWarning, match="first worker"), pgmm.using(scheduler=empty):
             assert [*map_runs(sorted, range(3), 2)] == [0, 1, 2]
+
+
+def test_a_worker_in_this_process_does_not_wait_for_the_turn_of_its_caller(empty):
+    empty.cluster.scale(1)
+    with pgmm.using(scheduler=empty), pgmm.exclusive():
+        assert [*map_runs(sorted, range(3), 2)] == [0, 1, 2]
