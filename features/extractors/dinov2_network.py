@@ -16,6 +16,7 @@ from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.resources import current
 from pgmm.features.extractors.dinov2_weights import Checkpoint, checkpoint
+from pgmm.features.extractors.linear_kernel import IntegerLinear
 
 Layer = Callable[[Tensor], Tensor]
 SCORES, MOST_SCORES = 2**19, 2**22  # of attention: taken at once if possible, and at most
@@ -27,13 +28,13 @@ class Network:
     """The network on a device. Several threads may call it at once.
 
     Args:
-        halved: whether the blocks' products are taken in bfloat16. The tokens themselves stay in
-            single precision.
+        products: how the blocks take theirs, as :func:`arithmetic` names it. The tokens themselves
+            stay in single precision.
     """
 
-    def __init__(self, stored: Checkpoint, device: str, halved: bool) -> None:
+    def __init__(self, stored: Checkpoint, device: str, products: str) -> None:
         config, self.device = stored.config(), device
-        tensors = _Tensors(stored.tensors(), device, config.get("layer_norm_eps", 1e-6), halved)
+        tensors = _Tensors(stored.tensors(), device, config.get("layer_norm_eps", 1e-6), products)
         self.blocks = [
             _Block(tensors, f"encoder.layer.{number}", config["num_attention_heads"])
             for number in range(config["num_hidden_layers"])
@@ -76,8 +77,8 @@ def _places(square: Tensor, antialias: bool, rows: int, columns: int) -> Tensor:
 class _Tensors:
     """Makes layers from a checkpoint's tensors."""
 
-    def __init__(self, stored: dict[str, Tensor], device: str, eps: float, halved: bool) -> None:
-        self.stored, self.device, self.eps, self.halved = stored, device, eps, halved
+    def __init__(self, stored: dict[str, Tensor], device: str, eps: float, products: str) -> None:
+        self.stored, self.device, self.eps, self.products = stored, device, eps, products
 
     def __getitem__(self, name: str) -> Tensor:
         return self.stored[name].to(self.device, torch.float32, copy=True)
@@ -95,8 +96,11 @@ class _Tensors:
         weight, bias = map(torch.cat, zip(*map(self.pair, names), strict=True))
         if scale:
             weight, bias = self[scale][:, None] * weight, self[scale] * bias
-        if not self.halved:
-            finish: Any = functional.gelu if gelu else lambda values: values
+        finish: Any = functional.gelu if gelu else lambda values: values
+        if self.products == "int16":
+            layer = IntegerLinear(weight.numpy(), bias.numpy())
+            return lambda tokens: finish(torch.from_numpy(layer(tokens.numpy())))
+        if self.products != "bfloat16":
             return lambda tokens: finish(functional.linear(tokens, weight, bias))
         # The two operators that torch's compiler uses. They spare a repacking in each call.
         one_dnn, bias = torch.ops.mkldnn, bias.bfloat16()
@@ -146,23 +150,28 @@ def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 
 
 def arithmetic() -> str:
-    """How the current device takes the products. bfloat16 needs a processor that has it."""
+    """How the current device takes the products. bfloat16 needs a processor that has it.
+
+    The kernel for integers is laid out for AVX2, so wider vectors are left to torch.
+    """
     if current().device != "cpu":
         return "cuda"
     native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
-    return "bfloat16" if native and torch.backends.mkldnn.is_available() else "float32"
+    if native and torch.backends.mkldnn.is_available():
+        return "bfloat16"
+    return "int16" if torch.backends.cpu.get_cpu_capability() == "AVX2" else "float32"
 
 
 def network(weights: str) -> Network:
     """The one for these weights on the current device."""
     with _LOADING:
-        return _network(checkpoint(weights), current().device, arithmetic() == "bfloat16")
+        return _network(checkpoint(weights), current().device, arithmetic())
 
 
 @lru_cache(4)
-def _network(stored: Checkpoint, device: str, halved: bool) -> Network:
+def _network(stored: Checkpoint, device: str, products: str) -> Network:
     try:
-        return Network(stored, device, halved)
+        return Network(stored, device, products)
     except (KeyError, json.JSONDecodeError, SafetensorError) as error:
         raise InputError(
             f"{stored.folder}: DINOv2's weights are damaged or incomplete ({error}); "

@@ -22,8 +22,11 @@ from pgmm.features.cached import CachedFeatures
 from pgmm.features.extractors import dinov2_network
 from pgmm.features.extractors.dinov2_network import Network, arithmetic
 from pgmm.features.extractors.dinov2_weights import checkpoint
+from pgmm.features.extractors.linear_kernel import LENGTH, IntegerLinear
 from pgmm.features.extractors.views import for_learning
 from pgmm.models import ConditionalGeometry
+
+ERRORS = {"float32": 1e-4, "int16": 0.003, "bfloat16": 0.03}  # of tokens, by each arithmetic
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +48,9 @@ def real():
         pytest.skip(str(error))
 
 
-def assert_the_librarys(folder, halved, error):
+def assert_the_librarys(folder, products, error):
     transformers = pytest.importorskip("transformers")
-    if halved and arithmetic() != "bfloat16":
+    if products == "bfloat16" != arithmetic():
         pytest.skip("this processor has no bfloat16")
     pixels = (cv2.resize(data.chelsea(), (140, 98)) / 64 - 2).astype(np.float32)
     plain = transformers.AutoModel.from_pretrained(
@@ -56,17 +59,18 @@ def assert_the_librarys(folder, halved, error):
     with torch.no_grad():
         outputs = plain(torch.from_numpy(pixels).permute(2, 0, 1)[None], output_attentions=True)
     expected = outputs.last_hidden_state[0], outputs.attentions[-1][0, :, 0].T
-    found = Network(checkpoint(str(folder)), "cpu", halved)(pixels)
+    found = Network(checkpoint(str(folder)), "cpu", products)(pixels)
     for own, true in zip(found, expected, strict=True):
         assert own.dtype == np.float32
         assert np.linalg.norm(own - true.numpy()) < error * true.norm()
 
 
-@pytest.mark.parametrize(("halved", "error"), [(False, 1e-4), (True, 0.03)])
-def test_one_pass_gives_the_librarys_own_tokens_and_attention(real, halved, error):
-    assert_the_librarys(real.folder, halved, error)
+@pytest.mark.parametrize(("products", "error"), ERRORS.items())
+def test_one_pass_gives_the_librarys_own_tokens_and_attention(real, products, error):
+    assert_the_librarys(real.folder, products, error)
 
 
+@pytest.mark.parametrize("products", ERRORS)
 @pytest.mark.parametrize(
     ("kind", "options", "stored"),
     [
@@ -77,7 +81,9 @@ def test_one_pass_gives_the_librarys_own_tokens_and_attention(real, halved, erro
         ("Dinov2WithRegistersForImageClassification", {"use_swiglu_ffn": True}, torch.float16),
     ],
 )
-def test_so_does_every_kind_of_checkpoint_in_any_precision(tmp_path, kind, options, stored):
+def test_so_does_every_kind_of_checkpoint_in_any_precision(
+    tmp_path, kind, options, stored, products
+):
     kind = getattr(pytest.importorskip("transformers"), kind)
     sizes = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3, "patch_size": 14}
     network = kind(kind.config_class(**sizes | options))
@@ -85,8 +91,25 @@ def test_so_does_every_kind_of_checkpoint_in_any_precision(tmp_path, kind, optio
         tensor.data.normal_(std=0.2)
     network.to(stored).save_pretrained(tmp_path, max_shard_size="40KB")
     assert len([*tmp_path.glob("*.safetensors")]) > 1
-    assert_the_librarys(tmp_path, False, 1e-4)
-    assert_the_librarys(tmp_path, True, 0.03)
+    assert_the_librarys(tmp_path, products, ERRORS[products])
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (6, 16, 2), (7, 17, 33), (257, 40, 1536)])
+def test_the_integer_layer_is_within_its_rounding_and_never_overflows(shape):
+    (rows, outputs, width), rng = shape, np.random.default_rng(0)
+    inputs, weight = (
+        np.float32(rng.normal(size=(count, width)) * 10 ** rng.uniform(-6, 6, (count, 1)))
+        for count in (rows, outputs)
+    )
+    if rows > 5:  # the largest sums, the largest entry, and a row without a length
+        weight[1], weight[2] = 3, -np.eye(width)[0]
+        inputs[:5] = *weight[:3], -weight[1], np.zeros(width)
+    bias, layer = np.ones(outputs, np.float32), IntegerLinear(weight, np.ones(outputs, np.float32))
+    lengths = np.outer(*(np.linalg.norm(each, axis=1) for each in (inputs, weight)))
+    error = layer(inputs) - (inputs.astype(float) @ weight.T + bias)
+    assert (abs(error) <= lengths * width**0.5 / LENGTH + 1e-6).all()
+    with pytest.raises(ValueError, match=f"takes {width} inputs"):
+        layer(np.tile(inputs, 2))
 
 
 def test_the_cache_tells_weights_and_arithmetics_apart(tiny, tmp_path, monkeypatch):
@@ -98,7 +121,7 @@ def test_the_cache_tells_weights_and_arithmetics_apart(tiny, tmp_path, monkeypat
     [after] = extract(photo, extractor)
     np.testing.assert_array_equal(after.features.descriptor, -before.features.descriptor)
     stored = []
-    for name in "float32", "bfloat16", "cuda":
+    for name in *ERRORS, "cuda":
         monkeypatch.setattr(dinov2_network, "arithmetic", lambda name=name: name)
         stored.append(CachedFeatures(photo.read_bytes(), extractor).read() is not None)
     assert sum(stored) == 1

@@ -89,7 +89,7 @@ def test_a_gpus_tokens_are_the_cpus():
         pgmm.features.Dinov2().weights,
     )
     found, expected = (
-        dinov2_network.Network(dinov2_network.checkpoint(weights), device, False)(pixels)[0]
+        dinov2_network.Network(dinov2_network.checkpoint(weights), device, "float32")(pixels)[0]
         for device in ("cuda", "cpu")
     )
     assert np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
@@ -207,7 +207,8 @@ def test_a_backward_pass_on_another_thread_sees_the_same_device(monkeypatch):
 
 def test_a_clusters_extraction_holds_only_the_files_that_are_under_way(tmp_path, monkeypatch):
     def nowhere(_, __, work):
-        return ([extraction.Extracted(source.name, None) for source in run] for run in work)
+        failed = extraction._Attempt(extraction.Extracted("a.jpg", None))
+        return ([failed] * len(run) for run in work)
 
     monkeypatch.setattr("pgmm._runtime.cluster.cluster_map", nowhere)
     (tmp_path / "a.jpg").write_bytes(bytes(10**5))
