@@ -95,7 +95,11 @@ def distinct(path):
 # What is past the limit, how to make it, the options, and the words of the refusal.
 LIMITS = {
     "A line of 8 GB, gzipped": (lambda p: repeated(p, "a" * 2**24, 500, "", True), "", "is over"),
-    "A cell of 200,000 characters": (lambda p: lines(p, ["a," + "b" * 200_000]), "", "a cell has"),
+    "A quote left open for 80 MB": (
+        lambda p: repeated(p, "a,b\n" * MILLION, 20, 'a,"'),
+        "",
+        "cell",
+    ),
     "200.1 million lines": (many_pairs, "", "entries"),
     "200.1 million lines, gzipped": (lambda p: many_pairs(p, True), "", "entries"),
     "201 million cells, wide": (many_cells, "--wide", "entries"),

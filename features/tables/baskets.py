@@ -84,11 +84,8 @@ def _of_file(
         raise InputError(f"{source}: a basket's label can only be its first cell; give --x 1")
     if lacking := [line for line, cells in records if cells and not cells[0]]:
         raise InputError(f"{source}, line {lacking[0]}: has no x; fill it in")
-    if (
-        (rows := [*filter(None, rows)])
-        and not layout.columns.x
-        and all(row[0] in known for row in rows)
-    ):
+    rows = [*filter(None, rows)]
+    if rows and not layout.columns.x and all(row[0] in known for row in rows):
         warn(f"{source}: first cells were taken for labels, as in training; else give --x none")
     return [[*filter(None, row[1:])] for row in rows], [row[0] for row in rows], separator
 

@@ -136,6 +136,7 @@ class Layout:
         raw: keep the apostrophes that guard labels against spreadsheets.
         kept_words: stop words that documents keep, or ``None`` for all of them.
         wide: whether there is a column for each y, rather than a line for each pair.
+        training: whether a model must hold the labels, which limits their text.
     """
 
     columns: Columns = field(default_factory=Columns)
@@ -145,6 +146,7 @@ class Layout:
     wide: bool | None = None
     sheet: str | None = None
     encoding: str | None = None
+    training: bool = False
 
 
 def _folded(key: str | int) -> str | int:

@@ -20,7 +20,7 @@ NO_NUMBER = {"na", "n/a", "nan", "null"}
 @any_text()
 def by_label(values: pd.DataFrame) -> pd.DataFrame:
     """One line for each label of the index, as text. A blank gives way to a value."""
-    cells = values.astype(object).map(lambda value: cell_text(value).strip() or None)
+    cells = values.astype(object).map(lambda value: label_text(cell_text(value)).strip() or None)
     cells.index = pd.Index([*map(label_text, values.index)])
     groups = cells.set_axis([*map(str, values.columns)], axis=1).groupby(level=0, sort=False)
     if len(several := np.argwhere(groups.nunique().to_numpy() > 1)):
@@ -127,7 +127,8 @@ def _levels(name: str, cells: pd.Series) -> list[str] | None:
 
 def _raw(name: str, cells: pd.Series, levels: Sequence[str] | None) -> Array:
     if levels:
-        ones = cells.fillna("").to_numpy(object)[:, None] == np.array(levels, object)
+        known = np.array([*map(label_text, levels)], object)
+        ones = cells.fillna("").to_numpy(object)[:, None] == known
         return np.where(ones.any(1, keepdims=True), ones, np.nan)
     numbers, others = _numbers(cells)
     if others.any():

@@ -23,7 +23,7 @@ def read_delimited(file: TextIO, source: str, layout: Layout) -> Pairs:
 
 
 def delimited_lines(file: TextIO, source: str, choose: Choice | None = None) -> Lines:
-    """Find the separator. With ``choose``, cells may be long and may span lines."""
+    """Find the separator. With ``choose``, cells may span lines."""
     start = file.read(100 * SAMPLE).removeprefix("\ufeff")
     file.seek(0)
     wrapped, colons = WRAPPING.match(start), not choose and re.match(r"\d+::\d+", start)
@@ -41,7 +41,8 @@ def delimited_lines(file: TextIO, source: str, choose: Choice | None = None) -> 
         quoted = separator in ",;" or not _has_stray_quote(lines(), separator, bool(choose))
         form: Any = {"delimiter": separator, "quotechar": '"' if quoted else None, "strict": True}
         reader, line = csv.reader(lines(), skipinitialspace=True, **form), 1
-        usual = choose and csv.field_size_limit(LONGEST_LINE)
+        # The limit is the process's. To put it back would cut short a read in another thread.
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
         try:
             for row in reader:
                 if not (wrapped and WRAPPING.fullmatch(separator.join(trimmed(row)))):
@@ -51,9 +52,6 @@ def delimited_lines(file: TextIO, source: str, choose: Choice | None = None) -> 
             long = f"a cell has over {csv.field_size_limit():,} characters; shorten or close it"
             stray = f'a quote is out of place ({error}); quote the whole label, with "" for its own'
             raise table.fault(line, long if "limit" in str(error) else stray) from error
-        finally:
-            if usual:
-                csv.field_size_limit(usual)
 
     return (table := Lines(records(), source, separator, file))
 

@@ -1,10 +1,10 @@
 """Pairs from the records of any kind of table, with or without titles, a header and counts."""
 
 import re
-import sys
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import chain, islice, product
 
 import numpy as np
@@ -16,7 +16,7 @@ from pgmm.features.tables.cells import LIST, Lines, Record, elements, warn
 from pgmm.features.tables.columns import Layout, hint_at_cells, role
 from pgmm.features.tables.counts import Counts, is_number
 from pgmm.features.tables.covariates import DescribedPairs
-from pgmm.features.tables.table import Pairs, any_text
+from pgmm.features.tables.table import Pairs, any_text, check_label_text
 from pgmm.features.tables.text import unguard
 
 SAMPLE, SAMPLED_CELLS = 2000, 200_000  # the lines and cells from which the layout is judged
@@ -61,10 +61,18 @@ def _indent(cells: list[str]) -> int:
 
 
 def _collected(triples: Iterable[tuple[str, str, float]], source: str, layout: Layout) -> Pairs:
-    x, y, counts, plain = [], [], array("d"), str if layout.raw else unguard
+    x, y, counts, size = [], [], array("d"), 0
+
+    @cache
+    def label(cell: str) -> str:
+        nonlocal size
+        if layout.training:
+            check_label_text(size := size + len(cell) + len('"", '), f"{source}: its labels")
+        return cell if layout.raw else unguard(cell)
+
     for first, second, count in triples:
-        x.append(sys.intern(plain(first)))
-        y.append(sys.intern(plain(second)))
+        x.append(label(first))
+        y.append(label(second))
         counts.append(count)
     if not x:
         raise InputError(f"{source}: has a header and no pairs; give a line for each pair")

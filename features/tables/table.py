@@ -124,10 +124,8 @@ class Pairs(NamedTuple):
 
     def table(self) -> Table:
         """Add up repeated pairs. Labels are sorted, so the pairs' order does not matter."""
-        (rows, x_labels), (columns, y_labels) = (
-            encode_labels("x", self.x),
-            encode_labels("y", self.y),
-        )
+        rows, x_labels = encode_labels("x", self.x)
+        columns, y_labels = encode_labels("y", self.y)
         values = check_counts(self.counts), (rows, columns)
         return Table(sparse.coo_array(values, (len(x_labels), len(y_labels))), x_labels, y_labels)
 

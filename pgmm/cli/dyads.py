@@ -139,7 +139,6 @@ def fit(
             raise pgmm.InputError("--covariates names columns for the aspect model, as in age,town")
         check_output(output, [table])
         reading = Reading(x, y, count, header, wide, sheet, encoding, raw)
-        from pgmm.dyads.estimators import ESTIMATORS
         from pgmm.dyads.intake import Intake
         from pgmm.features.tables.text import read_text
 
@@ -162,6 +161,7 @@ def fit(
             )
             taking["text"] = pgmm.Text(text, min_df, max_df, dropped, ngrams or 1)
         data = reading.read(table, None, keep_stop_words, further, Intake.of(taking))
+        from pgmm.dyads.estimators import ESTIMATORS  # a bad table is refused before torch loads
 
         chosen = {
             "beta": beta,

@@ -69,6 +69,7 @@ class Reading(NamedTuple):
                 raise pgmm.InputError("this model was not fitted with --text; leave it out")
             intake = replace(intake, text=replace(intake.text, column=self.text))
         layout = Layout(columns, self.header, self.raw, words, self.wide, self.sheet, self.encoding)
+        layout = replace(layout, training=model is None)
         data = intake.read(path, layout, None if model is None else model.y_labels_)
         if isinstance(data, Pairs):
             used = zip(("x", "y", "counts"), data.columns, strict=False)

@@ -91,7 +91,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         recipe = self._recipe() if self.recipe_type else None
         columns = Columns(covariates=covariate_names(getattr(self, "covariates", None)))
         arguments = self.get_params(deep=False) | {"seed": seed_of(self.seed, self.random_state)}
-        data = Intake.of(arguments).read(X, Layout(columns, encoding=self.encoding))
+        data = Intake.of(arguments).read(X, Layout(columns, encoding=self.encoding, training=True))
         self._model = replace(train(recipe, data, arguments, progress), title=type(self).__name__)
         plain = {k: v for k, v in arguments.items() if k not in (*OBJECTS, "encoding")}
         self._arguments = plain | {"inference": self._model.record["inference"]}

@@ -4,7 +4,6 @@ import io
 import json
 import math
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,8 +14,9 @@ from xml.etree import ElementTree
 
 import yaml
 
-from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName, files_under
+from pgmm.features.tables.cells import warn
 from pgmm.features.tables.text import opened, read_text
 from pgmm.labels.label import SOURCES, Label
 from pgmm.labels.table import table_labels
@@ -27,7 +27,7 @@ FORMS = "COCO JSON, a folder of VOC or YOLO files, or a CSV of image,label,x0,y0
 CLASS_FILES = "data.yaml", "dataset.yaml", "data.yml", "classes.txt", "obj.names"
 NO_LABELS = {"classes", "readme", "license", "train", "val", "valid", "test", "trainval"}
 UPWARDS = 3  # folders in which a set's own files are sought, as from labels/train/
-MISFITS = AttributeError, LookupError, TypeError, ValueError, ElementTree.ParseError, yaml.YAMLError
+MISFITS = AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError
 
 
 def read_labels(given: GivenLabels, encoding: str | None = None) -> list[Label]:
@@ -44,10 +44,8 @@ def read_labels(given: GivenLabels, encoding: str | None = None) -> list[Label]:
         raise InputError(f"{where}: holds no labels; give {FORMS}")
     names = sorted({label.name for label in labels if label.name}, key=str.casefold)
     if alike := [pair for pair in pairwise(names) if pair[0].casefold() == pair[1].casefold()]:
-        message = "the names {!r} and {!r} differ only in case, and count as two".format(
-            *sorted(alike[0])
-        )
-        warnings.warn(message, PgmmWarning, stacklevel=2)
+        first, second = sorted(alike[0])
+        warn(f"the names {first!r} and {second!r} differ only in case, and count as two")
     return labels
 
 
@@ -58,7 +56,7 @@ def _naming(source: object, expected: str) -> Iterator[None]:
     except InputError as error:
         named = str(error).startswith(str(source))
         raise InputError(str(error) if named else f"{source}: {error}") from error
-    except (*MISFITS, RecursionError) as error:
+    except (*MISFITS, ElementTree.ParseError, yaml.YAMLError) as error:
         raise InputError(f"{source}: is not {expected} ({error!r})") from error
 
 

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import math
 import os
 from collections import Counter
 
@@ -21,7 +22,10 @@ from pgmm.cli.main import app
 from pgmm.detection.boxes import Boxes
 from pgmm.features import as_table
 from pgmm.features.tables import text as texts
+from pgmm.features.tables.delimited import delimited_lines
+from pgmm.labels.reading import read_labels
 
+FUZZ = int(os.environ.get("PGMM_FUZZ", 60))
 TOPS = [
     "",
     "Sales by shop\n\n",
@@ -142,6 +146,41 @@ def test_boxes_find_photos_whose_names_are_listed_as_their_own_bytes(tmp_path):
     assert {Boxes(tmp_path / "b").find(os.fsdecode(name)) for name in names} == {(1, 2, 3, 4)}
 
 
+def test_a_covariate_is_one_value_however_its_accents_are_composed(tmp_path):
+    content = "user,item,town\nann,tea,Ume\xe5\nann,jam,Umea\u030a\n"
+    assert read_with("covariates", tmp_path, content)[1] == {"ann": "Ume\xe5"}
+
+
+def test_too_much_label_text_stops_a_fit_at_once_and_no_other_reading(tmp_path, monkeypatch):
+    monkeypatch.setattr("pgmm.features.tables.table.MOST_LABEL_TEXT", 1000)
+    content = "user,item,count\n" + "".join(f"user{n},tea,1\n" for n in range(200))
+    (path := tmp_path / "t.csv").write_text(content)
+    assert as_table(path).shape == (200, 1)
+    path.write_text(content + "never,reached,many\n")
+    with pytest.raises(InputError, match=r"t\.csv: its labels hold over"):
+        pgmm.AspectModel(1).fit(path)
+    assert "its labels hold over" in run_command("dyads", "fit", path, "-o", tmp_path / "m").stderr
+
+
+def test_a_read_that_ends_does_not_cut_short_the_long_cells_of_another():
+    def begun(last):
+        records = iter(delimited_lines(io.StringIO(f"a\n{last}\n"), "it", lambda _: ",").records)
+        assert next(records) == (1, ["a"])
+        return records
+
+    usual = csv.field_size_limit(131_072)
+    try:
+        first, second = begun("b"), begun(long := "c" * 200_000)
+        assert [*first, *second] == [(2, ["b"]), (2, [long])]
+    finally:
+        csv.field_size_limit(usual)
+
+
+def test_a_quote_left_open_is_refused_at_its_line_and_before_the_end(tmp_path):
+    with pytest.raises(InputError, match="line 2: a cell has over 16,777,216 characters"):
+        read_with("pairs", tmp_path, 'x,y\na,"b\n' + ("c" * 999 + ",d\n") * 17_000)
+
+
 LABEL = st.text('ab ,;|"é語#', min_size=1, max_size=4).map(lambda own: f"k{own}z")
 
 
@@ -164,23 +203,54 @@ PIECES = [*',;\t| "\n\r#\0-.1aé', "sep=", "```", "\ufeff", "image", "x0", "user
 PIECES += ["Total", "1e999", "nan", "\n\n", "[", "'=", "town", "id", "Item 1", "::"]
 
 
+@st.composite
+def damaged(draw, text, pieces):
+    for _ in range(draw(st.integers(1, 4))):
+        first, length = draw(st.integers(0, len(text))), draw(st.sampled_from([0, 1, 2, 5, 30]))
+        added = draw(st.lists(st.sampled_from(pieces), max_size=4))
+        text = text[:first] + "".join(added) + text[first + length :]
+    return text
+
+
 @pytest.mark.parametrize("name", READERS)
-@settings(max_examples=int(os.environ.get("PGMM_FUZZ", 60)))
-@given(
-    st.lists(
-        st.tuples(
-            st.floats(0, 1), st.integers(0, 30), st.lists(st.sampled_from(PIECES), max_size=4)
-        ),
-        min_size=1,
-        max_size=4,
-    )
-)
-def test_damage_gives_a_result_or_an_input_error(tmp_path_factory, name, edits):
-    text = READERS[name].clean
-    for place, length, pieces in edits:
-        first = int(place * len(text))
-        text = text[:first] + "".join(pieces) + text[first + length :]
+@settings(max_examples=FUZZ)
+@given(st.data())
+def test_damage_gives_a_result_or_an_input_error(tmp_path_factory, name, data):
+    text = data.draw(damaged(READERS[name].clean, PIECES))
     try:
         assert read_with(name, tmp_path_factory.getbasetemp(), text) is not None
     except InputError as error:
         assert "; " in str(error) or "table" in str(error)  # a remedy, or the file
+
+
+NOTES = {
+    "a.txt": "0 0.5 0.5 0.2 0.2\n1 0.1 0.1 0.4 0.1 0.4 0.5\n",
+    "a.json": '{"images":[{"id":1,"file_name":"a"}],"categories":[{"id":1,"name":"b"}],'
+    '"annotations":[{"image_id":1,"category_id":1,"bbox":[1,2,3,4]}]}',
+    "a.xml": "<annotation><object><name>b</name><bndbox><xmin>1</xmin><ymin>2</ymin>"
+    "<xmax>3</xmax><ymax>4</ymax></bndbox></object></annotation>",
+}
+
+
+@pytest.mark.filterwarnings("ignore::pgmm.PgmmWarning")
+@pytest.mark.parametrize("name", NOTES)
+@settings(max_examples=FUZZ)
+@given(st.data())
+def test_damaged_yolo_coco_and_voc_give_finite_boxes_or_an_input_error(
+    tmp_path_factory, name, data
+):
+    pieces = [*' \n-.01,"', "nan", "inf", "e999", "9" * 400, "null", "[]"]
+    (folder := tmp_path_factory.getbasetemp() / f"notes-{name}").mkdir(exist_ok=True)
+    (folder / name).write_text(data.draw(damaged(NOTES[name], pieces)))
+    try:
+        boxes = [label.box for label in read_labels(folder) if label.box]
+    except InputError as error:
+        assert name in str(error)
+    else:
+        assert all(math.isfinite(side) for box in boxes for side in box)
+
+
+def test_a_number_too_large_for_a_float_is_an_input_error(tmp_path):
+    (path := tmp_path / "a.json").write_text(NOTES["a.json"].replace("[1,", f"[{10**400},"))
+    with pytest.raises(InputError, match=r"a\.json: is not COCO JSON.*too large"):
+        read_labels(path)
