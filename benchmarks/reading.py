@@ -100,6 +100,7 @@ LIMITS = {
         "",
         "cell",
     ),
+    "A cell of 200,000 characters": (lambda p: lines(p, ["a," + "b" * 200_000]), "", "a cell has"),
     "200.1 million lines": (many_pairs, "", "entries"),
     "200.1 million lines, gzipped": (lambda p: many_pairs(p, True), "", "entries"),
     "201 million cells, wide": (many_cells, "--wide", "entries"),

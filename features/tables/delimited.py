@@ -23,13 +23,14 @@ def read_delimited(file: TextIO, source: str, layout: Layout) -> Pairs:
 
 
 def delimited_lines(file: TextIO, source: str, choose: Choice | None = None) -> Lines:
-    """Find the separator. With ``choose``, cells may span lines."""
+    """Find the separator. With ``choose``, cells may be long and may span lines."""
     start = file.read(100 * SAMPLE).removeprefix("\ufeff")
     file.seek(0)
     wrapped, colons = WRAPPING.match(start), not choose and re.match(r"\d+::\d+", start)
     first = [line for line in start.splitlines() if not line.startswith("# ")]
     told = "\t" if colons else wrapped and wrapped[1]  # MovieLens has the colons
     separator = told or (choose or likeliest)(first)
+    longest = LONGEST_LINE if choose else 2**17  # of a cell
 
     def lines() -> Iterator[str]:
         file.seek(0)
@@ -45,11 +46,13 @@ def delimited_lines(file: TextIO, source: str, choose: Choice | None = None) -> 
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
         try:
             for row in reader:
+                if row and max(map(len, row)) > longest:
+                    raise csv.Error("past the limit")
                 if not (wrapped and WRAPPING.fullmatch(separator.join(trimmed(row)))):
                     yield line, trimmed(row)
                 line = reader.line_num + 1
         except csv.Error as error:
-            long = f"a cell has over {csv.field_size_limit():,} characters; shorten or close it"
+            long = f"a cell has over {longest:,} characters; shorten or close it"
             stray = f'a quote is out of place ({error}); quote the whole label, with "" for its own'
             raise table.fault(line, long if "limit" in str(error) else stray) from error
 

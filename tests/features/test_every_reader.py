@@ -177,7 +177,7 @@ def test_a_read_that_ends_does_not_cut_short_the_long_cells_of_another():
 
 
 def test_a_quote_left_open_is_refused_at_its_line_and_before_the_end(tmp_path):
-    with pytest.raises(InputError, match="line 2: a cell has over 16,777,216 characters"):
+    with pytest.raises(InputError, match="line 2: a cell has over 131,072 characters"):
         read_with("pairs", tmp_path, 'x,y\na,"b\n' + ("c" * 999 + ",d\n") * 17_000)
 
 
