@@ -1,12 +1,11 @@
 """Segmentation of texture mosaics and of BSDS photos, beside k-means and Felzenszwalb."""
 
 import argparse
-from collections import defaultdict
 from pathlib import Path
 
 import cv2
 import numpy as np
-from measuring import spread, timed
+from measuring import timed
 from mosaics import accuracy, mosaic
 from scipy.io import loadmat
 from skimage.metrics import variation_of_information
@@ -53,18 +52,17 @@ def on_mosaics(seeds):
 
 
 def on_photos(paths):
-    figures = defaultdict(list)
+    figures = {"pgmm": [], "k-means": [], "Felzenszwalb": []}
     for path in paths:
         photo = decode(path.read_bytes())
         marked = loadmat(path.with_suffix(".mat"))["groundTruth"][0]
         truths = [each["Segmentation"][0, 0] for each in marked]
-        ours = [pgmm.segment(photo, seed=seed).labels for seed in range(3)]
-        peers = k_means(photo, int(ours[0].max()) + 1), felzenszwalb(photo, 400, 0.8, 100)
-        for name, runs in ("pgmm", ours), ("k-means", peers[:1]), ("Felzenszwalb", peers[1:]):
-            figures[name].append([agreement(truths, labels) for labels in runs])
+        labels = pgmm.segment(photo).labels
+        peers = k_means(photo, int(labels.max()) + 1), felzenszwalb(photo, 400, 0.8, 100)
+        for name, found in zip(figures, (labels, *peers), strict=True):
+            figures[name].append(agreement(truths, found))
     for name, values in figures.items():
-        rand, variation = np.mean(values, 0).T
-        print(f"BSDS, {name}: Rand index {spread(rand)}, variation {variation.mean():.2f}")
+        print("BSDS, {}: Rand index {:.3f}, variation {:.2f}".format(name, *np.mean(values, 0)))
 
 
 def main():

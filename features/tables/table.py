@@ -31,9 +31,19 @@ def label_text(label: Hashable) -> str:
     return normalize("NFC", str(label))
 
 
+def factorize(labels: Array, *, keep_missing: bool = False) -> tuple[Array, Array]:
+    """That of pandas, which before 3.1 takes all texts that are not UTF-8 for the same.
+
+    It does so only where there is nothing but text, so a ``None`` is put beside them.
+    """
+    padded = np.concatenate([labels, np.array([None])]) if labels.dtype.kind in "OU" else labels
+    codes, distinct = pd.factorize(padded, use_na_sentinel=not keep_missing)
+    return codes[: len(labels)], distinct
+
+
 def find_labels(labels: Iterable[Hashable], among: pd.Index) -> Array:
     """The position of each label, or -1 where it is not there."""
-    codes, distinct = pd.factorize(pd.Series(labels, dtype=object), use_na_sentinel=False)
+    codes, distinct = factorize(pd.Series(labels, dtype=object).to_numpy(), keep_missing=True)
     positions = {label_text(label): position for position, label in enumerate(among)}
     found = [positions.get(label_text(label), -1) for label in distinct]
     return np.array(found, dtype=np.int64)[codes]
@@ -133,7 +143,7 @@ class Pairs(NamedTuple):
 @any_text()
 def encode_labels(side: str, labels: Array) -> tuple[Array, pd.Index]:
     """Each label's place among the distinct ones, and those in order."""
-    codes, distinct = pd.factorize(labels)
+    codes, distinct = factorize(labels)
     if (codes < 0).any():
         remedy = "drop it, or for a word such as NA, read the file with keep_default_na=False"
         raise InputError(f"pair {np.argmin(codes)} (from 0) has no {side}; {remedy}")

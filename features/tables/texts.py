@@ -18,7 +18,7 @@ from pgmm.features.tables.columns import Layout, position_of, role
 from pgmm.features.tables.covariates import by_label
 from pgmm.features.tables.documents import folder_texts, hint_at_clauses, words
 from pgmm.features.tables.lines import table_parts, whole_table
-from pgmm.features.tables.table import Table, any_text
+from pgmm.features.tables.table import Table, any_text, factorize
 
 USUAL_LEAST, USUAL_SHARE, FEW = 5, 0.5, 20  # documents of a word; under FEW, none is too common
 MOST_NGRAMS = 5
@@ -118,7 +118,7 @@ def rows_by_label(counts: Any, labels: Sequence[Any] | None, columns: Any, empty
         table = Table(counts, None, columns)
         table.x_labels, table.new = pd.RangeIndex(1, counts.shape[0] + 1), True
     else:
-        codes, distinct = pd.factorize(np.array(labels, object))
+        codes, distinct = factorize(np.array(labels, object))
         joining = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
         table = Table(joining @ counts, distinct, columns)
     if lacking := table.x_labels[np.diff(table.counts.indptr) == 0].tolist():

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.special import entr
 
-from pgmm._runtime.elementwise import elementwise, normalised
 from pgmm.inference.dyadic.em import DyadicFit
 from pgmm.inference.dyadic.merging import merge_clusters, roots
 from pgmm.inference.dyadic.predicting import mixture_at
@@ -33,14 +32,13 @@ STAGE_STEPS = 6
 UNFORMED = 0.1  # nats that x tells about its cluster
 LEAF_SHARE = 0.15  # of the mean row, as a pseudo-count
 SPARE_CLUSTERS = 8  # at least this many more than are wanted are found, and then merged
-MOST_SPARE_ASPECTS = 32  # more cost time, and the aspects' own steps end no better for them
 
 
 @dataclass(frozen=True, eq=False)
 class AspectRecipe(Recipe):
     """Starts near an annealed clustering of the rows."""
 
-    program_type, momentum = Aspects, True
+    program_type = Aspects
     search_steps = MappingProxyType({"beta": -0.16, "smoothing": 0.6, "x_smoothing": 1.5})
 
     def defaults(self, dyads: Dyads, sizes: Sizes) -> Settings:
@@ -73,13 +71,15 @@ class AspectRecipe(Recipe):
         self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
     ) -> DyadicFit:
         [classes] = sizes
-        filled = min(classes, filled_rows(dyads))
-        clusters = OneSidedRecipe().clusters(dyads, filled, random, most_spare=MOST_SPARE_ASPECTS)
+        clusters = OneSidedRecipe().clusters(dyads, min(classes, filled_rows(dyads)), random)
         clusters = torch.nn.functional.pad(clusters, (0, classes - clusters.shape[1]))
         if self.factors:  # they name aspects, and the clusters' numbers are arbitrary
             clusters = torch.full_like(clusters, 1 / classes)
         guesses = clusters * dyads.row_totals[:, None], dyads.transposed.times(clusters)
-        rows, columns = (_blurred(guess, random) for guess in guesses)
+        rows, columns = (
+            guess.lerp(guess.mean(1, keepdim=True) * noise(random, guess.shape, 0.7, guess), 0.25)
+            for guess in guesses
+        )
         program = Aspects(classes, **self.constants(dyads, settings), factors=self.factors)
         return start_from(program, dyads, {"aspect_given_x": rows, "y_given_aspect": columns.T}, {})
 
@@ -103,18 +103,12 @@ class OneSidedRecipe(Recipe):
         return self.start_at(dyads, rows, settings["smoothing"])
 
     def clusters(
-        self,
-        dyads: Dyads,
-        classes: int,
-        random: np.random.Generator,
-        beta: float | None = None,
-        most_spare: int | None = None,
+        self, dyads: Dyads, classes: int, random: np.random.Generator, beta: float | None = None
     ) -> Tensor:
         """Memberships to start from. A user's factors name clusters, so then none are merged."""
         if classes == 1:
             return dyads.count.new_ones(dyads.shape[0], 1)
-        spare = max(min(classes, most_spare or classes), SPARE_CLUSTERS)
-        found = classes if self.factors else classes + spare
+        found = classes if self.factors else classes + max(classes, SPARE_CLUSTERS)
         settings = self.defaults(dyads, (classes,))
         end = max(beta or settings["beta"], settings["beta"] / 2)
         rows = noise(random, (dyads.shape[0], found), 1, dyads.count)
@@ -123,9 +117,8 @@ class OneSidedRecipe(Recipe):
         first = min(usual / 2, 4 * filled_rows(dyads) / dyads.total)
         stages = [*schedule(first, usual), *schedule(usual, end), end, end]
         while stages:
-            stage, shaken = stages.pop(0), noise(random, rows.shape, 0.05, rows)
-            rows = normalised(elementwise(torch.mul, rows, shaken, out=shaken))
-            fit = self.start_at(dyads, rows, settings["smoothing"])
+            stage, rows = stages.pop(0), rows.mul_(noise(random, rows.shape, 0.05, rows))
+            fit = self.start_at(dyads, rows.div_(rows.sum(1, keepdim=True)), settings["smoothing"])
             fit = self.advance(fit, dyads, settings | {"beta": stage}, STAGE_STEPS, -np.inf)
             rows = fit.memberships["cluster"]
             if not stages and stage < 1 and _decidedness(rows, dyads) < UNFORMED:
@@ -232,13 +225,6 @@ class HierarchyRecipe(Recipe):
         for family in program.row_families(dyads.shape):  # even levels, whatever the prior
             counts[family.name] = torch.full_like(family.maximise()[family.name], 1e6).to(rows)
         return start_from(program, dyads, counts, {})
-
-
-def _blurred(counts: Tensor, random: np.random.Generator) -> Tensor:
-    """Three parts of them, and one of noise around each row's mean."""
-    other = noise(random, counts.shape, 0.7, counts)
-    other = elementwise(torch.mul, other, counts.mean(1, keepdim=True), out=other)
-    return elementwise(torch.lerp, counts, other, 0.25, out=other)
 
 
 def _decidedness(memberships: Tensor, dyads: Dyads) -> float:
