@@ -4,7 +4,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 # The install compiles no bytecode, so let each module's first import keep its own.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-arviz-1 test-all lint check-install
+.PHONY: install demo test test-slow test-arviz-1 test-floors test-all lint check-install
 
 install: .venv/installed
 
@@ -28,6 +28,9 @@ test-arviz-1: install
 	$(BIN)/python -m pip install --quiet --upgrade --ignore-requires-python --no-deps --target .venv/arviz-1 "arviz>=1.3,<1.4" "arviz-base>=1.3,<1.4" "arviz-stats>=1.3,<1.4" "arviz-plots>=1.3,<1.4"
 	PYTHONPATH=.venv/arviz-1 $(BIN)/python -c "import arviz; assert arviz.__version__[0] == '1'"
 	PYTHONPATH=.venv/arviz-1 $(PYTEST) -m "not slow" tests/diagnostics
+
+test-floors:
+	tests/floors.sh
 
 test-all: install
 	$(PYTEST)
