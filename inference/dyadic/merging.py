@@ -35,10 +35,11 @@ def merge_clusters(counts: Tensor, left: int) -> tuple[int, ...]:
     slots, spare = np.ones(size), 2 ** (math.ceil(math.log2(size)) + 2) - size
     nodes, parents = dict(enumerate(range(size))), [-1] * size
     while len(nodes) > left:
-        growth = abs(slots[:, None] - slots)
-        allowed = np.where(growth > spare, math.inf, losses) if left == 1 else losses
+        allowed = losses
+        if left == 1:
+            allowed = np.where(abs(slots[:, None] - slots) > spare, math.inf, losses)
         kept, gone = divmod(int(allowed.argmin()), size)
-        spare -= int(growth[kept, gone])
+        spare -= int(abs(slots[kept] - slots[gone]))
         slots[kept] = 2 * min(max(slots[kept], slots[gone]), 2**20)
         parents[nodes[kept]] = parents[nodes.pop(gone)] = len(parents)
         nodes[kept] = len(parents)

@@ -3,17 +3,21 @@
 import torch
 from torch import Tensor
 
+from pgmm._runtime.elementwise import by_rows
 from pgmm.inference.handlers.collapse import kernel
 from pgmm.inference.handlers.collapse.shard_sums import arrays
 from pgmm.inference.handlers.collapse.sums import padded
 from pgmm.models.dyadic.distributions import Mixture
+
+PAIR_COST = 8  # in entries of an elementwise operation
 
 
 def mixture_at(mixture: Mixture, x: Tensor, y: Tensor) -> Tensor:
     """P(y|x) at these pairs only."""
     left, right = (padded(table) for table in (mixture.weights, mixture.items.T))
     out = left.new_zeros(len(x))
-    kernel.pair_products(*arrays(left, right.to(left), x, y, out))
+    tables, pairs = arrays(left, right.to(left)), arrays(x, y, out)
+    by_rows(lambda at: kernel.pair_products(*tables, *(v[at] for v in pairs)), len(x), PAIR_COST)
     return out
 
 

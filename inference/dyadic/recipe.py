@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgmm._runtime.elementwise import PIECE
+from pgmm._runtime.elementwise import PIECE, empty_like
+from pgmm._runtime.work import map_tasks
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem, fit_program
 from pgmm.inference.dyadic.temperatures import filled_rows, row_betas
 from pgmm.inference.handlers.collapse.handler import Collapse
@@ -41,6 +42,8 @@ class Recipe(ABC):
     program_type: ClassVar[type[DyadicProgram]]
     search_steps: ClassVar[Mapping[str, float]]
     """The first step of the search for each setting, in the log of its heat or pseudo-count."""
+    momentum: ClassVar[bool] = False
+    """Whether EM has momentum, for which all the parameters must be probabilities."""
 
     @abstractmethod
     def defaults(self, dyads: Dyads, sizes: Sizes) -> Settings:
@@ -76,7 +79,13 @@ class Recipe(ABC):
         handler = replace(self.handler(dyads, settings, dyads), columns=columns, sweeps=1)
         program = replace(fit.program, **self.constants(dyads, settings))
         return fit_program(
-            program, fit.parameters, dyads, handler, max_steps=steps, tolerance=tolerance
+            program,
+            fit.parameters,
+            dyads,
+            handler,
+            max_steps=steps,
+            tolerance=tolerance,
+            momentum=self.momentum,
         )
 
     def problem(self, fit: DyadicFit, dyads: Dyads, settings: Settings) -> DyadicProblem:
@@ -166,11 +175,16 @@ def start_from(
 def noise(
     random: np.random.Generator, shape: tuple[int, ...], spread: float, like: Tensor
 ) -> Tensor:
-    """Log-normal multipliers."""
-    values = like.new_empty(shape)
-    for piece in values.view(-1).split(PIECE):
-        piece.copy_(torch.from_numpy(random.standard_normal(len(piece))))
-    return values.mul_(spread).exp_()
+    """Log-normal multipliers. Each piece has its own stream, so threads can share the work."""
+    values = empty_like(like, shape)
+    parts = values.view(-1).split(PIECE)
+
+    def fill(job: tuple[Tensor, np.random.Generator]) -> None:
+        part, stream = job
+        part.copy_(torch.from_numpy(stream.standard_normal(len(part)))).mul_(spread).exp_()
+
+    [*map_tasks(fill, [*zip(parts, [random, *random.spawn(len(parts) - 1)], strict=True)])]
+    return values
 
 
 def item_smoothing(dyads: Dyads, classes: int, share: float) -> float:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.special import entr
 
+from pgmm._runtime.elementwise import elementwise, normalised
 from pgmm.inference.dyadic.em import DyadicFit
 from pgmm.inference.dyadic.merging import merge_clusters, roots
 from pgmm.inference.dyadic.predicting import mixture_at
@@ -38,7 +39,7 @@ SPARE_CLUSTERS = 8  # at least this many more than are wanted are found, and the
 class AspectRecipe(Recipe):
     """Starts near an annealed clustering of the rows."""
 
-    program_type = Aspects
+    program_type, momentum = Aspects, True
     search_steps = MappingProxyType({"beta": -0.16, "smoothing": 0.6, "x_smoothing": 1.5})
 
     def defaults(self, dyads: Dyads, sizes: Sizes) -> Settings:
@@ -76,10 +77,7 @@ class AspectRecipe(Recipe):
         if self.factors:  # they name aspects, and the clusters' numbers are arbitrary
             clusters = torch.full_like(clusters, 1 / classes)
         guesses = clusters * dyads.row_totals[:, None], dyads.transposed.times(clusters)
-        rows, columns = (
-            guess.lerp(guess.mean(1, keepdim=True) * noise(random, guess.shape, 0.7, guess), 0.25)
-            for guess in guesses
-        )
+        rows, columns = (_blurred(guess, random) for guess in guesses)
         program = Aspects(classes, **self.constants(dyads, settings), factors=self.factors)
         return start_from(program, dyads, {"aspect_given_x": rows, "y_given_aspect": columns.T}, {})
 
@@ -117,8 +115,9 @@ class OneSidedRecipe(Recipe):
         first = min(usual / 2, 4 * filled_rows(dyads) / dyads.total)
         stages = [*schedule(first, usual), *schedule(usual, end), end, end]
         while stages:
-            stage, rows = stages.pop(0), rows.mul_(noise(random, rows.shape, 0.05, rows))
-            fit = self.start_at(dyads, rows.div_(rows.sum(1, keepdim=True)), settings["smoothing"])
+            stage, shaken = stages.pop(0), noise(random, rows.shape, 0.05, rows)
+            rows = normalised(elementwise(torch.mul, rows, shaken, out=shaken))
+            fit = self.start_at(dyads, rows, settings["smoothing"])
             fit = self.advance(fit, dyads, settings | {"beta": stage}, STAGE_STEPS, -np.inf)
             rows = fit.memberships["cluster"]
             if not stages and stage < 1 and _decidedness(rows, dyads) < UNFORMED:
@@ -225,6 +224,13 @@ class HierarchyRecipe(Recipe):
         for family in program.row_families(dyads.shape):  # even levels, whatever the prior
             counts[family.name] = torch.full_like(family.maximise()[family.name], 1e6).to(rows)
         return start_from(program, dyads, counts, {})
+
+
+def _blurred(counts: Tensor, random: np.random.Generator) -> Tensor:
+    """Three parts of them, and one of noise around each row's mean."""
+    other = noise(random, counts.shape, 0.7, counts)
+    other = elementwise(torch.mul, other, counts.mean(1, keepdim=True), out=other)
+    return elementwise(torch.lerp, counts, other, 0.25, out=other)
 
 
 def _decidedness(memberships: Tensor, dyads: Dyads) -> float:

@@ -96,8 +96,10 @@ class Dyads(CountTable):
     @cached_property
     def transposed(self) -> "Dyads":
         """The same with x and y exchanged."""
-        order = self.y.argsort(stable=True)
-        return Dyads(self.y[order], self.x[order], self.count[order], self.y_labels, self.x_labels)
+        by_row = self.count.numpy(), self.y.numpy(), self.row_starts.numpy()
+        turned = sparse.csr_array(by_row, self.shape).tocsc().tocoo(copy=False)
+        y, x = (torch.from_numpy(index).long() for index in (turned.col, turned.row))
+        return Dyads(y, x, torch.from_numpy(turned.data), self.y_labels, self.x_labels)
 
     def times(self, values: Tensor) -> Tensor:
         """Σ_y n(x, y) values[y], for ``values`` of shape ``(columns, k)``."""

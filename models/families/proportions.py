@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from pgmm._runtime.elementwise import elementwise
+from pgmm._runtime.elementwise import elementwise, normalised
 from pgmm.models.families.base import LEAST_PSEUDO_COUNT, Family, Parameters
 from pgmm.models.families.draws import draw_dirichlet
 
@@ -71,7 +71,7 @@ class Proportions(Family):
             counts = (counts + self.pseudo_counts.to(counts)).clamp_(min=LEAST_PSEUDO_COUNT)
         else:
             counts = elementwise(torch.add, counts, max(self.pseudo_counts, LEAST_PSEUDO_COUNT))
-        return {self.name: elementwise(torch.div, counts, counts.sum(-1, keepdim=True), out=counts)}
+        return {self.name: normalised(counts)}
 
     def draw(self, statistics: Tensor) -> Parameters:
         """From the posterior."""

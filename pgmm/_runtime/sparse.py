@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from pgmm._runtime.elementwise import joined
+from pgmm._runtime.elementwise import empty_like
 from pgmm._runtime.resources import current
 from pgmm._runtime.sparse_kernel import add_product
 from pgmm._runtime.work import Resident, division
@@ -55,23 +55,29 @@ class Shard:
         return self.copy_on("cpu")
 
     @torch.no_grad()
-    def run(self, task: "_Task") -> Any:
-        """The task's result, worked out on the current device, where the shard stays."""
+    def run(self, task: "_Task") -> tuple[Tensor, Any]:
+        """The task's rows and result, worked out on the current device, where the shard stays."""
         arguments = *task.own, *task.shared
         if (device := current().device) == "cpu":
-            return task.function(self, *arguments)
+            out = task.out.zero_() if task.out.is_cpu else torch.zeros_like(task.out, device=device)
+            return out, task.function(self, out, *arguments)
         if device not in self._copies:
             self._copies[device] = self.copy_on(device)
-        return _moved(task.function(self._copies[device], *_moved(arguments, device)), "cpu")
+        out = torch.zeros_like(task.out, device=device)
+        result = task.function(self._copies[device], out, *_moved(arguments, device))
+        return out.cpu(), _moved(result, "cpu")
 
 
 class _Task(NamedTuple):
     function: Callable[..., Any]
+    out: Tensor
     own: list[Tensor]
     shared: tuple[Any, ...]
 
     def portable(self) -> "_Task":
-        return self._replace(own=[rows.detach().clone() for rows in self.own])
+        """Only the shape of ``out`` travels."""
+        own = [rows.detach().clone() for rows in self.own]
+        return self._replace(out=torch.empty_like(self.out, device="meta"), own=own)
 
 
 def _moved(value: Any, device: str) -> Any:
@@ -90,11 +96,15 @@ class Shards:
     def map(
         self,
         function: Callable[..., Output],
+        out: Tensor,
         by_row: tuple[Tensor, ...],
         *shared: Any,
         fewest_pairs: int = 0,
     ) -> Iterator[Output]:
-        """``function(shard, *its rows of by_row, *shared)`` for each shard, in order."""
+        """``function(shard, its rows of out, *its rows of by_row, *shared)`` for each, in order.
+
+        The function adds to its rows of ``out``, which it finds at zero.
+        """
         affordable = len(self.whole.y) // max(fewest_pairs, FEWEST_PAIRS)
         most = MOST_SHARDS if current().device == "cpu" else 1
         key, count = division(min(1 << affordable.bit_length() >> 1, most))
@@ -102,12 +112,18 @@ class Shards:
             rows, shards = self._cut(max(count, 1))
             self._cuts[key] = rows, Resident(shards)
         rows, resident = self._cuts[key]
-        tasks = [_Task(function, [table[some] for table in by_row], shared) for some in rows]
-        return resident.map(Shard.run, tasks, pyro=False)
+        tasks = [_Task(function, out[at], [table[at] for table in by_row], shared) for at in rows]
+        results = resident.map(Shard.run, tasks, pyro=False)
+        for task, (filled, result) in zip(tasks, results, strict=True):
+            if filled is not task.out:
+                task.out.copy_(filled)
+            yield result
 
     def times(self, values: Tensor) -> Tensor:
         """Σ_y n(x, y) values[y], without a gradient."""
-        return joined([*self.map(_product, (), values.detach().contiguous())])
+        out = empty_like(values, (len(self.whole.starts) - 1, values.shape[1]))
+        [*self.map(_product, out, (), values.detach().contiguous())]
+        return out
 
     def _cut(self, count: int) -> tuple[list[slice], list[Shard]]:
         whole, rows, shards = self.whole, [], []
@@ -123,11 +139,11 @@ class Shards:
         return rows, shards
 
 
-def _product(shard: Shard, values: Tensor) -> Tensor:
+def _product(shard: Shard, out: Tensor, values: Tensor) -> None:
     if len(values) != shard.columns:
         raise ValueError(f"expected values for {shard.columns} columns, got {len(values)}")
-    if current().device != "cpu":
-        return shard.matrix.to(values.dtype) @ values
-    out = values.new_zeros(len(shard.starts) - 1, values.shape[1])
-    add_product(*(t.numpy() for t in (shard.starts, shard.y, shard.count.to(values), values, out)))
-    return out
+    if current().device == "cpu":
+        tensors = shard.starts, shard.y, shard.count.to(values), values, out
+        add_product(*(each.numpy() for each in tensors))
+    else:
+        out += shard.matrix.to(values.dtype) @ values

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pgmm._runtime.elementwise import pick
 from pgmm._runtime.errors import InputError
+from pgmm.inference.handlers.collapse.by_member import sum_by_member
 from pgmm.inference.handlers.collapse.by_pair import drawn_total, sum_by_pair, total_by_shard
 from pgmm.inference.handlers.collapse.draws import drawn_levels, drawn_rows, drawn_shares
 from pgmm.inference.handlers.collapse.mean_field import mean_field, tempered_softmax
@@ -115,10 +116,9 @@ class Collapse:
             elif is_drawing():
                 log_prob, logits[latent.name], memberships[latent.name] = self._drawn(latent)
             else:
-                table, beta = self._table(latent)
-                log_prob = (beta * table).logsumexp(1) / beta[:, 0]
-                logits[latent.name] = table.detach()
-                memberships[latent.name] = tempered_softmax(table.detach(), beta)
+                log_prob, logits[latent.name], memberships[latent.name] = sum_by_member(
+                    latent.tables([*map(self._log_prob, latent.terms)]), self._betas(latent)
+                )
             sums.append(_Sum(latent.name, log_prob, (latent.plate,), latent.scale))
         return sums, logits, memberships
 
@@ -157,8 +157,11 @@ class Collapse:
     def _table(self, latent: Latent) -> tuple[Tensor, Tensor]:
         """A cluster site's ``(members, classes)`` log potentials, and its ``(members, 1)`` β."""
         table = latent.logits([*map(self._log_prob, latent.terms)])
-        beta = torch.as_tensor(self._beta(latent.name), dtype=table.dtype)
-        return table, beta.expand(latent.plate.full_size)[latent.index, None]
+        return table, self._betas(latent).to(table.dtype)
+
+    def _betas(self, latent: Latent) -> Tensor:
+        beta = torch.as_tensor(self._beta(latent.name), dtype=torch.float64)
+        return beta.expand(latent.plate.full_size)[latent.index, None]
 
     def _log_prob(self, term: ClassTerm) -> Tensor:
         if isinstance(paths := term.offer, PathSite):

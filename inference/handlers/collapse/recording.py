@@ -51,10 +51,14 @@ class Latent:
     scale: Any
     terms: list[ClassTerm] = field(default_factory=list)
 
-    def logits(self, log_probs: list[Tensor]) -> Tensor:
-        """The sum of its terms, as ``(members, classes)``."""
+    def tables(self, log_probs: list[Tensor]) -> list[Tensor]:
+        """Its terms, each as ``(members, classes)``."""
         shape = *self.value.shape[:-1], len(self.index)
-        tables = [each.expand(shape).reshape(self.classes, -1).T for each in log_probs]
+        return [each.expand(shape).reshape(self.classes, -1).T for each in log_probs]
+
+    def logits(self, log_probs: list[Tensor]) -> Tensor:
+        """Their sum."""
+        tables = self.tables(log_probs)
         return sum(tables[-2::-1], tables[-1]).contiguous()
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pgmm._runtime.arrays import Array
+from pgmm._runtime.elementwise import by_rows
 from pgmm._runtime.resources import current
 from pgmm._runtime.sparse import Shard
 from pgmm.inference.handlers.collapse import kernel, single_kernel
@@ -34,15 +35,16 @@ def scale_by_ratio(gradient: Tensor, powers: Tensor, values: Tensor) -> Tensor:
     """From the gradient for ``powers`` to that for ``values``, less a factor β. It is in place."""
     if current().device != "cpu":
         return gradient.mul_(torch.where(values > 0, powers / values, 0))
-    kernel.scale_by_ratio(*(each.reshape(-1) for each in arrays(gradient, powers, values)))
+    flat = [each.reshape(-1) for each in arrays(gradient, powers, values)]
+    by_rows(lambda some: kernel.scale_by_ratio(*(each[some] for each in flat)), gradient.numel())
     return gradient
 
 
 def pair_statistics(
-    shard: Shard, left: Tensor, right: Tensor, scored: bool
-) -> tuple[Tensor, float, float, float]:
-    """For s = left[x] · right[y]: the left gradient of Σ n log s, that sum, and log s's range."""
-    gradient, count = torch.zeros_like(left), shard.count.to(left)
+    shard: Shard, gradient: Tensor, left: Tensor, right: Tensor, scored: bool
+) -> tuple[float, float, float]:
+    """For s = left[x] · right[y]: Σ n log s and the range of log s. It adds the left gradient."""
+    count = shard.count.to(left)
     sums = torch.empty_like(count)
     if current().device == "cpu":
         kernel.row_gradients(*arrays(left, right, shard.starts, shard.y, count, sums, gradient))
@@ -52,39 +54,38 @@ def pair_statistics(
             sums[pairs] = (left[x] * items).sum(1)
             gradient.index_add_(0, x, items.mul_((count[pairs] / sums[pairs])[:, None]))
     if not scored or not len(sums):
-        return gradient, 0.0, 0.0, 0.0
+        return 0.0, 0.0, 0.0
     logs = scaled_log(sums, 1)
     least, most = map(float, logs.aminmax())
-    return gradient, float(logs.mul_(count).sum(dtype=torch.float64)), least, most
+    return float(logs.mul_(count).sum(dtype=torch.float64)), least, most
 
 
-def path_sums(shard: Shard, levels: Tensor, items: Tensor, depth: int) -> Tensor:
+def path_sums(shard: Shard, out: Tensor, levels: Tensor, items: Tensor) -> None:
     """See the kernel of this name."""
-    out, count = levels.new_zeros(len(levels), levels.shape[1] // depth), shard.count.to(items)
+    depth, count = levels.shape[1] // out.shape[1], shard.count.to(items)
     if current().device == "cpu":
         kernel.path_sums(*arrays(levels, items, shard.starts, shard.y, count, out))
     else:
         for pairs, x, y in _chunks(shard, levels):
             out.index_add_(0, x, count[pairs, None] * _mixed(levels[x], items[y], depth).log())
-    return out
 
 
 def path_gradients(
-    shard: Shard, levels: Tensor, weight: Tensor, items: Tensor
-) -> tuple[Tensor, Tensor]:
-    """See the kernel of this name."""
-    gradients, count = (torch.zeros_like(levels), torch.zeros_like(items)), shard.count.to(items)
+    shard: Shard, of_levels: Tensor, levels: Tensor, weight: Tensor, items: Tensor
+) -> Tensor:
+    """See the kernel of this name. Returns the items' gradient."""
+    of_items, count = torch.zeros_like(items), shard.count.to(items)
     if current().device == "cpu":
         inputs = levels, items, shard.starts, shard.y, count, weight
-        kernel.path_gradients(*arrays(*inputs, *gradients))
-        return gradients
+        kernel.path_gradients(*arrays(*inputs, of_levels, of_items))
+        return of_items
     depth = levels.shape[1] // weight.shape[1]
     for pairs, x, y in _chunks(shard, levels):
         share = count[pairs, None] * weight[x] / _mixed(levels[x], items[y], depth)
         share = share.view(len(x), -1, 1, LANES).expand(-1, -1, depth, -1).flatten(1)
-        gradients[0].index_add_(0, x, share * items[y])
-        gradients[1].index_add_(0, y, share * levels[x])
-    return gradients
+        of_levels.index_add_(0, x, share * items[y])
+        of_items.index_add_(0, y, share * levels[x])
+    return of_items
 
 
 def _mixed(levels: Tensor, items: Tensor, depth: int) -> Tensor:

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pgmm._runtime.elementwise import empty_like, joined, pieces
-from pgmm._runtime.work import map_tasks
+from pgmm._runtime.elementwise import by_rows, empty_like
 from pgmm.inference.handlers.collapse import kernel, shard_sums, single_kernel
 from pgmm.inference.handlers.collapse.kernel import LANES
 from pgmm.inference.handlers.collapse.shard_sums import arrays, scale_by_ratio, scaled_log
@@ -53,7 +52,7 @@ def sum_of_logs(values: Tensor) -> float:
     """Σ log values, without a gradient."""
     if values.dtype == torch.float32:
         flat = values.detach().numpy().ravel("K")
-        total = sum(map_tasks(single_kernel.sum_of_logs, [flat[at] for at in pieces(len(flat))]))
+        total = sum(by_rows(lambda some: single_kernel.sum_of_logs(flat[some]), len(flat)))
         if math.isfinite(total):
             return total * math.log(2)
     return float(values.detach().log().sum())
@@ -75,7 +74,7 @@ def _power(values: Tensor, beta: float) -> Tensor:
     def task(some: slice) -> None:
         single_kernel.powers(given[some], np.float32(beta), powers[some])
 
-    [*map_tasks(task, pieces(len(given)))]
+    by_rows(task, len(given))
     return out
 
 
@@ -86,9 +85,10 @@ class _TemperedTotal(torch.autograd.Function):
     def forward(ctx: Any, left: Tensor, right: Tensor, dyads: CountTable, beta: float) -> Tensor:
         ctx.powers, ctx.dyads = (_power(left, beta), _power(right, beta)), dyads
         ctx.save_for_backward(left, right)
-        parts = dyads.shards.map(shard_sums.pair_statistics, ctx.powers[:1], ctx.powers[1], True)
-        of_left, totals, least, most = zip(*parts, strict=True)
-        ctx.of_left = scale_by_ratio(joined([*of_left]), ctx.powers[0], left)
+        of_left, (own, shared) = empty_like(left), ctx.powers
+        parts = dyads.shards.map(shard_sums.pair_statistics, of_left, (own,), shared, True)
+        totals, least, most = zip(*parts, strict=True)
+        ctx.of_left = scale_by_ratio(of_left, own, left)
         figures = math.fsum(totals), np.min(least), np.max(most)
         return torch.tensor(figures, dtype=torch.float64) / beta
 
@@ -97,9 +97,8 @@ class _TemperedTotal(torch.autograd.Function):
     def backward(ctx: Any, weight: Tensor) -> tuple[Tensor | None, ...]:
         (left, right), gradients = ctx.powers, [ctx.of_left, None]
         if ctx.needs_input_grad[1]:
-            shards = ctx.dyads.transposed.shards
-            parts = shards.map(shard_sums.pair_statistics, (right,), left, False)
-            of_right = joined([part[0] for part in parts])
+            shards, of_right = ctx.dyads.transposed.shards, empty_like(right)
+            [*shards.map(shard_sums.pair_statistics, of_right, (right,), left, False)]
             gradients[1] = scale_by_ratio(of_right, right, ctx.saved_tensors[1])
         scale = float(weight[0])
         return *(g if g is None or scale == 1 else g * scale for g in gradients), None, None
@@ -140,24 +139,25 @@ class _TemperedPaths(torch.autograd.Function):
         ctx.powers = _power(levels, beta), _power(items, beta)
         along_paths = ctx.powers[1].gather(1, ctx.nodes.expand(len(items), -1))
         ctx.along_paths, ctx.shards = along_paths, dyads.shards
-        parts = dyads.shards.map(shard_sums.path_sums, ctx.powers[:1], along_paths, ctx.depth)
-        return joined([*parts])[:, : nodes.shape[1]].div(beta)
+        sums = empty_like(levels, (len(levels), levels.shape[1] // ctx.depth))
+        [*dyads.shards.map(shard_sums.path_sums, sums, ctx.powers[:1], along_paths)]
+        return sums[:, : nodes.shape[1]].div(beta)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, weight: Tensor) -> tuple[Tensor | None, ...]:
         noticed = weight.abs() > weight.abs().amax(1, True) * torch.finfo(weight.dtype).eps
-        by_row, rows, along_paths = (ctx.powers[0], padded(weight * noticed)), [], None
-        for own, shared in ctx.shards.map(  # each shard makes a whole table of items
+        by_row, along_paths = (ctx.powers[0], padded(weight * noticed)), None
+        of_levels = empty_like(ctx.powers[0])
+        for shared in ctx.shards.map(  # each shard makes a whole table of items
             shard_sums.path_gradients,
+            of_levels,
             by_row,
             ctx.along_paths,
             fewest_pairs=8 * len(ctx.along_paths),
         ):
-            rows.append(own)
             along_paths = shared if along_paths is None else along_paths.add_(shared)
         assert along_paths is not None
-        of_levels = joined(rows)
         nodes = ctx.nodes.expand(along_paths.shape)
         of_items = torch.zeros_like(ctx.values[1]).scatter_add_(1, nodes, along_paths)
         for tables in zip((of_levels, of_items), ctx.powers, ctx.values, strict=True):
