@@ -1,6 +1,7 @@
 """Segmentation of texture mosaics and of BSDS photos, beside k-means and Felzenszwalb."""
 
 import argparse
+from collections import defaultdict
 from pathlib import Path
 
 import cv2
@@ -52,17 +53,21 @@ def on_mosaics(seeds):
 
 
 def on_photos(paths):
-    figures = {"pgmm": [], "k-means": [], "Felzenszwalb": []}
+    figures = defaultdict(list)
     for path in paths:
         photo = decode(path.read_bytes())
         marked = loadmat(path.with_suffix(".mat"))["groundTruth"][0]
         truths = [each["Segmentation"][0, 0] for each in marked]
-        labels = pgmm.segment(photo).labels
-        peers = k_means(photo, int(labels.max()) + 1), felzenszwalb(photo, 400, 0.8, 100)
-        for name, found in zip(figures, (labels, *peers), strict=True):
-            figures[name].append(agreement(truths, found))
+        ours = [pgmm.segment(photo, seed=seed).labels for seed in range(3)]
+        peers = k_means(photo, int(ours[0].max()) + 1), felzenszwalb(photo, 400, 0.8, 100)
+        for name, runs in ("pgmm", ours), ("k-means", peers[:1]), ("Felzenszwalb", peers[1:]):
+            figures[name].append([agreement(truths, labels) for labels in runs])
     for name, values in figures.items():
-        print("BSDS, {}: Rand index {:.3f}, variation {:.2f}".format(name, *np.mean(values, 0)))
+        rand, variation = np.mean(values, 0).T
+        print(
+            f"BSDS, {name}: Rand index {rand.mean():.3f} ({rand.min():.3f} to {rand.max():.3f}),",
+            f"variation {variation.mean():.2f}",
+        )
 
 
 def main():

@@ -10,9 +10,8 @@ REACH = 12  # pixels: how far from an edge the filters still respond
 BORROWED = 0.7  # of a class's colours, found as often in some other class
 
 
-def dissolve_fringes(textures: Textures, memberships: Array, fewest: int) -> Array:
+def dissolve_fringes(textures: Textures, labels: Array, fewest: int) -> Array:
     """Give each thin class without colours of its own to its neighbours, thinnest first."""
-    labels = memberships.argmax(1).reshape(textures.counts.shape[:2])
     while len(classes := np.unique(labels)) > max(fewest, 1):
         colours = np.array([textures.palette[labels == k].mean(0) for k in classes])
         fringes = {}
@@ -28,4 +27,4 @@ def dissolve_fringes(textures: Textures, memberships: Array, fewest: int) -> Arr
             break
         gone = labels == min(fringes, key=fringes.__getitem__)
         labels = labels[tuple(distance_transform_edt(gone, return_indices=True)[1])]
-    return np.eye(memberships.shape[1], dtype=memberships.dtype)[labels.ravel()]  # type: ignore[no-any-return]
+    return labels

@@ -1,41 +1,70 @@
-"""Joining classes that are alike or interleaved, which also shows how many to keep."""
+"""Joining regions that are alike or have no edge between them, which shows how many to keep."""
 
-from itertools import combinations
+import math
 
 import numpy as np
 from scipy import sparse
 from scipy.special import entr
+from skimage.measure import label
 
 from pgmm._runtime.arrays import Array
+from pgmm.features.tables.textures import Textures
+from pgmm.segmentation.borders import seamlessness
 
-BORDER_COST = 20.0  # nats for a site whose neighbours all have other classes
+BORDER_COST = 36.0  # for a site's side without contrast, in roots of the regions' information
 CLASS_COST = 0.08  # nats at every site
+MOST_REGIONS = 200  # the smaller ones stay with the others of their class
 
 
-def join_classes(
-    counts: Array, links: sparse.csr_array, memberships: Array
-) -> dict[int, tuple[float, Array]]:
-    """Join greedily down to one class, giving for each number its cost and its memberships.
+def join_regions(textures: Textures, labels: Array) -> dict[int, tuple[float, Array]]:
+    """Join the classes' connected regions greedily, into as many classes or any fewer.
 
-    The cost of a site is minus its log likelihood, plus charges for borders and for classes.
+    Returns:
+        For each number, each site's class, after the cost of a site: minus its log likelihood,
+        plus charges for borders and for classes.
     """
-    memberships = memberships[:, np.unique(memberships.argmax(1))].astype(np.float64)
-    sites = len(memberships)
-    histograms = memberships.T @ counts.reshape(sites, -1) / sites
-    touching = memberships.T @ (links @ memberships) / sites
+    region, sites, most = _regions(labels), labels.size, len(np.unique(labels))
+    members = sparse.csr_array((np.ones(sites), (region, np.arange(sites))))
+    histograms = members @ textures.counts.reshape(sites, -1) / sites
+    misfits = _misfit(histograms)
+    # In a faint picture all differences are small, so borders are cheaper there.
+    information = max(_misfit(histograms.sum(0)) - misfits.sum(), 0)
+    borders = (members @ seamlessness(textures) @ members.T).toarray()
+    borders *= BORDER_COST * math.sqrt(information) / sites
+    np.fill_diagonal(borders, 0)
+    changes = np.full(borders.shape, math.inf)
 
-    def cost(group: list[int]) -> float:
-        histogram = histograms[group].sum(0)
-        border = touching[group].sum() - touching[np.ix_(group, group)].sum()
-        misfit = entr(histogram).sum() - entr(histogram.sum())
-        return float(misfit + BORDER_COST * border + CLASS_COST)
+    def compare(one: int, others: Array) -> None:
+        loss = _misfit(histograms[others] + histograms[one]) - misfits[others] - misfits[one]
+        changes[one, others] = changes[others, one] = loss - borders[one, others]
 
-    groups, levels = [[k] for k in range(len(histograms))], {}
-    while groups:
-        joined = np.column_stack([memberships[:, group].sum(1) for group in groups])
-        levels[len(groups)] = sum(map(cost, groups)), joined
-        if len(groups) == 1:
-            break
-        pair = min(combinations(groups, 2), key=lambda p: cost(p[0] + p[1]) - sum(map(cost, p)))
-        groups = [group for group in groups if group not in pair] + [pair[0] + pair[1]]
-    return dict(sorted(levels.items()))
+    left, levels = np.arange(len(histograms)), {}
+    for one in left:
+        compare(one, left[:one])
+    cost = misfits.sum() + borders.sum() / 2
+    while True:
+        if len(left) <= most:
+            levels[len(left)] = float(cost + CLASS_COST * len(left)), left.searchsorted(region)
+        if len(left) == 1:
+            return dict(sorted(levels.items()))
+        kept, gone = divmod(int(changes.argmin()), len(changes))
+        cost += changes[kept, gone]
+        region[region == gone], left = kept, left[left != gone]
+        histograms[kept] += histograms[gone]
+        misfits[kept] = _misfit(histograms[kept])
+        borders[kept] = borders[:, kept] = borders[kept] + borders[gone]
+        changes[gone] = changes[:, gone] = math.inf
+        compare(kept, left[left != kept])
+
+
+def _regions(labels: Array) -> Array:
+    """Each site's region, from 0."""
+    connected = label(labels + 1, connectivity=1).ravel()  # type: ignore[no-untyped-call]
+    largest = np.argsort(-np.bincount(connected), kind="stable")[:MOST_REGIONS]
+    regions = np.where(np.isin(connected, largest), connected, -labels.ravel())
+    return np.unique(regions, return_inverse=True)[1]
+
+
+def _misfit(histograms: Array) -> Array:
+    """Minus the log likelihood of each under its own frequencies."""
+    return entr(histograms).sum(-1) - entr(histograms.sum(-1))  # type: ignore[no-any-return]

@@ -22,7 +22,7 @@ from pgmm.io.pictures import colour
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.segmentation.clean_up import SMOOTHING, clean_up, neighbours
 from pgmm.segmentation.fringes import dissolve_fringes
-from pgmm.segmentation.joining import join_classes
+from pgmm.segmentation.joining import join_regions
 
 WINDOW, STRIDE = 5, 2  # in sites
 WINDOW_WORTH = 5  # in independent pixels
@@ -76,12 +76,12 @@ def segment(
     first = _cluster_windows(textures, max(FIRST_CLASSES, wanted + SPARE_CLASSES), random)
     progress("Segmenting", 1, 3)
     sites, links = Dyads.of(textures.table(), torch.float32), neighbours(textures.colours)
-    cleaned = dissolve_fringes(textures, clean_up(sites, links, first), wanted)
-    levels = join_classes(textures.counts, links, cleaned)
+    cleaned = clean_up(sites, links, first).argmax(1).reshape(textures.counts.shape[:2])
+    levels = join_regions(textures, dissolve_fringes(textures, cleaned, wanted))
     curve = {classes: cost for classes, (cost, _) in levels.items()}
     chosen = min(wanted, max(curve)) or min(curve, key=curve.__getitem__)
     progress("Segmenting", 2, 3)
-    memberships = clean_up(sites, links, levels[chosen][1])
+    memberships = clean_up(sites, links, np.eye(chosen)[levels[chosen][1]])
     smooth = (memberships + links @ memberships).reshape(*textures.counts.shape[:2], -1)
     labels = _enlarge(smooth.astype(np.float32), photo.shape[:2])
     if (found := int(labels.max()) + 1) < wanted:
