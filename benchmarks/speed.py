@@ -21,6 +21,7 @@ PARTS = {
     "topics": "speed_tables",
     "steps": "speed_tables",
     "many_pairs": "speed_tables",
+    "pair_jobs": "speed_tables",
     "cluster": "speed_cluster",
 }
 

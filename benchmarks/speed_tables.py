@@ -1,6 +1,7 @@
 """The parts of speed.py that fit the aspect model. Peers have one thread, and so has pgmm."""
 
 import tempfile
+import time
 import warnings
 from functools import partial
 from pathlib import Path
@@ -106,13 +107,24 @@ def _write_pairs(path, rows):
 
 
 def _fit_in_memory():
-    table, seconds = planted_table(ROWS // 4), []
-    model = pgmm.AspectModel(64, **GIVEN, max_steps=50)
+    table, runs = planted_table(ROWS // 4), {2: [], 1: []}
+    model, scores = pgmm.AspectModel(64, **GIVEN, max_steps=50), set()
     aspects(2).fit(planted_table(1000))
     for jobs in 2, 1, 2, 1:
         with pgmm.using(jobs=jobs):
-            seconds.append(timed(model.fit, table)[1])
-    return min(seconds[::2]), min(seconds[1::2])
+            main, whole = time.thread_time(), time.process_time()
+            seconds = timed(model.fit, table)[1]
+        runs[jobs].append((seconds, (time.thread_time() - main) / (time.process_time() - whole)))
+        scores.add(model.score(table))
+    if len(scores) > 1:
+        raise SystemExit(f"the number of jobs changed the result: {scores}")
+    return *min(runs[2]), min(runs[1])[0]
+
+
+def pair_jobs(data):
+    (two, serial, one), peak = apart(_fit_in_memory)
+    task = f"`fit` on {ROWS // 4:,} rows, two jobs ({serial:.0%} of the CPU time is serial)"
+    row(task, two, "One job", one, peak)
 
 
 def many_pairs(data):
@@ -127,5 +139,3 @@ def many_pairs(data):
     _, few, many = runs
     task = f"`pgmm dyads fit`, {ROWS:,} × {COLUMNS:,}, 10 million non-zeros, K = 64"
     row(task, many[0], f"A tenth of the rows ({few[1]:.2f} GB)", few[0], many[1])
-    (two, one), peak = apart(_fit_in_memory)
-    row("`fit` on a quarter of the rows, two jobs", two, "One job", one, peak)

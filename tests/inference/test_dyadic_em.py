@@ -1,6 +1,7 @@
 """Tempered EM on the dyadic programs: its objective, precision and memory."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -49,6 +50,26 @@ def test_ems_fixed_point_is_stationary_for_the_programs_own_log_joint(program):
     joint = poutine.trace(poutine.condition(model, values)).get_trace(dyads).log_prob_sum()
     assert fit.converged and joint.item() == pytest.approx(fit.objectives[-1])
     assert max(slope.abs().max() for slope in torch.autograd.grad(joint, [*free.values()])) < 1e-3
+
+
+@given(seeds, st.sampled_from([1.0, 0.6]))
+def test_momentum_never_lowers_the_objective_and_reports_that_of_its_parameters(seed, beta):
+    _, dyads, start = tiny(program := Aspects(3), seed, shape=(6, 4))
+    run = partial(fit_program, program, dyads=dyads, handler=Collapse(beta), tolerance=-1)
+    fit = run(start, max_steps=30, momentum=True)
+    assert len(fit.objectives) == 31 and np.diff(fit.objectives).min() > -1e-9
+    assert run(fit.parameters, max_steps=0).objectives == [fit.objectives[-1]]
+    for value in fit.parameters.values():
+        assert value.min() > 0 and value.sum(-1).numpy() == pytest.approx(1)
+
+
+def test_momentum_reaches_ems_fixed_point_in_far_fewer_steps():
+    _, dyads, start = tiny(program := Aspects(2, 1.0, 1.0), shape=(12, 9), most=20)
+    run = partial(fit_program, program, start, dyads, Collapse(), max_steps=2000, tolerance=1e-12)
+    plain, quick = run(), run(momentum=True)
+    assert plain.converged and quick.converged
+    assert len(quick.objectives) < len(plain.objectives) / 2
+    torch.testing.assert_close(quick.parameters, plain.parameters, rtol=0, atol=1e-3)
 
 
 def test_em_takes_the_same_steps_in_both_forms_of_the_aspect_model():

@@ -3,12 +3,16 @@
 import cv2
 import numpy as np
 import pytest
+from scipy.stats import entropy
 from skimage import data
 from sklearn.metrics import adjusted_rand_score
 from typer.testing import CliRunner
 
 import pgmm
 from pgmm.cli.main import app
+from pgmm.features.tables.textures import Textures
+from pgmm.segmentation.borders import seamlessness
+from pgmm.segmentation.joining import CLASS_COST, join_regions
 
 
 def agreement(truth, labels):
@@ -41,6 +45,47 @@ def test_a_sharp_border_is_not_a_class(side, tiles):
     count = tiles.shape[0] * tiles.shape[1]
     # Sites lie on a grid, so a border may be placed a site to one side.
     assert found.shares == pytest.approx([1 / count] * count, abs=0.02)
+
+
+def noisy(colours):
+    noise = np.random.default_rng(0).normal(0, 5, colours.shape)
+    return Textures.of((colours + noise).clip(0, 255).astype(np.uint8))
+
+
+def test_a_class_that_spans_two_things_is_parted_and_one_thing_in_two_classes_is_joined():
+    stripes = np.array([[(200, 60, 60), (60, 160, 60), (60, 160, 60), (60, 60, 200)]])
+    textures = noisy(stripes.repeat(96, 0).repeat(32, 1))
+    stripe = np.indices(textures.counts.shape[:2])[1] // 16
+    _, joined = join_regions(textures, stripe % 3)[3]
+    assert agreement(np.array([0, 1, 1, 2])[stripe], joined) == 1
+
+
+def test_a_border_is_cheapest_along_an_edge_in_either_direction():
+    picture = np.where(np.indices((40, 60, 3))[1] < 24, (200, 60, 60), (60, 60, 200))
+    for turned in False, True:
+        weights = seamlessness(noisy(picture.swapaxes(0, 1) if turned else picture)).toarray()
+        site = np.arange(600).reshape(30, 20).T if turned else np.arange(600).reshape(20, 30)
+        across = weights[site[:, :-1], site[:, 1:]]
+        assert (across.argmin(1) == 11).all() and across[:, 11].max() < np.median(across) / 10
+        assert (weights == weights.T).all() and (weights > 0).sum() == 2 * (20 * 29 + 19 * 30)
+
+
+@pytest.mark.parametrize("block", [1, 5])  # the first has more regions than are kept apart
+def test_the_curve_is_the_cost_of_each_levels_own_labels(block):
+    random = np.random.default_rng(block)
+    textures = noisy(random.integers(256, size=(4, 5, 3)).repeat(15, 0).repeat(12, 1))
+    labels = random.integers(4, size=(30 // block,) * 2).repeat(block, 0).repeat(block, 1)
+    levels, weights = join_regions(textures, labels), seamlessness(textures).toarray()
+    assert [*levels] == [1, 2, 3, 4]
+    charges = []
+    for classes, (cost, joined) in levels.items():
+        assert {*joined} == {*range(classes)}
+        sums = np.eye(classes)[joined].T @ textures.counts.reshape(900, -1) / 900
+        misfit = sums.sum(1) @ entropy(sums, axis=1)
+        border = weights[joined[:, None] != joined].sum()
+        charges.append((cost - misfit - CLASS_COST * classes, border))
+    paid, borders = np.transpose(charges)
+    assert paid[-1] > 0 and paid == pytest.approx(borders * paid[-1] / borders[-1], abs=1e-4)
 
 
 def test_the_command_writes_one_channel_at_the_photos_size(tmp_path):

@@ -49,8 +49,10 @@ class _SumByMember(torch.autograd.Function):
         return log_prob.squeeze(1).clone(), logits, shares
 
     @staticmethod
-    def backward(ctx: Any, weight: Tensor, *_: None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, weight: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
         beta, shares, *tables = ctx.saved_tensors
+        if weight is None:
+            return (None,) * (1 + len(tables))
         if torch.is_grad_enabled():  # for a second derivative
             shares = (beta * sum(tables)).softmax(1)
         return None, *[elementwise(torch.mul, shares, weight[:, None])] * len(tables)
