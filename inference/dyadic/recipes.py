@@ -33,6 +33,7 @@ STAGE_STEPS = 6
 UNFORMED = 0.1  # nats that x tells about its cluster
 LEAF_SHARE = 0.15  # of the mean row, as a pseudo-count
 SPARE_CLUSTERS = 8  # at least this many more than are wanted are found, and then merged
+MOST_SPARE_ASPECTS = 32  # more cost time, and the aspects' own steps end no better for them
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,8 @@ class AspectRecipe(Recipe):
         self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
     ) -> DyadicFit:
         [classes] = sizes
-        clusters = OneSidedRecipe().clusters(dyads, min(classes, filled_rows(dyads)), random)
+        filled = min(classes, filled_rows(dyads))
+        clusters = OneSidedRecipe().clusters(dyads, filled, random, most_spare=MOST_SPARE_ASPECTS)
         clusters = torch.nn.functional.pad(clusters, (0, classes - clusters.shape[1]))
         if self.factors:  # they name aspects, and the clusters' numbers are arbitrary
             clusters = torch.full_like(clusters, 1 / classes)
@@ -101,12 +103,18 @@ class OneSidedRecipe(Recipe):
         return self.start_at(dyads, rows, settings["smoothing"])
 
     def clusters(
-        self, dyads: Dyads, classes: int, random: np.random.Generator, beta: float | None = None
+        self,
+        dyads: Dyads,
+        classes: int,
+        random: np.random.Generator,
+        beta: float | None = None,
+        most_spare: int | None = None,
     ) -> Tensor:
         """Memberships to start from. A user's factors name clusters, so then none are merged."""
         if classes == 1:
             return dyads.count.new_ones(dyads.shape[0], 1)
-        found = classes if self.factors else classes + max(classes, SPARE_CLUSTERS)
+        spare = max(min(classes, most_spare or classes), SPARE_CLUSTERS)
+        found = classes if self.factors else classes + spare
         settings = self.defaults(dyads, (classes,))
         end = max(beta or settings["beta"], settings["beta"] / 2)
         rows = noise(random, (dyads.shape[0], found), 1, dyads.count)
