@@ -7,6 +7,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from statistics import fmean
 
 GB = 1e9 if sys.platform == "darwin" else 1e9 / 1024  # in the units of ru_maxrss
 
@@ -43,6 +44,12 @@ def command(*words, **variables):
     if status:
         raise SystemExit(messages.decode())
     return time.perf_counter() - start, usage.ru_maxrss / GB
+
+
+def spread(values, digits=3):
+    """The mean, and then the least and the most if there are several."""
+    mean, least, most = (f"{f(values):.{digits}f}" for f in (fmean, min, max))
+    return f"{mean} ({least} to {most})" if len(values) > 1 else mean
 
 
 def row(task, seconds, peer, peers_seconds, peak=None):

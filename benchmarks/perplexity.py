@@ -5,7 +5,7 @@ import argparse
 import lda_peers
 import numpy as np
 import torch
-from measuring import timed
+from measuring import spread, timed
 from scipy import sparse
 from scipy.optimize import minimize_scalar
 from sklearn.metrics import roc_auc_score
@@ -33,7 +33,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", help="holds train.csv and test.csv")
     parser.add_argument("--no-peers", action="store_true")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, nargs="+", default=[0, 1, 2], help="pgmm's seeds")
     options = parser.parse_args()
     torch.set_num_threads(1)
     train, test = train_and_test(options.folder)
@@ -43,7 +43,7 @@ def main():
     print(f"{novel.sum() / test.counts.sum():.1%} of the test observations are of new pairs")
     print("| Model | All | Seen pairs | New pairs | New, given new | AUC | Seconds |")
 
-    def report(name, function, *args):
+    def measured(function, *args):
         probabilities, seconds = timed(function, *args)
         figures = [perplexity(probabilities, part) for part in (test.counts, repeated, novel)]
         figures.append(perplexity(by_row(probabilities * absent), novel))
@@ -54,27 +54,35 @@ def main():
                 if truth.any()
             ]
         )
-        cells = " | ".join(f"{figure:.0f}" for figure in figures)
-        print(f"| {name} | {cells} | {auc:.3f} | {seconds:.1f} |", flush=True)
+        return *figures, auc, seconds
+
+    def report(name, *runs):
+        _, *figures, auc, seconds = np.mean(runs, 0)
+        cells = spread([run[0] for run in runs], 0), *(f"{figure:.0f}" for figure in figures)
+        print(f"| {name} | {' | '.join(cells)} | {auc:.3f} | {seconds:.1f} |", flush=True)
 
     def ours(kind, classes, ensemble=1):
-        model = kind(classes, ensemble=ensemble, seed=options.seed)
-        return model.fit(train).conditional().to_numpy()
+        def conditional(seed):
+            with pgmm.using(jobs=1):
+                model = kind(classes, ensemble=ensemble, seed=seed)
+                return model.fit(train).conditional().to_numpy()
+
+        return [measured(conditional, seed) for seed in options.seed]
 
     for kind in pgmm.AspectModel, pgmm.HierarchicalClustering:  # loads the kernels
         kind(2, beta=1, smoothing=1, tolerance=1).fit(train).conditional()
-    report("Unigram", lambda: by_row(np.broadcast_to(train.counts.sum(0), train.shape)))
-    report("Smoothed counts", smoothed_counts, train.counts)
+    report("Unigram", measured(by_row, np.broadcast_to(train.counts.sum(0), train.shape)))
+    report("Smoothed counts", measured(smoothed_counts, train.counts))
     for classes in 32, 128:
-        report(f"Aspect, K = {classes}", ours, pgmm.AspectModel, classes)
-    report("Aspect, K = 128, ensemble of 8", ours, pgmm.AspectModel, 128, 8)
-    report("One-sided, K = 32", ours, pgmm.OneSidedClustering, 32)
-    report("Two-sided, K = 32", ours, pgmm.TwoSidedClustering, 32)
-    report("Hierarchical, K = 32", ours, pgmm.HierarchicalClustering, 32)
+        report(f"Aspect, K = {classes}", *ours(pgmm.AspectModel, classes))
+    report("Aspect, K = 128, ensemble of 8", *ours(pgmm.AspectModel, 128, 8))
+    report("One-sided, K = 32", *ours(pgmm.OneSidedClustering, 32))
+    report("Two-sided, K = 32", *ours(pgmm.TwoSidedClustering, 32))
+    report("Hierarchical, K = 32", *ours(pgmm.HierarchicalClustering, 32))
     for peer in [] if options.no_peers else ["scikit_learn", "gensim", "tomotopy"]:
         for classes in 32, 128:
             name = f"{peer.replace('_', '-')} LDA, K = {classes}"
-            report(name, getattr(lda_peers, peer), train.counts, classes)
+            report(name, measured(getattr(lda_peers, peer), train.counts, classes))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import argparse
 
 import numpy as np
+from measuring import spread
 from tables import train_and_test
 
 import pgmm
@@ -54,10 +55,10 @@ def main():
         return scores
 
     def report(name, *scores):
-        recall, ndcg = np.mean(
-            [ranking_figures(s, train, test.counts.toarray()) for s in scores], 0
+        recall, ndcg = np.transpose(
+            [ranking_figures(s, train, test.counts.toarray()) for s in scores]
         )
-        print(f"{name}: recall {recall:.3f}, NDCG {ndcg:.3f}", flush=True)
+        print(f"{name}: recall {spread(recall)}, NDCG {ndcg.mean():.3f}", flush=True)
 
     for classes in 128, "auto":
         models = [pgmm.AspectModel(classes, seed=seed).fit(table) for seed in range(3)]

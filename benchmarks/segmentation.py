@@ -6,7 +6,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from measuring import timed
+from measuring import spread, timed
 from mosaics import accuracy, mosaic
 from scipy.io import loadmat
 from skimage.metrics import variation_of_information
@@ -64,10 +64,7 @@ def on_photos(paths):
             figures[name].append([agreement(truths, labels) for labels in runs])
     for name, values in figures.items():
         rand, variation = np.mean(values, 0).T
-        print(
-            f"BSDS, {name}: Rand index {rand.mean():.3f} ({rand.min():.3f} to {rand.max():.3f}),",
-            f"variation {variation.mean():.2f}",
-        )
+        print(f"BSDS, {name}: Rand index {spread(rand)}, variation {variation.mean():.2f}")
 
 
 def main():

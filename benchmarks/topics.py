@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measuring import timed
+from measuring import spread, timed
 from sklearn.decomposition import NMF, LatentDirichletAllocation
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import normalized_mutual_info_score
@@ -74,13 +74,9 @@ def main():
                 len({*tops.flat}) / tops.size,
             )
             rows.append((npmi(tops, counts.tocsc()), diversity, nmi, len(tops), seconds))
-        means, sizes = np.mean(rows, 0), ", ".join(map(str, dict.fromkeys(row[3] for row in rows)))
-        print(
-            "| {} | {:.3f} | {:.2f} | {:.3f} | {} | {:.0f} |".format(
-                name, *means[:3], sizes, means[4]
-            ),
-            flush=True,
-        )
+        coherence, diversity, nmi, sizes, seconds = zip(*rows, strict=True)
+        cells = name, spread(coherence), f"{np.mean(diversity):.2f}", spread(nmi), sorted({*sizes})
+        print(f"| {' | '.join(map(str, cells))} | {np.mean(seconds):.0f} |", flush=True)
 
 
 if __name__ == "__main__":
