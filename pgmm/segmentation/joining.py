@@ -39,7 +39,7 @@ def join_regions(textures: Textures, labels: Array) -> dict[int, tuple[float, Ar
         changes[one, others] = changes[others, one] = loss - borders[one, others]
 
     left, levels = np.arange(len(histograms)), {}
-    for one in left:
+    for one in range(len(left)):
         compare(one, left[:one])
     cost = misfits.sum() + borders.sum() / 2
     while True:
@@ -59,7 +59,7 @@ def join_regions(textures: Textures, labels: Array) -> dict[int, tuple[float, Ar
 
 def _regions(labels: Array) -> Array:
     """Each site's region, from 0."""
-    connected = label(labels + 1, connectivity=1).ravel()  # type: ignore[no-untyped-call]
+    connected = label(labels + 1, connectivity=1).ravel()
     largest = np.argsort(-np.bincount(connected), kind="stable")[:MOST_REGIONS]
     regions = np.where(np.isin(connected, largest), connected, -labels.ravel())
     return np.unique(regions, return_inverse=True)[1]
