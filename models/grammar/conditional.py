@@ -67,10 +67,17 @@ class ConditionalGeometry(Geometry):
         max_skip: the most nodes that can be missing in a row.
         sized: whether the features have sizes. If not, only positions are modelled, and the first
             edge's length has a broad prior.
+        angled: whether the features have orientations. If not, and ``rotation_invariant``, the
+            first edge's bearing is uniform, and so carries the object's turn.
     """
 
     max_skip: int = Observability.max_skip
     sized: bool = True
+    angled: bool = True
+
+    @property
+    def oriented(self) -> bool:
+        return self.rotation_invariant and self.angled
 
     @property
     def uses_sizes(self) -> bool:
@@ -92,20 +99,21 @@ class ConditionalGeometry(Geometry):
     def terms(self, chains: Chains) -> list[Term]:
         cliques = torch.arange(len(chains.cliques))
         opens = chains.cliques[:, 0] == START
-        terms = [
-            Term("opening", cliques[opens], GAUSSIAN[: 1 + self.sized]),
-            Term("bearing", cliques[opens], BEARING, circular=True),
-            Term("triplet", cliques[~opens], GAUSSIAN[: 2 + self.sized]),
-        ]
-        if self.rotation_invariant:
+        terms = [Term("opening", cliques[opens], GAUSSIAN[: 1 + self.sized])]
+        if self.angled or not self.rotation_invariant:
+            terms.append(Term("bearing", cliques[opens], BEARING, circular=True))
+        terms.append(Term("triplet", cliques[~opens], GAUSSIAN[: 2 + self.sized]))
+        if self.oriented:
             terms.append(Term("orientation", cliques, ORIENTATION, circular=True))
         return terms
 
     def fixed_form(self, chains: Chains) -> Tensor:
         form = torch.zeros(len(chains.cliques), OFFSET + 1, OFFSET + 1, dtype=torch.float64)
         form[:, 0, OFFSET] = form[:, OFFSET, 0] = 0.5
-        if self.rotation_invariant:
+        if self.oriented:
             form[:, 0, 0] = math.log(math.tau)  # the background's orientations are uniform
+        elif self.rotation_invariant:
+            form[chains.cliques[:, 0] == START, 0, 0] = -math.log(math.tau)  # a uniform bearing
         return form
 
     def place(self, previous: list[Placement], values: dict[str, Tensor]) -> Placement:
@@ -114,7 +122,7 @@ class ConditionalGeometry(Geometry):
         if len(previous) == 1:
             log_distance, *size = values["opening"] + last.log_size
             axis = last.angle * self.rotation_invariant
-            step = torch.polar(log_distance.exp(), axis + values["bearing"])
+            step = torch.polar(log_distance.exp(), axis + values.get("bearing", 0.0))
         else:
             edge = last.position - previous[-2].position
             x, y, *size = values["triplet"]

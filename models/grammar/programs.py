@@ -142,6 +142,7 @@ def draw_scene(grammar: Grammar) -> DrawnScene:
         _draw_many("clutter_looks", components.background.appearance.distribution(), count)
     )
     position, log_size, angle = (torch.hstack(column) for column in zip(*placed, strict=True))
+    angle = angle * components.geometry.oriented  # else the first only said how the object turns
     appearance, facing = torch.cat(looks), dist.Bernoulli(logits=as_double(-grammar.mirror_cost))
     if nodes and grammar.mirrors and pyro.sample("mirror", facing):
         position, angle = -position.conj(), (math.pi - angle) * components.geometry.oriented
@@ -171,7 +172,8 @@ def _scatter(name: str, grammar: Grammar, shape: tuple[int, ...]) -> Placement:
     x, y, turn = pyro.sample(f"{name}_place", unit.to_event())
     size = grammar.components.background.size.distribution()
     log_size = _draw_many(f"{name}_size", size, math.prod(shape)).reshape(shape)
-    angle = turn * math.tau * grammar.components.geometry.oriented
+    geometry = grammar.components.geometry
+    angle = turn * math.tau * (geometry.oriented or geometry.rotation_invariant)
     return Placement(torch.complex(x, y), log_size, angle)
 
 

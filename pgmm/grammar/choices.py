@@ -69,8 +69,8 @@ BLOBS = replace(
     appearance=GaussianAppearance(covariance_strength=1e6),
     pursuit=Pursuit.for_tokens(max_nodes=12, dp=replace(EM_DP, candidates=3)),
 )
-BLOB_GEOMETRY = ConditionalGeometry(max_skip=11, clearance=0.2)  # any part can be out of sight
-TOKEN_GEOMETRY = ConditionalGeometry(sized=False, clearance=0.4)  # any two patches are apart
+BLOB_GEOMETRY = ConditionalGeometry(max_skip=11, clearance=0.2, angled=False)  # any part may hide
+TOKEN_GEOMETRY = ConditionalGeometry(sized=False, clearance=0.4, angled=False)  # patches are apart
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,8 @@ class Choices:
         if geometry.oriented and not extractor.oriented:
             raise InputError(
                 f"this geometry needs orientations, and {type(extractor).__name__} gives none; "
-                "use an oriented extractor, such as --features sift, or the pose 'upright'"
+                "use an oriented extractor, such as --features sift, or the pose 'upright', or "
+                "ConditionalGeometry(angled=False)"
             )
         keeps = start and start.background and arguments["background"] is None
         factors = dict(given("factors", Mapping, own.factors if own else {}))

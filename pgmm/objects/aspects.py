@@ -68,7 +68,7 @@ class AspectSearch:
         return replace(self.strays.scenes(self.components.background, objects), owner=None)
 
     def aspects(self, objects: Sequence[Blobs], count: int) -> list[Aspect]:
-        """k-means on the objects' layouts, each of which may be mirrored."""
+        """k-means on the objects' layouts, each of which may be mirrored, and perhaps turned."""
         position, log_size, seen = map(np.stack, zip(*map(_layout, objects), strict=True))
         views = np.stack([position, -position.conj()][: 1 + self.mirrors], 1)
         fullest = np.argsort(-seen.sum(1), kind="stable")[: max(len(objects) // 2, count)]
@@ -76,9 +76,10 @@ class AspectSearch:
         for _ in range(ALIGNMENTS):
             means = position[self.random.choice(fullest, starts, replace=False)]
             for _ in range(ALIGNMENTS):
-                errors = (seen[:, None, None] * abs(views[:, :, None] - means) ** 2).sum(3)
+                posed = self._posed(views[:, :, None], means)
+                errors = (seen[:, None, None] * abs(posed - means) ** 2).sum(3)
                 view, aspect = np.divmod(errors.reshape(len(seen), -1).argmin(1), starts)
-                faced = views[np.arange(len(seen)), view]
+                faced = posed[np.arange(len(seen)), view, aspect]
                 weights = seen * (aspect == np.arange(starts)[:, None])[..., None]
                 means = (weights * faced).sum(1) / weights.sum(1).clip(1)
             trials.append((errors.min((1, 2)).sum(), faced, aspect))
@@ -92,6 +93,12 @@ class AspectSearch:
         fit = fit_grammar(grammar, start, self.scenes(objects), dp=self.settings.dp, max_steps=1)
         nodes = Nodes.of(grammar, fit.parameters, grammar.templates)
         return [*map(Aspect, nodes, (aspect.parts for aspect in aspects))]
+
+    def _posed(self, layouts: Array, means: Array) -> Array:
+        """The layouts once for each mean: turned to fit it best, if the geometry allows."""
+        fit = (layouts.conj() * means).sum(-1, keepdims=True)
+        turns = np.angle(fit) * self.components.geometry.rotation_invariant
+        return np.asarray(layouts * np.exp(1j * turns))
 
     def _aspect(self, position: Array, log_size: Array, seen: Array) -> Aspect:
         def summary(values: Array, usual: Array, spread: float) -> tuple[Array, Array]:
