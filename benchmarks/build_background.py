@@ -13,6 +13,7 @@ from caltech import argument_parser, numbered
 
 from pgmm._runtime.arrays import Array
 from pgmm.features import Dinov2, KadirBradySift
+from pgmm.features.extractors.views import opposite_of
 from pgmm.features.pca import Basis
 from pgmm.features.photo_set import PhotoSet
 from pgmm.grammar.choices import TOKENS
@@ -26,9 +27,9 @@ CATEGORIES = """
     inline_skate joshua_tree mayfly metronome nautilus octopus okapi pagoda pigeon pizza platypus
     pyramid rhino saxophone sea_horse snoopy soccer_ball stegosaurus strawberry tick
 """
-EXTRACTORS = {  # each with its appearance, and the dimensions of its stored photos
-    "sift-upright": (KadirBradySift(), GaussianAppearance(), 48),
-    "sift-oriented": (KadirBradySift(oriented=True), GaussianAppearance(), 48),
+EXTRACTORS = {  # each with its appearance, and any PCA dimensions for its stored photos
+    "sift-upright": (KadirBradySift(), GaussianAppearance(), None),
+    "sift-oriented": (KadirBradySift(oriented=True), GaussianAppearance(), None),
     "dinov2": (Dinov2(), TOKENS.appearance, 96),
 }
 GRAPHICS = 20  # in each half
@@ -69,9 +70,13 @@ def main() -> None:
         extractor, looks, stored = EXTRACTORS[name]
         fitted, held_out = (PhotoSet.of(images[start::2], extractor).read() for start in (0, 1))
         density = Background.fit(
-            fitted, looks.dimensions, sized=name != "dinov2", variance_floor=looks.variance_floor
+            fitted,
+            looks.dimensions,
+            sized=name != "dinov2",
+            variance_floor=looks.variance_floor,
+            opposite=opposite_of(extractor, fitted[0].descriptor.shape[1]),
         )
-        basis = Basis.fit(np.concatenate([photo.descriptor for photo in fitted]), stored)
+        basis = stored and Basis.fit(np.concatenate([photo.descriptor for photo in fitted]), stored)
         GenericBackground(density, held_out, extractor.settings).save(
             generic_path(extractor), basis
         )

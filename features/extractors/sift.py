@@ -77,6 +77,10 @@ class KadirBradySift:
         order = bins[::-1, :, -directions] if self.oriented else bins[:, ::-1, 4 - directions]
         return descriptors[:, order.ravel()]
 
+    def opposite(self, length: int) -> Array | None:
+        """Reversed contrast turns each gradient round, and so swaps the bins of a histogram."""
+        return np.arange(DIMENSIONS) ^ 4 if length == DIMENSIONS else None
+
     def __call__(self, photo: Array) -> Features:
         """Extract from 8-bit RGB pixels."""
         grey, frame = working_image(photo, self.pixels)

@@ -31,6 +31,14 @@ class Mirroring(Protocol):
 
 
 @runtime_checkable
+class Reversible(Protocol):
+    """An extractor whose descriptors are only reordered when dark and light change places."""
+
+    def opposite(self, length: int) -> Array | None:
+        """That order, or ``None`` if descriptors of this length are not its own."""
+
+
+@runtime_checkable
 class Zooming(Protocol):
     """An extractor that can work on ``zoom`` times its usual ``pixels``."""
 
@@ -65,6 +73,11 @@ def mirror_of(extractor: Extractor, length: int) -> Callable[[Array], Array | No
     if isinstance(extractor, Mirroring) and extractor.mirrored(np.ones((1, length))) is not None:
         return extractor.mirrored
     return None
+
+
+def opposite_of(extractor: Extractor, length: int) -> Array | None:
+    """How reversed contrast reorders descriptors of this length, if the extractor knows."""
+    return extractor.opposite(length) if isinstance(extractor, Reversible) else None
 
 
 def has_detail(photo: Features, extractor: Zooming) -> bool:

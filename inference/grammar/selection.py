@@ -32,12 +32,13 @@ class AspectEvidence(NamedTuple):
     null: Array
     charge: Array | None = None
 
-    def score(self, kept: list[int]) -> float:
+    def score(self, kept: list[int] | None = None) -> float:
         """The mean log ratio of some of the aspects to the background.
 
         Overlapping features repeat their evidence, so that even clutter gains from an aspect. What
         the photos without an object gain is therefore taken off.
         """
+        kept = kept or [*range(self.held.shape[1])]
         level = null_level(self.null)[kept] + np.log(len(kept))
         held, null = (np.logaddexp(logsumexp(own[:, kept] - level, 1), 0) for own in self[:2])
         charge = 0 if self.charge is None else self.charge[kept].sum()
@@ -69,7 +70,7 @@ def select_aspects(
             fewer = max(
                 ([n for n in kept if n != gone] for gone in kept[given:]), key=evidence.score
             )
-            if evidence.score(kept) - evidence.score(fewer) > least_gain:
+            if len(kept) <= most and evidence.score(kept) - evidence.score(fewer) > least_gain:
                 break
             kept = fewer
         left = aspects if kept == every else proposals.only(aspects, kept)
@@ -80,5 +81,7 @@ def select_aspects(
         trials = map(judged, proposals.more(best))
         if not (better := next((t for t in trials if t[0] - score > least_gain), None)):
             break
-        score, _, best = better
+        score, count, best = better
+        if count >= most:
+            break
     return best

@@ -43,6 +43,8 @@ class Appearance(ABC):
         mean_strength: how many observations the prior on a mean is worth.
         covariance_strength: the same for a covariance.
         variance_floor: added to the variances within visual words, which that prior is centred on.
+        signed: whether a dark shape on a light ground differs from the reverse. An object's
+            outline is either, as its backdrop happens to be, so by default they are pooled.
 
     The defaults suit SIFT. With DINOv2, those that are left out give way to its own.
     """
@@ -51,6 +53,7 @@ class Appearance(ABC):
     mean_strength: float = 1.0
     covariance_strength: float = _Usual(50.0)
     variance_floor: float = _Usual(1e-3)
+    signed: bool = False
 
     def __post_init__(self) -> None:
         if not all(
@@ -83,6 +86,7 @@ class Appearance(ABC):
             mean_strength=self.mean_strength,
             covariance_strength=self.covariance_strength,
             variance_floor=self.variance_floor,
+            signed=self.signed,
         )
 
     def family(self, nodes: int, covariance: Tensor) -> Gaussians:

@@ -123,6 +123,7 @@ class Background:
         variance_floor: float = 0.0,
         components: int = 32,
         seed: int = 0,
+        opposite: Array | None = None,
     ) -> "Background":
         """Fit the PCA basis and both densities to all the features of ``photos``.
 
@@ -130,7 +131,7 @@ class Background:
         on every unfamiliar feature.
         """
         descriptors = np.concatenate([photo.descriptor for photo in photos])
-        basis = Basis.fit(descriptors, dimensions)
+        basis = Basis.fit(descriptors, dimensions, opposite)
         values = basis.project(descriptors)
         appearance = (
             UniformBox(as_double(values.min(0)), as_double(values.max(0)))

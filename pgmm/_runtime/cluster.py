@@ -105,6 +105,18 @@ def on_placed(
         yield _result(futures.popleft())
 
 
+def anywhere(
+    function: Callable[..., Output], placed: Any, items: Iterable[Any]
+) -> Iterator[Output]:
+    """``function(value, item)`` for one placed value. The tasks are long, so it moves to them."""
+    homes = cycle(workers() or [None])
+    futures = [
+        _task(function, placed, (item,), workers=home, allow_other_workers=bool(home))
+        for item, home in zip(items, homes, strict=False)
+    ]
+    return map(_result, futures)
+
+
 def cluster_map(
     function: Callable[[Any, Item], Output], shared: Any, items: Iterable[Item]
 ) -> Iterator[Output]:
@@ -129,8 +141,11 @@ def _unwrapped(opaque: _Opaque) -> Any:
     return opaque.value
 
 
-def _task(function: Callable[..., Any], placed: Any, arguments: tuple[Any, ...]) -> Any:
-    return _submit(_work, placed, _Opaque((function, arguments, current().device, open_turns())))
+def _task(
+    function: Callable[..., Any], placed: Any, arguments: tuple[Any, ...], **options: Any
+) -> Any:
+    call = _Opaque((function, arguments, current().device, open_turns()))
+    return _submit(_work, placed, call, **options)
 
 
 def _submit(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

@@ -105,6 +105,22 @@ def division(tasks: int) -> tuple[Hashable, int]:
     return (tasks, tasks) if client is None else (client.id, max(len(cluster.workers()), 1))
 
 
+class Shared(Generic[Item]):
+    """A value that many tasks read. It travels to a cluster once."""
+
+    def __init__(self, value: Item) -> None:
+        self._remote = current().client is not None
+        [self._value] = cluster.place([portable(value)]) if self._remote else [value]
+
+    def map(
+        self, function: Callable[[Item, Any], Output], tasks: Iterable[Any]
+    ) -> Iterator[Output]:
+        """``function(value, task)`` in order. On one machine they run in turn, and may call Pyro."""
+        if self._remote:
+            return cluster.anywhere(function, self._value, tasks)
+        return (function(self._value, task) for task in tasks)
+
+
 class Resident(Generic[Item]):
     """Pieces of data that are worked on again and again, and stay where that is done."""
 

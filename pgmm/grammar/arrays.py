@@ -53,8 +53,11 @@ def background_from(arrays: Mapping[str, Array]) -> Background:
         unflatten("background.size", size, arrays),
     )
     length, dimensions = background.basis.axes.shape
+    is_order = sorted(background.basis.opposite.tolist()) in ([], [*range(length)])
     if background.basis.mean.shape != (length,) or not (
-        _is_density(background.appearance, dimensions) and _is_density(background.size, 1)
+        is_order
+        and _is_density(background.appearance, dimensions)
+        and _is_density(background.size, 1)
     ):
         raise ValueError("its background's arrays do not fit together")
     return background

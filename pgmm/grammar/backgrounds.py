@@ -12,7 +12,7 @@ from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import Progress
 from pgmm.features.attributed import Extractor, Features
 from pgmm.features.extraction import Images
-from pgmm.features.extractors.views import for_learning
+from pgmm.features.extractors.views import for_learning, opposite_of
 from pgmm.features.photo_set import HELD, PhotoSet
 from pgmm.grammar.choices import Choices
 from pgmm.grammar.generic import generic_for
@@ -38,7 +38,8 @@ def choose_background(
     """Carry out ``background=``: "generic", "self", "uniform", or the user's own photos."""
     choice, extractor, rng = choices.background, choices.extractor, np.random.default_rng(seed)
     name = choice if isinstance(choice, str) and choice in NAMED else None
-    generic = generic_for(extractor, training[0].descriptor.shape[1])
+    generic = generic_for(extractor, length := training[0].descriptor.shape[1])
+    opposite = None if choices.appearance.signed else opposite_of(extractor, length)
 
     if choices.kept_background:
         name, density = choices.kept_background
@@ -61,12 +62,15 @@ def choose_background(
             sized=choices.geometry.uses_sizes,
             variance_floor=choices.appearance.variance_floor,
             seed=seed,
+            opposite=opposite,
         )
         return density if photos is training else blended(density)
 
     photos = training
-    if name is None:
-        name, photos = background_photos(choice, extractor, seed, progress)
+    unsuited = generic and opposite is None and len(generic.density.basis.opposite)
+    if name is None or (name == "generic" and unsuited):
+        built_in = name and generic and (name, [*generic.photos])
+        name, photos = built_in or background_photos(choice, extractor, seed, progress)
         if len(photos) >= ENOUGH_TO_SPLIT:
             photos = [photos[index] for index in rng.permutation(len(photos))]
             held_out = min(len(photos) // 2, MOST_NULL_PHOTOS)

@@ -50,7 +50,7 @@ PRESETS = {
     "paper": Preset(
         "any",
         TripletVectorGeometry,
-        GaussianAppearance(dimensions=15),
+        GaussianAppearance(dimensions=15, signed=True),
         ExponentialClutter(),
         "uniform",
         Pursuit(words=150, triplets=1000, clusters=1),

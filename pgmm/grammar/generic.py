@@ -18,6 +18,7 @@ from pgmm.io.storage import read_file, write_file
 from pgmm.models.grammar.background import Background
 
 STEPS_PER_UNIT = 12  # of the 8-bit appearance codes
+LEVEL = 12  # of a 4-bit entry of a SIFT descriptor
 CREDIT = "Derived from Caltech-101 (Fei-Fei, Andreetto, Ranzato, Perona; CC BY 4.0)"
 
 
@@ -35,21 +36,25 @@ class GenericBackground:
             self.settings.get(k) == v for k, v in extractor.settings.items() if k != "weights"
         )
 
-    def save(self, path: PathName, basis: Basis) -> None:
-        """Write it, with the photos' descriptors quantised in ``basis``."""
+    def save(self, path: PathName, basis: Basis | None) -> None:
+        """Write it, with the photos' descriptors quantised in ``basis``, or else to 4 bits."""
         photos = self.photos
         places = [
             np.column_stack([(p.position - p.centre) / p.unit, p.radius / p.unit, p.angle])
             for p in photos
         ]
-        codes = STEPS_PER_UNIT * basis.project(np.concatenate([p.descriptor for p in photos]))
         arrays = {
             **flatten("background", self.density),
-            **flatten("code_basis", basis),
             "counts": np.array([len(photo) for photo in photos]),
             "places": np.concatenate(places).astype(np.float16),
-            "codes": np.rint(codes).clip(-127, 127).astype(np.int8),
         }
+        descriptors = np.concatenate([photo.descriptor for photo in photos])
+        if basis:
+            codes = np.rint(STEPS_PER_UNIT * basis.project(descriptors)).clip(-127, 127)
+            arrays |= flatten("code_basis", basis) | {"codes": codes.astype(np.int8)}
+        else:
+            levels = np.rint(descriptors / LEVEL).clip(0, 15).astype(np.uint8)
+            arrays["levels"] = levels[:, ::2] << 4 | levels[:, 1::2]
         write_file(path, "background", {"extractor": self.settings, "credit": CREDIT}, arrays)
 
 
@@ -73,8 +78,12 @@ def generic_for(extractor: Extractor, length: int) -> GenericBackground | None:
 @cache
 def _read(path: Path) -> GenericBackground:
     header, arrays = read_file(path, "background")
-    basis, bounds = unflatten("code_basis", Basis, arrays, np.asarray), arrays["counts"].cumsum()
-    descriptors = basis.restore(arrays["codes"] / STEPS_PER_UNIT).astype(np.float32)
+    bounds = arrays["counts"].cumsum()
+    if (levels := arrays.get("levels")) is None:
+        basis = unflatten("code_basis", Basis, arrays, np.asarray)
+        descriptors = basis.restore(arrays["codes"] / STEPS_PER_UNIT).astype(np.float32)
+    else:
+        descriptors = LEVEL * np.stack([levels >> 4, levels & 15], 2).reshape(len(levels), -1)
     photos = [
         Features(place[:, :2] + 0.5, place[:, 2], place[:, 3], looks, (0, 0, 1, 1), (1, 1))
         for place, looks in zip(

@@ -1,7 +1,8 @@
 """New nodes for an aspect, the AND extension: places and words that recur in the object's frame."""
 
 import math
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,7 +19,8 @@ from pgmm.inference.grammar.pursuit.structure import OCCAM_WEIGHT, Nodes, Struct
 from pgmm.inference.grammar.pursuit.words import Words
 from pgmm.models.families.quadratic import moments_at
 from pgmm.models.grammar.appearance import AppearanceRatio
-from pgmm.models.grammar.scenes import Parts
+from pgmm.models.grammar.grammar import Components, Grammar
+from pgmm.models.grammar.scenes import Parts, Scenes
 from pgmm.models.grammar.template import Template
 
 PROPOSALS, AT_ONCE = 64, 16
@@ -26,27 +28,61 @@ NEIGHBOURS = 8  # features of each photo that a proposal may be matched to
 STEPS = 4
 CROWDING_RANGE = 1.25  # in sums of two nodes' radii
 GRID = 48  # cells along a side of the voting grid, at most
+FRAME_GRID = 26  # the same for a square of twice a frame's side
 REACH = 16  # in radii: how far beyond its nodes an aspect may grow at once
+
+
+class _Setting(NamedTuple):
+    """Photos whose poses are held fixed, with the features that no node has taken."""
+
+    components: Components
+    scenes: Scenes
+    aligned: Alignment
+    free: Tensor
+    own: Template
+    clutter_rate: Tensor
 
 
 def propose_nodes(fit: StructureFit, words: Words, spacing: float) -> tuple[Nodes, Tensor]:
     """Nodes that lie apart from a lone aspect's and from each other, with their likely gains."""
-    aligned, own = fit.alignments[0], fit.aspects[0]
-    real = fit.scenes.real[aligned.images]
-    free = real.clone()
+    aligned, own = fit.alignments[0], fit.aspects[0].template
+    free = fit.scenes.real[aligned.images]
     photo, node = (aligned.matched >= 0).nonzero().T
     free[photo, aligned.matched[photo, node]] = False
-    proposals = _vote(aligned, free, own.template, words.of_images(aligned.images), spacing)
+    rate, radius = fit.em.parameters["clutter_rate"], float(own.log_size.exp().mean())
+    extent = float(own.position.abs().max()) + REACH * radius
+    setting = _Setting(fit.grammar.components, fit.scenes, aligned, free, own, rate)
+    side = min(math.ceil(2 * extent / (0.6 * radius)), GRID)
+    return _proposed(setting, words.of_images(aligned.images), spacing, extent, side)
+
+
+def framed_nodes(components: Components, scenes: Scenes, words: Words, spacing: float) -> Nodes:
+    """A first aspect's nodes, the best first, if each photo's frame were its object's."""
+    images, none = torch.arange(len(scenes)), scenes.count.new_zeros(len(scenes), 0)
+    places = scenes.position, scenes.log_size, scenes.angle
+    aligned = Alignment(images, none, scenes.log_size.new_zeros(len(scenes), 1), *places)
+    rate = Grammar(components, (ring := Template.ring(3),)).maximise()["clutter_rate"]
+    setting = _Setting(components, scenes, aligned, scenes.real, ring[:0], rate)
+    return _proposed(setting, words, spacing, 1.0, FRAME_GRID)[0]
+
+
+def _proposed(
+    setting: _Setting, words: Words, spacing: float, extent: float, side: int
+) -> tuple[Nodes, Tensor]:
+    components, aligned = setting.components, setting.aligned
+    proposals = _vote(setting, words, spacing, extent, side)
     if not len(proposals):
         return proposals, proposals.observed
     runs = [proposals[first : first + AT_ONCE] for first in range(0, len(proposals), AT_ONCE)]
-    spread: Any = map if fit.grammar.components.factors else map_tasks  # a user's may call Pyro
-    screened, gained = zip(*spread(lambda run: _screen(fit, run, free), runs), strict=True)
+    spread: Any = map if components.factors else map_tasks  # a user's may call Pyro
+    screened, gained = zip(*spread(partial(_screen, setting), runs), strict=True)
     proposals, gains = Nodes.join(screened), torch.cat(gained)
-    if not fit.grammar.components.geometry.uses_sizes:
+    if not components.geometry.uses_sizes:
+        real = setting.scenes.real[aligned.images]
         gains = gains * _occupancy(proposals.template, aligned, real) ** 4
 
-    order = _spread_out(own.template, proposals.template, gains, spacing)
+    worth = gains if len(setting.own) else gains - gains.min().clamp(max=0)
+    order = _spread_out(setting.own, proposals.template, worth, spacing)
     return proposals[order], gains[order]
 
 
@@ -74,11 +110,9 @@ def _spread_out(own: Template, new: Template, gains: Tensor, spacing: float) -> 
     return torch.tensor(taken[len(own) :], dtype=torch.long) - len(own)
 
 
-def _vote(aligned: Alignment, free: Tensor, own: Template, words: Words, spacing: float) -> Nodes:
+def _vote(setting: _Setting, words: Words, spacing: float, extent: float, side: int) -> Nodes:
     """The peaks of a histogram over (word, place), in which distinctive features count more."""
-    radius = float(own.log_size.exp().mean())
-    extent = float(own.position.abs().max()) + REACH * radius
-    side = min(math.ceil(2 * extent / (0.6 * radius)), GRID)
+    _, _, aligned, free, own, _ = setting
     place = ((torch.view_as_real(aligned.position) / extent + 1) * (side / 2)).floor().long()
     free = free & ((place >= 0) & (place < side)).all(-1)
     position, log_size, angle = (
@@ -109,9 +143,9 @@ def _vote(aligned: Alignment, free: Tensor, own: Template, words: Words, spacing
     )
 
 
-def _screen(fit: StructureFit, proposals: Nodes, free: Tensor) -> tuple[Nodes, Tensor]:
+def _screen(setting: _Setting, proposals: Nodes) -> tuple[Nodes, Tensor]:
     """EM for each proposal alone, with the poses held fixed, and the evidence that it gains."""
-    aligned, components, guess = fit.alignments[0], fit.grammar.components, proposals.template
+    (components, scenes, aligned, free, own, rate), guess = setting, proposals.template
     distance = torch.cdist(
         torch.view_as_real(guess.position)[None].float(),
         torch.view_as_real(aligned.position).float(),
@@ -121,15 +155,15 @@ def _screen(fit: StructureFit, proposals: Nodes, free: Tensor) -> tuple[Nodes, T
     position, log_size, angle = (
         c[photo, feature] for c in (aligned.position, aligned.log_size, aligned.angle)
     )
-    node = torch.tensor(len(fit.grammar.templates[0]))
-    parts = Parts(fit.scenes, aligned.images[:, None], feature, torch.tensor(0), node, row)
-    count = fit.scenes.count[parts.image]
-    fixed = components.clutter.log_gain(fit.em.parameters["clutter_rate"], count) - count.log()
-    fixed = fixed - 2 * aligned.log_scale - parts.gather(fit.scenes.size_background)
+    node = torch.tensor(len(own))
+    parts = Parts(scenes, aligned.images[:, None], feature, torch.tensor(0), node, row)
+    count = scenes.count[parts.image]
+    fixed = components.clutter.log_gain(rate, count) - count.log()
+    fixed = fixed - 2 * aligned.log_scale - parts.gather(scenes.size_background)
     fixed = fixed.masked_fill(~free[photo, feature], -torch.inf)
     fixed = sum((f(parts) for f in components.factors.values() if f.arity == 1), fixed)
     family = components.appearance.family(len(guess), components.part_covariance)
-    slots = (parts.image * fit.scenes.width + feature).flatten(1)
+    slots = (parts.image * scenes.width + feature).flatten(1)
 
     for _ in range(STEPS):
         template, observed = proposals.template, proposals.observed[:, None]
@@ -144,7 +178,7 @@ def _screen(fit: StructureFit, proposals: Nodes, free: Tensor) -> tuple[Nodes, T
             ratio -= torch.special.i0e(concentration).log()
         total = torch.logaddexp(ratio.logsumexp(-1) + observed.log(), (1 - observed).log())
         weight = (ratio + (observed.log() - total)[..., None]).exp().flatten(1)
-        statistics = moments_at(fit.scenes.appearance.flatten(0, 1), slots, weight)
+        statistics = moments_at(scenes.appearance.flatten(0, 1), slots, weight)
         examples = (values.flatten(1) for values in (position, log_size, angle))
         proposals = Nodes(
             estimate_template(examples, weight, guess),

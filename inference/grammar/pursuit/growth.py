@@ -1,4 +1,4 @@
-"""One aspect, from a triplet: it is extended by AND for as long as the score rises."""
+"""One aspect, from a few nodes: it is extended by AND for as long as the score rises."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,7 @@ from torch import Tensor
 from pgmm._runtime.progress import Progress, silent
 from pgmm.inference.grammar.em import grammar_posterior
 from pgmm.inference.grammar.pursuit.alignment import Alignment, separation
-from pgmm.inference.grammar.pursuit.extensions import propose_nodes
+from pgmm.inference.grammar.pursuit.extensions import framed_nodes, propose_nodes
 from pgmm.inference.grammar.pursuit.journal import Journal
 from pgmm.inference.grammar.pursuit.ordering import chain_order
 from pgmm.inference.grammar.pursuit.settings import Pursuit
@@ -22,8 +22,7 @@ from pgmm.models.grammar.scenes import Scenes
 
 SCREENED, SURVIVORS = 48, 4  # triplets that get one pass, and that go on to EM
 SCREENING_PHOTOS = 48
-GROWTH_PHOTOS = 200  # a new aspect grows on at most this many
-FEWEST_PHOTOS = 5  # in which an aspect is sought
+FRAMED_SHARE = 0.7  # of the most nodes, with which an aspect begins from the photos' frames
 LEAST_OBSERVED = 0.15
 LEAST_NODE_SHARE = 0.26  # of the most nodes: a seed that stops there has often found a texture
 ATTEMPTS = 2  # at a new aspect, if the first stays under that share
@@ -54,32 +53,36 @@ class Growth:
     history: list[Step] = field(default_factory=list)
     journal: Journal = field(default_factory=Journal)
 
-    def _steady(self, nodes: Nodes) -> Nodes:
-        """Without the nodes that wander, which are mostly on what lies around the object."""
-        if len(nodes) < ENOUGH_TO_TRIM:
-            return nodes
-        spread = nodes.template.position_spread
-        kept = spread <= nodes.template.log_size.exp().maximum(
-            self.settings.max_spread * spread.median()
-        )
-        return nodes[kept] if kept.sum() >= 3 else nodes
-
-    def _on(self, images: Tensor) -> Self:
-        """The same search, on a random sample of ``images``."""
-        images = images[torch.randperm(len(images), generator=self.generator)[:GROWTH_PHOTOS]]
+    def on(self, images: Tensor) -> Self:
+        """The same growth, on some of the photos."""
         scenes, words = self.scenes[images], self.words.of_images(images)
         return replace(self, scenes=scenes, words=words, journal=self.journal.about(images))
 
-    def new_aspect(self, images: Tensor) -> Nodes | None:
-        """The OR extension: the best triplet of some photos, grown on those photos alone."""
-        if len(images) < min(FEWEST_PHOTOS, len(self.scenes)):
-            return None
-        part, grown = self._on(images), []
-        for seed in part._seeds():
-            grown.append(part._grow(seed, seed=True))
+    def aspect(self, opening: str | Nodes) -> StructureFit | None:
+        """The OR extension: a new aspect, grown on these photos alone."""
+        if isinstance(opening, Nodes):
+            return self.grow(opening, seed=False)
+        grown = []
+        for seed in self._seeds() if opening == "triplet" else self._framed():
+            grown.append(self.grow(seed, seed=True))
             if len(grown[-1].aspects[0]) > LEAST_NODE_SHARE * self.settings.max_nodes:
                 break
-        return max(grown, key=lambda fit: fit.score).aspects[0] if grown else None
+        return max(grown, key=lambda fit: fit.score, default=None)
+
+    def steady(self, fit: StructureFit) -> StructureFit:
+        """Without the nodes that wander, which are mostly on what lies around the object."""
+        [nodes] = fit.aspects
+        spread, radius = nodes.template.position_spread, nodes.template.log_size.exp()
+        kept = spread <= radius.maximum(self.settings.max_spread * spread.median())
+        if len(nodes) < ENOUGH_TO_TRIM or kept.all() or kept.sum() < 3:
+            return fit
+        return self._fit([nodes[kept]], 0)
+
+    def _framed(self) -> list[Nodes]:
+        """People frame what they photograph, so parts often recur at about the same places."""
+        nodes = framed_nodes(self.components, self.scenes, self.words, self.settings.spacing)
+        nodes = nodes[: max(round(FRAMED_SHARE * self.settings.max_nodes), 3)]
+        return [nodes[chain_order(nodes.template)]] if len(nodes) >= 3 else []
 
     def _seeds(self) -> list[Nodes]:
         """A few fitted triplets, the best first."""
@@ -102,7 +105,7 @@ class Growth:
         note.write(None, Nodes.join(seeds).tensors())
         return seeds
 
-    def _grow(self, start: Nodes, *, seed: bool) -> StructureFit:
+    def grow(self, start: Nodes, *, seed: bool) -> StructureFit:
         """Extend a lone aspect while that pays, from where an interrupted run left it."""
         note, earlier = self.journal.about(*start.tensors().values()), len(self.history)
         if noted := note.read():
@@ -112,7 +115,7 @@ class Growth:
             )
             self.history += [Step(move, tuple(nodes), *rest) for move, nodes, *rest in steps]
         else:
-            best = self.accept("seed", self._fit([start])) if seed else self._fit([start], 1)
+            best = self.accept("seed", self.settled([start])) if seed else self._fit([start], 1)
             done = False
         while not done:
             note.write([self.history[earlier:], False], best.tensors())
@@ -160,6 +163,10 @@ class Growth:
     def accept(self, move: str, fit: StructureFit) -> StructureFit:
         """Note a structure in the history."""
         photos = len(fit.scenes)
-        self.history.append(Step(move, fit.grammar.chains.sizes, photos, fit.score / photos))
-        self.progress("Growing the model", len(self.history), None)
+        self.note([Step(move, fit.grammar.chains.sizes, photos, fit.score / photos)])
         return fit
+
+    def note(self, steps: Sequence[Step]) -> None:
+        """Add to the history."""
+        self.history += steps
+        self.progress("Growing the model", len(self.history), None)

@@ -8,6 +8,8 @@ from pgmm._runtime.errors import InputError, whole_number
 from pgmm.inference.grammar.em import EM_DP
 from pgmm.inference.handlers.chain.handler import ChainDP
 
+OPENINGS = "frame", "triplet"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Pursuit:
@@ -25,6 +27,8 @@ class Pursuit:
         clusters: the most clusters of photos in which aspects are first sought; 1 is none.
         aspect_photos: the photos that each such cluster, or a further aspect, needs on average.
         dp: the handler's settings.
+        openings: how a new aspect begins. Each is tried: ``"triplet"`` takes three features that
+            recur anywhere, and ``"frame"`` those that recur at the same places in their photos.
     """
 
     max_nodes: int = 20
@@ -37,6 +41,7 @@ class Pursuit:
     clusters: int = 8
     aspect_photos: int = 40
     dp: ChainDP = EM_DP
+    openings: tuple[str, ...] = OPENINGS
 
     @classmethod
     def for_tokens(cls, **changes: Any) -> Self:
@@ -50,5 +55,7 @@ class Pursuit:
                 "max_nodes must be 3 or more, and words and triplets 1 or more, "
                 f"not {self.max_nodes}, {self.words} and {self.triplets}"
             )
+        if not self.openings or not {*self.openings} <= {*OPENINGS}:
+            raise InputError(f"openings must be some of {OPENINGS}, not {self.openings!r}")
         for name in "clusters", "aspect_photos":
             whole_number(name, getattr(self, name), 1)

@@ -69,6 +69,11 @@ class Nodes:
         return Nodes(*(column[nodes] for column in columns))  # type: ignore[arg-type]
 
 
+def node_charge(photos: int) -> float:
+    """What a node pays for having been chosen and placed on so many photos."""
+    return NUMBERS_PER_NODE * math.log(photos) / 2
+
+
 def assemble(components: Components, aspects: Sequence[Nodes]) -> tuple[Grammar, Parameters]:
     """A grammar, with its geometry at the templates and its aspects equally likely."""
     grammar = Grammar(components, tuple(aspect.template.normalised() for aspect in aspects))
@@ -119,11 +124,6 @@ class StructureFit:
         """``(images, aspects + 1)`` posterior probabilities."""
         return self.em.statistics.expected.branch
 
-    @property
-    def node_charge(self) -> float:
-        """What a node pays for having been chosen and placed on these photos."""
-        return NUMBERS_PER_NODE * math.log(len(self.scenes)) / 2
-
     @cached_property
     def score(self) -> float:
         """Equation 19 as a penalised log likelihood, over that of the background alone.
@@ -135,7 +135,7 @@ class StructureFit:
         usual = grammar.with_components(priors={}) if grammar.components.priors else grammar
         gaussians = [group for group in usual.families if isinstance(group, Gaussians)]
         occam = sum(g.log_occam_factors(step.statistics[g.name]).sum() for g in gaussians)
-        charge = self.node_charge * len(grammar.chains.node_of)
+        charge = node_charge(len(self.scenes)) * len(grammar.chains.node_of)
         return float(step.log_ratio.sum() + OCCAM_WEIGHT * occam) - charge
 
     def folds(self, dp: ChainDP) -> Iterator[tuple[Tensor, Parameters]]:

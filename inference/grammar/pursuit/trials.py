@@ -1,0 +1,101 @@
+"""A trial grows one aspect and measures it. Trials are independent, so workers can share them."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgmm._runtime.arrays import Array
+from pgmm._runtime.progress import silent
+from pgmm.inference.grammar.em import aspect_ratios
+from pgmm.inference.grammar.pursuit.growth import Growth, Step
+from pgmm.inference.grammar.pursuit.journal import Journal
+from pgmm.inference.grammar.pursuit.structure import Nodes, StructureFit
+from pgmm.inference.problem import validation
+from pgmm.models.grammar.scenes import Scenes
+
+FIRST_PHOTOS, GROWTH_PHOTOS = 60, 150  # on which an aspect is found, and then completed
+FEWEST_PHOTOS = 5  # in which an aspect is sought
+CLAIM = 0.25  # of an aspect's usual score: a photo that reaches it is explained
+
+
+class Trial(NamedTuple):
+    """Where to seek an aspect, and from what.
+
+    Attributes:
+        opening: one of ``Pursuit.openings``, or nodes to go on from.
+        rivals: each photo's log ratio under the aspects that there are already.
+    """
+
+    images: Tensor
+    opening: str | Nodes
+    rivals: Array
+    seed: int
+
+
+class Candidate(NamedTuple):
+    """An aspect with its log ratios: on each photo without its own part in the fit, and on nulls.
+
+    Attributes:
+        claims: the photos that it explains.
+    """
+
+    nodes: Nodes
+    held: Array
+    null: Array
+    claims: Array
+    history: list[Step]
+
+
+@dataclass(frozen=True, eq=False)
+class Grounds:
+    """All that trials share: the photos, and others without the object."""
+
+    growth: Growth
+    null: Scenes | None
+
+    def portable(self) -> Self:
+        """Without the caller's progress bar and disk."""
+        return replace(self, growth=replace(self.growth, progress=silent, journal=Journal()))
+
+    def run(self, trial: Trial) -> Candidate | None:
+        """Grow on a sample, and then on the photos that the aspect has come to explain."""
+        growth = replace(self.growth, history=[*self.growth.history])
+        given = trial.opening if isinstance(trial.opening, Nodes) else None
+        if not given and len(trial.images) < min(FEWEST_PHOTOS, len(growth.scenes)):
+            return None
+        generator = torch.Generator().manual_seed(trial.seed)
+
+        def sample(images: Tensor, most: int) -> Tensor:
+            return images[torch.randperm(len(images), generator=generator)[:most]]
+
+        with validation(bool(growth.components.factors)):
+            own = sample(trial.images, GROWTH_PHOTOS if given else FIRST_PHOTOS)
+            if (fit := growth.on(own).aspect(trial.opening)) is None:
+                return None
+            scores = self._scores(fit, own, fit.em.statistics.log_ratio.numpy())
+            claims = scores >= CLAIM * np.median(scores[own])
+            won = torch.from_numpy(np.flatnonzero(claims & (scores > trial.rivals.clip(0))))
+            if not given and min(len(won), GROWTH_PHOTOS) > 1.25 * len(own):
+                own = sample(won, GROWTH_PHOTOS)
+                fit = growth.on(own).grow(fit.aspects[0], seed=False)
+                scores = self._scores(fit, own, 0.0)
+            fit, dp = growth.on(own).steady(fit), growth.settings.dp
+            for some, without in fit.folds(dp):
+                scores[own[some]] = aspect_ratios(fit.grammar, without, fit.scenes[some], dp)[:, 0]
+            null = self._ratios(fit, self.null) if self.null else scores[:0]
+        history = growth.history[len(self.growth.history) :]
+        return Candidate(fit.aspects[0], scores, null, claims, history)
+
+    def _scores(self, fit: StructureFit, own: Tensor, known: Array | float) -> Array:
+        """Every photo's log ratio, given those of the photos that were fitted."""
+        scores = np.zeros(len(self.growth.scenes))
+        scores[own] = known
+        if len(others := torch.from_numpy(np.setdiff1d(np.arange(len(scores)), own))):
+            scores[others] = self._ratios(fit, self.growth.scenes[others])
+        return scores
+
+    def _ratios(self, fit: StructureFit, scenes: Scenes) -> Array:
+        return aspect_ratios(fit.grammar, fit.em.parameters, scenes, self.growth.settings.dp)[:, 0]
