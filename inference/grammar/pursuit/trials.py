@@ -76,7 +76,7 @@ class Grounds:
             if (fit := growth.on(own).aspect(trial.opening)) is None:
                 return None
             scores = self._scores(fit, own, fit.em.statistics.log_ratio.numpy())
-            claims = scores >= CLAIM * np.median(scores[own])
+            claims = scores >= CLAIM * np.median(scores[own.numpy()])
             won = torch.from_numpy(np.flatnonzero(claims & (scores > trial.rivals.clip(0))))
             if not given and min(len(won), GROWTH_PHOTOS) > 1.25 * len(own):
                 own = sample(won, GROWTH_PHOTOS)
@@ -84,7 +84,8 @@ class Grounds:
                 scores = self._scores(fit, own, 0.0)
             fit, dp = growth.on(own).steady(fit), growth.settings.dp
             for some, without in fit.folds(dp):
-                scores[own[some]] = aspect_ratios(fit.grammar, without, fit.scenes[some], dp)[:, 0]
+                held = aspect_ratios(fit.grammar, without, fit.scenes[some], dp)
+                scores[own[some].numpy()] = held[:, 0]
             null = self._ratios(fit, self.null) if self.null else scores[:0]
         history = growth.history[len(self.growth.history) :]
         return Candidate(fit.aspects[0], scores, null, claims, history)
@@ -92,9 +93,9 @@ class Grounds:
     def _scores(self, fit: StructureFit, own: Tensor, known: Array | float) -> Array:
         """Every photo's log ratio, given those of the photos that were fitted."""
         scores = np.zeros(len(self.growth.scenes))
-        scores[own] = known
-        if len(others := torch.from_numpy(np.setdiff1d(np.arange(len(scores)), own))):
-            scores[others] = self._ratios(fit, self.growth.scenes[others])
+        scores[own.numpy()] = known
+        if len(others := np.setdiff1d(np.arange(len(scores)), own)):
+            scores[others] = self._ratios(fit, self.growth.scenes[torch.from_numpy(others)])
         return scores
 
     def _ratios(self, fit: StructureFit, scenes: Scenes) -> Array:
