@@ -24,6 +24,12 @@ def cropped_like(photo, shape):
     return pixels[top : top + height, left : left + width]
 
 
+def shrunk_like(photo, other):
+    """In grey, and with as many pixels as another photo."""
+    grey = cv2.cvtColor(read(photo), cv2.COLOR_RGB2GRAY)
+    return np.dstack([_resized(grey, math.sqrt(read(other)[..., 0].size / grey.size))] * 3)
+
+
 def turned(photo, scaled):
     """At 60,000 pixels, turned at random, and perhaps scaled by 0.6 to 1.5, on a black square."""
     pixels, random = read(photo), random_for(photo)

@@ -36,6 +36,14 @@ def split(data: Path, category: str, validate: bool) -> tuple[list[Path], list[P
     return training, positives, negatives
 
 
+def campus(data: Path, validate: bool) -> list[Path]:
+    """The paper's kind of negatives, from the folder beside ``data``: Caltech-4's backgrounds."""
+    photos = sorted((folder := data.parent / "caltech4-background").glob("image_*.jpg"))
+    if not photos:
+        raise SystemExit(f"no photos in {folder}")
+    return [photo for photo in photos if int(photo.stem[-4:]) % 2 == validate]
+
+
 def large_categories(data: Path) -> list[str]:
     """The paper's 26: those with 80 photos or more."""
     names = sorted(path.name for path in (data / "101_ObjectCategories").iterdir() if path.is_dir())

@@ -5,29 +5,27 @@ import json
 import sys
 import time
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import altered
 import cv2
 import numpy as np
 import peers
-from caltech import BACKGROUND, CATEGORIES, numbered, split
+from ablation import STEPS
+from caltech import BACKGROUND, CATEGORIES, campus, numbered, split
 from sklearn.metrics import confusion_matrix
 
 import pgmm
 from pgmm._runtime.files import replacing
 from pgmm.detection.boxes import Boxes
 from pgmm.detection.evaluation import classification, intersection_over_union, placement
-from pgmm.features import Dinov2, KadirBradySift
-from pgmm.grammar.choices import PRESETS
 
 VARIANTS = {
     "sift": {},
     "dinov2": {"features": "dinov2"},
     "paper": {"preset": "paper"},
-    "self": {"background": "self"},
-}
+} | {f"step{number}": arguments for number, arguments in enumerate(STEPS.values(), 1)}
 PAIRS = 20  # of photos that are pasted together, in each category
 
 
@@ -40,7 +38,8 @@ def kept(experiment):
 
     @functools.wraps(experiment)
     def run(self, *arguments):
-        path = self.folder / "results" / f"{_name(experiment.__name__, *arguments)}.json"
+        name = _name(experiment.__name__, *arguments, self.seed)
+        path = self.folder / "results" / f"{name}.json"
         if not path.exists():
             if not self.may_run:
                 raise NotRunError(path.stem)
@@ -62,6 +61,7 @@ class Experiments:
     folder: Path
     validate: bool = False
     may_run: bool = True
+    seed: int = 0
 
     def split(self, category):
         return split(self.data, category, self.validate)
@@ -75,16 +75,15 @@ class Experiments:
         return numbered(self.data, BACKGROUND, 4, 1)
 
     def model(self, name, photos, **arguments):
-        path = self.folder / "models" / f"{_name(*name)}.pgmm"
+        path = self.folder / "models" / f"{_name(*name, self.seed)}.pgmm"
         if not path.exists():
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", pgmm.PgmmWarning)
-                pgmm.GrammarModel(**arguments).fit(photos).save(path)
+                pgmm.GrammarModel(seed=self.seed, **arguments).fit(photos).save(path)
         return pgmm.load(path)
 
-    def plain(self, variant, category, seed=0):
-        training = self.split(category)[0]
-        return self.model((variant, category, seed), training, seed=seed, **VARIANTS[variant])
+    def plain(self, variant, category):
+        return self.model((variant, category), self.split(category)[0], **VARIANTS[variant])
 
     def made(self, kind, photo, make):
         """An altered photo as a file, so that its features are cached."""
@@ -96,23 +95,41 @@ class Experiments:
         return path
 
     @kept
-    def category(self, variant, category, seed):
-        model, (_, positives, negatives) = self.plain(variant, category, seed), self.split(category)
+    def category(self, variant, category):
+        model, (_, positives, negatives) = self.plain(variant, category), self.split(category)
         return self._figures(model, positives, negatives, boxed=category in CATEGORIES)
+
+    @kept
+    def on_campus(self, variant, category):
+        """Against the paper's kind of negatives."""
+        model, positives = self.plain(variant, category), self.split(category)[1]
+        return self._figures(model, positives, campus(self.data, self.validate))
+
+    @kept
+    def campus_control(self, variant, category):
+        """The same, with the positives as grey and as small as those negatives."""
+        positives, negatives = self.split(category)[1], campus(self.data, self.validate)
+
+        def shrunk(photo):
+            return altered.shrunk_like(photo, altered.random_for(photo).choice(negatives))
+
+        found = _best(self.plain(variant, category), [self.made("small", p, shrunk) for p in positives])
+        scores = self.on_campus(variant, category)["scores"][len(positives) :]
+        return classification(found, [pgmm.Detection("", score=score) for score in scores])
 
     @kept
     def peer(self, name, category):
         training, positives, negatives = self.split(category)
         tests = positives + negatives
         if name == "words":
-            scores = peers.bag_of_words(training, self.training_background, tests)
+            scores = peers.bag_of_words(training, self.training_background, tests, self.seed)
         else:
             scores = peers.nearest_neighbours(training, tests)
         records = [pgmm.Detection("", score=float(score)) for score in scores]
         return classification(records[: len(positives)], records[len(positives) :])
 
     @kept
-    def shape_control(self, variant, category, seed):
+    def shape_control(self, variant, category):
         """Accuracy with the backgrounds cropped to the positives' proportions."""
         _, positives, negatives = self.split(category)
         shapes = dict(zip(negatives, positives * len(negatives), strict=False))
@@ -120,9 +137,9 @@ class Experiments:
             self.made(f"like-{category}", photo, lambda p: altered.cropped_like(p, shapes[p]))
             for photo in negatives
         ]
-        scores = self.category(variant, category, seed)["scores"][: len(positives)]
+        scores = self.category(variant, category)["scores"][: len(positives)]
         found = [pgmm.Detection("", score=score) for score in scores]
-        return classification(found, _best(self.plain(variant, category, seed), cropped))
+        return classification(found, _best(self.plain(variant, category), cropped))
 
     @kept
     def scattered(self, variant, category):
@@ -200,40 +217,21 @@ class Experiments:
     @kept
     def few(self, variant, category, count):
         training, *tests = self.split(category)
-        chosen = np.random.default_rng(0).choice(training, count, replace=False).tolist()
+        chosen = np.random.default_rng(self.seed).choice(training, count, replace=False).tolist()
         model = self.model((variant, category, "only", count), chosen, **VARIANTS[variant])
         return self._figures(model, *tests)
 
     @kept
-    def aspects(self, variant, category, most):
-        training, *tests = self.split(category)
-        name = variant, category, "aspects", most
-        return self._figures(
-            self.model(name, training, max_aspects=most, **VARIANTS[variant]), *tests
-        )
-
-    @kept
-    def hybrid(self, variant, seeded):
-        """One model of the three categories. Unless ``seeded``, no dyadic clusters guide it."""
+    def hybrid(self, variant):
+        """One model of the three categories."""
         training, positives, truth, negatives = self._mix()
-        arguments = dict(VARIANTS[variant])
-        if not seeded:
-            arguments["pursuit"] = replace(PRESETS[None].pursuit, clusters=1)
-        model = self.model((variant, "hybrid", seeded), training, **arguments)
+        model = self.model((variant, "hybrid"), training, **VARIANTS[variant])
         figures = self._figures(model, positives, negatives)
         records = [pgmm.Detection("", score=score) for score in figures["scores"]]
         for name in CATEGORIES:
             own = [record for record, kind in zip(records, truth, strict=False) if kind == name]
             figures[name] = classification(own, records[len(truth) :])["equal_error_accuracy"]
         return figures | {"purity": _purity(truth, figures["kinds"][: len(truth)])}
-
-    @kept
-    def topics(self, variant):
-        """pLSA on visual words. It is told that there are three categories."""
-        training, positives, truth, _ = self._mix()
-        extractor = Dinov2() if variant == "dinov2" else KadirBradySift()
-        known, new = peers.word_counts(training, positives, extractor)
-        return {"purity": _purity(truth, pgmm.AspectModel(3).fit(known).predict(new))}
 
     def _mix(self):
         parts = [self.split(category) for category in CATEGORIES]

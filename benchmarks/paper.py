@@ -1,5 +1,6 @@
 """The paper's experiments on Caltech-101, beside its figures and two peers, as Markdown.
 
+A cell is the mean over the seeds, with the standard deviation between them.
 Each result is kept in the working folder, so a run that is stopped goes on where it was. Delete the
 folder after a change to pgmm. Several runs with other options may share one.
 """
@@ -9,17 +10,18 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from ablation import STEPS
 from caltech import CATEGORIES, OTHER_TEN, argument_parser, large_categories
-from experiments import VARIANTS, Experiments, NotRunError
+from experiments import Experiments, NotRunError
 
 ACCURACY = "equal_error_accuracy"
 FEATURES = "sift", "dinov2"
 PEERS = "words", "neighbours"
+UNSEEDED = "neighbours", "constant"
 TITLES = {
     "sift": "SIFT",
     "dinov2": "DINOv2",
     "paper": "`--preset paper`",
-    "self": "`--background self`",
     "words": "Words + SVM",
     "neighbours": "Neighbours",
 }
@@ -50,7 +52,7 @@ def mean(figures):
 
 def accuracy_of(run, name):
     def cell(column):
-        result = run.peer(column, name) if column in PEERS else run.category(column, name, 0)
+        result = run.peer(column, name) if column in PEERS else run.category(column, name)
         return 100 * result[ACCURACY]
 
     return cell
@@ -60,6 +62,23 @@ def table_ii(run):
     for name, papers in TABLE_II.items():
         yield name, papers, accuracy_of(run, name)
     yield "Mean of the last ten", 91.7, mean(accuracy_of(run, name) for name in OTHER_TEN)
+
+
+def on_campus(run):
+    for name, papers in TABLE_II.items():
+        yield name, papers, figure(run.on_campus, name)
+    for title, papers, names in ("first three", 94.1, CATEGORIES), ("last ten", 91.7, OTHER_TEN):
+        yield f"Mean of the {title}", papers, mean(figure(run.on_campus, n) for n in names)
+        control = mean(figure(run.campus_control, name) for name in names)
+        yield "The same, with positives as grey and small", None, control
+
+
+def ablation(run):
+    """On the ten small categories and the paper's negatives. Each row keeps the changes above it."""
+    steps = {title: f"step{number}" for number, title in enumerate(STEPS, 1)}
+    for title, variant in {TITLES["paper"]: "paper", **steps, "The defaults": "sift"}.items():
+        cell = mean(figure(run.on_campus, name) for name in OTHER_TEN)
+        yield title, None, lambda _, cell=cell, variant=variant: cell(variant)
 
 
 def categories(run):
@@ -79,16 +98,13 @@ def placement(run):
 
         return cell
 
-    def plain(column, name):
-        return run.category(column, name, 0)
-
     for name in CATEGORIES:
         yield (
             f"Localisation, {name}",
             TABLE_III[name],
-            row("localisation", plain, "localisation", name),
+            row("localisation", run.category, "localisation", name),
         )
-    yield "CorLoc, mean", None, mean(row("corloc", plain, "corloc", name) for name in CATEGORIES)
+    yield "CorLoc, mean", None, mean(row("corloc", run.category, "corloc", name) for name in CATEGORIES)
     scattered = {name: row("corloc", run.scattered, "scattered", name) for name in CATEGORIES}
     for name, cell in scattered.items():
         yield f"CorLoc when scattered, {name}", None, cell
@@ -100,7 +116,7 @@ def threshold(run):
     for label, names in groups.items():
         for key in "objects_found", "backgrounds_flagged":
             title = f"{key.replace('_', ' ').capitalize()}, mean of {label}"
-            yield title, None, mean(figure(run.category, name, 0, key=key) for name in names)
+            yield title, None, mean(figure(run.category, name, key=key) for name in names)
 
 
 def objects(run):
@@ -133,27 +149,15 @@ def noise(run, counts=(0, 50, 100)):
 def hybrid(run):
     for key, papers in TABLE_VI.items():
         title = "all three" if key == ACCURACY else key
-        yield f"Accuracy on {title}", papers, figure(run.hybrid, True, key=key)
-    yield "Purity", None, figure(run.hybrid, True, key="purity")
-    yield "Categories found", None, lambda column: run.hybrid(column, True)["categories"]
-
-
-def seeding(run):
-    yield "Accuracy without dyadic seeds", None, figure(run.hybrid, False)
-    yield "Purity without dyadic seeds", None, figure(run.hybrid, False, key="purity")
-    yield "Categories without dyadic seeds", None, lambda c: run.hybrid(c, False)["categories"]
-    yield "Purity of pLSA, told of three", None, figure(run.topics, key="purity")
+        yield f"Accuracy on {title}", papers, figure(run.hybrid, key=key)
+    yield "Purity", None, figure(run.hybrid, key="purity")
+    yield "Categories found", None, lambda column: run.hybrid(column)["categories"]
 
 
 def shapes(run):
     for name in CATEGORIES:
         for title, experiment in ("plain", run.category), ("cropped", run.shape_control):
-            yield f"{name}, {title}", None, mean(figure(experiment, name, s) for s in range(3))
-
-
-def aspects(run):
-    for most in 1, 2, 4:
-        yield f"At most {most}", None, mean(figure(run.aspects, name, most) for name in CATEGORIES)
+            yield f"{name}, {title}", None, figure(experiment, name)
 
 
 def reliability(run):
@@ -161,7 +165,7 @@ def reliability(run):
 
     def share(low, high, column):
         names, counts = sorted({*OTHER_TEN, *large_categories(run.data)}), np.zeros(2)
-        for result in (run.category(column, name, 0) for name in names):
+        for result in (run.category(column, name) for name in names):
             parts = np.split(np.array(result["probabilities"]), [result["positives"]])
             counts += [np.mean((low <= p) & (p < high)) for p in parts]
         return 100 * counts[0] / counts.sum()
@@ -171,49 +175,54 @@ def reliability(run):
         yield f"{low} to {high}", None, partial(share, low, high + (high == 1))
 
 
-EVERY = (*VARIANTS, *PEERS)
+EVERY = (*FEATURES, *PEERS)
 TABLES = {
     "table-ii": (table_ii, EVERY),
+    "campus": (on_campus, ("sift", "paper")),
+    "ablation": (ablation, ("sift",)),
     "categories": (categories, EVERY),
     "placement": (placement, (*FEATURES, "constant")),
     "threshold": (threshold, FEATURES),
     "reliability": (reliability, FEATURES),
     "objects": (objects, FEATURES),
     "few": (few, FEATURES),
-    "rotation": (rotation, ("sift", "paper")),
+    "rotation": (rotation, FEATURES),
     "noise": (noise, FEATURES),
     "hybrid": (hybrid, FEATURES),
-    "seeding": (seeding, ("sift",)),
     "shapes": (shapes, FEATURES),
-    "aspects": (aspects, FEATURES),
 }
 
 
-def _text(cell, column):
+def _text(cells, column):
     try:
-        value = cell(column)
+        values = [cell(column) for cell in cells[: 1 if column in UNSEEDED else None]]
     except NotRunError:
         return "not run"
-    return str(value) if isinstance(value, int) else f"{value:.1f}"
+    return f"{np.mean(values):.1f}" + (f" ± {np.std(values, ddof=1):.1f}" if values[1:] else "")
 
 
 def main():
     parser = argument_parser(__doc__)
     parser.add_argument("folder", type=Path, help="the working folder")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=[*TABLES])
-    parser.add_argument("--columns", nargs="+", choices=(*EVERY, "constant"))
+    parser.add_argument("--columns", nargs="+", choices=(*EVERY, "paper", "constant"))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--validate", action="store_true", help="use training photos only")
     parser.add_argument("--print", action="store_true", help="run nothing; print what is there")
     options = parser.parse_args()
     folder = options.folder / "validation" if options.validate else options.folder
-    run = Experiments(options.data, folder, options.validate, may_run=not options.print)
+    runs = [
+        Experiments(options.data, folder, options.validate, not options.print, seed)
+        for seed in options.seeds
+    ]
     for name in options.tables:
         rows, columns = TABLES[name]
         columns = [each for each in columns if each in (options.columns or columns)]
         lines = [[name, "Paper", *(TITLES.get(each, "Constant guess") for each in columns)]]
         lines.append(["---"] * len(lines[0]))
-        for title, papers, cell in rows(run):
-            lines.append([title, str(papers or ""), *(_text(cell, each) for each in columns)])
+        for row in zip(*map(rows, runs), strict=True):
+            (title, papers, _), cells = row[0], [cell for _, _, cell in row]
+            lines.append([title, str(papers or ""), *(_text(cells, each) for each in columns)])
         print("".join(f"| {' | '.join(line)} |\n" for line in lines), flush=True)
 
 

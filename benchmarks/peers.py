@@ -36,10 +36,10 @@ def nearest_neighbours(training, tests):
     return np.sort(new @ known.T)[:, -NEIGHBOURS:].mean(1)
 
 
-def word_counts(training, tests, extractor, seed=0):
+def word_counts(training, tests, seed):
     """Photos by visual words, with the words fitted to the training photos."""
     known, new = (
-        [item.features.descriptor.astype(np.float32) for item in extract(photos, extractor)]
+        [item.features.descriptor.astype(np.float32) for item in extract(photos, KadirBradySift())]
         for photos in (training, tests)
     )
     sample = np.random.default_rng(seed).permutation(np.concatenate(known))[:30_000]
@@ -50,9 +50,9 @@ def word_counts(training, tests, extractor, seed=0):
     )
 
 
-def bag_of_words(training, backgrounds, tests):
+def bag_of_words(training, backgrounds, tests, seed):
     """A χ² SVM on pgmm's own SIFT features. It is told which training photos are background."""
-    counts = word_counts([*training, *backgrounds], tests, KadirBradySift())
+    counts = word_counts([*training, *backgrounds], tests, seed)
     known, new = (c / c.sum(1, keepdims=True).clip(1) for c in counts)
     labels = np.arange(len(known)) < len(training)
     svm = SVC(kernel="precomputed", C=10, class_weight="balanced").fit(chi2_kernel(known), labels)

@@ -12,7 +12,7 @@ from caltech import CATEGORIES, argument_parser, split
 
 import pgmm
 from pgmm.detection.evaluation import classification
-from pgmm.grammar.detector import aspect_scores, photo_scores
+from pgmm.grammar.detector import photo_scores, view_scores
 from pgmm.inference.grammar.em import EM_DP, grammar_posterior
 from pgmm.inference.handlers.chain.handler import CANDIDATES
 from pgmm.models.grammar.scenes import Scenes
@@ -21,7 +21,7 @@ from pgmm.models.grammar.scenes import Scenes
 def scores(model: pgmm.GrammarModel, scenes: Scenes, candidates: int | None) -> np.ndarray:
     dp = replace(EM_DP, candidates=candidates)
     posterior = grammar_posterior(model.grammar_, model.parameters_, scenes, dp)
-    return photo_scores(aspect_scores(posterior, model.parameters_))
+    return photo_scores(view_scores(model.grammar_, model.parameters_, posterior).flatten(1))
 
 
 def main() -> None:

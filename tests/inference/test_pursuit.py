@@ -7,18 +7,20 @@ import pytest
 import torch
 from synthetic import GEOMETRIES, planted, random_features, sampled_features
 
+from pgmm import InputError
 from pgmm.inference.grammar.pursuit.search import Search
 from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.grammar.pursuit.structure import StructureFit
+from pgmm.inference.grammar.pursuit.trials import FIRST_PHOTOS
 from pgmm.inference.grammar.pursuit.words import Words
 from pgmm.models import NodeFactor
 
 
-def pursue(components, photos, max_aspects=4):
+def pursue(components, photos, max_aspects=4, **settings):
     scenes, generator = components.background.encode(photos), torch.Generator().manual_seed(0)
     words = Words.learn(scenes, 60, components.appearance, generator)
     components = replace(components, part_covariance=words.pooled_covariance)
-    aspects = Search(components, scenes, words, Pursuit(), generator).run(max_aspects)
+    aspects = Search(components, scenes, words, Pursuit(**settings), generator).run(max_aspects)
     return StructureFit.of(components, aspects, scenes, Pursuit().dp, 6)
 
 
@@ -46,6 +48,35 @@ def test_the_planted_aspects_nodes_and_shapes_are_recovered(pose, sizes):
         true_shape = grammar.templates[aspect].normalised().position[grammar.chains.node_of[rows]]
         agreement = (fit.grammar.templates[number].position * true_shape.conj()).mean()
         assert (agreement.abs() if pose == "any" else agreement.real) > 0.98
+
+
+def framed(grammar, truth, count):
+    """Photos whose object lies at about one place and size, among 20 features of clutter."""
+    rng, [template], photos = np.random.default_rng(0), grammar.templates, []
+    nodes = len(template)
+    for _ in range(count):
+        photo = random_features(rng, 20 + nodes, 8)
+        place = torch.view_as_real(template.position).numpy() + rng.normal(0, 0.05, (nodes, 2))
+        photo.position[:nodes] = (100, 50) + rng.normal(0, 2, 2) + 35 * place
+        photo.radius[:nodes] = 35 * template.log_size.exp().numpy() * rng.lognormal(0, 0.1, nodes)
+        photo.descriptor[:nodes] = rng.normal(truth["appearance.mean"].numpy(), 0.1**0.5)
+        photos.append(photo)
+    return photos
+
+
+@pytest.mark.parametrize("count", [30, FIRST_PHOTOS + 1])
+@pytest.mark.parametrize("opening", ["frame", "triplet"])
+def test_either_opening_alone_recovers_a_framed_object(opening, count):
+    grammar, truth = planted([6], GEOMETRIES["upright"])
+    fit = pursue(grammar.components, framed(grammar, truth, count), 1, openings=(opening,))
+    distances = torch.cdist(fit.em.parameters["appearance.mean"], truth["appearance.mean"])
+    assert sorted(distances.argmin(1).tolist()) == [*range(6)] and distances.amin(1).max() < 0.5
+
+
+@pytest.mark.parametrize("openings", [(), ("frames",), "frame"])
+def test_unknown_openings_are_refused(openings):
+    with pytest.raises(InputError, match="openings must be some of"):
+        Pursuit(openings=openings)
 
 
 def test_growth_stops_at_once_on_pure_clutter():

@@ -74,6 +74,28 @@ def test_a_grammar_is_the_local_one_though_a_worker_is_killed(client, steps, mon
     torch.testing.assert_close(found.parameters_, fit().parameters_)
 
 
+def test_a_search_runs_on_the_workers_and_survives_the_loss_of_one(client, monkeypatch):
+    anywhere, result, trials, killed = clusters.anywhere, clusters._result, [], []
+
+    def spy(function, placed, items):
+        trials.extend(items := [*items])
+        return anywhere(function, placed, items)
+
+    def after_a_loss(future):
+        if trials and not killed:  # the trials are under way
+            killed.append(min(client.run(os.getpid).values()))
+            os.kill(killed[0], signal.SIGKILL)
+        return result(future)
+
+    monkeypatch.setattr(clusters, "anywhere", spy)
+    monkeypatch.setattr(clusters, "_result", after_a_loss)
+    client.wait_for_workers(2)
+    with pgmm.using(scheduler=client):
+        found = fit()
+    assert killed and [trial.opening for trial in trials] == ["frame", "triplet"]
+    torch.testing.assert_close(found.parameters_, fit().parameters_)
+
+
 def test_workers_extract_and_detect_for_the_commands(client, demo, tmp_path):
     for name in "001.jpg", "002.jpg":
         shutil.copy(demo.folder / "test" / name, tmp_path)

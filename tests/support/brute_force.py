@@ -51,6 +51,7 @@ def von_mises(parameters, name, row, angle):
 def conditional_term(grammar, parameters, rows, features):
     """The last feature's log density given the one or two before it, over the background's."""
     turning = grammar.components.geometry.rotation_invariant
+    angled = grammar.components.geometry.angled
     cliques = [tuple(clique) for clique in grammar.chains.cliques.tolist()]
     clique = (-1, *rows)[-3:]
     row = [other for other in cliques if (other[0] < 0) == (clique[0] < 0)].index(clique)
@@ -58,14 +59,17 @@ def conditional_term(grammar, parameters, rows, features):
     if len(rows) == 2:
         unit, axis = abs(z2 - z1), angle1 * turning
         total = gaussian(parameters, "opening", row, [math.log(unit) - size1, size2 - size1])
-        total = total + von_mises(parameters, "bearing", row, cmath.phase(z2 - z1) - axis)
+        if turning and not angled:
+            total = total - math.log(math.tau)
+        else:
+            total = total + von_mises(parameters, "bearing", row, cmath.phase(z2 - z1) - axis)
     else:
         unit, axis = cmath.polar(z1 - features[0][0])
         axis *= turning
         place = (z2 - z1) / cmath.rect(unit, axis)
         values = [place.real, place.imag, size2 - math.log(unit)]
         total = gaussian(parameters, "triplet", row, values)
-    if turning:
+    if turning and angled:
         total = total + von_mises(parameters, "orientation", cliques.index(clique), angle2 - axis)
         total = total + math.log(math.tau)
     size_background = -((size2 + 3) ** 2) * 2 + math.log(2 / math.sqrt(math.tau))

@@ -16,6 +16,7 @@ from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
 GEOMETRIES = {
     "upright": ConditionalGeometry(),
     "any": ConditionalGeometry(rotation_invariant=True, max_skip=1),
+    "unangled": ConditionalGeometry(rotation_invariant=True, angled=False, max_skip=1),
     "vector": TripletVectorGeometry(variance_floor=0.5),
     "upright vector": TripletVectorGeometry(rotation_invariant=False, variance_floor=0.5),
 }
