@@ -182,7 +182,8 @@ def test_what_is_missing_is_named_with_its_remedy(tiny, tmp_path, monkeypatch):
             Dinov2(weights=folder)(photo)
     monkeypatch.chdir(tiny.parent)
     assert Dinov2(weights=tiny.name).weights == str(tiny)
-    for arguments, message in ({"pose": "any"}, "Dinov2 gives none"), ({"preset": "paper"}, "SIFT"):
+    angled = {"geometry": pgmm.models.ConditionalGeometry(rotation_invariant=True)}
+    for arguments, message in (angled, "Dinov2 gives none"), ({"preset": "paper"}, "SIFT"):
         with pytest.raises(pgmm.InputError, match=message):
             pgmm.GrammarModel(features="dinov2", **arguments).fit([photo])
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)

@@ -62,6 +62,23 @@ def test_a_part_keeps_its_number_in_the_mirror_image(kind):
     assert places[0] == places[1] and len({*places[0].values()}) >= 5 and flags[0] != flags[1]
 
 
+def turned(grid, quarters):
+    middle = grid.centre @ (1, 1j)
+    place = middle + (grid.position @ (1, 1j) - middle) * 1j**quarters
+    return replace(grid, position=np.column_stack([place.real, place.imag]))
+
+
+def test_under_any_pose_one_aspect_serves_every_turn_and_the_turn_is_reported():
+    photos = [turned(each, number) for number, each in enumerate(folder([40]))]
+    model = fit(photos, pose="any")
+    records = model.detect([turned(photo((0, 5, 3, False)), quarters) for quarters in range(4)])
+    found = [record.objects[0] for record in records]
+    assert len(model.grammar_.templates) == 1 and min(len(each.parts) for each in found) >= 5
+    assert [each.score for each in found] == pytest.approx([found[0].score] * 4, abs=0.5)
+    steps = np.diff([each.pose.angle for each in found]) % 360
+    assert steps == pytest.approx([90] * 3, abs=3)
+
+
 @pytest.mark.parametrize("second", [(4, 8, False), (5, 8, False), (8, 2, False), (8, 4, True)])
 def test_objects_that_touch_get_a_box_each_and_no_parse_spans_two(second):
     [record] = learnt().detect(photo((0, 4, 2, False), (0, *second)))

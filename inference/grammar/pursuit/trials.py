@@ -12,12 +12,14 @@ from pgmm._runtime.progress import silent
 from pgmm.inference.grammar.em import aspect_ratios
 from pgmm.inference.grammar.pursuit.growth import Growth, Step
 from pgmm.inference.grammar.pursuit.journal import Journal
+from pgmm.inference.grammar.pursuit.ordering import chain_order
 from pgmm.inference.grammar.pursuit.structure import Nodes, StructureFit
 from pgmm.inference.problem import validation
 from pgmm.models.grammar.scenes import Scenes
 
 FIRST_PHOTOS, GROWTH_PHOTOS = 60, 150  # on which an aspect is found, and then completed
 FEWEST_PHOTOS = 5  # in which an aspect is sought
+WIDER = 1.25  # times the photos that it was found in: with so many, it is completed on them
 CLAIM = 0.25  # of an aspect's usual score: a photo that reaches it is explained
 
 
@@ -78,9 +80,9 @@ class Grounds:
             scores = self._scores(fit, own, fit.em.statistics.log_ratio.numpy())
             claims = scores >= CLAIM * np.median(scores[own.numpy()])
             won = torch.from_numpy(np.flatnonzero(claims & (scores > trial.rivals.clip(0))))
-            if not given and min(len(won), GROWTH_PHOTOS) > 1.25 * len(own):
-                own = sample(won, GROWTH_PHOTOS)
-                fit = growth.on(own).grow(fit.aspects[0], seed=False)
+            if not given and len(won) > WIDER * max(torch.isin(won, own).sum(), FEWEST_PHOTOS):
+                own, [nodes] = sample(won, GROWTH_PHOTOS), fit.aspects
+                fit = growth.on(own).grow(nodes[chain_order(nodes.template)], seed=True)
                 scores = self._scores(fit, own, 0.0)
             fit, dp = growth.on(own).steady(fit), growth.settings.dp
             for some, without in fit.folds(dp):
