@@ -14,7 +14,7 @@ from sklearn.mixture import GaussianMixture
 
 from pgmm._runtime.arrays import Array
 
-FALSE_ALARMS = 0.035  # of the null photos, so that other kinds of background stay under a tenth
+FALSE_ALARMS = 0.08  # of the null photos, so that other kinds of background stay under a tenth
 LEAST_SLOPE = 0.5
 WEAK, INTO_GAP = 0.1, 0.5  # a quantile of the objects' scores, and a share of the way up to it
 
