@@ -23,6 +23,7 @@ PARTS = {
     "many_pairs": "speed_tables",
     "pair_jobs": "speed_tables",
     "cluster": "speed_cluster",
+    "search": "speed_cluster",
 }
 
 

@@ -1,11 +1,11 @@
-"""The part of speed.py that takes EM steps on two Dask workers, and counts the bytes that move."""
+"""The parts of speed.py that search and take EM steps on two Dask workers."""
 
 import pickle
 from functools import partial
 from unittest.mock import patch
 
 from distributed import Client, LocalCluster
-from measuring import quickest, row
+from measuring import quickest, row, timed
 from speed_photos import FACES, faces
 from speed_tables import GIVEN, ROWS, planted_table
 
@@ -13,9 +13,12 @@ import pgmm
 from pgmm._runtime import cluster as clusters
 from pgmm._runtime.threads import own_threads
 from pgmm.inference.dyadic.em import DyadicProblem
+from pgmm.inference.grammar.pursuit.search import Search
 from pgmm.inference.grammar.shards import SHARD, ShardedProblem
 from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.models import Dyads
+
+WORKERS = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
 
 
 def exchanged(step):
@@ -59,9 +62,8 @@ def of_table():
 
 
 def cluster(data):
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     tasks = {f"{FACES} faces": of_grammar(data), "2.5 million non-zeros": of_table()}
-    with LocalCluster(2, **options) as workers, Client(workers) as client:
+    with LocalCluster(2, **WORKERS) as workers, Client(workers) as client:
         for name, make_step in tasks.items():
             with pgmm.using(jobs=1), own_threads():
                 [local] = quickest(5, make_step())
@@ -69,3 +71,28 @@ def cluster(data):
                 [remote] = quickest(5, step := make_step())
                 task = f"An E-step for {name} on two workers ({exchanged(step):.3g} MB exchanged)"
             row(task, remote, "One job, no cluster", local)
+
+
+def search_seconds(photos, workers):
+    """Of the structure search alone, in a fit whose workers have learnt once before."""
+    seconds, run = [], Search.run
+
+    def spy(*arguments):
+        aspects, taken = timed(run, *arguments)
+        seconds.append(taken)
+        return aspects
+
+    with (
+        LocalCluster(workers, **WORKERS) as cluster,
+        Client(cluster) as client,
+        pgmm.using(scheduler=client),
+        patch.object(Search, "run", spy),
+    ):
+        for some in photos[:20], photos:
+            pgmm.GrammarModel().fit(some)
+    return seconds[-1]
+
+
+def search(data):
+    two, one = (search_seconds(faces(data)[:FACES], workers) for workers in (2, 1))
+    row(f"Structure search, {FACES} faces, two workers", two, "One worker", one)
