@@ -63,7 +63,7 @@ def of_table():
 
 def cluster(data):
     tasks = {f"{FACES} faces": of_grammar(data), "2.5 million non-zeros": of_table()}
-    with LocalCluster(2, **WORKERS) as workers, Client(workers) as client:
+    with LocalCluster(n_workers=2, **WORKERS) as workers, Client(workers) as client:
         for name, make_step in tasks.items():
             with pgmm.using(jobs=1), own_threads():
                 [local] = quickest(5, make_step())
@@ -83,7 +83,7 @@ def search_seconds(photos, workers):
         return aspects
 
     with (
-        LocalCluster(workers, **WORKERS) as cluster,
+        LocalCluster(n_workers=workers, **WORKERS) as cluster,
         Client(cluster) as client,
         pgmm.using(scheduler=client),
         patch.object(Search, "run", spy),
