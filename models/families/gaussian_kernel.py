@@ -4,11 +4,12 @@ import numpy as np
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.kernels import compiled
-from pgmm._runtime.vector_kernel import filled, loader, store
+from pgmm._runtime.vector_kernel import REGISTER, filled, loader, store
 
-LANES, AXES = 32, 4  # the vectors and the whitened axes that are taken together
+AXES = 4  # the whitened axes that are taken together
+BYTES = 2 * REGISTER  # of the vectors that are, so that all their sums stay in registers
 
-load = loader(LANES)
+load = loader(BYTES, in_bytes=True)
 
 
 @compiled
@@ -18,10 +19,10 @@ def squared_distances(table: Array, index: Array, root: Array, shift: Array, out
     An index with one row serves every r. The last axis of ``root`` and ``shift`` is padded with
     zeros to a multiple of ``AXES``.
     """
-    size = table.shape[1]
-    block, sums = np.zeros((size, LANES), root.dtype), np.empty(LANES, root.dtype)
-    for first in range(0, index.shape[1], LANES):
-        count = min(LANES, index.shape[1] - first)
+    size, lanes = table.shape[1], BYTES // root.itemsize
+    block, sums = np.zeros((size, BYTES // 4), root.dtype), np.empty(lanes, root.dtype)
+    for first in range(0, index.shape[1], lanes):
+        count = min(lanes, index.shape[1] - first)
         for row in range(len(root)):
             for lane in range(count if row < len(index) else 0):
                 values = table[index[row, first + lane]]

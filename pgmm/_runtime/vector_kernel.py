@@ -10,13 +10,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 LIBERTIES = ("contract",)
 INDEX = ir.IntType(32)
+REGISTER = 64 if "+avx512f" in binding.get_host_cpu_features().flatten() else 32  # bytes
 FRACTION_BITS, BIAS = {32: 23, 64: 52}, {32: 127, 64: 1023}
 LOG_TERMS, EXP_TERMS = {32: 5, 64: 10}, {32: 8, 64: 13}  # errors are then about one rounding
 
@@ -65,11 +66,12 @@ def _pointer(context: Any, builder: Any, signature: Any, values: Any, lanes: int
     )
 
 
-def loader(lanes: int) -> Callable[..., Any]:
+def loader(count: int, in_bytes: bool = False) -> Callable[..., Any]:
     """``load(array, index)``: this many values, from there on. Counts become float32."""
 
     @intrinsic
     def load(typing: Any, array: Any, index: Any) -> Any:
+        lanes = 8 * count // array.dtype.bitwidth if in_bytes else count
         kind = Vector(types.float32 if array.dtype == types.uint16 else array.dtype, lanes)
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
