@@ -113,7 +113,9 @@ class Experiments:
         def shrunk(photo):
             return altered.shrunk_like(photo, altered.random_for(photo).choice(negatives))
 
-        found = _best(self.plain(variant, category), [self.made("small", p, shrunk) for p in positives])
+        found = _best(
+            self.plain(variant, category), [self.made("small", p, shrunk) for p in positives]
+        )
         scores = self.on_campus(variant, category)["scores"][len(positives) :]
         return classification(found, [pgmm.Detection("", score=score) for score in scores])
 

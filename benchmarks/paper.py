@@ -104,7 +104,11 @@ def placement(run):
             TABLE_III[name],
             row("localisation", run.category, "localisation", name),
         )
-    yield "CorLoc, mean", None, mean(row("corloc", run.category, "corloc", name) for name in CATEGORIES)
+    yield (
+        "CorLoc, mean",
+        None,
+        mean(row("corloc", run.category, "corloc", name) for name in CATEGORIES),
+    )
     scattered = {name: row("corloc", run.scattered, "scattered", name) for name in CATEGORIES}
     for name, cell in scattered.items():
         yield f"CorLoc when scattered, {name}", None, cell

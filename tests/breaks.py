@@ -111,7 +111,7 @@ BREAKS = [
     Break(
         "a released argument goes",
         "pgmm/detection/evaluation.py",
-        "    *,\n    progress: Progress = silent,\n) -> dict[str, float]:",
+        "    progress: Progress = silent,\n) -> dict[str, float]:",
         ") -> dict[str, float]:",
         "release/test_surface.py",
     ),

@@ -53,7 +53,7 @@ PRESETS = {
         GaussianAppearance(dimensions=15, signed=True),
         ExponentialClutter(),
         "uniform",
-        Pursuit(words=150, triplets=1000, clusters=1),
+        Pursuit(words=150, triplets=1000, clusters=1, openings=("triplet",)),
         views=False,
     ),
 }

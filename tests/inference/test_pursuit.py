@@ -58,6 +58,7 @@ def framed(grammar, truth, count):
         photo = random_features(rng, 20 + nodes, 8)
         place = torch.view_as_real(template.position).numpy() + rng.normal(0, 0.05, (nodes, 2))
         photo.position[:nodes] = (100, 50) + rng.normal(0, 2, 2) + 35 * place
+        photo.radius[:] = photo.unit * rng.lognormal(-3, 0.5, len(photo))  # as the background's
         photo.radius[:nodes] = 35 * template.log_size.exp().numpy() * rng.lognormal(0, 0.1, nodes)
         photo.descriptor[:nodes] = rng.normal(truth["appearance.mean"].numpy(), 0.1**0.5)
         photos.append(photo)
@@ -69,7 +70,8 @@ def framed(grammar, truth, count):
 def test_either_opening_alone_recovers_a_framed_object(opening, count):
     grammar, truth = planted([6], GEOMETRIES["upright"])
     fit = pursue(grammar.components, framed(grammar, truth, count), 1, openings=(opening,))
-    distances = torch.cdist(fit.em.parameters["appearance.mean"], truth["appearance.mean"])
+    usual = fit.em.parameters["observed_probability"][:, 0] > 0.8  # a few photos allow chance nodes
+    distances = torch.cdist(fit.em.parameters["appearance.mean"][usual], truth["appearance.mean"])
     assert sorted(distances.argmin(1).tolist()) == [*range(6)] and distances.amin(1).max() < 0.5
 
 

@@ -155,7 +155,8 @@ class Growth:
         close |= shared > max(self.settings.max_shared * len(matched), 1)
         weaker = nodes.observed[:, None] < nodes.observed
         kept = (nodes.observed >= LEAST_OBSERVED) & ~(close & weaker).any(1)
-        return nodes[kept] if kept.sum() >= 3 else nodes
+        kept[(nodes.observed + kept).topk(3).indices] = True
+        return nodes[kept]
 
     def _fit(self, aspects: Sequence[Nodes], steps: int = TRIAL_STEPS) -> StructureFit:
         return StructureFit.of(self.components, aspects, self.scenes, self.settings.dp, steps)

@@ -12,7 +12,7 @@ from pgmm._runtime.errors import InputError
 from pgmm._runtime.work import Shared
 from pgmm.inference.grammar.pursuit.growth import Growth, Step
 from pgmm.inference.grammar.pursuit.structure import Nodes, StructureFit, node_charge
-from pgmm.inference.grammar.pursuit.trials import Candidate, Grounds, Trial
+from pgmm.inference.grammar.pursuit.trials import Candidate, Grounds, AspectTrial
 from pgmm.inference.grammar.selection import AspectEvidence, null_level, select_aspects
 from pgmm.models.grammar.scenes import Scenes
 
@@ -71,7 +71,9 @@ class _Moves:
         """Its aspects, each extended on the photos that it explains."""
         every = torch.arange(len(self.search.scenes))
         return self._tried(
-            Trial(aligned.images if len(aligned.images) > 1 else every, nodes, 0 * every.numpy(), 0)
+            AspectTrial(
+                aligned.images if len(aligned.images) > 1 else every, nodes, 0 * every.numpy(), 0
+            )
             for nodes, aligned in zip(start.aspects, start.alignments, strict=True)
         )
 
@@ -99,11 +101,13 @@ class _Moves:
         held, null, _ = self.evidence(aspects)
         return np.asarray((held - null_level(null)).max(1))
 
-    def _openings(self, images: Tensor, rivals: Array) -> list[Trial]:
+    def _openings(self, images: Tensor, rivals: Array) -> list[AspectTrial]:
         seed = int(torch.randint(2**31, (), generator=self.search.generator))
-        return [Trial(images, opening, rivals, seed) for opening in self.search.settings.openings]
+        return [
+            AspectTrial(images, opening, rivals, seed) for opening in self.search.settings.openings
+        ]
 
-    def _tried(self, trials: Iterable[Trial]) -> list[Candidate]:
+    def _tried(self, trials: Iterable[AspectTrial]) -> list[Candidate]:
         found = []
         for candidate in filter(None, self.grounds.map(Grounds.run, trials)):
             self.search.note(candidate.history)

@@ -23,7 +23,7 @@ WIDER = 1.25  # times the photos that it was found in: with so many, it is compl
 CLAIM = 0.25  # of an aspect's usual score: a photo that reaches it is explained
 
 
-class Trial(NamedTuple):
+class AspectTrial(NamedTuple):
     """Where to seek an aspect, and from what.
 
     Attributes:
@@ -62,7 +62,7 @@ class Grounds:
         """Without the caller's progress bar and disk."""
         return replace(self, growth=replace(self.growth, progress=silent, journal=Journal()))
 
-    def run(self, trial: Trial) -> Candidate | None:
+    def run(self, trial: AspectTrial) -> Candidate | None:
         """Grow on a sample, and then on the photos that the aspect has come to explain."""
         growth = replace(self.growth, history=[*self.growth.history])
         given = trial.opening if isinstance(trial.opening, Nodes) else None
