@@ -74,7 +74,7 @@ def on_campus(run):
 
 
 def ablation(run):
-    """On the ten small categories and the paper's negatives. Each row keeps the changes above it."""
+    """On the ten small categories and the paper's negatives. A row keeps the changes above it."""
     steps = {title: f"step{number}" for number, title in enumerate(STEPS, 1)}
     for title, variant in {TITLES["paper"]: "paper", **steps, "The defaults": "sift"}.items():
         cell = mean(figure(run.on_campus, name) for name in OTHER_TEN)

@@ -115,7 +115,7 @@ class Shared(Generic[Item]):
     def map(
         self, function: Callable[[Item, Any], Output], tasks: Iterable[Any]
     ) -> Iterator[Output]:
-        """``function(value, task)`` in order. On one machine they run in turn, and may call Pyro."""
+        """``function(value, task)`` in order. Locally they run in turn, and may call Pyro."""
         if self._remote:
             return cluster.anywhere(function, self._value, tasks)
         return (function(self._value, task) for task in tasks)

@@ -142,10 +142,12 @@ class Growth:
         return None
 
     def settled(self, aspects: Sequence[Nodes]) -> StructureFit:
-        """Fit aspects together, and once more if any node has become useless."""
+        """Fit aspects together, and again for as long as any node becomes useless."""
         fit = self._fit(aspects)
         aspects = [*map(self._useful, fit.aspects, fit.alignments)]
-        return fit if tuple(map(len, aspects)) == fit.grammar.chains.sizes else self._fit(aspects)
+        return (
+            fit if tuple(map(len, aspects)) == fit.grammar.chains.sizes else self.settled(aspects)
+        )
 
     def _useful(self, nodes: Nodes, aligned: Alignment) -> Nodes:
         """Without the nodes that are seldom seen, or have merged with one that is seen more."""
@@ -153,7 +155,8 @@ class Growth:
         matched = aligned.matched[:, :, None]
         shared = ((matched == matched.mT) & (matched >= 0)).sum(0)
         close |= shared > max(self.settings.max_shared * len(matched), 1)
-        weaker = nodes.observed[:, None] < nodes.observed
+        rank = nodes.observed.argsort(stable=True).argsort()  # merged nodes can tie exactly
+        weaker = rank[:, None] < rank
         kept = (nodes.observed >= LEAST_OBSERVED) & ~(close & weaker).any(1)
         kept[(nodes.observed + kept).topk(3).indices] = True
         return nodes[kept]

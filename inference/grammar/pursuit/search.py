@@ -12,7 +12,7 @@ from pgmm._runtime.errors import InputError
 from pgmm._runtime.work import Shared
 from pgmm.inference.grammar.pursuit.growth import Growth, Step
 from pgmm.inference.grammar.pursuit.structure import Nodes, StructureFit, node_charge
-from pgmm.inference.grammar.pursuit.trials import Candidate, Grounds, AspectTrial
+from pgmm.inference.grammar.pursuit.trials import AspectTrial, Candidate, Grounds
 from pgmm.inference.grammar.selection import AspectEvidence, null_level, select_aspects
 from pgmm.models.grammar.scenes import Scenes
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pyro.ops.provenance import get_provenance, track_provenance
 from torch import Tensor
 
 from pgmm._runtime.elementwise import by_rows, elementwise, empty_like
@@ -21,7 +22,9 @@ def sum_by_member(tables: list[Tensor], beta: Tensor) -> tuple[Tensor, Tensor, T
         beta: ``(members, 1)``.
     """
     kind = reduce(torch.promote_types, (table.dtype for table in tables))
-    return _SumByMember.apply(beta.to(kind), *(table.to(kind) for table in tables))  # type: ignore[no-any-return, no-untyped-call]
+    sums = _SumByMember.apply(beta.to(kind), *(table.to(kind) for table in tables))  # type: ignore[no-untyped-call]
+    total, logits, shares = sums  # filled in place, which Pyro's drawings cannot follow
+    return track_provenance(total, get_provenance(tables)), logits, shares
 
 
 class _SumByMember(torch.autograd.Function):

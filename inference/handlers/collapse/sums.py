@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pyro.ops.provenance import get_provenance, track_provenance
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
@@ -44,6 +45,7 @@ def tempered_paths(paths: PathSite, beta: float) -> Tensor:
         )
     levels, items = paths.levels.to(paths.items), paths.items.T.contiguous()
     sums = _TemperedPaths.apply(levels, items, paths.nodes, paths.table, beta)  # type: ignore[no-untyped-call]
+    sums = track_provenance(sums, get_provenance([levels, items]))  # the kernels fill it in place
     lengths = 1 + (paths.nodes.diff(dim=0) != 0).sum(0).to(sums)
     return sums - (1 / beta - 1) * paths.table.row_totals.to(sums).outer(lengths.log())  # type: ignore[no-any-return]
 
