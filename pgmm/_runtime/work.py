@@ -110,7 +110,7 @@ class Shared(Generic[Item]):
 
     def __init__(self, value: Item) -> None:
         self._remote = current().client is not None
-        [self._value] = cluster.place([portable(value)]) if self._remote else [value]
+        self._value: Any = cluster.place([portable(value)])[0] if self._remote else value
 
     def map(
         self, function: Callable[[Item, Any], Output], tasks: Iterable[Any]

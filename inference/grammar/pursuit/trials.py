@@ -80,7 +80,7 @@ class Grounds:
             scores = self._scores(fit, own, fit.em.statistics.log_ratio.numpy())
             claims = scores >= CLAIM * np.median(scores[own.numpy()])
             won = torch.from_numpy(np.flatnonzero(claims & (scores > trial.rivals.clip(0))))
-            if not given and len(won) > WIDER * max(torch.isin(won, own).sum(), FEWEST_PHOTOS):
+            if not given and len(won) > WIDER * max(int(np.isin(won, own).sum()), FEWEST_PHOTOS):
                 own, [nodes] = sample(won, GROWTH_PHOTOS), fit.aspects
                 fit = growth.on(own).grow(nodes[chain_order(nodes.template)], seed=True)
                 scores = self._scores(fit, own, 0.0)
