@@ -166,7 +166,8 @@ def test_pyro_draws_the_dyadic_programs(program):
     assert_drawn(program.draw, (torch.full((3,), 5), 4), site)
     assert_drawn(Collapse()(program), (dyads,), "collapsed")
     parents = pyro.infer.inspect.get_model_relations(Collapse()(program), (dyads,))["sample_sample"]
-    assert any([*parameters][0] in own for name, own in parents.items() if "collapsed" in name)
+    [own] = (own for name, own in parents.items() if "collapsed" in name)
+    assert next(iter(parameters)) in own
 
 
 def test_pyro_draws_the_grammars_programs():
