@@ -1,6 +1,5 @@
 """The estimator that learns an object from unlabelled photos and finds it in new ones."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
@@ -12,7 +11,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from pgmm._runtime.arrays import Array
-from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
+from pgmm._runtime.errors import InputError, whole_number
 from pgmm._runtime.files import PathName
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.threads import own_threads, runs_of
@@ -26,7 +25,7 @@ from pgmm.grammar.choices import Choices
 from pgmm.grammar.explanation import Explanation, explain
 from pgmm.grammar.files import FittedGrammar
 from pgmm.grammar.layered_scanning import LayeredScanner
-from pgmm.grammar.learning import learn
+from pgmm.grammar.learning import learn, warn_unless_something_recurs
 from pgmm.grammar.naming import named_like, with_labels
 from pgmm.grammar.sampling import sample_features, sample_tokens
 from pgmm.grammar.scanning import BATCH
@@ -150,7 +149,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         if result:
             warn_unless_converged(result)
         if not choices.labels:
-            _warn_unless_something_recurs(history, len(photos))
+            warn_unless_something_recurs(history)
         if isinstance(self.start, GrammarModel) and not choices.layered:
             detector = named_like(self.start._fitted.detector, detector, choices.extractor, photos)
         training = self._record(choices, len(photos), background, history)
@@ -427,10 +426,3 @@ def _enough(photos: PhotoSet, fewest: int) -> None:
             f"only {len(photos)} usable photos; give at least {fewest} different ones "
             "that can be read and are not blank (20 or more learn better)"
         )
-
-
-def _warn_unless_something_recurs(history: list[Step], photos: int) -> None:
-    telling = min(photos, 2 * FEWEST_PHOTOS)  # a handful can always be learnt by heart
-    if not any(step.score > 0 for step in history if step.photos >= telling):
-        message = "nothing recurs in these photos more than by chance; give more of one object"
-        warnings.warn(message, PgmmWarning, stacklevel=4)

@@ -1,7 +1,9 @@
 """The learner. Its lower layer follows from what the extractor declares."""
 
+import warnings
 from typing import NamedTuple
 
+from pgmm._runtime.errors import PgmmWarning
 from pgmm._runtime.progress import Progress
 from pgmm.features.photo_set import PhotoSet
 from pgmm.grammar.choices import Choices
@@ -30,3 +32,11 @@ def learn(photos: PhotoSet, choices: Choices, progress: Progress) -> Learnt:
         )
     grammar, parameters, result = fit_draft(draft, choices, progress)
     return Learnt(draft.finish(grammar, parameters), draft.background, draft.history, result)
+
+
+def warn_unless_something_recurs(history: list[Step]) -> None:
+    """Only steps on all the photos tell: a part of them may have been chosen for fitting well."""
+    every = max((step.photos for step in history), default=0)
+    if not any(step.score > 0 for step in history if step.photos == every):
+        message = "nothing recurs in these photos more than by chance; give more of one object"
+        warnings.warn(message, PgmmWarning, stacklevel=4)
