@@ -149,7 +149,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         if result:
             warn_unless_converged(result)
         if not choices.labels:
-            warn_unless_something_recurs(history)
+            warn_unless_something_recurs(history, choices)
         if isinstance(self.start, GrammarModel) and not choices.layered:
             detector = named_like(self.start._fitted.detector, detector, choices.extractor, photos)
         training = self._record(choices, len(photos), background, history)

@@ -34,9 +34,10 @@ def learn(photos: PhotoSet, choices: Choices, progress: Progress) -> Learnt:
     return Learnt(draft.finish(grammar, parameters), draft.background, draft.history, result)
 
 
-def warn_unless_something_recurs(history: list[Step]) -> None:
+def warn_unless_something_recurs(history: list[Step], choices: Choices) -> None:
     """Only steps on all the photos tell: a part of them may have been chosen for fitting well."""
     every = max((step.photos for step in history), default=0)
-    if not any(step.score > 0 for step in history if step.photos == every):
+    least = 0 if choices.layered else choices.pursuit.min_gain  # kinds have paid for chance already
+    if not any(step.score > least for step in history if step.photos == every):
         message = "nothing recurs in these photos more than by chance; give more of one object"
         warnings.warn(message, PgmmWarning, stacklevel=4)
