@@ -17,6 +17,7 @@ from pgmm.inference.grammar.selection import AspectEvidence, null_level, select_
 from pgmm.models.grammar.scenes import Scenes
 
 WORST_SHARE = 0.4  # of the photos, in which a further aspect is sought
+SHARING_ROUNDS = 2  # of fitting aspects together: one that grew alone may straddle two
 FURTHER_ASPECTS = 3  # after those of the clusters, where no limit is given
 
 
@@ -46,7 +47,10 @@ class Search(Growth):
         best = select_aspects(moves, first, most, self.settings.min_gain, given)
         sizes, score = tuple(len(c.nodes) for c in best), moves.evidence(best).score()
         self.note([Step("OR", sizes, len(self.scenes), score)])
-        return [candidate.nodes for candidate in best]
+        aspects = [candidate.nodes for candidate in best]
+        for _ in range(SHARING_ROUNDS * (len(aspects) > 1)):
+            aspects = self._fit(aspects).aspects
+        return aspects
 
 
 @dataclass(frozen=True, eq=False)
