@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, whole_number
+from pgmm._runtime.turns import exclusive
 from pgmm.dyads.base import DyadicModel
 from pgmm.dyads.estimators import HierarchicalClustering
 from pgmm.plots.style import BLUE, GREY, RED, canvas, require, short
@@ -26,6 +27,7 @@ def _listed(top: pd.DataFrame) -> pd.DataFrame:
     return top.groupby("cluster")[["share"]].first().assign(items=items)
 
 
+@exclusive()
 def classes(model: DyadicModel, n: int = 3) -> Figure:
     """The largest classes' shares of the observations, with their ``n`` top items."""
     listed = _listed(require(model, DyadicModel).top(whole_number("n", n, 1)))
@@ -38,6 +40,7 @@ def classes(model: DyadicModel, n: int = 3) -> Figure:
     return figure
 
 
+@exclusive()
 def matrix(model: DyadicModel) -> Figure:
     """The training table, with rows and columns in order of class.
 
@@ -104,6 +107,7 @@ def _below(parents: tuple[int, ...], above: int, depth: int) -> Iterator[tuple[i
         yield from _below(parents, node, depth + 1)
 
 
+@exclusive()
 def tree(model: HierarchicalClustering, n: int = 4) -> Figure:
     """A hierarchy's nodes, each with its share and its ``n`` top items. A large one is cut off."""
     parents = _parents(require(model, HierarchicalClustering))
@@ -134,6 +138,7 @@ def tree(model: HierarchicalClustering, n: int = 4) -> Figure:
     return figure
 
 
+@exclusive()
 def convergence(model: DyadicModel) -> Figure:
     """The objective of the final run, at each step."""
     trace = require(model, DyadicModel).trace_
@@ -145,6 +150,7 @@ def convergence(model: DyadicModel) -> Figure:
     return figure
 
 
+@exclusive()
 def choice_of_k(model: DyadicModel) -> Figure:
     """The held-out perplexity or coherence of each number of classes. A ring marks the choice."""
     curve, chosen = require(model, DyadicModel).curve_, model.summary()["sizes"]

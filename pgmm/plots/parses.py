@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, whole_number
+from pgmm._runtime.turns import exclusive
 from pgmm.detection.drawing import draw_objects
 from pgmm.detection.records import DetectedObject, Detection, Part
 from pgmm.features.attributed import Features
@@ -51,6 +52,7 @@ def _ranked(model: GrammarModel, images: Images, records: Records) -> list[_Seen
     return sorted(seen, key=lambda each: -each.record.score)
 
 
+@exclusive()
 def patches(
     model: GrammarModel, images: Images, aspect: int = 0, *, count: int = 4, records: Records = None
 ) -> Figure:
@@ -112,6 +114,7 @@ def _patch(pixels: Array, found: DetectedObject, part: Part) -> Array:
     return patch[:, ::-1] if found.pose.mirrored else patch
 
 
+@exclusive()
 def parses(
     model: GrammarModel,
     images: Images,
@@ -139,6 +142,7 @@ def parses(
     return figure
 
 
+@exclusive()
 def scores(model: GrammarModel, images: Images | None = None, *, records: Records = None) -> Figure:
     """The probability that each score gives, over a histogram of these photos'. See ``patches``."""
     calibration = require(model, GrammarModel)._fitted.detector.calibration

@@ -6,6 +6,7 @@ from matplotlib.patches import Circle, Polygon
 from matplotlib.ticker import MaxNLocator
 
 from pgmm._runtime.errors import whole_number
+from pgmm._runtime.turns import exclusive
 from pgmm.grammar.estimator import GrammarModel
 from pgmm.grammar.outlines import corners
 from pgmm.io.escaping import visible
@@ -22,6 +23,7 @@ def aspect_title(model: GrammarModel, aspect: int) -> str:
     return f"Aspect {aspect}, " + name.replace("$", r"\$")  # which would start a formula
 
 
+@exclusive()
 def and_or_graph(model: GrammarModel) -> Figure:
     """The OR over aspects, and each one's AND over its nodes, with how often they are seen."""
     summary = require(model, GrammarModel).summary()
@@ -55,6 +57,7 @@ def and_or_graph(model: GrammarModel) -> Figure:
     return figure
 
 
+@exclusive()
 def shape(model: GrammarModel, aspect: int = 0) -> Figure:
     """An aspect's mean shape: each node's patch as a ring, and two deviations as a disc."""
     templates = require(model, GrammarModel).grammar_.templates
@@ -80,6 +83,7 @@ def shape(model: GrammarModel, aspect: int = 0) -> Figure:
     return figure
 
 
+@exclusive()
 def growth(model: GrammarModel) -> Figure:
     """The score of each accepted structure, marked with its number of nodes.
 

@@ -20,6 +20,7 @@ import pytest
 import token_scenes
 import torch
 from learnt import fit, fitted, records
+from matplotlib.figure import Figure
 from own_dyadic import quick_topics
 from planted import KINDS, QUICK, as_pairs, plant
 from pyro.poutine import runtime
@@ -85,7 +86,7 @@ def busy_process():
 
 @pytest.fixture
 def outside_a_turn(monkeypatch):
-    """Where a handler or a site used Pyro's stack outside a turn. That needs no luck to show."""
+    """Where Pyro's stack was used, or a figure begun, outside a turn. It needs no luck to show."""
     places = []
 
     class Watched(list):
@@ -105,6 +106,8 @@ def outside_a_turn(monkeypatch):
     for name, module in [*sys.modules.items()]:
         if name.startswith(("pyro", "pgmm")) and vars(module).get("_PYRO_STACK") is usual:
             monkeypatch.setattr(module, "_PYRO_STACK", watched)
+    begin = Figure.__init__  # matplotlib changes the filters of warnings, which are global too
+    monkeypatch.setattr(Figure, "__init__", lambda *a, **k: watched.note() or begin(*a, **k))
     return places
 
 
@@ -208,7 +211,7 @@ def test_the_methods_on_one_problem(outside_a_turn):
 def test_learning_segmenting_diagnosing_and_reporting(demo, outside_a_turn, tmp_path):
     topics = pgmm.AspectModel(2, **QUICK).fit(TABLE.train)
     sparse, tests = pgmm.load(demo.model), sorted(demo.folder.glob("test/*"))[:4]
-    start = fitted("upright")
+    start, cat = fitted("upright"), data.chelsea()[:96, :128]
     layered, grids = token_scenes.learnt(), token_scenes.folder([3], seed=1)
 
     def diagnosis():
@@ -229,7 +232,7 @@ def test_learning_segmenting_diagnosing_and_reporting(demo, outside_a_turn, tmp_
             lambda: arrays(fit(pursuit=Pursuit(max_nodes=4)).parameters_),
             lambda: arrays(fit(seed=1, start=start).parameters_),
             lambda: (records(layered, grids), layered.score(grids), layered.sample()[0].descriptor),
-            lambda: pgmm.segment(data.chelsea()[:96, :128], 2).labels,
+            lambda: pgmm.segment(cat, 2).labels,
             diagnosis,
             pictures,
         ]
