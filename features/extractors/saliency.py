@@ -25,22 +25,24 @@ def salient_regions(
     """
     steps = round(DISCS_PER_OCTAVE * np.log2(max_radius / min_radius))
     radii = min_radius * 2 ** (np.arange(-1, steps + 2) / DISCS_PER_OCTAVE)
-    entropy, change = disc_statistics(grey, radii)
-    below, at, above = entropy[..., :-2], entropy[..., 1:-1], entropy[..., 2:]
-    saliency = at * (change[..., 1:-1] + change[..., 2:]) * (DISCS_PER_OCTAVE / np.log(4))
-    is_peak = (at > below) & (at >= above) & (saliency > LEAST_SALIENCY)
-    is_peak &= _room(grey.shape)[..., None] >= radii[1:-1]
-    nearby = cv2.dilate((saliency * is_peak).max(-1), np.ones((NEIGHBOURHOOD, NEIGHBOURHOOD)))
-    peaks = np.flatnonzero(is_peak)
-    rank = saliency.ravel()[peaks] / nearby.ravel()[peaks // saliency.shape[-1]] ** EVENNESS
-    order = np.argsort(-rank, kind="stable")
-    peak = row, column, disc = np.unravel_index(peaks[order], saliency.shape)
+    wanted = np.searchsorted(radii[:-1], _room(grey.shape), "right") + 1  # a peak needs the next
+    (entropy, change), rate = disc_statistics(grey, radii, wanted), DISCS_PER_OCTAVE / np.log(4)
+    peaks, saliency, highest = kernel.peaks(entropy, change, wanted, rate, LEAST_SALIENCY)
+    nearby = cv2.dilate(highest, np.ones((NEIGHBOURHOOD, NEIGHBOURHOOD)))
+    peaks = peaks[_falling(saliency / nearby.ravel()[peaks // len(radii)] ** EVENNESS)]
+    row, column, disc = np.unravel_index(peaks, entropy.shape)
 
-    rise, fall = at[peak] - below[peak], at[peak] - above[peak]
-    radius = radii[disc + 1] * 2 ** ((rise - fall) / (rise + fall) / (2 * DISCS_PER_OCTAVE))
+    rise, fall = (entropy.ravel()[peaks] - entropy.ravel()[peaks + side] for side in (-1, 1))
+    radius = radii[disc] * 2 ** ((rise - fall) / (rise + fall) / (2 * DISCS_PER_OCTAVE))
     x, y = column * STRIDE + 0.5, row * STRIDE + 0.5
     kept = kernel.suppress(x, y, radius, overlap, count)
     return np.stack([x[kept], y[kept]], axis=1), radius[kept]
+
+
+def _falling(ranks: Array) -> Array:
+    """The stable order of positive float32 numbers. Plain sorts are far quicker than argsorts."""
+    keys = -ranks.view(np.int32).astype(np.int64) << 32 | np.arange(len(ranks))
+    return np.asarray(np.sort(keys) & 0xFFFFFFFF)
 
 
 def _room(shape: tuple[int, ...]) -> Array:
@@ -49,10 +51,14 @@ def _room(shape: tuple[int, ...]) -> Array:
     return np.asarray(np.minimum.outer(down, across))
 
 
-def disc_statistics(grey: Array, radii: Array) -> tuple[Array, Array]:
-    """Entropy and histogram change of discs on a grid, each ``(rows, columns, radii)``."""
+def disc_statistics(grey: Array, radii: Array, wanted: Array | None = None) -> tuple[Array, Array]:
+    """Entropy and histogram change of discs on a grid, each ``(rows, columns, radii)``.
+
+    ``wanted`` limits the number of discs at each point of the grid.
+    """
     margin = int(radii[-1])
     room = radii[:, None] ** 2 - np.arange(-margin, margin + 1) ** 2
     half_widths = np.where(room >= 0, np.sqrt(np.abs(room)), -1).astype(np.int64)
     sums = kernel.running_histograms(np.pad(grey, margin, mode="symmetric"), STRIDE)
-    return kernel.entropy_and_change(sums, half_widths, *grey[::STRIDE, ::STRIDE].shape)
+    wanted = np.full(grey[::STRIDE, ::STRIDE].shape, len(radii)) if wanted is None else wanted
+    return kernel.entropy_and_change(sums, half_widths, wanted)

@@ -4,84 +4,122 @@ import numpy as np
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.kernels import compiled
-from pgmm._runtime.vector_kernel import absolute, loader, log, store, total
+from pgmm._runtime.vector_kernel import absolute, any_below, filled, loader, log, store, total
 
 BINS = 16
 VOTES = 4  # a pixel shares this many votes between its two nearest bins
+COLUMNS = 8  # of the grid, whose histograms are summed together, in registers
+LANES = 16  # regions that a new one is compared with at once
 
-load = loader(BINS)
+load, load_regions = loader(BINS), loader(LANES)
+load_counts, load_columns = loader(BINS, whole=True), loader(COLUMNS * BINS, whole=True)
 
 
 @compiled
 def running_histograms(grey: Array, stride: int) -> Array:
     """The histogram of a row's first n pixels, at ``[row, n % stride, n // stride * BINS]``.
 
-    Counts wrap around, which leaves their differences right.
+    Counts wrap around, which leaves their differences right. Rows end in ``COLUMNS`` of zeros.
     """
+    votes = np.zeros((256, BINS), np.uint16)
+    for level in range(256):
+        low, share = divmod((level * (BINS - 1) * VOTES + 127) // 255, VOTES)
+        votes[level, low] += VOTES - share
+        votes[level, min(low + 1, BINS - 1)] += share
     height, width = grey.shape
-    sums = np.zeros((height, stride, (width // stride + 1) * BINS), np.uint16)
+    sums = np.zeros((height, stride, (width // stride + 1 + COLUMNS) * BINS), np.uint16)
     for y in range(height):
-        counts = np.zeros(BINS, np.uint16)
+        counts, phase, at = load_counts(sums, (y, 0, 0)), 0, 0
         for x in range(width):
-            place = (int(grey[y, x]) * (BINS - 1) * VOTES + 127) // 255
-            low, share = place // VOTES, place % VOTES
-            counts[low] += VOTES - share
-            counts[min(low + 1, BINS - 1)] += share
-            target = sums[y, (x + 1) % stride, (x + 1) // stride * BINS :]
-            for level in range(BINS):
-                target[level] = counts[level]
+            counts += load_counts(votes, (grey[y, x], 0))
+            phase, at = (phase + 1, at) if phase + 1 < stride else (0, at + BINS)
+            store(sums, (y, phase, at), counts)
     return sums
 
 
 @compiled
-def entropy_and_change(
-    sums: Array, half_widths: Array, rows: int, columns: int
-) -> tuple[Array, Array]:
+def entropy_and_change(sums: Array, half_widths: Array, wanted: Array) -> tuple[Array, Array]:
     """For each centre and disc: the histogram's entropy, and its L1 change from the last disc.
 
     ``half_widths[disc, margin + dy]`` is the reach of a disc's row, or -1 outside the disc.
+    ``wanted`` says how many discs each centre needs. The others are left at zero.
     """
-    discs, margin, stride = len(half_widths), half_widths.shape[1] // 2, sums.shape[1]
+    discs, margin = len(half_widths), half_widths.shape[1] // 2
+    stride, length, flat = sums.shape[1], sums.shape[2], sums.ravel()
+    ends, lines = np.empty((discs, 2 * margin + 1, 2), np.int64), np.zeros(discs, np.int64)
+    votes = np.zeros(discs, np.float32)
+    for disc, line in np.argwhere(half_widths >= 0):
+        reach = half_widths[disc, line]
+        for side, x in enumerate((margin - reach, margin + reach + 1)):
+            ends[disc, lines[disc], side] = (
+                line * stride + x % stride
+            ) * length + x // stride * BINS
+        lines[disc] += 1
+        votes[disc] += (2 * reach + 1) * VOTES
+
+    rows, columns = wanted.shape
     entropy = np.zeros((rows, columns, discs), np.float32)
     change = np.zeros((rows, columns, discs), np.float32)
-    counts, previous = np.zeros(columns * BINS, np.uint16), np.zeros(columns * BINS, np.float32)
-    for row in range(rows):
+    counts = np.zeros((rows, discs, COLUMNS * BINS), np.uint16)
+    for first in range(0, columns, COLUMNS):  # down a narrow strip, whose sums stay in the cache
+        most = [wanted[row, first : first + COLUMNS].max() for row in range(rows)]
         for disc in range(discs):
-            counts[:] = 0
-            votes = 0
-            for line in range(2 * margin + 1):
-                reach = half_widths[disc, line]
-                if reach < 0:
-                    continue
-                votes += (2 * reach + 1) * VOTES
-                first, last = margin - reach, margin + reach + 1
-                left = sums[row * stride + line, first % stride, first // stride * BINS :]
-                right = sums[row * stride + line, last % stride, last // stride * BINS :]
-                for at in range(len(counts)):
-                    counts[at] += right[at] - left[at]
-            for column in range(columns):
-                shares = load(counts, (column * BINS,)) / votes
-                entropy[row, column, disc] = -total(shares * log(shares + 1e-30))
-                change[row, column, disc] = total(
-                    absolute(shares - load(previous, (column * BINS,)))
-                )
-                store(previous, (column * BINS,), shares)
+            for row in range(rows):
+                corner = row * stride * stride * length + first * BINS
+                inside = filled(load_columns(counts, (0, 0, 0)), 0)
+                for line in range(lines[disc] if disc < most[row] else 0):
+                    inside += load_columns(flat, (corner + ends[disc, line, 1],))
+                    inside -= load_columns(flat, (corner + ends[disc, line, 0],))
+                store(counts, (row, disc, 0), inside)
+        for row in range(rows):
+            for column in range(first, min(first + COLUMNS, columns)):
+                previous = filled(load(counts, (0, 0, 0)), 0)
+                for disc in range(wanted[row, column]):
+                    shares = load(counts, (row, disc, (column - first) * BINS)) / votes[disc]
+                    entropy[row, column, disc] = -total(shares * log(shares + 1e-30))
+                    change[row, column, disc] = total(absolute(shares - previous))
+                    previous = shares
     return entropy, change
+
+
+@compiled
+def peaks(
+    entropy: Array, change: Array, wanted: Array, rate: float, least: float
+) -> tuple[Array, Array, Array]:
+    """The discs whose entropy peaks over scale, as flat indices, and their saliency.
+
+    Last comes the highest saliency at each centre.
+    """
+    rows, columns, discs = entropy.shape
+    places, values = np.empty(entropy.size, np.int64), np.empty(entropy.size, np.float32)
+    highest, count = np.zeros((rows, columns), np.float32), 0
+    for row in range(rows):
+        for column in range(columns):
+            own, moved, best = entropy[row, column], change[row, column], np.float32(0)
+            for disc in range(1, wanted[row, column] - 1):
+                saliency = np.float32(own[disc] * (moved[disc] + moved[disc + 1]) * rate)
+                kept = (own[disc] > own[disc - 1]) & (own[disc] >= own[disc + 1])
+                kept &= saliency > least
+                places[count], values[count] = (row * columns + column) * discs + disc, saliency
+                best, count = max(best, saliency * np.float32(kept)), count + kept
+            highest[row, column] = best
+    return places[:count], values[:count], highest
 
 
 @compiled
 def suppress(x: Array, y: Array, radius: Array, overlap: float, count: int) -> Array:
     """Take regions in order, passing over those close in place and scale to one already taken."""
-    kept = np.empty(count, np.int64)
-    taken = 0
+    kept, taken = np.empty(min(count, len(x)), np.int64), 0
+    regions = np.zeros((3, len(kept) + LANES))  # one without a radius is close to none
     for new in range(len(x)):
-        free = True
-        for old in kept[:taken]:
-            gap = (x[new] - x[old]) ** 2 + (y[new] - y[old]) ** 2 + (radius[new] - radius[old]) ** 2
-            if gap < overlap**2 * radius[new] * radius[old]:
-                free = False
+        for first in range(0, taken, LANES):
+            across, down = load_regions(regions, (0, first)), load_regions(regions, (1, first))
+            old = load_regions(regions, (2, first))
+            across, down, out = across - x[new], down - y[new], old - radius[new]
+            if any_below(across * across + down * down + out * out, overlap**2 * radius[new] * old):
                 break
-        if free:
+        else:
+            regions[0, taken], regions[1, taken], regions[2, taken] = x[new], y[new], radius[new]
             kept[taken] = new
             taken += 1
             if taken == count:

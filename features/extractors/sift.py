@@ -3,19 +3,16 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
-import cv2
 import numpy as np
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm.features.attributed import Features
+from pgmm.features.extractors.descriptor import DIMENSIONS, describe
 from pgmm.features.extractors.orientation import dominant_orientations
 from pgmm.features.extractors.saliency import LARGEST_RADIUS, salient_regions
 from pgmm.features.images.frames import working_image
 
-DIMENSIONS = 128
-BASE_SIGMA = 1.6  # OpenCV's blur at octave 0, layer 0
-LAYERS = 3
 MOST_FEATURES, MOST_PIXELS, WIDEST = 1_000_000, 50_000_000, 100
 
 
@@ -105,28 +102,3 @@ class KadirBradySift:
             frame=frame,
             size=(photo.shape[1], photo.shape[0]),
         )
-
-
-def describe(grey: Array, position: Array, reach: Array, angle: Array) -> Array:
-    """8-bit root-SIFT descriptors of windows that extend ``reach`` pixels from their centres."""
-    if not len(reach):
-        return np.zeros((0, DIMENSIONS), np.uint8)
-    # A window cut off by the border looks distinctive, and the border would be learnt as a part.
-    room = np.minimum(position, grey.shape[::-1] - position).min(axis=1)
-    margin = 8 * int(np.ceil(max((reach - room).max(), 0) / 8))  # whole pixels at every octave
-    grey, position = np.pad(grey, margin, mode="edge"), position + margin
-    size = reach / 3  # OpenCV's window is six sizes wide
-    # OpenCV does not derive the pyramid level from the size, and octave -1 would change them all.
-    level = np.rint(LAYERS * np.log2(size / (2 * BASE_SIGMA))).astype(int)
-    level = level.clip(0, LAYERS * int(np.log2(min(grey.shape))))
-    octave = level // LAYERS | (level % LAYERS) << 8
-    degrees = np.degrees(angle) % 360  # a negative angle corrupts the descriptor
-    keypoints = [
-        cv2.KeyPoint(x - 0.5, y - 0.5, width, turn, 0, packed)
-        for (x, y), width, turn, packed in zip(
-            position.tolist(), size.tolist(), degrees.tolist(), octave.tolist(), strict=True
-        )
-    ]
-    _, histograms = cv2.SIFT.create().compute(grey, keypoints)
-    shares = histograms / np.maximum(histograms.sum(axis=1, keepdims=True), 1)
-    return np.asarray(np.rint(512 * np.sqrt(shares)).clip(0, 255), np.uint8)

@@ -2,7 +2,7 @@
 
 On rows as short as ours, numba's own loops take several times as long, in checks for overlap and
 for remainders; docs/speed.md has what a whole run gains. Vectors take ``+ - * /`` with each other
-and with numbers. Arrays must be C-ordered, and no index is checked.
+and with numbers; those of counts take ``+ -``, and wrap around. Arrays must be C-ordered, and no index is checked.
 """
 
 import math
@@ -66,13 +66,14 @@ def _pointer(context: Any, builder: Any, signature: Any, values: Any, lanes: int
     )
 
 
-def loader(count: int, in_bytes: bool = False) -> Callable[..., Any]:
-    """``load(array, index)``: this many values, from there on. Counts become float32."""
+def loader(count: int, in_bytes: bool = False, whole: bool = False) -> Callable[..., Any]:
+    """``load(array, index)``: this many values. Counts become float32, unless kept ``whole``."""
 
     @intrinsic
     def load(typing: Any, array: Any, index: Any) -> Any:
         lanes = 8 * count // array.dtype.bitwidth if in_bytes else count
-        kind = Vector(types.float32 if array.dtype == types.uint16 else array.dtype, lanes)
+        converted = array.dtype == types.uint16 and not whole
+        kind = Vector(types.float32 if converted else array.dtype, lanes)
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             loaded = builder.load(_pointer(context, builder, signature, values, lanes), align=2)
@@ -115,6 +116,8 @@ def _arithmetic(function: Any, instruction: str) -> None:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         both = _vectors(context, builder, signature.return_type, signature.args, values)
+        if isinstance(signature.return_type.dtype, types.Integer):
+            return getattr(builder, instruction.removeprefix("f"))(*both)
         return getattr(builder, instruction)(*both, flags=LIBERTIES)
 
     type_callable(function)(lambda context: typer)
