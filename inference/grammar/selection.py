@@ -21,6 +21,13 @@ def null_level(null: Array) -> Array:
     return np.quantile(null, NULL_LEVEL, axis=0) if len(null) else np.zeros(null.shape[1])
 
 
+def null_spread(null: Array) -> Array:
+    """By how many nats each one's luck becomes e times as rare. Of a true ratio that takes one."""
+    if not len(null):
+        return np.ones(null.shape[1])
+    return np.asarray(np.maximum(2 * (null - np.median(null, 0)).clip(0).mean(0), 1))
+
+
 class AspectEvidence(NamedTuple):
     """``(scenes, aspects)`` log ratios, of held-out objects and of any photos without one.
 
@@ -39,9 +46,10 @@ class AspectEvidence(NamedTuple):
         the photos without an object gain is therefore taken off.
         """
         kept = kept or [*range(self.held.shape[1])]
-        level = null_level(self.null)[kept] + np.log(len(kept))
-        held, null = (np.logaddexp(logsumexp(own[:, kept] - level, 1), 0) for own in self[:2])
-        charge = 0 if self.charge is None else self.charge[kept].sum()
+        level, spread = null_level(self.null), null_spread(self.null)
+        ratios = (((own - level) / spread)[:, kept] - np.log(len(kept)) for own in self[:2])
+        held, null = (np.logaddexp(logsumexp(own, 1), 0) for own in ratios)
+        charge = 0 if self.charge is None else (self.charge / spread)[kept].sum()
         return float(held.mean() - null.sum() / max(len(null), 1) - charge)
 
 

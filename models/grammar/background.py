@@ -171,7 +171,14 @@ class Background:
         edges in photos of aircraft, outscores the object's real parts.
         """
         assert isinstance(self.appearance, MixtureOfGaussians)
-        values = np.concatenate([*map_tasks(self.basis.project, [p.descriptor for p in photos])])
+        descriptors, random = (
+            np.concatenate([p.descriptor for p in photos]),
+            np.random.default_rng(seed),
+        )
+        some = random.permutation(len(descriptors))[
+            : OWN_COMPONENTS * FEATURES_PER_COMPONENT_AT_MOST
+        ]
+        values = self.basis.project(descriptors[some]).astype(np.float32)
         base, own = (
             self.appearance,
             MixtureOfGaussians.fit(values, OWN_COMPONENTS, seed, variance_floor),

@@ -89,6 +89,8 @@ def _choose_object(grammar: Grammar, parameters: Parameters, owner: Tensor | Non
             pyro.factor("owned", torch.where(fits, 0.0, IMPOSSIBLE).double())
         logits = torch.where(grammar.category_of == category[..., None], logits, IMPOSSIBLE)
     aspect = choose("aspect", logits)
+    if grammar.luck:  # overlapping features repeat their evidence, so even clutter gains this
+        pyro.factor("luck", -as_double([*grammar.luck, 0.0])[aspect])
     if not grammar.mirrors:
         return aspect
     never, usual = as_double([0.0, IMPOSSIBLE]), as_double([0.0, -grammar.mirror_cost])

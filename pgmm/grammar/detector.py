@@ -175,7 +175,6 @@ class Detector:
                 )
                 looks = scene.appearance[0, real].numpy()
                 region = region_corners(self.silhouettes[aspect], photo, looks, reach, features)
-                corners = (corners + region) / 2
-            corners = np.vstack([corners, position[nodes]])
+                corners = np.vstack([(corners + region) / 2, position[nodes]])
         x0, y0, x1, y1 = np.clip([corners.min(0), corners.max(0)], 0, photo.size).ravel().tolist()
         return Placed((x0, y0, x1, y1), pose, parts)

@@ -1,7 +1,7 @@
 """The step of learning that fits a settled structure to all the photos."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Protocol, Self
 
@@ -81,7 +81,8 @@ def fit_draft(draft: Draft, choices: Choices, progress: Progress) -> Fitted:
         steps = sharded(grammar).expect, MStep(grammar.families)
         least = EM_TOLERANCE * len(every)
         parameters = run_em(*steps, parameters, max_steps=FINAL_STEPS, tolerance=least).parameters
-    grammar, method = grammar.with_components(appearance=choices.appearance), choices.method
+    grammar = replace(grammar, luck=()).with_components(appearance=choices.appearance)
+    method = choices.method
     if choices.program:  # its own sites may depend on the structure, so it comes last
         grammar, scenes = grammar.with_components(program=choices.program), every()
         model = partial(dp(program_of(grammar)), grammar, scenes)

@@ -23,10 +23,11 @@ from pgmm.inference.grammar.pursuit.structure import StructureFit, assemble
 from pgmm.inference.grammar.pursuit.words import Words
 from pgmm.inference.grammar.shards import SHARD
 from pgmm.models.families.base import Parameters
-from pgmm.models.grammar.background import Background
+from pgmm.models.grammar.background import Background, MixtureOfGaussians, UniformBox
 from pgmm.models.grammar.grammar import Components, Grammar
 from pgmm.models.grammar.scenes import Scenes
 
+GUIDE_COMPONENTS = 12
 SKETCH_ROUNDS, ROUND_STEPS = 4, 2  # a sketch's candidates are chosen again as its looks sharpen
 
 
@@ -34,8 +35,12 @@ def draft_on_features(photos: PhotoSet, choices: Choices, progress: Progress) ->
     """Grow a structure by pursuit, from nothing or from the start that was given."""
     sample = encode_sample(photos, choices, progress)
     density = sample.background.density
-    search = _search(sample.scenes.plain(), choices, density, choices.seed, progress)
-    grammar, parameters = _structure(search, sample.null.plain(), choices)
+    scenes, null = sample.scenes.plain(), sample.null.plain()
+    if guided := choices.grows and isinstance(density.appearance, UniformBox):
+        scenes, null = _against_clutter(scenes, null, choices.seed)
+    search = _search(scenes, choices, density, choices.seed, progress)
+    grammar, parameters = _structure(search, null, choices)
+    grammar = replace(grammar, luck=()) if guided else grammar  # it was measured on another scale
     grammar = replace(grammar, mirrors=density.mirror is not None, mirror_cost=VIEW_COST)
     every = _Reader(photos, density, sample.scenes if len(sample.scenes) == len(photos) else None)
 
@@ -45,6 +50,22 @@ def draft_on_features(photos: PhotoSet, choices: Choices, progress: Progress) ->
         return detector
 
     return Draft(grammar, parameters, every, sample.background.name, search.history, finish)
+
+
+def _against_clutter(scenes: Scenes, null: Scenes, seed: int) -> tuple[Scenes, Scenes]:
+    """Both, with a background density that is fitted to the photos without the object.
+
+    Against a uniform one the commonest features gain most, so a search would learn straight edges.
+    """
+    density = MixtureOfGaussians.fit(null.appearance[null.real].numpy(), GUIDE_COMPONENTS, seed)
+
+    def rescored(own: Scenes) -> Scenes:
+        values = density.log_prob(own.appearance[own.real])
+        return replace(
+            own, appearance_background=own.appearance_background.masked_scatter(own.real, values)
+        )
+
+    return rescored(scenes), rescored(null)
 
 
 def _search(
@@ -86,14 +107,14 @@ def _structure(search: Search, null: Scenes, choices: Choices) -> tuple[Grammar,
     if start is None:
         most = choices.max_aspects or len(scenes)
         clusters = photo_clusters(search.words, choices.pursuit, most, choices.seed)
-        return assemble(components, search.run(choices.max_aspects, None, clusters, null))
+        return assemble(components, *search.run(choices.max_aspects, None, clusters, null))
     grammar, parameters = start.under(components)
     for steps in [0] if start.extractor else [ROUND_STEPS] * SKETCH_ROUNDS:
         em = fit_grammar(grammar, parameters, scenes, dp=choices.pursuit.dp, max_steps=steps)
         parameters = em.parameters
     fit = search.accept("start", StructureFit(grammar, scenes, em))
     if choices.grows:
-        return assemble(components, search.run(choices.max_aspects, fit, null=null))
+        return assemble(components, *search.run(choices.max_aspects, fit, null=null))
     return grammar, parameters
 
 

@@ -13,12 +13,12 @@ from torch import Tensor
 from pgmm._runtime.arrays import Array
 from pgmm.detection.records import DetectedObject, Detection
 from pgmm.features.attributed import Box, Features
-from pgmm.features.extractors.views import Zooming, at_usual_density, selected
+from pgmm.features.extractors.views import Zooming, at_usual_density
 from pgmm.grammar.detector import NONE, photo_scores, view_scores
 from pgmm.grammar.scanning import Read, Scanner
 from pgmm.inference.grammar.em import LOWEST_SCORE, grammar_posterior
 from pgmm.inference.handlers.chain.by_node import NodePosterior
-from pgmm.models.grammar.scenes import Scenes, as_double
+from pgmm.models.grammar.scenes import Scenes
 
 MOST_OVERLAP = 0.3  # of the smaller of two boxes
 LEAST_SHARE = 0.3  # of an object's score above the threshold, for another that touches it
@@ -41,10 +41,11 @@ class _View(NamedTuple):
 
 @dataclass(eq=False)
 class _Run:
-    """One run of the program. Its parses are found only if one of them is wanted."""
+    """A search among the features that are ``left``. Parses are found only if one is wanted."""
 
     scenes: Scenes
     posterior: NodePosterior
+    left: Tensor
     branches: Tensor
     matched: Tensor | None = None
 
@@ -133,33 +134,40 @@ class SparseScanner(Scanner):
             close.append(_Look(number, photo, detector.zoom_cost or 0.0))
         for looks in filter(None, (whole, close)):
             scenes = detector.grammar.components.background.encode([look.photo for look in looks])
-            self._score(looks, scenes, views)
+            found = grammar_posterior(detector.searched, detector.parameters, scenes, detector.dp)
+            self._score(dict(enumerate(looks)), scenes, found, scenes.real, views)
         return views
 
     def _without(self, earlier: _Views, boxes: Mapping[int, Box]) -> _Views:
         """Some photos' views again, without the features whose centres lie in their boxes."""
         wanted, views = [view for n in boxes for view in earlier[n]], _Views(list)
         for run in dict.fromkeys(view.run for view in wanted):
-            looks, rows, kept = [], [], []
-            for look, _, _, row in (view for view in wanted if view.run is run):
+            looks = {view.row: view.look for view in wanted if view.run is run}
+            left = torch.zeros_like(run.left)
+            for row, look in looks.items():
                 box, position = boxes[look.number], look.photo.position
-                outside = np.flatnonzero(((position < box[:2]) | (position > box[2:])).any(1))
-                looks.append(look._replace(photo=selected(look.photo, outside)))
-                rows.append(row)
-                kept.append(torch.from_numpy(outside))
-            self._score(looks, run.scenes.selected(rows, kept), views)
+                outside = ((position < box[:2]) | (position > box[2:])).any(1)
+                left[row, : len(outside)] = torch.from_numpy(outside)
+            left &= run.left
+            with torch.no_grad():
+                self._score(looks, run.scenes, run.posterior.among(left), left, views)
         return views
 
-    def _score(self, looks: Sequence[_Look], scenes: Scenes, views: _Views) -> None:
-        """Run the program, and add each look to its photo's views."""
-        detector, costs = self.detector, as_double([look.cost for look in looks])
-        posterior = grammar_posterior(detector.searched, detector.parameters, scenes, detector.dp)
-        scores = view_scores(detector.searched, detector.parameters, posterior)
-        scores = scores - detector.offsets - costs[:, None, None]
+    def _score(
+        self,
+        looks: Mapping[int, _Look],
+        scenes: Scenes,
+        posterior: NodePosterior,
+        left: Tensor,
+        views: _Views,
+    ) -> None:
+        """Add each look, which is given by its row of the scenes, to its photo's views."""
+        detector = self.detector
+        scores = view_scores(detector.searched, detector.parameters, posterior) - detector.offsets
         scores[..., torch.tensor(detector.catalogue.of_group) == NONE] = -torch.inf
-        run = _Run(scenes, posterior, scores.flatten(1).argmax(1))
-        for row, look in enumerate(looks):
-            views[look.number].append(_View(look, scores[row], run, row))
+        run = _Run(scenes, posterior, left, scores.flatten(1).argmax(1))
+        for row, look in looks.items():
+            views[look.number].append(_View(look, scores[row] - look.cost, run, row))
 
 
 def _overlap(first: Box, second: Box) -> float:

@@ -31,8 +31,8 @@ class Search(Growth):
         start: StructureFit | None = None,
         clusters: Sequence[Tensor] = (),
         null: Scenes | None = None,
-    ) -> list[Nodes]:
-        """The aspects that pay, against what they gain on the ``null`` photos without an object.
+    ) -> tuple[list[Nodes], tuple[float, ...]]:
+        """The aspects that pay, and their luck: what they gain on the ``null`` photos without an object.
 
         Without a start, the first ones are grown in ``clusters`` of photos.
         """
@@ -47,10 +47,14 @@ class Search(Growth):
         best = select_aspects(moves, first, most, self.settings.min_gain, given)
         sizes, score = tuple(len(c.nodes) for c in best), moves.evidence(best).score()
         self.note([Step("OR", sizes, len(self.scenes), score)])
-        aspects = [candidate.nodes for candidate in best]
+        aspects, luck = (
+            [c.nodes for c in best],
+            tuple(null_level(moves.evidence(best).null).tolist()),
+        )
         for _ in range(SHARING_ROUNDS * (len(aspects) > 1)):
-            aspects = self._fit(aspects).aspects
-        return aspects
+            fit = StructureFit.of(self.components, aspects, self.scenes, self.settings.dp, 2, luck)
+            aspects = fit.aspects
+        return aspects, luck
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,13 +86,12 @@ class _Moves:
         )
 
     def more(self, aspects: list[Candidate]) -> Iterator[list[Candidate]]:
-        """Aspects for the photos that have none, or for those that are explained worst."""
+        """Aspects for the photos that have none, and then for those that are explained worst."""
         margins, needed = self._margins(aspects), self.search.settings.aspect_photos * self.limited
         worst, unexplained = torch.from_numpy(margins.argsort()), int((margins < 0).sum())
-        if 2 * unexplained < needed and len(worst) // needed <= len(aspects):
+        if 2 * unexplained < needed:
             return
-        count = max(unexplained, round(WORST_SHARE * len(worst)))
-        for some in sorted({count, unexplained if 2 * unexplained >= needed else count}):
+        for some in sorted({unexplained, max(unexplained, round(WORST_SHARE * len(worst)))}):
             if further := self._tried(self._openings(worst[:some], margins)):
                 yield aspects + further
 

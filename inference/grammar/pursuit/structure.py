@@ -24,6 +24,7 @@ from pgmm.models.grammar.template import Template
 NUMBERS_PER_NODE = 6  # of the template, which centres the priors but is fitted to the same data
 OCCAM_WEIGHT = 0.4  # the full factor stops growth on a few dozen photos, while nodes still help
 FOLDS = 5
+FREEDOM, REWEIGHTINGS = 4, 4
 EM_TOLERANCE = 0.05  # per photo; far below the gain that an extension needs
 
 
@@ -74,9 +75,12 @@ def node_charge(photos: int) -> float:
     return NUMBERS_PER_NODE * math.log(photos) / 2
 
 
-def assemble(components: Components, aspects: Sequence[Nodes]) -> tuple[Grammar, Parameters]:
+def assemble(
+    components: Components, aspects: Sequence[Nodes], luck: tuple[float, ...] = ()
+) -> tuple[Grammar, Parameters]:
     """A grammar, with its geometry at the templates and its aspects equally likely."""
-    grammar = Grammar(components, tuple(aspect.template.normalised() for aspect in aspects))
+    templates = tuple(aspect.template.normalised() for aspect in aspects)
+    grammar = Grammar(components, templates, luck=luck)
     nodes = Nodes.join(aspects)
     parameters = grammar.maximise() | grammar.appearance.pack(nodes.mean, nodes.precision)
     parameters["observed_probability"] = torch.stack([nodes.observed, 1 - nodes.observed], 1)
@@ -99,9 +103,10 @@ class StructureFit:
         scenes: Scenes,
         dp: ChainDP,
         steps: int,
+        luck: tuple[float, ...] = (),
     ) -> "StructureFit":
         """Run up to ``steps`` of EM from the given aspects."""
-        grammar, start = assemble(components, aspects)
+        grammar, start = assemble(components, aspects, luck)
         em = fit_grammar(grammar, start, scenes, dp=dp, max_steps=steps, tolerance=EM_TOLERANCE)
         return cls(grammar, scenes, em)
 
@@ -175,12 +180,16 @@ class StructureFit:
 
 
 def _refitted(template: Template, aligned: Alignment) -> Template:
+    """Places are fitted as Student-t, or stray matches would widen a node and invite more."""
     if not len(aligned.images):
         return template
     seen, feature = aligned.matched.T >= 0, aligned.matched.T.clamp(min=0)
     images = torch.arange(len(aligned.images))
     columns = aligned.position, aligned.log_size, aligned.angle
-    refitted = estimate_template([c[images, feature] for c in columns], seen.double(), template)
+    examples, refitted = [c[images, feature] for c in columns], template
+    for _ in range(REWEIGHTINGS):
+        miss = (examples[0] - refitted.position[:, None]).abs() / refitted.position_spread[:, None]
+        refitted = estimate_template(examples, seen * (FREEDOM + 2) / (FREEDOM + miss**2), template)
     # Fitting a pose has taken up the scatter of about two nodes in each photo.
     present = seen.sum(0).double().mean()
     widening = (present / (present - 2)).sqrt()

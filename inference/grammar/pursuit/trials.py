@@ -75,17 +75,17 @@ class Grounds:
 
         with validation(bool(growth.components.factors)):
             own = sample(trial.images, GROWTH_PHOTOS if given else FIRST_PHOTOS)
-            if (fit := growth.on(own).aspect(trial.opening)) is None:
+            if (fit := (local := growth.on(own)).aspect(trial.opening)) is None:
                 return None
-            scores = self._scores(fit, own, fit.em.statistics.log_ratio.numpy())
+            scores = self._scores(scored := fit, own, fit.em.statistics.log_ratio.numpy())
             claims = scores >= CLAIM * np.median(scores[own.numpy()])
             won = torch.from_numpy(np.flatnonzero(claims & (scores > trial.rivals.clip(0))))
             if not given and len(won) > WIDER * max(int(np.isin(won, own).sum()), FEWEST_PHOTOS):
                 own, [nodes] = sample(won, GROWTH_PHOTOS), fit.aspects
-                fit = growth.on(own).grow(nodes[chain_order(nodes.template)], seed=True)
+                fit = (local := growth.on(own)).grow(nodes[chain_order(nodes.template)], seed=True)
+            if (fit := local.steady(fit)) is not scored:
                 scores = self._scores(fit, own, 0.0)
-            fit, dp = growth.on(own).steady(fit), growth.settings.dp
-            for some, without in fit.folds(dp):
+            for some, without in fit.folds(dp := growth.settings.dp):
                 held = aspect_ratios(fit.grammar, without, fit.scenes[some], dp)
                 scores[own[some].numpy()] = held[:, 0]
             null = self._ratios(fit, self.null) if self.null else scores[:0]

@@ -8,12 +8,13 @@ from torch import Tensor
 
 from pgmm._runtime.work import map_tasks
 from pgmm.models.families.gaussians import gaussian_log_density
-from pgmm.models.families.quadratic import moments
+from pgmm.models.families.quadratic import moments, outer
 from pgmm.models.grammar.appearance import GaussianAppearance
 from pgmm.models.grammar.scenes import Scenes
 
 MOST_FEATURES = 20_000
 FEATURES_PER_WORD = 10
+AT_ONCE = 4000  # features
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,27 +38,32 @@ class Words:
         cls, scenes: Scenes, size: int, appearance: GaussianAppearance, generator: torch.Generator
     ) -> "Words":
         """Cluster a sample of the features, and quantise them all."""
-        from sklearn.cluster import KMeans
+        from sklearn.cluster import KMeans, kmeans_plusplus
         from sklearn.exceptions import ConvergenceWarning
 
         looks = scenes.appearance[scenes.real]
-        sample = looks[torch.randperm(len(looks), generator=generator)[:MOST_FEATURES]]
+        sample = looks[torch.randperm(len(looks), generator=generator)[:MOST_FEATURES]].float()
         size = max(min(size, len(sample) // FEATURES_PER_WORD), 1)
         seed = int(torch.randint(2**31, (), generator=generator))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # repeated photos leave words empty
-            kmeans = KMeans(size, n_init=1, max_iter=20, random_state=seed).fit(sample.numpy())
-        word = torch.from_numpy(kmeans.predict(looks.numpy())).long()
-        residual = looks - torch.from_numpy(kmeans.cluster_centers_)[word]
-        pooled = residual.T @ residual / len(looks) + appearance.variance_floor * torch.eye(
-            looks.shape[1]
-        )
+            few = sample[: 2 * FEATURES_PER_WORD * size].numpy()
+            start = kmeans_plusplus(few, size, random_state=seed)[0]
+            kmeans = KMeans(size, init=start, max_iter=20).fit(sample.numpy())
+        centres = torch.from_numpy(kmeans.cluster_centers_)
 
+        def nearest(some: Tensor) -> Tensor:
+            return torch.addmm(centres.square().sum(1), some.float(), centres.T, alpha=-2).argmin(1)
+
+        word = torch.cat([*map_tasks(nearest, looks.split(AT_ONCE))])
         members = word.argsort().split(word.bincount(minlength=size).tolist())
-        family = appearance.family(size, pooled)
         statistics = torch.stack(
             [*map_tasks(lambda own: moments(looks[own], looks.new_ones(len(own))), members)]
         )
+        between = outer(statistics[:, 0, 1:]) / statistics[:, :1, :1].clamp(min=1)
+        pooled = (statistics[:, 1:, 1:] - between).sum(0) / len(looks)
+        pooled = pooled + appearance.variance_floor * torch.eye(looks.shape[1])
+        family = appearance.family(size, pooled)
         mean, precision = family.unpack(family.maximise(statistics))
         evidence = -scenes.appearance_background[scenes.real]
         root = torch.linalg.cholesky(precision)

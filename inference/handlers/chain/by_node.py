@@ -1,12 +1,14 @@
 """Messages indexed by the last two observed nodes: for chains whose factors ignore the step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pgmm.inference.handlers.chain.candidates import first_rows
+from pgmm.inference.handlers.chain.candidates import first_rows, shortlist
 from pgmm.inference.handlers.chain.declaration import Declared
 from pgmm.inference.handlers.chain.lattice import Fused, Graph, Lattice, Semiring, no_form
 from pgmm.inference.handlers.chain.posterior import ChainPosterior, Solver, summing
@@ -71,6 +73,20 @@ class NodePosterior(ChainPosterior):
     moves: MoveIndex
     switch_branch: Tensor
     candidates: Tensor
+    _rebuilt: Callable[[Tensor], "NodePosterior"]
+
+    def among(self, allowed: Tensor) -> "NodePosterior":
+        """The same run, if only these ``(images, features)`` may be matched.
+
+        Candidates are chosen again, unless they were frozen. The program does not run again.
+        """
+        candidates, ranking = self.candidates, self.recording.ranking
+        if ranking is not None:
+            candidates = shortlist(self.chain, ranking, candidates.shape[-1], allowed)
+        other = self._rebuilt(candidates)
+        kept = allowed.gather(1, candidates.flatten(1)).view_as(candidates)
+        unary = torch.where(kept, other.lattice.unary, IMPOSSIBLE)
+        return replace(other, lattice=replace(other.lattice, unary=unary))
 
     def branch_log_weights(self) -> Tensor:
         """Each branch's term of the likelihood, ``(images, branches + 1)``."""
@@ -120,9 +136,17 @@ class NodePosterior(ChainPosterior):
         return values | {v.name: states[:, step] for step, v in enumerate(self.recording.chain)}
 
 
-def by_node(recording: Recording, found: Declared, solver: Solver, fused: bool) -> NodePosterior:
+def by_node(
+    recording: Recording,
+    found: Declared,
+    solver: Solver,
+    fused: bool,
+    beam: float | None,
+    candidates: Tensor | None = None,
+) -> NodePosterior:
     """Evaluate the factors on each node's candidates. If ``fused``, formulas go to the kernel."""
-    chain, candidates, quadratic = found.chain, recording.candidates, found.quadratic
+    chain, quadratic = found.chain, found.quadratic
+    candidates = recording.candidates if candidates is None else candidates
     assert candidates is not None
     (moves, graph), count = MoveIndex.of(chain), chain.count[:, None, None]
     images, rows = torch.arange(len(candidates)), torch.arange(sum(chain.sizes))
@@ -150,5 +174,7 @@ def by_node(recording: Recording, found: Declared, solver: Solver, fused: bool) 
         form=quadratic.form if quadratic else no_form(len(moves.clique)),
         fused=in_kernel,
         tables=FactorTables(tabled, graph, candidates, measured) if has_tables else None,
+        beam=torch.inf if beam is None or has_tables else beam,
     )
-    return NodePosterior(lattice, solver, recording, chain, moves, switch_branch, candidates)
+    again = partial(by_node, recording, found, solver, fused, beam)
+    return NodePosterior(lattice, solver, recording, chain, moves, switch_branch, candidates, again)

@@ -11,13 +11,21 @@ from pgmm.models.protocol import NodeChain
 RANKING_BUDGET = 200_000  # (node, feature) pairs scored at once, so that they stay in cache
 
 
-def shortlist(chain: NodeChain, factors: Sequence[Callable[..., Tensor]], count: int) -> Tensor:
+def shortlist(
+    chain: NodeChain,
+    factors: Sequence[Callable[..., Tensor]],
+    count: int,
+    allowed: Tensor | None = None,
+) -> Tensor:
     """Each node's best features under factors on single nodes, ``(images, rows, count)``.
 
     A factor may have an ``estimate``: a cheaper stand-in, which threads can call at once.
+    Features that are not ``allowed``, ``(images, features)``, come last.
     """
     features, count = torch.arange(chain.width), min(count, chain.width)
-    padding = torch.where(features < chain.count[:, None], 0, -torch.inf)
+    real = features < chain.count[:, None]
+    allowed = real if allowed is None else real & allowed
+    padding, wanted = torch.where(allowed, 0, -torch.inf), allowed.any(1)
     estimates = [getattr(factor, "estimate", None) for factor in factors]
     candidates = torch.arange(count).repeat(len(chain.count), sum(chain.sizes), 1)
 
@@ -33,7 +41,10 @@ def shortlist(chain: NodeChain, factors: Sequence[Callable[..., Tensor]], count:
     batches = [
         (some, rows)
         for images, rows in chain.usable()
-        for some in images.split(max(RANKING_BUDGET // (len(rows) * len(features)), 1))
+        for some in images[wanted[images]].split(
+            max(RANKING_BUDGET // (len(rows) * len(features)), 1)
+        )
+        if len(some)
     ]
     [*(map_tasks if all(estimates) else map)(rank, batches)]  # a user's function may call Pyro
     return candidates

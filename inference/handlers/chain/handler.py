@@ -57,11 +57,14 @@ class ChainDP:
             posterior to freeze them. Pruning gives a lower bound on the likelihood.
         backend: the fused numba kernel, or plain torch, which a GPU always uses.
         tolerance: the kernel drops terms whose share of a sum is below this.
+        beam: the kernel drops a path that is this many nats behind another at the same node, which
+            also gives a lower bound. It is not used beside factors on pairs or triplets.
     """
 
     candidates: int | Tensor | None = CANDIDATES
     backend: Literal["kernel", "torch"] = "kernel"
     tolerance: float = 1e-14
+    beam: float | None = None
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:
@@ -70,6 +73,8 @@ class ChainDP:
             raise InputError(f"candidates must be 1 or more, not {self.candidates}")
         if not 0 < self.tolerance < 1:
             raise InputError(f"tolerance must be between 0 and 1, not {self.tolerance}")
+        if self.beam is not None and not self.beam > 0:
+            raise InputError(f"beam must be above 0, or None, not {self.beam}")
 
     def __call__(self, program: Callable[..., Any]) -> "Marginalised":
         """The program with its enumerated sites replaced by one factor, ``"chain"``."""
@@ -123,7 +128,7 @@ class ChainMessenger(Messenger):
         backend = settings.backend if current().device == "cpu" else "torch"
         solver = Solver(BACKENDS[backend], settings.tolerance)
         if not recording.stretches and (chain := declared(recording)):
-            return by_node(recording, chain, solver, fused=backend == "kernel")
+            return by_node(recording, chain, solver, backend == "kernel", settings.beam)
         return by_step(recording, solver, compiled=backend == "kernel")
 
     def _pyro_sample(self, msg: Any) -> None:
@@ -205,6 +210,7 @@ class ChainMessenger(Messenger):
                 recording.candidates = torch.arange(chain.width).expand(*shape, -1)
             else:
                 recording.candidates = shortlist(chain, ranking, wanted)
+                recording.ranking = ranking
             self._kept = states_of(chain, detach_provenance(step.branch), recording.candidates)
         return self._kept
 

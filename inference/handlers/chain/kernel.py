@@ -55,6 +55,7 @@ class LogWeights(NamedTuple):
 class Inputs(NamedTuple):
     """What is fixed during a run. Terms below ``tolerance`` times their sum are dropped.
 
+    A path ends where it lies more than ``beam`` below the best one that reaches the same node.
     ``tag`` names the formulas. Unless it ``measures``, they are empty, and Q gets no gradient.
     """
 
@@ -69,17 +70,20 @@ class Inputs(NamedTuple):
     semiring: int
     uniform: Array
     tolerance: float
+    beam: float
 
 
 class Work(NamedTuple):
     """One thread's scratch space. Messages and flows are ``(edges, b, c)``.
 
     ``frames`` holds what the formulas keep of each edge, ``(edges, entries, b, c)``.
+    ``floors`` holds the least message that goes on from each node.
     """
 
     messages: Array
     flows: Array
     frames: Array
+    floors: Array
     terms: Array
     origins: Array
     y: Array
@@ -102,16 +106,20 @@ def fill_terms(inputs: Inputs, work: Work, image: int, edge: int, j: int) -> int
     discs, at = inputs.discs[image], inputs.attributes[image]
     table, candidates = weights.clique_table, messages.shape[1]
     b, c = graph.edges[edge, 0], graph.edges[edge, 1]
-    rows, second = 0, one_match(tag, at, b, j)
+    rows, second, floor = 0, one_match(tag, at, b, j), work.floors[b]
     for t in range(graph.first_clique[edge], graph.first_clique[edge + 1]):
         a, source, first_row = graph.cliques[t, 0], graph.source[t], rows
         for i in range(candidates if a >= 0 else 1):
-            if (messages[source, i, j] if a >= 0 else weights.unary[image, b, j]) >= DEAD:
-                origins[rows, 0], origins[rows, 1] = t, i
-                rows += 1
+            origins[np.uintp(rows), 0], origins[np.uintp(rows), 1] = t, i
+            if a >= 0:
+                rows += messages[np.uintp(source), np.uintp(i), np.uintp(j)] >= floor
+            else:
+                rows += weights.unary[image, b, j] >= DEAD
+        if rows == first_row:
+            continue
         if a < 0:
             base = spread(weights.unary[image, b, j] + weights.weight[t])
-            for k in range(0, candidates if rows > first_row else 0, LANES):
+            for k in range(0, candidates, LANES):
                 pair = many_edges(tag, frames, edge, j, k)
                 y = opening_y(tag, pair, second, many_matches(tag, at, c, k))
                 term = opening_value(tag, base, opening_form(tag, weights.form, t), y)
@@ -195,6 +203,7 @@ def forward(inputs: Inputs, work: Work, image: int, edge: int) -> None:
     b, c = inputs.graph.edges[edge, 0], inputs.graph.edges[edge, 1]
     cut, candidates = min(-math.log(inputs.tolerance), WIDEST_CUT), messages.shape[1]
     tag, at = inputs.tag, inputs.attributes[image]
+    best = IMPOSSIBLE
     for j in range(candidates):
         for k in range(0, candidates, LANES):
             pair = edge_of(tag, one_match(tag, at, b, j), many_matches(tag, at, c, k))
@@ -209,7 +218,9 @@ def forward(inputs: Inputs, work: Work, image: int, edge: int) -> None:
             messages[edge, j, k] += weights.unary[image, c, k]
             if len(weights.edge_table):
                 messages[edge, j, k] += weights.edge_table[image, edge, j, k]
+            best = max(best, messages[edge, j, k])
         messages[edge, j, candidates:] = IMPOSSIBLE
+    work.floors[c] = max(work.floors[c], best - inputs.beam)
 
 
 @compiled_with_caller
@@ -292,6 +303,7 @@ def run(
         np.empty((edges, candidates, padded)),
         np.empty((edges, candidates, padded)),
         np.empty((edges, inputs.edge_size, candidates, padded)),
+        np.empty(weights.unary.shape[1]),
         np.zeros((widest * candidates, padded)),
         np.empty((widest * candidates, 2), np.int64),
         np.empty((weights.form.shape[1], LANES)),
@@ -300,6 +312,7 @@ def run(
     messages, ends = work.messages.reshape(-1, 1), work.flows.reshape(-1, 1)
     choice = np.empty((branches, 1))
     for image in range(start, stop):
+        work.floors[:] = DEAD
         for branch in range(branches):
             first, last = graph.first_edge[branch], graph.first_edge[branch + 1]
             value = weights.prior[image, branch]

@@ -66,6 +66,7 @@ def solve(
         semiring=int(semiring),
         uniform=_array(draw(images, nodes + 2, dtype=torch.float64)),
         tolerance=tolerance,
+        beam=float(lattice.beam),
     )
     wanted = [torch.is_grad_enabled() and weight.requires_grad for weight in weights]
     call = _Call(kernel.run_for(prepared.variant), inputs)

@@ -102,6 +102,7 @@ class Lattice:
         form: each clique's matrix Q, if there is a quadratic factor.
         fused: its measurement, if the kernel takes that.
         stored: whether the tables exist already, so that batches would save nothing.
+        beam: how far below the best path to a node the kernel still follows another.
     """
 
     graph: Graph
@@ -114,6 +115,7 @@ class Lattice:
     fused: Fused | None = None
     tables: Tables | None = None
     stored: bool = False
+    beam: float = np.inf
 
     DIFFERENTIABLE = ("prior", "unary", "weight", "closing", "form")
 

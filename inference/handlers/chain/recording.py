@@ -1,7 +1,7 @@
 """What the handler notes while a program runs: its enumerated sites, and the terms on them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -74,12 +74,14 @@ class Recording:
     Attributes:
         chain: the sites inside ``pyro.markov``, in order.
         switches: the other enumerated sites. Each joint value of theirs is a branch of the lattice.
+        ranking: the factors by which the candidates were chosen, if they were.
     """
 
     images: int = 1
     variables: dict[str, Variable] = field(default_factory=dict)
     terms: list[ChainTerm] = field(default_factory=list)
     candidates: Tensor | None = None
+    ranking: Sequence[Callable[..., Tensor]] | None = None
     chain: list[Variable] = field(default_factory=list)
     switches: list[Variable] = field(default_factory=list)
     stretches: list[Stretch] = field(default_factory=list)
