@@ -15,17 +15,25 @@ LARGEST_RADIUS = 50  # a larger disc's votes would overflow a 16-bit count
 
 
 def salient_regions(
-    grey: Array, *, count: int, min_radius: float, max_radius: float, overlap: float
+    grey: Array,
+    *,
+    count: int,
+    min_radius: float,
+    max_radius: float,
+    overlap: float,
+    room: Array | None = None,
 ) -> tuple[Array, Array]:
     """The centres and radii of up to ``count`` discs, the best first.
 
     A disc is a candidate where the entropy of its grey levels peaks over scale. Its saliency is
     that entropy times the rate at which the histogram changes with log radius. Discs are ranked
-    partly against their neighbours, so that a busy backdrop does not take them all.
+    partly against their neighbours, so that a busy backdrop does not take them all. A disc must fit
+    into its centre's ``room``, by default up to the border, which would be learnt as a part.
     """
     steps = round(DISCS_PER_OCTAVE * np.log2(max_radius / min_radius))
     radii = min_radius * 2 ** (np.arange(-1, steps + 2) / DISCS_PER_OCTAVE)
-    wanted = np.searchsorted(radii[:-1], _room(grey.shape), "right") + 1  # a peak needs the next
+    room = (_room(grey.shape) if room is None else room)[::STRIDE, ::STRIDE]
+    wanted = np.searchsorted(radii[:-1], room, "right") + 1  # a peak needs the next
     (entropy, change), rate = disc_statistics(grey, radii, wanted), DISCS_PER_OCTAVE / np.log(4)
     peaks, saliency, highest = kernel.peaks(entropy, change, wanted, rate, LEAST_SALIENCY)
     nearby = cv2.dilate(highest, np.ones((NEIGHBOURHOOD, NEIGHBOURHOOD)))
@@ -46,8 +54,7 @@ def _falling(ranks: Array) -> Array:
 
 
 def _room(shape: tuple[int, ...]) -> Array:
-    """Each grid point's distance from the border, which would otherwise be learnt as a part."""
-    down, across = (np.minimum(np.arange(n), np.arange(n)[::-1])[::STRIDE] for n in shape)
+    down, across = (np.minimum(np.arange(n), np.arange(n)[::-1]) for n in shape)
     return np.asarray(np.minimum.outer(down, across))
 
 

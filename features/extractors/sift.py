@@ -11,8 +11,11 @@ from pgmm.features.attributed import Features
 from pgmm.features.extractors.descriptor import DIMENSIONS, describe
 from pgmm.features.extractors.orientation import dominant_orientations
 from pgmm.features.extractors.saliency import LARGEST_RADIUS, salient_regions
+from pgmm.features.extractors.views import with_frame_shrunk
 from pgmm.features.images.frames import working_image
+from pgmm.features.images.tilt import tilted_image
 
+REVISION = 1  # as that of the cache, for these features alone
 MOST_FEATURES, MOST_PIXELS, WIDEST = 1_000_000, 50_000_000, 100
 
 
@@ -21,7 +24,8 @@ class KadirBradySift:
     """Salient discs, described by the square roots of their normalised SIFT histograms.
 
     Attributes:
-        oriented: assign orientations, and describe each region relative to its own.
+        oriented: assign orientations, and describe each region relative to its own. A picture
+            that lies tilted on plain padding is then taken without that.
         count: the most features in a photo.
         pixels: the area of the working image.
         min_radius: the smallest disc, in working pixels.
@@ -61,6 +65,11 @@ class KadirBradySift:
         """The constructor's arguments."""
         return asdict(self)
 
+    @property
+    def provenance(self) -> dict[str, int]:
+        """What the cache's key needs beside the settings."""
+        return {"revision": REVISION}
+
     def zoomed(self) -> "KadirBradySift":
         """The same, on ``zoom`` times the area."""
         count, pixels = self.zoom * self.count, self.zoom * self.pixels
@@ -80,7 +89,8 @@ class KadirBradySift:
 
     def __call__(self, photo: Array) -> Features:
         """Extract from 8-bit RGB pixels."""
-        grey, frame = working_image(photo, self.pixels)
+        tilted = tilted_image(photo, self.pixels) if self.oriented else None
+        grey, frame = tilted[:2] if tilted else working_image(photo, self.pixels)
         curve = np.rint(255 * np.linspace(0, 1, 256) ** self.gamma).astype(np.uint8)
         position, radius = salient_regions(
             curve[grey],
@@ -88,13 +98,14 @@ class KadirBradySift:
             min_radius=self.min_radius,
             max_radius=self.max_radius,
             overlap=self.overlap,
+            room=tilted.room if tilted else None,
         )
         angle = np.zeros(len(radius))
         if self.oriented and len(radius):
             angle = dominant_orientations(grey, position, radius * self.context)
         descriptor = describe(grey, position, radius * self.context, angle)
         stretch = np.subtract(frame[2:], frame[:2]) / grey.shape[::-1]
-        return Features(
+        features = Features(
             position=position * stretch + frame[:2],
             radius=radius * np.sqrt(stretch.prod()),
             angle=angle,
@@ -102,3 +113,4 @@ class KadirBradySift:
             frame=frame,
             size=(photo.shape[1], photo.shape[0]),
         )
+        return with_frame_shrunk(features, 1 / tilted.share) if tilted else features

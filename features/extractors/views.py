@@ -88,6 +88,11 @@ def has_detail(photo: Features, extractor: Zooming) -> bool:
 
 def at_usual_density(photo: Features, extractor: Zooming) -> Features:
     """A closer look in a smaller frame, so that its sizes and its clutter are the usual ones."""
-    corners = photo.centre + (np.reshape(photo.frame, (2, 2)) - photo.centre) / extractor.zoom**0.5
+    return with_frame_shrunk(photo, extractor.zoom)
+
+
+def with_frame_shrunk(photo: Features, times: float) -> Features:
+    """The same features, in a frame with the same middle and so many times less area."""
+    corners = photo.centre + (np.reshape(photo.frame, (2, 2)) - photo.centre) / times**0.5
     x0, y0, x1, y1 = corners.ravel().tolist()
     return replace(photo, frame=(x0, y0, x1, y1))

@@ -79,15 +79,13 @@ class Scenes:
         """The plain scenes, with the images that are marked as ``mirrored`` flipped back."""
         if not mirrored.any():
             return self.plain()
-        images, zero = torch.arange(len(self))[:, None], torch.tensor(0)
-        seen = Parts(self, images, torch.arange(self.width), zero, zero, zero, mirrored[:, None])
-        return replace(
-            self.plain(),
-            position=seen.position,
-            angle=seen.angle,
-            appearance=seen.appearance,
-            appearance_background=seen.appearance_background,
-        )
+        images, zero = mirrored.nonzero(), torch.tensor(0)
+        seen = Parts(self, images, torch.arange(self.width), zero, zero, zero, mirrored[images])
+        flipped = {
+            name: getattr(self, name).index_copy(0, images[:, 0], getattr(seen, name))
+            for name in ("position", "angle", "appearance", "appearance_background")
+        }
+        return replace(self.plain(), **flipped)
 
     def layouts(self) -> "Scenes":
         """Without the appearance vectors, which are most of what selecting images would copy."""

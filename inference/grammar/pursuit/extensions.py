@@ -1,12 +1,13 @@
 """New nodes for an aspect, the AND extension: places and words that recur in the object's frame."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, max_pool2d
+from torch.nn.functional import pad
 
 from pgmm._runtime.work import map_tasks
 from pgmm.inference.grammar.pursuit.alignment import (
@@ -120,15 +121,15 @@ def _vote(setting: _Setting, words: Words, spacing: float, extent: float, side: 
     )
     word, (column, row) = words.word[free], place[free].T
     weight = (words.evidence[free] + 3).clamp(0.2, 10)
-    weight = weight * (separation(first_guess(position, log_size, angle), own) >= spacing).all(1)
+    weight = weight * (separation(own, first_guess(position, log_size, angle)) >= spacing).all(0)
 
     votes = torch.bincount((word * side + row) * side + column, weight, len(words.mean) * side**2)
-    votes = avg_pool2d(votes.double().view(-1, side, side), 3, 1, 1)
-    peaks = (votes * (votes == max_pool2d(votes, 3, 1, 1))).ravel()
+    votes = _pooled(torch.add, votes.view(-1, side, side))
+    peaks = (votes * (votes == _pooled(torch.maximum, votes))).ravel()
     top = peaks.topk(min(PROPOSALS, int((peaks > 0).sum()))).indices
     best_word, best_row, best_column = (c[:, None] for c in torch.unravel_index(top, votes.shape))
-    tops = torch.zeros_like(peaks).index_fill_(0, top, 1).view_as(votes)
-    voters = max_pool2d(tops, 3, 1, 1)[word, row, column].nonzero()[:, 0]
+    tops = torch.zeros_like(peaks, dtype=torch.bool).index_fill_(0, top, True).view_as(votes)
+    voters = _pooled(torch.logical_or, tops)[word, row, column].nonzero()[:, 0]
     near = ((row[voters] - best_row).abs() <= 1) & ((column[voters] - best_column).abs() <= 1)
     share = weight[voters] * (near & (word[voters] == best_word))
     share = share / share.sum(1, keepdim=True)
@@ -141,6 +142,13 @@ def _vote(setting: _Setting, words: Words, spacing: float, extent: float, side: 
     return Nodes(
         guess, words.mean[chosen], words.precision[chosen], weight.new_full(top.shape, 0.5)
     )
+
+
+def _pooled(join: Callable[[Tensor, Tensor], Tensor], grids: Tensor) -> Tensor:
+    """Each cell joined with its eight neighbours."""
+    grids = pad(grids, (1, 1, 1, 1))
+    grids = join(join(grids[:, :-2], grids[:, 1:-1]), grids[:, 2:])
+    return join(join(grids[..., :-2], grids[..., 1:-1]), grids[..., 2:])
 
 
 def _screen(setting: _Setting, proposals: Nodes) -> tuple[Nodes, Tensor]:

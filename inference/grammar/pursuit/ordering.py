@@ -19,9 +19,9 @@ def chain_order(template: Template) -> Tensor:
     """
     cost = _prediction_cost(template)
     order = np.arange(len(template))
+    places = np.where(order[:, None] == order, -1, order - (order > order[:, None]))
     for node in np.tile(order, 3):
-        others = order[order != node]
-        trials = np.stack([np.insert(others, place, node) for place in range(len(order))])
+        trials = np.append(order[order != node], node)[places]  # with the node in each place
         order = trials[_chain_cost(cost, trials).argmin()]
     return torch.from_numpy(order)
 
@@ -38,7 +38,7 @@ def _prediction_cost(template: Template) -> Array:
 def _chain_cost(cost: Array, orders: Array) -> Array:
     size, total = orders.shape[1], np.zeros(len(orders))
     for middle, last in ((1, 2), (1, 3), (2, 3), (2, 4)):
-        first = np.arange(max(size - last, 0))
-        triplets = cost[orders[:, first], orders[:, first + middle], orders[:, first + last]]
+        count = max(size - last, 0)
+        triplets = cost[tuple(orders[:, step : step + count] for step in (0, middle, last))]
         total += MISSING ** (last - 2) * triplets.sum(1)
     return total
