@@ -3,7 +3,6 @@
 from itertools import accumulate
 from operator import or_
 
-from pgmm.inference import Pursuit
 from pgmm.models import ConditionalGeometry, GaussianAppearance
 
 CHANGES = {
@@ -14,7 +13,6 @@ CHANGES = {
     "Upright": {"geometry": ConditionalGeometry()},
     "40 dimensions": {"appearance": GaussianAppearance(signed=True)},
     "Opposite contrasts pooled": {"appearance": GaussianAppearance()},
-    "Aspects also begun from the frame": {"pursuit": Pursuit(clusters=1)},
 }
 STEPS = dict(zip(CHANGES, accumulate(CHANGES.values(), or_), strict=True))
 """``GrammarModel``'s arguments after each change."""

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp
 
 from pgmm._runtime.arrays import Array
 
 NULL_LEVEL = 0.9  # the quantile of an aspect's scores without the object that counts as zero
+SPREAD_NATS = 3.0  # the most that one spread of those scores counts for
 
 Held = TypeVar("Held")
 
@@ -22,7 +23,7 @@ def null_level(null: Array) -> Array:
 
 
 def null_spread(null: Array) -> Array:
-    """By how many nats each one's luck becomes e times as rare. Of a true ratio that takes one."""
+    """The nats over which each one's luck gets e times as rare. A true ratio needs one at most."""
     if not len(null):
         return np.ones(null.shape[1])
     return np.asarray(np.maximum(2 * (null - np.median(null, 0)).clip(0).mean(0), 1))
@@ -43,14 +44,20 @@ class AspectEvidence(NamedTuple):
         """The mean log ratio of some of the aspects to the background.
 
         Overlapping features repeat their evidence, so that even clutter gains from an aspect. What
-        the photos without an object gain is therefore taken off.
+        the photos without an object gain is therefore taken off, and the rest is counted in units
+        of their spread, which is wide for an aspect that only learnt a texture.
         """
         kept = kept or [*range(self.held.shape[1])]
         level, spread = null_level(self.null), null_spread(self.null)
-        ratios = (((own - level) / spread)[:, kept] - np.log(len(kept)) for own in self[:2])
-        held, null = (np.logaddexp(logsumexp(own, 1), 0) for own in ratios)
+        held, null = (((own - level) / spread)[:, kept] for own in self[:2])
+        shares = np.full(len(kept), -np.log(len(kept)))
+        if len(null):  # on this scale, even shares would cost more than a rare kind gains
+            claims = log_softmax(np.column_stack([held + shares, np.zeros(len(held))]), 1)
+            shares = log_softmax(logsumexp(claims[:, :-1], 0))
+        held, null = (np.logaddexp(logsumexp(own + shares, 1), 0) for own in (held, null))
         charge = 0 if self.charge is None else (self.charge / spread)[kept].sum()
-        return float(held.mean() - null.sum() / max(len(null), 1) - charge)
+        gain = held.mean() - null.sum() / max(len(null), 1) - charge
+        return float(gain * min(spread.min(), SPREAD_NATS))
 
 
 class Proposals(Protocol[Held]):

@@ -2,7 +2,8 @@
 
 On rows as short as ours, numba's own loops take several times as long, in checks for overlap and
 for remainders; docs/speed.md has what a whole run gains. Vectors take ``+ - * /`` with each other
-and with numbers; those of counts take ``+ -``, and wrap around. Arrays must be C-ordered, and no index is checked.
+and with numbers; those of counts take ``+ -``, and wrap around. Arrays must be C-ordered, and
+no index is checked.
 """
 
 import math

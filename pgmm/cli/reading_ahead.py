@@ -10,7 +10,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from pathlib import Path
 
 from pgmm._runtime.resources import current
 from pgmm._runtime.threads import job_count
@@ -19,13 +18,12 @@ MOST_PHOTOS = 2000
 
 
 @contextmanager
-def reading_ahead(photos: Sequence[Path], oriented: bool) -> Iterator[None]:
+def reading_ahead(photos: Sequence[str], oriented: bool) -> Iterator[None]:
     """Import the learner before the block. Whatever the helper fails at is left for the block."""
     if "torch" in sys.modules or job_count() < 2 or current().client is not None:
         yield
         return
-    order = {"photos": [*map(str, photos[:MOST_PHOTOS])], "oriented": oriented}
-    order["jobs"] = job_count() - 1
+    order = {"photos": photos[:MOST_PHOTOS], "oriented": oriented, "jobs": job_count() - 1}
     command, quiet = [sys.executable, "-P", "-m", __name__], subprocess.DEVNULL
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet) as helper:
         assert helper.stdin
@@ -38,7 +36,7 @@ def reading_ahead(photos: Sequence[Path], oriented: bool) -> Iterator[None]:
 
 def _read_until_input_ends() -> None:
     order = json.loads(sys.stdin.readline())
-    (wanted := threading.Thread(target=sys.stdin.read)).start()
+    (wanted := threading.Thread(target=sys.stdin.read)).start()  # it ends with the parent too
 
     from pgmm._runtime.threads import own_threads
     from pgmm._runtime.work import using

@@ -27,6 +27,7 @@ from pgmm.models.grammar.template import Template
 from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
 
 VIEW_COST = 12.0  # nats against a mirrored or closer view of sparse features: what clutter gains
+SPARSE = Pursuit(dp=replace(EM_DP, beam=16.0))
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Preset:
     """What is used wherever the user gives nothing."""
 
     pose: str
-    geometry: type[Geometry]
+    geometry: Geometry
     appearance: GaussianAppearance
     clutter: Clutter
     background: str
@@ -45,15 +46,21 @@ class Preset:
 
 PRESETS = {
     None: Preset(
-        "upright", ConditionalGeometry, GaussianAppearance(), PoissonClutter(), "generic", Pursuit()
+        "upright",
+        ConditionalGeometry(),
+        GaussianAppearance(),
+        PoissonClutter(),
+        "generic",
+        SPARSE,
     ),
     "paper": Preset(
         "any",
-        TripletVectorGeometry,
+        # Its 15 numbers have 5 degrees of freedom. A lower floor lets shape drown out appearance.
+        TripletVectorGeometry(variance_floor=0.06),
         GaussianAppearance(dimensions=15, signed=True),
         ExponentialClutter(),
         "uniform",
-        Pursuit(words=150, triplets=1000, clusters=1, openings=("triplet",)),
+        replace(SPARSE, words=150, triplets=1000, clusters=1),
         views=False,
     ),
 }
@@ -147,7 +154,7 @@ class Choices:
         preset = BLOBS if layered else PRESETS[arguments["preset"]] if sized else TOKENS
         turning = own.geometry.rotation_invariant if own else preset.pose == "any"
         turning = pose == "any" if pose else turning
-        usual = BLOB_GEOMETRY if layered else preset.geometry() if sized else TOKEN_GEOMETRY
+        usual = BLOB_GEOMETRY if layered else preset.geometry if sized else TOKEN_GEOMETRY
         usual = own.geometry if own else usual
         geometry = given("geometry", Geometry, replace(usual, rotation_invariant=turning))
         if pose and geometry.rotation_invariant != turning:

@@ -175,6 +175,8 @@ class Detector:
                 )
                 looks = scene.appearance[0, real].numpy()
                 region = region_corners(self.silhouettes[aspect], photo, looks, reach, features)
-                corners = np.vstack([(corners + region) / 2, position[nodes]])
+                corners = (corners + region) / 2
+            if not self.grammar.categories:  # a file of format 3, whose boxes hold stray parts too
+                corners = np.vstack([corners, position[nodes]])
         x0, y0, x1, y1 = np.clip([corners.min(0), corners.max(0)], 0, photo.size).ravel().tolist()
         return Placed((x0, y0, x1, y1), pose, parts)

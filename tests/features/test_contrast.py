@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter
 
 import pgmm
 from pgmm.features import KadirBradySift
-from pgmm.features.extractors.sift import DIMENSIONS, describe
+from pgmm.features.extractors.descriptor import DIMENSIONS, describe
 from pgmm.features.pca import Basis
 from pgmm.models import GaussianAppearance
 

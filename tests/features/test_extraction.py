@@ -17,10 +17,11 @@ from sklearn.decomposition import PCA
 
 from pgmm import InputError, PgmmWarning
 from pgmm.features import Features, KadirBradySift, cached, extract
+from pgmm.features.extractors.descriptor import describe, turned_histograms, upright_histograms
 from pgmm.features.extractors.orientation import dominant_orientations
 from pgmm.features.extractors.saliency import STRIDE, disc_statistics, salient_regions
-from pgmm.features.extractors.sift import describe
 from pgmm.features.images.files import find_photos
+from pgmm.features.images.tilt import tilted_image
 from pgmm.features.pca import Basis
 
 PHOTO = np.ascontiguousarray(data.astronaut()[:300, 60:360])
@@ -104,6 +105,41 @@ def test_the_border_is_neither_detected_nor_described():
     places = np.array([[10.0, 80], [100, 80], [190, 80]])
     looks = describe(stripes.astype(np.uint8), places, np.full(3, 24.0), np.zeros(3)).astype(int)
     assert cdist(looks, looks).max() < 0.04 * np.linalg.norm(looks[1])  # each is rounded to bytes
+
+
+@given(st.integers(20, 120), st.integers(20, 120), st.integers(0, 99))
+def test_upright_histograms_equal_opencvs(height, width, seed):
+    rng = np.random.default_rng(seed)
+    grey = np.ascontiguousarray(data.camera()[100 + seed :, 200:][:height, :width])
+    centres, level = rng.uniform(0, (width - 1, height - 1), (40, 2)), rng.integers(0, 8, 40)
+    windows = grey, centres, 3.2 * 2 ** (level / 3) * rng.uniform(0.9, 1.1, 40), level
+    gaps = np.abs(upright_histograms(*windows) - turned_histograms(*windows, np.zeros(40)))
+    assert gaps.max() <= 1 and gaps.mean() < 0.01  # both are rounded to bytes
+
+
+@pytest.mark.parametrize("padding", [0, 255])
+@pytest.mark.parametrize("degrees", [8, 45, -117])
+def test_a_tilted_picture_has_its_own_features_and_none_on_its_padding(degrees, padding):
+    extractor, matrix = (
+        KadirBradySift(oriented=True),
+        cv2.getRotationMatrix2D((150, 150), degrees, 1),
+    )
+    matrix[:, 2] += 100
+    photo = np.clip(PHOTO, 20, 235)
+    before = extractor(photo)
+    after = extractor(cv2.warpAffine(photo, matrix, (500, 500), borderValue=(padding,) * 3))
+    back = cv2.transform(after.position[None], cv2.invertAffineTransform(matrix))[0]
+    assert (np.minimum(back, 300 - back).min(1) > 0.85 * after.radius).all()
+    assert after.unit == pytest.approx(before.unit, rel=0.02)
+    match = cdist(after.descriptor, before.descriptor).argmin(1)
+    assert (np.hypot(*(back - before.position[match]).T) < 0.3 * after.radius).mean() > 0.45
+
+
+def test_a_plain_photo_and_an_object_on_a_plain_ground_are_not_tilted_pictures():
+    ground = np.full((200, 300, 3), 255, np.uint8)
+    disc = cv2.ellipse(ground.copy(), ((150, 100), (200, 120), 30), (0, 0, 0), -1)
+    stick = cv2.line(ground.copy(), (50, 30), (250, 170), (0, 0, 0), 12)
+    assert not any(tilted_image(photo, 60_000) for photo in (PHOTO, ground, disc, stick))
 
 
 @pytest.mark.parametrize("level", [0, 3, 127, 252])

@@ -19,7 +19,7 @@ from pgmm.cli.main import app
 from pgmm.demo import Composer
 from pgmm.detection.evaluation import intersection_over_union
 from pgmm.features import Features, KadirBradySift
-from pgmm.features.extractors.sift import describe
+from pgmm.features.extractors.descriptor import describe
 from pgmm.grammar import outlines
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.choices import Choices
@@ -64,6 +64,19 @@ def test_a_mirrored_object_has_the_mirrored_parse(model, scenes):
             (width - plain.pose.x, plain.pose.y), abs=6
         )
         assert abs((flipped.pose.angle + plain.pose.angle + 180) % 360 - 180) < 10
+
+
+@pytest.mark.parametrize("node", [0, 1, 2])
+def test_one_stray_part_does_not_stretch_the_box_to_itself(model, scenes, node):
+    detector, photo = model._fitted.detector, model._fitted.extractor(scenes[0][0].pixels)
+    [found] = model.detect(photo)[0].objects
+    matched = torch.full((len(model.grammar_.templates[found.aspect]),), -1)
+    for part in found.parts:
+        matched[part.node] = int(np.hypot(*(photo.position - (part.x, part.y)).T).argmin())
+    farthest = int(np.hypot(*(photo.position - (found.pose.x, found.pose.y)).T).argmax())
+    matched[found.parts[node].node] = farthest
+    box = detector.locate(photo, model.scenes([photo]), found.aspect, matched, False).box
+    assert (photo.position[farthest] != photo.position[farthest].clip(box[:2], box[2:])).any()
 
 
 def test_without_an_ownership_layer_further_objects_have_a_threshold_and_masks_are_refused(

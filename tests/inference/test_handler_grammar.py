@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 from functools import cache, partial
 from types import SimpleNamespace
 
@@ -268,3 +269,54 @@ def test_a_factor_may_forbid_but_not_return_nan():
     assert mass[x > 0].sum() == 0 < mass[x <= 0].sum()
     with pytest.raises(InputError, match="NaN"):
         run(math.nan)
+
+
+@cases
+@backends
+@pytest.mark.parametrize("candidates", [None, 4])
+def test_a_run_among_some_features_equals_brute_force_without_the_others(name, backend, candidates):
+    c, allowed = case(name), torch.ones(4, 5, dtype=torch.bool)
+    allowed[0, 1] = allowed[1, 3] = allowed[2] = False
+    kept = [
+        [weight for (_, parse), weight in found.items() if all(f < 0 or own[f] for f in parse)]
+        for found, own in zip(c.listed, allowed, strict=True)
+    ]
+    posterior = ChainDP(candidates=candidates, backend=backend).posterior(c.program).among(allowed)
+    close(posterior.log_likelihood(), torch.stack([torch.stack(w).logsumexp(0) for w in kept]))
+
+
+@pytest.mark.parametrize("name", GEOMETRIES)
+def test_a_beam_gives_a_lower_bound_that_reaches_the_sum_with_consistent_marginals(name):
+    grammar, parameters = random_grammar([7, 5], GEOMETRIES[name], spread=0.15)
+    mean = parameters["appearance.mean"].requires_grad_()
+    scenes, step = random_scenes(grammar, [30] * 6), torch.full_like(mean, 1e-6)
+
+    def total(beam, shift=0):
+        program = poutine.condition(score_scenes, parameters | {"appearance.mean": mean + shift})
+        return ChainDP(beam=beam).posterior(program, grammar, scenes).log_likelihood()
+
+    narrow, exact = total(0.5), total(None)
+    assert (narrow <= exact + 1e-9).all() and (exact - narrow).max() > 0.01
+    close(total(200), exact)
+    [slope] = torch.autograd.grad(narrow.sum(), mean)
+    change = (total(0.5, step) - total(0.5, -step)).sum() / 2
+    assert change.item() == pytest.approx((slope * step).sum().item(), rel=1e-3)
+
+
+def test_a_beam_is_not_used_beside_factors_that_could_make_up_for_a_lag():
+    c = case("upright with factors")
+    close(ChainDP(candidates=None, beam=0.01).posterior(c.program).log_likelihood(), c.totals)
+    with pytest.raises(InputError, match="beam must be above 0"):
+        ChainDP(beam=0)
+
+
+@backends
+def test_each_aspect_pays_its_luck(backend):
+    c = case("upright")
+    weights = (
+        ChainDP(backend=backend)
+        .posterior(c.program.func, replace(c.grammar, luck=luck), c.scenes)
+        .branch_log_weights()[:2]
+        for luck in ((), (3.0, 7.0))
+    )
+    close(torch.sub(*weights), torch.tensor([[3.0, 7, 0]] * 2).double())

@@ -8,19 +8,22 @@ import torch
 from synthetic import GEOMETRIES, planted, random_features, sampled_features
 
 from pgmm import InputError
+from pgmm.grammar.sparse_learning import _against_clutter
+from pgmm.inference.grammar.pursuit.alignment import Alignment
 from pgmm.inference.grammar.pursuit.search import Search
 from pgmm.inference.grammar.pursuit.settings import Pursuit
-from pgmm.inference.grammar.pursuit.structure import StructureFit
+from pgmm.inference.grammar.pursuit.structure import StructureFit, _refitted
 from pgmm.inference.grammar.pursuit.trials import FIRST_PHOTOS
 from pgmm.inference.grammar.pursuit.words import Words
-from pgmm.models import NodeFactor
+from pgmm.models import GaussianAppearance, NodeFactor
+from pgmm.models.grammar.background import Background
 
 
 def pursue(components, photos, max_aspects=4, **settings):
     scenes, generator = components.background.encode(photos), torch.Generator().manual_seed(0)
     words = Words.learn(scenes, 60, components.appearance, generator)
     components = replace(components, part_covariance=words.pooled_covariance)
-    aspects = Search(components, scenes, words, Pursuit(**settings), generator).run(max_aspects)
+    aspects, _ = Search(components, scenes, words, Pursuit(**settings), generator).run(max_aspects)
     return StructureFit.of(components, aspects, scenes, Pursuit().dp, 6)
 
 
@@ -96,3 +99,36 @@ def test_a_users_factor_changes_the_structure_that_is_learnt():
     fit = pursue(components, sampled_features(grammar, truth, 150))
     assert fit.grammar.chains.sizes == (6,)
     assert (fit.em.parameters["appearance.mean"] - unwanted).norm(dim=1).min() > 1.6
+
+
+@pytest.mark.parametrize("share", [0.05, 0.15])
+def test_stray_matches_neither_move_nor_widen_a_templates_node(share):
+    [template], rng = planted([8], GEOMETRIES["upright"])[0].templates, np.random.default_rng(0)
+    layouts, matched = template.layouts(), torch.arange(8).repeat(64, 1)
+
+    def refitted(position):
+        columns = position, layouts.log_size, layouts.angle
+        return _refitted(template, Alignment(torch.arange(64), matched, torch.zeros(64), *columns))
+
+    strays = torch.from_numpy((rng.random((64, 8)) < share) * rng.uniform(1, 3, (64, 8)))
+    clean, spoilt = refitted(layouts.position), refitted(layouts.position + strays)
+    assert (spoilt.position - clean.position).abs().max() < 0.03
+    assert (spoilt.position_spread / clean.position_spread).max() < 1.7
+
+
+def test_under_a_uniform_background_the_object_is_learnt_and_not_the_commonest_look():
+    grammar, truth = planted([6], GEOMETRIES["upright"])
+    rng, photos = np.random.default_rng(0), framed(grammar, truth, 60)
+    empty = [random_features(rng, 26, 8) for _ in range(60)]
+    for photo in photos + empty:  # as straight edges are: everywhere, and all alike
+        photo.descriptor[-12:] = rng.normal(1.5, 0.2, (12, 8))
+    density = Background.fit(photos, 8, uniform=True)
+    scenes, null = _against_clutter(density.encode(photos), density.encode(empty), 0)
+    words = Words.learn(scenes, 30, GaussianAppearance(), generator := torch.Generator())
+    components = replace(
+        grammar.components, background=density, part_covariance=words.pooled_covariance
+    )
+    [nodes], _ = Search(components, scenes, words, Pursuit(), generator).run(1, null=null)
+    learnt = torch.from_numpy(density.basis.restore(nodes.mean.numpy()))
+    assert torch.cdist(truth["appearance.mean"], learnt).amin(1).max() < 0.5
+    assert (learnt - 1.5).norm(dim=1).min() > 1

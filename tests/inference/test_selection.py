@@ -59,3 +59,22 @@ def test_the_score_is_a_mixtures_likelihood_and_no_shift_of_an_aspect_raises_it(
     shifted = AspectEvidence(held + shift, null + shift).score([0, 1, 2])
     assert shifted == pytest.approx(AspectEvidence(held, null).score([0, 1, 2]))
     assert AspectEvidence(null, null).score([0, 1]) == pytest.approx(0)
+
+
+@given(st.integers(0, 99))
+def test_an_aspect_gains_nothing_by_being_overconfident(seed):
+    random = np.random.default_rng(seed)
+    held, null, stretch = *(random.normal(m, 20, (50, 2)) for m in (40, 0)), random.uniform(1, 9, 2)
+    stretched = AspectEvidence(held * stretch, null * stretch)
+    assert stretched.score() == pytest.approx(AspectEvidence(held, null).score())
+
+
+def test_a_texture_that_is_a_little_commoner_in_a_folders_backgrounds_does_not_pay():
+    random = np.random.default_rng(0)
+    null, held = (random.exponential((10, 40), (count, 2)) for count in (2000, 1000))
+    held[:700] = 200, 40
+    held[700:, 1] *= 1.6
+    evidence = AspectEvidence(held, null)
+    assert evidence.score([0, 1]) - evidence.score([0]) < 0.3
+    held[700:, 1] = 400  # a second kind of object
+    assert evidence.score([0, 1]) - evidence.score([0]) > 0.3

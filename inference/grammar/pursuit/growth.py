@@ -161,8 +161,10 @@ class Growth:
         kept[(nodes.observed + kept).topk(3).indices] = True
         return nodes[kept]
 
-    def _fit(self, aspects: Sequence[Nodes], steps: int = TRIAL_STEPS) -> StructureFit:
-        return StructureFit.of(self.components, aspects, self.scenes, self.settings.dp, steps)
+    def _fit(
+        self, aspects: Sequence[Nodes], steps: int = TRIAL_STEPS, luck: tuple[float, ...] = ()
+    ) -> StructureFit:
+        return StructureFit.of(self.components, aspects, self.scenes, self.settings.dp, steps, luck)
 
     def accept(self, move: str, fit: StructureFit) -> StructureFit:
         """Note a structure in the history."""

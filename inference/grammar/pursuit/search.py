@@ -32,7 +32,7 @@ class Search(Growth):
         clusters: Sequence[Tensor] = (),
         null: Scenes | None = None,
     ) -> tuple[list[Nodes], tuple[float, ...]]:
-        """The aspects that pay, and their luck: what they gain on the ``null`` photos without an object.
+        """The aspects that pay, and their luck: what they gain on ``null`` photos of clutter.
 
         Without a start, the first ones are grown in ``clusters`` of photos.
         """
@@ -45,15 +45,11 @@ class Search(Growth):
             raise InputError("no three features recur in these photos; give more varied ones")
         most, given = max_aspects or len(first) + FURTHER_ASPECTS, len(first) if start else 0
         best = select_aspects(moves, first, most, self.settings.min_gain, given)
-        sizes, score = tuple(len(c.nodes) for c in best), moves.evidence(best).score()
-        self.note([Step("OR", sizes, len(self.scenes), score)])
-        aspects, luck = (
-            [c.nodes for c in best],
-            tuple(null_level(moves.evidence(best).null).tolist()),
-        )
+        aspects, evidence = [candidate.nodes for candidate in best], moves.evidence(best)
+        self.note([Step("OR", tuple(map(len, aspects)), len(self.scenes), evidence.score())])
+        luck = tuple(null_level(evidence.null).tolist())
         for _ in range(SHARING_ROUNDS * (len(aspects) > 1)):
-            fit = StructureFit.of(self.components, aspects, self.scenes, self.settings.dp, 2, luck)
-            aspects = fit.aspects
+            aspects = self._fit(aspects, luck=luck).aspects
         return aspects, luck
 
 

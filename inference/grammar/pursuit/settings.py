@@ -9,7 +9,6 @@ from pgmm.inference.grammar.em import EM_DP
 from pgmm.inference.handlers.chain.handler import ChainDP
 
 OPENINGS = "frame", "triplet"
-SPARSE_DP = replace(EM_DP, beam=16.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +25,8 @@ class Pursuit:
         max_spread: in the end a node goes if its place varies by more than its radius, and by this
             many times what is usual in its aspect.
         clusters: the most clusters of photos in which aspects are first sought; 1 is none.
-        aspect_photos: the photos that each such cluster, or a further aspect, needs on average.
+        aspect_photos: the photos that each such cluster needs on average. A further aspect is
+            sought once half as many have no object.
         dp: the handler's settings.
         openings: how a new aspect begins. Each is tried: ``"triplet"`` takes three features that
             recur anywhere, and ``"frame"`` those that recur at the same places in their photos.
@@ -41,14 +41,14 @@ class Pursuit:
     max_spread: float = 2.5
     clusters: int = 8
     aspect_photos: int = 40
-    dp: ChainDP = SPARSE_DP
+    dp: ChainDP = EM_DP
     openings: tuple[str, ...] = OPENINGS
 
     @classmethod
     def for_tokens(cls, **changes: Any) -> Self:
         """The defaults for DINOv2's features, with some changed."""
         usual = cls(max_nodes=8, spacing=0.6, max_shared=0.4, max_spread=math.inf, aspect_photos=10)
-        return replace(usual, **{"dp": EM_DP} | changes)
+        return replace(usual, **changes)
 
     def __post_init__(self) -> None:
         if self.max_nodes < 3 or min(self.words, self.triplets) < 1:

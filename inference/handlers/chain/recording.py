@@ -1,7 +1,7 @@
 """What the handler notes while a program runs: its enumerated sites, and the terms on them."""
 
 import math
-from collections.abc import Callable, Sequence, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
