@@ -25,6 +25,7 @@ NUMBERS_PER_NODE = 6  # of the template, which centres the priors but is fitted 
 OCCAM_WEIGHT = 0.4  # the full factor stops growth on a few dozen photos, while nodes still help
 FOLDS = 5
 FREEDOM, REWEIGHTINGS = 4, 4
+T_SCALES = 1.17  # of such a Student-t, in the deviation of the Gaussian that it is fitted to
 EM_TOLERANCE = 0.05  # per photo; far below the gain that an extension needs
 
 
@@ -192,5 +193,5 @@ def _refitted(template: Template, aligned: Alignment) -> Template:
         refitted = estimate_template(examples, seen * (FREEDOM + 2) / (FREEDOM + miss**2), template)
     # Fitting a pose has taken up the scatter of about two nodes in each photo.
     present = seen.sum(0).double().mean()
-    widening = (present / (present - 2)).sqrt()
+    widening = T_SCALES * (present / (present - 2)).sqrt()
     return replace(refitted, position_spread=refitted.position_spread * widening)
