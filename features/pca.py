@@ -53,5 +53,9 @@ def _pooled(descriptors: Array, opposite: Array) -> Array:
     if not len(opposite):
         return descriptors
     own = descriptors.astype(np.promote_types(descriptors.dtype, np.float32))
-    other = own.take(opposite.astype(int), 1)
-    return np.asarray(np.copysign(np.sqrt((own * own + other * other) / 2), own + other))
+    squares, others = np.square(own), opposite.astype(int)
+    squares += squares[:, others]
+    roots = np.sqrt(np.divide(squares, 2, squares), squares)
+    return np.asarray(
+        roots if descriptors.dtype.kind == "u" else np.copysign(roots, own + own[:, others])
+    )

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from pgmm._runtime.arrays import Array
+from pgmm._runtime.scratch import scratch
 from pgmm.features.extractors import descriptor_kernel as kernel
 
 DIMENSIONS = 128
@@ -52,14 +53,23 @@ def upright_histograms(grey: Array, centres: Array, size: Array, level: Array) -
     for number, blurred in zip(range(level.max() + 1), _pyramid(grey), strict=False):
         own, shrink = level == number, 0.5 ** (number // LAYERS)
         if own.any() and min(blurred.shape) > 2:
-            across = blurred[1:-1, 2:] - blurred[1:-1, :-2]
-            up = blurred[:-2, 1:-1] - blurred[2:, 1:-1]
-            votes = kernel.direction_votes(*cv2.cartToPolar(across, up, angleInDegrees=True))
+            votes = _votes(blurred)
             places = np.rint(centres[own] * shrink).astype(np.int64) - 1
             sums = kernel.upright_histograms(votes, places, 1.5 * shrink * size[own])
             histograms[own] = sums.reshape(-1, DIMENSIONS)
     histograms = np.minimum(histograms, CLIPPED * _lengths(histograms))
     return np.asarray(np.rint(histograms * (512 / _lengths(histograms))).clip(0, 255))
+
+
+def _votes(blurred: Array) -> Array:
+    """The gradients by direction, of all pixels but the outermost."""
+    shape = blurred[2:, 2:].shape
+    across, up, length, degrees = scratch("gradients", (4, *shape), np.float32)
+    np.subtract(blurred[1:-1, 2:], blurred[1:-1, :-2], across)
+    np.subtract(blurred[:-2, 1:-1], blurred[2:, 1:-1], up)
+    votes = scratch("votes", (*shape, kernel.DIRECTIONS), np.float32)
+    kernel.direction_votes(*cv2.cartToPolar(across, up, length, degrees, True), votes)
+    return votes
 
 
 def _lengths(histograms: Array) -> Array:

@@ -14,16 +14,14 @@ load = loader(DIRECTIONS)
 
 
 @compiled
-def direction_votes(length: Array, degrees: Array) -> Array:
-    """Each gradient's length, shared between its two nearest directions, along a new last axis."""
-    votes = np.empty((*length.shape, DIRECTIONS), np.float32)
+def direction_votes(length: Array, degrees: Array, votes: Array) -> None:
+    """Share each gradient's length between its two nearest directions, along the last axis."""
     directions = load(np.arange(DIRECTIONS).astype(np.float32), (0,))
     for y in range(length.shape[0]):
         for x in range(length.shape[1]):
             gap = absolute(directions - degrees[y, x] * np.float32(DIRECTIONS / 360))
             share = 1 - if_below(gap, DIRECTIONS / 2, gap, DIRECTIONS - gap)
             store(votes, (y, x, 0), if_below(share, 0, 0, share) * length[y, x])
-    return votes
 
 
 @compiled

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from pgmm._runtime.arrays import Array
+from pgmm._runtime.scratch import scratch
 from pgmm.features.extractors import saliency_kernel as kernel
 
 DISCS_PER_OCTAVE = 4
@@ -61,11 +62,16 @@ def _room(shape: tuple[int, ...]) -> Array:
 def disc_statistics(grey: Array, radii: Array, wanted: Array | None = None) -> tuple[Array, Array]:
     """Entropy and histogram change of discs on a grid, each ``(rows, columns, radii)``.
 
-    ``wanted`` limits the number of discs at each point of the grid.
+    ``wanted`` limits the number of discs at each point of the grid. Both are ``scratch``.
     """
     margin = int(radii[-1])
     room = radii[:, None] ** 2 - np.arange(-margin, margin + 1) ** 2
     half_widths = np.where(room >= 0, np.sqrt(np.abs(room)), -1).astype(np.int64)
-    sums = kernel.running_histograms(np.pad(grey, margin, mode="symmetric"), STRIDE)
+    padded = np.pad(grey, margin, mode="symmetric")
+    length = (padded.shape[1] // STRIDE + 1 + kernel.COLUMNS) * kernel.BINS
+    sums = scratch("votes", (len(padded), STRIDE, length), np.uint16)
+    kernel.running_histograms(padded, sums)
     wanted = np.full(grey[::STRIDE, ::STRIDE].shape, len(radii)) if wanted is None else wanted
-    return kernel.entropy_and_change(sums, half_widths, wanted)
+    entropy, change = scratch("discs", (2, *wanted.shape, len(radii)), np.float32)
+    kernel.entropy_and_change(sums, half_widths, wanted, entropy, change)
+    return entropy, change

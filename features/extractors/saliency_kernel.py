@@ -16,33 +16,35 @@ load_counts, load_columns = loader(BINS, whole=True), loader(COLUMNS * BINS, who
 
 
 @compiled
-def running_histograms(grey: Array, stride: int) -> Array:
-    """The histogram of a row's first n pixels, at ``[row, n % stride, n // stride * BINS]``.
+def running_histograms(grey: Array, sums: Array) -> None:
+    """Put the histogram of a row's first n pixels at ``sums[row, n % stride, n // stride * BINS]``.
 
-    Counts wrap around, which leaves their differences right. Rows end in ``COLUMNS`` of zeros.
+    Counts wrap around, which leaves their differences right.
     """
     votes = np.zeros((256, BINS), np.uint16)
     for level in range(256):
         low, share = divmod((level * (BINS - 1) * VOTES + 127) // 255, VOTES)
         votes[level, low] += VOTES - share
         votes[level, min(low + 1, BINS - 1)] += share
-    height, width = grey.shape
-    sums = np.zeros((height, stride, (width // stride + 1 + COLUMNS) * BINS), np.uint16)
+    (height, width), stride = grey.shape, sums.shape[1]
     for y in range(height):
-        counts, phase, at = load_counts(sums, (y, 0, 0)), 0, 0
+        counts, phase, at = filled(load_counts(votes, (0, 0)), 0), 0, 0
+        store(sums, (y, 0, 0), counts)
         for x in range(width):
             counts += load_counts(votes, (grey[y, x], 0))
             phase, at = (phase + 1, at) if phase + 1 < stride else (0, at + BINS)
             store(sums, (y, phase, at), counts)
-    return sums
 
 
 @compiled
-def entropy_and_change(sums: Array, half_widths: Array, wanted: Array) -> tuple[Array, Array]:
+def entropy_and_change(
+    sums: Array, half_widths: Array, wanted: Array, entropy: Array, change: Array
+) -> None:
     """For each centre and disc: the histogram's entropy, and its L1 change from the last disc.
 
     ``half_widths[disc, margin + dy]`` is the reach of a disc's row, or -1 outside the disc.
-    ``wanted`` says how many discs each centre needs. The others are left at zero.
+    ``wanted`` says how many discs each centre needs. The others are left as they are.
+    Each row of ``sums`` has room for ``COLUMNS`` more, which are summed and never used.
     """
     discs, margin = len(half_widths), half_widths.shape[1] // 2
     stride, length, flat = sums.shape[1], sums.shape[2], sums.ravel()
@@ -58,8 +60,6 @@ def entropy_and_change(sums: Array, half_widths: Array, wanted: Array) -> tuple[
         votes[disc] += (2 * reach + 1) * VOTES
 
     rows, columns = wanted.shape
-    entropy = np.zeros((rows, columns, discs), np.float32)
-    change = np.zeros((rows, columns, discs), np.float32)
     counts = np.zeros((rows, discs, COLUMNS * BINS), np.uint16)
     for first in range(0, columns, COLUMNS):  # down a narrow strip, whose sums stay in the cache
         most = [wanted[row, first : first + COLUMNS].max() for row in range(rows)]
@@ -79,7 +79,6 @@ def entropy_and_change(sums: Array, half_widths: Array, wanted: Array) -> tuple[
                     entropy[row, column, disc] = -total(shares * log(shares + 1e-30))
                     change[row, column, disc] = total(absolute(shares - previous))
                     previous = shares
-    return entropy, change
 
 
 @compiled

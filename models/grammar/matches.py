@@ -74,7 +74,7 @@ class _OnStates(LazyDistribution):
     ) -> None:
         self.matches, self.aspect, self.states = matches, aspect, tuple(states)
         batch_shape = _joint_shape(
-            *(detach_provenance(value).shape for value in (matches.scenes.count, aspect, *states))
+            matches.scenes.count.shape, aspect.shape, *[state.shape for state in states]
         )
         super().__init__(batch_shape, event_shape)
 

@@ -146,16 +146,19 @@ def learn(
     """Learn which objects recur in photos, and their parts, geometry and aspects."""
     with reporting() as progress, pgmm.using(jobs=jobs, device=device, scheduler=scheduler):
         from pgmm.cli.reading_ahead import reading_ahead
-        from pgmm.features.images.files import find_photos
 
-        photos, source = find_photos(images), context.get_parameter_source("features")
-        check_output(output, [*photos, *([labels] if labels and labels.is_file() else [])])
-        given = context.params | ({"features": None} if source and source.name == "DEFAULT" else {})
         usual = features == FeatureName.SIFT and not (labels or start or preset)
-        with reading_ahead(photos, pose == PoseName.ANY) if usual else nullcontext():
-            arguments = _arguments(given, FeatureName.DINOV2 if labels else features)
+        with reading_ahead(images, pose == PoseName.ANY) if usual else nullcontext():
+            from pgmm.features.images.files import find_photos
+
+            photos, source = find_photos(images), context.get_parameter_source("features")
+            check_output(output, [*photos, *([labels] if labels and labels.is_file() else [])])
+            unset = {"features": None} if source and source.name == "DEFAULT" else {}
+            arguments = _arguments(
+                context.params | unset, FeatureName.DINOV2 if labels else features
+            )
             model = pgmm.GrammarModel(**arguments)
-            model.fit(photos, labels=labels, encoding=encoding, progress=progress).save(output)
+        model.fit(photos, labels=labels, encoding=encoding, progress=progress).save(output)
     print_summary(model.summary())
 
 

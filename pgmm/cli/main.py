@@ -117,7 +117,7 @@ app.command(epilog=cache.EXAMPLE)(cache.cache)
 def main() -> None:
     """Run the command."""
     # Collecting the libraries' objects takes a tenth of a short command, and most of its exit.
-    gc.set_threshold(gc.get_threshold()[0], 10, 100)
+    gc.set_threshold(20_000, 10, 100)
     try:
         app(prog_name="pgmm")
     finally:

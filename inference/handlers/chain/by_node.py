@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import torch
@@ -41,9 +41,15 @@ class MoveIndex(NamedTuple):
     @classmethod
     def of(cls, chain: NodeChain) -> tuple["MoveIndex", Graph]:
         """Look the moves up, and lay out the graph that they allow."""
-        moves, clique = chain.moves, clique_moves(chain.moves)
-        cliques, nodes = moves[clique], sum(chain.sizes)
-        graph = Graph.of(cliques.numpy(), [*first_rows(chain).tolist(), nodes])
+        return cls._of(chain.moves.long().numpy().tobytes(), tuple(first_rows(chain).tolist()))
+
+    @classmethod
+    @lru_cache(maxsize=8)
+    @torch.inference_mode(False)
+    def _of(cls, packed: bytes, first_row: tuple[int, ...]) -> tuple["MoveIndex", Graph]:
+        moves = torch.frombuffer(bytearray(packed), dtype=torch.long).view(-1, 3)
+        cliques, nodes = moves[clique := clique_moves(moves)], first_row[-1]
+        graph = Graph.of(cliques.numpy(), [*first_row, nodes])
         starts, stops = (
             (moves[:, 1] == START).nonzero()[:, 0],
             (moves[:, 2] == STOP).nonzero()[:, 0],
