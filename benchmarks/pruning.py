@@ -12,14 +12,17 @@ from caltech import CATEGORIES, argument_parser, split
 
 import pgmm
 from pgmm.detection.evaluation import classification
+from pgmm.grammar.choices import SPARSE
 from pgmm.grammar.detector import photo_scores, view_scores
 from pgmm.inference.grammar.em import EM_DP, grammar_posterior
 from pgmm.inference.handlers.chain.handler import CANDIDATES
 from pgmm.models.grammar.scenes import Scenes
 
 
-def scores(model: pgmm.GrammarModel, scenes: Scenes, candidates: int | None) -> np.ndarray:
-    dp = replace(EM_DP, candidates=candidates)
+def scores(
+    model: pgmm.GrammarModel, scenes: Scenes, candidates: int | None, beam: float | None = None
+) -> np.ndarray:
+    dp = replace(EM_DP, candidates=candidates, beam=beam)
     posterior = grammar_posterior(model.grammar_, model.parameters_, scenes, dp)
     return photo_scores(view_scores(model.grammar_, model.parameters_, posterior).flatten(1))
 
@@ -39,15 +42,14 @@ def main() -> None:
         model = pgmm.load(options.folder / "models" / f"sift-{category}-0.pgmm")
         positives, negatives = map(model.scenes, split(options.data, category, False)[1:])
         scores(model, positives[:2], 2)
-        for count in options.candidates:
+        for count, beam in [*((n, None) for n in options.candidates), (CANDIDATES, SPARSE.dp.beam)]:
             start = time.perf_counter()
-            groups = scores(model, positives, count), scores(model, negatives, count)
+            groups = [scores(model, each, count, beam) for each in (positives, negatives)]
             each = 1000 * (time.perf_counter() - start) / (len(positives) + len(negatives))
             figures = classification(*([pgmm.Detection("", score=s) for s in g] for g in groups))
             accuracy = 100 * figures["equal_error_accuracy"]
-            print(
-                f"| {category} | {count} | {groups[0].mean():.1f} | {accuracy:.1f} | {each:.1f} |"
-            )
+            kept = f"{count}, with the beam" if beam else count
+            print(f"| {category} | {kept} | {groups[0].mean():.1f} | {accuracy:.1f} | {each:.1f} |")
         if category == "Faces" and options.unpruned:
             few = positives[: options.unpruned]
             pruned, whole = scores(model, few, CANDIDATES), scores(model, few, None)

@@ -68,7 +68,8 @@ def _votes(blurred: Array) -> Array:
     np.subtract(blurred[1:-1, 2:], blurred[1:-1, :-2], across)
     np.subtract(blurred[:-2, 1:-1], blurred[2:, 1:-1], up)
     votes = scratch("votes", (*shape, kernel.DIRECTIONS), np.float32)
-    kernel.direction_votes(*cv2.cartToPolar(across, up, length, degrees, True), votes)
+    cv2.cartToPolar(across, up, length, degrees, angleInDegrees=True)
+    kernel.direction_votes(length, degrees, votes)
     return votes
 
 

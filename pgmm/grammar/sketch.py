@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from pgmm._runtime.errors import InputError
 from pgmm.features.attributed import Features
-from pgmm.features.extractors.sift import DIMENSIONS, KadirBradySift
+from pgmm.features.extractors.descriptor import DIMENSIONS
+from pgmm.features.extractors.sift import KadirBradySift
 from pgmm.grammar.generic import generic_for
 from pgmm.grammar.sampling import sample_features
 from pgmm.grammar.starts import Start

@@ -147,7 +147,7 @@ class SparseScanner(Scanner):
             for row, look in looks.items():
                 box, position = boxes[look.number], look.photo.position
                 outside = ((position < box[:2]) | (position > box[2:])).any(1)
-                left[row, : len(outside)] = torch.from_numpy(outside)
+                left[row, : len(position)] = torch.from_numpy(outside)
             left &= run.left
             with torch.no_grad():
                 self._score(looks, run.scenes, run.posterior.among(left), left, views)

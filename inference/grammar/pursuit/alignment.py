@@ -77,6 +77,6 @@ def estimate_template(examples: Iterable[Tensor], weight: Tensor, prior: Templat
 
 def separation(first: Template, second: Template) -> Tensor:
     """The distances between nodes, in sums of their radii, ``(first, second)``."""
-    points = (torch.view_as_real(each.position) for each in (first, second))
-    distance = torch.cdist(*points, compute_mode="donot_use_mm_for_euclid_dist")
+    own, other = (torch.view_as_real(each.position) for each in (first, second))
+    distance = torch.cdist(own, other, compute_mode="donot_use_mm_for_euclid_dist")
     return distance / (first.log_size.exp()[:, None] + second.log_size.exp())
