@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any, SupportsIndex
 
 import torch
 from torch import Tensor
@@ -59,6 +60,13 @@ class Scenes:
     def __getitem__(self, images: slice | Tensor) -> "Scenes":
         return self._mapped(lambda column: column[images])
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """As numpy's arrays, which travel to a worker without the copies that tensors make."""
+        own = {name: column for name, column in vars(self).items() if column is not None}
+        if not all(type(c) is Tensor and c.is_cpu and not c.requires_grad for c in own.values()):
+            return super().__reduce_ex__(protocol)
+        return _from_arrays, ({name: column.numpy(force=True) for name, column in own.items()},)
+
     def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Scenes":
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
         return Scenes(**{name: change(own) for name, own in columns.items() if own is not None})
@@ -110,6 +118,10 @@ class Scenes:
     def real(self) -> Tensor:
         """Which features are not padding."""
         return torch.arange(self.width) < self.count[:, None]
+
+
+def _from_arrays(columns: dict[str, Any]) -> Scenes:
+    return Scenes(**{name: torch.tensor(column) for name, column in columns.items()})
 
 
 @dataclass(frozen=True, eq=False)
