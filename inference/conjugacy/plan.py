@@ -17,6 +17,7 @@ from torch.distributions import constraints, transform_to
 from pgmm._runtime.errors import InputError
 from pgmm.inference.conjugacy.reading import KNOWN, Key, SiteReading, read
 from pgmm.inference.conjugacy.rules import RULES, Rule
+from pgmm.inference.handlers.outer_stack import same_values
 from pgmm.inference.problem import SINGULAR, isolated
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.priors import innermost
@@ -50,6 +51,8 @@ class UpdatePlan:
         uses: for each site, the arguments that pick from it.
         reasons: why each other site is not conjugate.
         counted: the probabilities whose counts also come by way of custom distributions.
+        batches: the members of each plate that was given its own ``subsample``.
+        varies: why two runs at the same values differ, if they do.
     """
 
     rules: dict[str, Rule] = field(default_factory=dict)
@@ -59,7 +62,8 @@ class UpdatePlan:
     counted: set[str] = field(default_factory=set)
     keys: set[Key] = field(default_factory=set)
     classes: set[int] = field(default_factory=set)
-    subsampled: str | None = None
+    batches: dict[str, Tensor] = field(default_factory=dict)
+    varies: str | None = None
 
     def copy(self) -> "UpdatePlan":
         """One that can be loosened on its own."""
@@ -73,8 +77,16 @@ class UpdatePlan:
         for use in self.uses.pop(site, ()):
             del self.picks[use]
 
+    def note_subsamples(self, reading: SiteReading) -> None:
+        """Note a plate whose members are drawn anew for each run."""
+        first, now = self.batches, reading.batches
+        changed = (name for name in now if not same_values(first.get(name, now[name]), now[name]))
+        if plate := reading.subsampled or next(changed, None):
+            self.varies = f"the plate {plate!r} is subsampled at random"
+
     def check(self, reading: SiteReading) -> None:
         """Loosen the sites that this run used otherwise, as a program that sorts them does."""
+        self.note_subsamples(reading)
         if reading.terms.keys() != self.keys:
             for site in {*self.uses, *self.rules}:
                 self.loosen(site, "the program's sites change with its values")
@@ -93,8 +105,16 @@ def plan_of(
     if probe is None:
         plan.reasons = dict.fromkeys(start, "the program fails at other values of its sites")
         return plan
-    plan.keys, plan.subsampled, sources = {*probe.terms}, probe.subsampled, _Sources(probe.values)
-    plan.classes = probe.classes
+    plan.keys, plan.classes, plan.batches = {*probe.terms}, probe.classes, probe.batches
+    with isolated(1):
+        again = read(model, lambda site, _: probe.values[site])
+    totals = (torch.as_tensor(each.total).detach() for each in (probe, again))
+    if not torch.isclose(*totals, rtol=1e-7, equal_nan=True):
+        plan.varies = "the program draws random numbers outside pyro.sample"
+    plan.note_subsamples(again)
+    sources = Sources(probe.values)
+    unscored = start.keys() - probe.priors.keys() - {*registered}
+    plan.reasons = dict.fromkeys(unscored, "its prior is masked")
     for site, key in probe.priors.items():
         prior = probe.terms[key].kind
         if site not in registered and prior in RULES and site in probe.plain:
@@ -180,7 +200,7 @@ def _same(argument: Tensor, picked: Tensor) -> bool:
     return torch.allclose(argument.detach(), picked.to(argument), rtol=error, atol=1e-30)
 
 
-class _Sources:
+class Sources:
     """The latent sites that a tensor was computed from."""
 
     def __init__(self, values: Parameters) -> None:

@@ -73,6 +73,8 @@ class SiteReading:
         offers: the fast paths that the handlers took instead of scoring a site.
         classes: how many values the enumerated sites have.
         slopes: the total's gradient for a latent site, by way of everything but those tables.
+        subsampled: a plate from which Pyro draws a minibatch.
+        batches: the members of each plate that was given its own ``subsample``.
     """
 
     values: Parameters = field(default_factory=dict)
@@ -84,6 +86,7 @@ class SiteReading:
     slopes: Parameters = field(default_factory=dict)
     classes: set[int] = field(default_factory=set)
     subsampled: str | None = None
+    batches: dict[str, Tensor] = field(default_factory=dict)
     coupled: str | None = None
 
     def weigh(self, sites: list[str]) -> None:
@@ -111,6 +114,8 @@ class _SiteReader(Watcher):
         kind, given = kind_of(inner), vars(getattr(inner, "_categorical", inner))
         names = getattr(inner, "arg_constraints", ()) if kind else ()
         arguments = {each: given[each] for each in names if torch.is_tensor(given.get(each))}
+        if kind in KNOWN and inner.event_shape:  # the rules read a value along its whole event
+            value = value.expand(torch.broadcast_shapes(value.shape, inner.event_shape))
         with torch.set_grad_enabled(kind not in KNOWN):
             table = detach_provenance(table_of(inner, value))
         if kind in KNOWN:
@@ -134,6 +139,8 @@ class _SiteReader(Watcher):
         if site_is_subsample(msg):
             if msg["fn"].subsample_size not in (None, msg["fn"].size):
                 self.reading.subsampled = msg["name"]
+            elif msg["value"] is not None:
+                self.reading.batches[msg["name"]] = torch.as_tensor(msg["value"]).sort().values
         elif msg["value"] is None:
             msg["value"] = self.reading.values[msg["name"]] = self.value_of(msg["name"], msg["fn"])
 

@@ -59,10 +59,10 @@ class Sweep:
 
     def check_whole(self) -> None:
         """Refuse a program that sees other data each time."""
-        if self.plan.subsampled:
+        if self.plan.varies:
             raise InputError(
-                f"the plate {self.plan.subsampled!r} is subsampled, so no step would be exact; "
-                "leave out subsample_size, or use Variational"
+                f"{self.plan.varies}, so no step would be exact; give every run the same data, "
+                "or use Variational"
             )
 
     def expect(self, parameters: Parameters) -> tuple[float, SiteReading]:
@@ -86,6 +86,7 @@ class Sweep:
         self, parameters: Parameters, reading: SiteReading, draw: bool = False
     ) -> Parameters:
         """The modes, or draws, given the reading's weights."""
+        self.check_whole()
         values = dict(parameters)
         for site in sorted(self.plan.rules, key=lambda s: self.plan.rules[s].__name__):
             conditional = self.conditional(site, values, reading)  # means come before scales

@@ -1,5 +1,7 @@
 """What the handlers that hide enumerated sites have in common."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -28,6 +30,20 @@ def apply_outer_values(hiding: Messenger, msg: Any) -> None:
             raise UnsupportedProgramError(
                 f"put poutine.do on {msg['name']!r} inside the handler, not around it"
             )
+
+
+@contextmanager
+def refusing_inner_plates() -> Iterator[None]:
+    """Pyro fails on a plate that takes the dimension of enumerated values, so say why."""
+    try:
+        yield
+    except ValueError as error:
+        if not str(error).startswith("Shape mismatch inside plate") or "dim -1," in str(error):
+            raise
+        raise UnsupportedProgramError(
+            f"{str(error).splitlines()[0]}: a site that depends on an enumerated site can have no "
+            "further plate; make that axis an event, by to_event"
+        ) from error
 
 
 def fixed_sites() -> list[str]:

@@ -67,19 +67,24 @@ def table_of(distribution: Any, value: Tensor) -> Tensor:
     return logits.reshape(-1, logits.shape[-1])[rows, value.long()]
 
 
-def _bare(distribution: Any, sources: set[str]) -> Any:
-    """A copy of a stock one with plain tensors, on which each operation is much quicker."""
+def _bare(distribution: Any, sources: set[str], events: int = 0) -> Any:
+    """A copy of a stock one with plain tensors, on which each operation is much quicker.
+
+    Its last ``events`` batch axes keep their length, because a wrapper sums over them.
+    """
     kind = type(distribution)
     if not kind.__module__.startswith(("pyro.distributions.", "torch.distributions.")):
         return distribution
     bare, axes = copy.copy(distribution), COMPACT.get(kind)
+    events += len(distribution.event_shape)
     for name, each in vars(distribution).items():
         if isinstance(each, ProvenanceTensor):
             each, tags = extract_provenance(each)
             sources |= tags
         if isinstance(each, Distribution):
-            each = _bare(each, sources)
+            each = _bare(each, sources, max(events - len(each.event_shape), 0))
         elif axes is not None and isinstance(each, Tensor) and 0 in each.stride():
-            each = each[(*(slice(None if s else 1) for s in each.stride()[: each.dim() - axes]),)]
+            strides = each.stride()[: max(each.dim() - axes - events, 0)]
+            each = each[(*(slice(None if stride else 1) for stride in strides),)]
         vars(bare)[name] = each
     return bare

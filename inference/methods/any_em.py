@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from pgmm._runtime.errors import InputError
 from pgmm.inference.conjugacy.sweep import Sweep
+from pgmm.inference.methods.degeneracy import refuse_collapse
 from pgmm.inference.methods.m_step import Climb
 from pgmm.models.families.base import Parameters
 
 ROUNDING = 1e-6  # of the objective
+CHECKED_EVERY = 10  # steps, for a scale that collapses
 
 
 @dataclass(eq=False)
@@ -28,6 +30,8 @@ class AnyEM:
         objectives = [objective]
         while len(objectives) <= steps and math.isfinite(objective):
             report()
+            if not len(objectives) % CHECKED_EVERY:
+                refuse_collapse(sweep.problem, parameters)
             loose = sweep.loose
             moved = self.climb.on(sweep.problem, sweep.update(parameters, reading), loose)
             objective, after = sweep.expect(moved)

@@ -12,6 +12,7 @@ from pgmm._runtime.errors import InputError, whole_number
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.turns import exclusive
 from pgmm.inference.conjugacy.sweep import sweep_of
+from pgmm.inference.methods.degeneracy import refuse_collapse
 from pgmm.inference.methods.starts import RESTARTS, Starts
 from pgmm.inference.problem import Problem, Result, isolated
 from pgmm.models.families.base import Parameters
@@ -51,7 +52,10 @@ class Method(ABC):
                     f"the log joint is {objective} at the start; start from values that the "
                     "priors and the factors allow"
                 )
-            return self._run(problem, start, progress)
+            result = self._run(problem, start, progress)
+            if not problem.families:
+                refuse_collapse(problem, result.parameters)
+            return result
 
     def check(self, problem: Problem) -> None:
         """Refuse at once a problem that this method cannot solve."""

@@ -17,6 +17,7 @@ from pgmm.inference.conjugacy.reading import SiteReading
 from pgmm.inference.conjugacy.rules import Location
 from pgmm.inference.conjugacy.sweep import Sweep
 from pgmm.inference.methods.any_em import AnyEM
+from pgmm.inference.methods.degeneracy import collapsed_scale
 from pgmm.inference.methods.m_step import Climb
 from pgmm.models.families.base import Parameters
 
@@ -36,7 +37,7 @@ class Starts:
         even = {site: trace.nodes[site]["value"].detach() for site in sweep.plan.rules}
         self.centre = problem.start | even
         objective, self.reading = sweep.expect(self.centre)
-        if math.isfinite(objective) and not sweep.plan.subsampled:
+        if math.isfinite(objective) and not sweep.plan.varies:
             pooled = Sweep(problem, sweep.plan, {}).update(self.centre, self.reading)
             self.centre |= {site: value for site, value in pooled.items() if _usable(value)}
         else:
@@ -68,13 +69,15 @@ class Starts:
     def best(self, restarts: int) -> Parameters:
         """The most promising of several starts, after a few steps of EM on each."""
         trials = []
-        steps = 0 if restarts == 1 or self.sweep.plan.subsampled else TRIAL_STEPS
+        steps = 0 if restarts == 1 or self.sweep.plan.varies else TRIAL_STEPS
         for _ in range(restarts):
             trial = AnyEM(self.sweep, Climb(steps=TRIAL_CLIMB))
             parameters, objectives, _ = trial.run(self.draw(), steps, 0, lambda: None)
             if math.isfinite(objectives[-1]):
                 trials.append((objectives[-1], parameters))
-        return max(trials, key=lambda trial: trial[0])[1] if trials else self.sweep.problem.start
+        ranked = [start for _, start in sorted(trials, key=lambda trial: -trial[0])]
+        sound = (start for start in ranked if not collapsed_scale(self.sweep.problem, start))
+        return next(sound, ranked[0] if ranked else self.sweep.problem.start)
 
     def _moved(self, site: str, value: Tensor) -> Tensor:
         if self.sweep.plan.rules.get(site) is Location and not self.reading.classes:

@@ -1,8 +1,11 @@
 """EM on programs that declare no families."""
 
 import warnings
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import pytest
@@ -12,7 +15,7 @@ from programs import CONJUGATE, ENUMERATE, ONE, chain_problem, mixture, mixture_
 from torch.distributions import transform_to
 
 import pgmm
-from pgmm.inference import EM, MAP, ChainDP, Collapse, GradientEM, Problem
+from pgmm.inference import EM, MAP, ChainDP, Collapse, Gibbs, GradientEM, Problem
 
 
 def never_falls(result):
@@ -165,14 +168,108 @@ def test_a_wrong_step_is_named(steps, message):
         EM(m_steps=steps, start={"own": [-2.0, 3.0]}).run(laplace_problem())
 
 
-def test_a_subsampled_plate_is_refused():
-    def program():
-        centre = pyro.sample("centre", dist.Normal(0.0, 1.0))
-        with pyro.plate("rows", 9, subsample_size=3) as at:
-            pyro.sample("value", dist.Normal(centre, 1), obs=at.float())
+def on_rows(plate):
+    centre = pyro.sample("centre", dist.Normal(0.0, 1.0))
+    with plate() as at:
+        pyro.sample("value", dist.Normal(centre, 1), obs=at.float())
 
-    with pytest.raises(pgmm.InputError, match="'rows' is subsampled"):
+
+RANDOM_DATA = {
+    "subsample_size": lambda: pyro.plate("rows", 9, subsample_size=3),
+    "torch": lambda: pyro.plate("rows", 9, subsample=torch.randperm(9)[:3]),
+    "nearly all": lambda: pyro.plate("rows", 3, subsample=torch.randperm(3)[:2]),
+    "numpy": lambda: pyro.plate("rows", 9, subsample=torch.tensor(np.random.permutation(9)[:3])),
+    "bootstrap": lambda: pyro.plate("rows", 9, subsample=torch.randint(9, (9,))),
+    "no plate": lambda: nullcontext(torch.randn(())),
+}
+
+
+@pytest.mark.parametrize("method", [EM(), Gibbs()], ids=lambda m: m.name)
+@pytest.mark.parametrize("name", RANDOM_DATA)
+def test_a_program_that_sees_other_data_at_each_run_is_refused(name, method):
+    cause = "draws random numbers" if name == "no plate" else "'rows' is subsampled"
+    with pytest.raises(pgmm.InputError, match=cause):
+        method.run(Problem(on_rows, RANDOM_DATA[name]))
+
+
+def test_a_fixed_subsample_counts_for_its_whole_plate():
+    plate = partial(pyro.plate, "rows", 9, subsample=torch.tensor([1, 2, 6]))
+    result = EM().run(Problem(on_rows, plate))
+    assert result.m_steps == {"centre": "exact"}
+    assert float(result.parameters["centre"]) == pytest.approx(3 * 9 / (1 + 9))
+
+
+def test_an_observation_counts_once_for_each_entry_of_the_event_that_it_broadcasts_over():
+    def program():
+        rate = pyro.sample("rate", dist.Gamma(2 * ONE, 1))
+        with pyro.plate("rows", 3):
+            counts = dist.Poisson(rate).expand([4]).to_event(1)
+            pyro.sample("counts", counts, obs=torch.tensor([[3.0], [1.0], [5.0]]))
+
+    assert float(EM().run(Problem(program)).parameters["rate"]) == pytest.approx(37 / 13)
+
+
+def test_a_masked_prior_is_flat():
+    def program():
+        with pyro.poutine.mask(mask=False):
+            centre = pyro.sample("centre", dist.Normal(0 * ONE, 0.1))
+        with pyro.plate("rows", 3):
+            pyro.sample("value", dist.Normal(centre, 1), obs=torch.tensor([1.0, 2.0, 3.0]))
+
+    assert float(EM().run(Problem(program)).parameters["centre"]) == pytest.approx(2, abs=0.01)
+
+
+def two_classes(values, prior, likelihood):
+    means = pyro.sample("means", dist.Normal(values.new_zeros(2), 9).to_event(1))
+    noise = pyro.sample("noise", prior)
+    with pyro.plate("rows", len(values)):
+        kind = pyro.sample("kind", dist.Categorical(values.new_ones(2)), infer=ENUMERATE)
+        pyro.sample("value", likelihood(means[kind], noise), obs=values)
+
+
+REPEATS = torch.tensor([4.0, 5.0] * 10).double()
+VAGUE = dist.Gamma(2 * ONE, 2)
+
+
+@pytest.mark.parametrize(
+    ("method", "values", "prior", "likelihood"),
+    [
+        (EM(), REPEATS, VAGUE, dist.Normal),
+        (EM(), REPEATS.float(), dist.HalfNormal(1.0), dist.Normal),
+        (EM(), REPEATS, VAGUE, lambda mean, variance: dist.Normal(mean, variance.sqrt())),
+        (EM(), REPEATS, dist.LogNormal(0 * ONE, 3), dist.Normal),
+        (MAP(), REPEATS, VAGUE, dist.Laplace),
+        (EM(), REPEATS.exp(), VAGUE, dist.LogNormal),
+    ],
+)
+def test_a_scale_that_collapses_stops_the_fit_and_is_named(method, values, prior, likelihood):
+    method = replace(method, start={"means": [4.1, 4.9], "noise": 0.1})
+    with pytest.raises(pgmm.InputError, match="'noise' collapsed"):
+        method.run(Problem(Collapse()(two_classes), values, prior, likelihood))
+
+
+def test_the_scale_of_latent_values_is_named_when_it_collapses():
+    def program():
+        width = pyro.sample("width", dist.HalfNormal(ONE))
+        with pyro.plate("groups", 5):
+            means = pyro.sample("means", dist.Normal(0 * ONE, width))
+            pyro.sample("values", dist.Normal(means, 1), obs=torch.linspace(-0.5, 0.5, 5))
+
+    with pytest.raises(pgmm.InputError, match="'width' collapsed"):
         EM().run(Problem(program))
+
+
+@pytest.mark.parametrize(
+    ("values", "prior", "expected"),
+    [
+        (REPEATS + 1e-9 * torch.arange(20), VAGUE, 5.9e-9),
+        (REPEATS, dist.InverseGamma(2 * ONE, 0.23), 0.01),
+    ],
+)
+def test_a_narrow_scale_that_the_values_or_the_prior_support_is_a_mode(values, prior, expected):
+    problem = Problem(Collapse()(two_classes), values, prior, dist.Normal)
+    result = EM(start={"means": [4.1, 4.9], "noise": 0.1}).run(problem)
+    assert float(result.parameters["noise"]) == pytest.approx(expected, rel=0.02)
 
 
 @pytest.mark.parametrize("method", [EM(), MAP(), GradientEM(max_steps=5)], ids=lambda m: m.name)

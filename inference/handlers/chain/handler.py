@@ -36,6 +36,7 @@ from pgmm.inference.handlers.outer_stack import (
     Within,
     apply_outer_values,
     fixed_sites,
+    refusing_inner_plates,
 )
 from pgmm.inference.handlers.scoring import current_watcher, site_table
 from pgmm.inference.handlers.tags import tagged
@@ -82,7 +83,7 @@ class ChainDP:
 
     def posterior(self, program: Callable[..., Any], *args: Any, **kwargs: Any) -> ChainPosterior:
         """Run the program once, for likelihoods, marginals, best values or samples."""
-        with ChainMessenger(self) as messenger:
+        with refusing_inner_plates(), ChainMessenger(self) as messenger:
             program(*args, **kwargs)
         return messenger.posterior()
 
@@ -95,7 +96,7 @@ class Marginalised:
     settings: ChainDP
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        with ChainMessenger(self.settings) as messenger:
+        with refusing_inner_plates(), ChainMessenger(self.settings) as messenger:
             self.program(*args, **kwargs)
         if messenger.context is not None:
             if is_drawing() and (torch.as_tensor(messenger.context[1]) != 1).any():
@@ -216,20 +217,22 @@ class ChainMessenger(Messenger):
 
     def _record(self, msg: Any) -> None:
         name, distribution, value = msg["name"], msg["fn"], msg["value"]
+        variables, mask = self.recording.variables, msg["mask"]
+        weights = [each for each in (mask, msg["scale"]) if isinstance(each, Tensor)]
+        sources = frozenset[str]().union(*map(get_provenance, weights))
         offer = structure_of(distribution, value)
         if (offer := offer if isinstance(offer, ChainSite) else None) is not None:
-            inputs = offer.branch, *offer.states, value
-            sources = frozenset().union(*map(get_provenance, inputs))
+            sources = sources.union(*map(get_provenance, (offer.branch, *offer.states, value)))
             log_prob: Callable[[], Tensor] = partial(distribution.log_prob, value)
             if self._watcher:
                 self._watcher.offered(name, offer)
         else:
-            computed, sources = site_table(name, distribution, value, self._watcher)
-            log_prob = lambda: computed  # noqa: E731
-            plates = max((-(plate.dim or 0) for plate in msg["cond_indep_stack"]), default=1)
-            if not (sources or self.at_once) and computed.shape[: -max(plates, 1)].numel() > 1:
+            computed, followed = site_table(name, distribution, value, self._watcher)
+            log_prob, sources = lambda: computed, sources | followed
+            plates = max([1, *(-(plate.dim or 0) for plate in msg["cond_indep_stack"])])
+            beyond = any(each.shape[:-plates].numel() > 1 for each in (computed, *weights))
+            if beyond and not (sources or self.at_once):
                 raise UnsupportedProgramError(f"the site {name!r} {UNFOLLOWED}")
-        variables, mask = self.recording.variables, msg["mask"]
         hidden = self.at_once or not sources.isdisjoint(variables)
         if not hidden and self.listed is None:
             return
@@ -237,9 +240,7 @@ class ChainMessenger(Messenger):
             msg["stop"] = msg["done"] = True
         if mask is False:
             return
-        scope = tuple(
-            variables[n] for n in sorted(sources | get_provenance(mask)) if n in variables
-        )
+        scope = tuple(variables[n] for n in sorted(sources) if n in variables)
 
         def masked() -> Tensor:
             table = log_prob() if mask is None else scale_and_mask(log_prob(), mask=mask)

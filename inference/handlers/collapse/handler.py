@@ -20,7 +20,12 @@ from pgmm.inference.handlers.collapse.mean_field import mean_field, tempered_sof
 from pgmm.inference.handlers.collapse.recording import ClassTerm, Latent, Recorder
 from pgmm.inference.handlers.collapse.sums import tempered_paths
 from pgmm.inference.handlers.drawing import is_drawing, repeats_of
-from pgmm.inference.handlers.outer_stack import UnsupportedProgramError, Within, same_values
+from pgmm.inference.handlers.outer_stack import (
+    UnsupportedProgramError,
+    Within,
+    refusing_inner_plates,
+    same_values,
+)
 from pgmm.inference.handlers.scoring import current_watcher
 from pgmm.models.protocol import PAIRS, CountTable, CoupledSite, PathSite
 
@@ -91,7 +96,7 @@ class Collapse:
             raise UnsupportedProgramError(
                 "the program cannot run inside a plate; leave vectorize_particles and parallel off"
             )
-        with Recorder(watcher=current_watcher()) as recorder:
+        with refusing_inner_plates(), Recorder(watcher=current_watcher()) as recorder:
             run()
         betas = self.beta.values() if isinstance(self.beta, Mapping) else [self.beta]
         if is_drawing() and any((torch.as_tensor(beta) != 1).any() for beta in betas):

@@ -132,7 +132,8 @@ class Recorder(Messenger):
         name, distribution, value = msg["name"], msg["fn"], msg["value"]
         plates = [plate.name for plate in msg["cond_indep_stack"]]
         own = value.shape[: value.dim() - len(distribution.event_shape)]
-        shape, computed = np.broadcast_shapes(own, distribution.batch_shape), None
+        shape = np.broadcast_shapes(own, distribution.batch_shape, np.shape(msg["scale"]))
+        computed = None
         if offer is None:
             computed = site_table(name, distribution, value, self.watcher)[0]
             computed = scale_and_mask(computed, mask=msg["mask"])
