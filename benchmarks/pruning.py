@@ -12,8 +12,8 @@ from caltech import CATEGORIES, argument_parser, split
 
 import pgmm
 from pgmm.detection.evaluation import classification
-from pgmm.grammar.choices import SPARSE
 from pgmm.grammar.detector import photo_scores, view_scores
+from pgmm.inference import Pursuit
 from pgmm.inference.grammar.em import EM_DP, grammar_posterior
 from pgmm.inference.handlers.chain.handler import CANDIDATES
 from pgmm.models.grammar.scenes import Scenes
@@ -42,7 +42,10 @@ def main() -> None:
         model = pgmm.load(options.folder / "models" / f"sift-{category}-0.pgmm")
         positives, negatives = map(model.scenes, split(options.data, category, False)[1:])
         scores(model, positives[:2], 2)
-        for count, beam in [*((n, None) for n in options.candidates), (CANDIDATES, SPARSE.dp.beam)]:
+        for count, beam in [
+            *((n, None) for n in options.candidates),
+            (CANDIDATES, Pursuit().dp.beam),
+        ]:
             start = time.perf_counter()
             groups = [scores(model, each, count, beam) for each in (positives, negatives)]
             each = 1000 * (time.perf_counter() - start) / (len(positives) + len(negatives))

@@ -23,6 +23,9 @@ from pgmm.models.families.priors import innermost
 
 SINGULAR: type[Exception] = torch.linalg.LinAlgError  # type: ignore[attr-defined]
 
+Extrapolation = Callable[[str, Tensor, Tensor, float], Tensor]
+"""From a site's name, value, earlier value and a share, to the value moved on by that share."""
+
 
 class Expected(Protocol):
     """The outcome of an E-step."""
@@ -69,6 +72,7 @@ class Problem:
     max_steps, tolerance, guide_steps = 1000, 1e-4, 600
     fitted = False  # whether ``start`` is a fit, so that none need be drawn
     caveat: str | None = None  # what makes a posterior only approximate
+    extrapolate: Extrapolation | None = None  # gives EM momentum
 
     def __init__(self, program: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         self.program, self.args, self.kwargs = program, args, kwargs

@@ -17,7 +17,7 @@ from pgmm._runtime.elementwise import elementwise
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.turns import exclusive_methods
 from pgmm.inference.dyadic.concentrations import estimate_concentrations
-from pgmm.inference.dyadic.momentum import run_with_momentum
+from pgmm.inference.dyadic.momentum import extrapolate_probabilities
 from pgmm.inference.handlers.collapse.handler import ClassPosterior, Collapse
 from pgmm.inference.handlers.collapse.sums import sum_of_logs
 from pgmm.inference.methods.em import run_em
@@ -212,14 +212,14 @@ def fit_program(
 ) -> DyadicFit:
     """Raise the tempered log joint until a step gains under ``tolerance`` an observation."""
     problem = DyadicProblem(program, dyads, parameters, handler, free)
-    run = run_with_momentum if momentum else run_em
     with validation(False), torch.no_grad():
-        last, (posterior, _), objectives, converged = run(
+        last, (posterior, _), objectives, converged = run_em(
             problem.expect,
             MStep(problem.families),
             parameters,
             max_steps=max_steps,
             tolerance=tolerance * dyads.total,
+            extrapolate=extrapolate_probabilities if momentum else None,
         )
     return DyadicFit(program, last, posterior.logits, posterior.memberships, objectives, converged)
 

@@ -10,14 +10,16 @@ from pyro import poutine
 
 from pgmm._runtime.progress import Progress
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
-from pgmm.inference.dyadic.recipe import Settings
+from pgmm.inference.dyadic.recipe import Recipe, Settings
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.m_step import MStep
 from pgmm.inference.problem import Result
 from pgmm.models.dyadic.axes import CLUSTER, Y_CLUSTER, axes_of, renumbered
+from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.hierarchy import Hierarchy
 from pgmm.models.dyadic.program import DyadicProgram, TableShape
 from pgmm.models.families.base import Parameters
+from pgmm.models.families.priors import Priors
 
 AVERAGED_DRAWS = 30
 
@@ -71,12 +73,13 @@ def names_classes(problem: DyadicProblem, axis: str) -> bool:
     return not math.isclose(before, after, rel_tol=1e-11, abs_tol=1e-7)
 
 
-def numbered_to_suit_priors(problem: DyadicProblem) -> DyadicProblem:
-    """Swap classes while the prior gains: those of a start were numbered without it."""
-    if not problem.program.priors:
-        return problem
+def under_priors(
+    recipe: Recipe, fit: DyadicFit, dyads: Dyads, settings: Settings, priors: Priors
+) -> DyadicFit:
+    """With the user's priors, and classes swapped while those gain: a start knows no prior."""
+    fit = fit._replace(program=replace(fit.program, priors=priors))
+    problem = recipe.problem(fit, dyads, settings)
     program, shape, start = problem.program, problem.dyads.shape, problem.start
-    handler = problem.handler
     for axis in () if program.factors or isinstance(program, Hierarchy) else (CLUSTER, Y_CLUSTER):
         if not names_classes(problem, axis):
             continue
@@ -94,9 +97,10 @@ def numbered_to_suit_priors(problem: DyadicProblem) -> DyadicProblem:
                 ) > top + 1e-6:
                     order, top = trial, value
         start = renumbered(start, axis, order)
-        if axis == Y_CLUSTER and handler.columns is not None:
-            handler = replace(handler, columns=handler.columns[:, order])
-    return DyadicProblem(program, problem.dyads, start, handler)
+        fit = fit._replace(parameters=renumbered(fit.parameters, axis, order))
+        if axis == Y_CLUSTER:
+            fit = fit._replace(memberships={"y_cluster": fit.memberships["y_cluster"][:, order]})
+    return fit
 
 
 def _size(parameters: Parameters, axis: str) -> int:

@@ -1,7 +1,7 @@
 """From a table to fitted programs: the sizes, then the settings, and then the final runs."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
@@ -9,16 +9,13 @@ import numpy as np
 
 from pgmm._runtime.progress import Progress
 from pgmm.inference.dyadic.em import DyadicFit
-from pgmm.inference.dyadic.finishing import (
-    numbered_to_suit_priors,
-    run_final,
-    untempered,
-)
+from pgmm.inference.dyadic.finishing import run_final, under_priors, untempered
 from pgmm.inference.dyadic.recipe import RESTART_STEPS, Recipe, Settings, Sizes, for_prediction
 from pgmm.inference.dyadic.sizes import choose_sizes
 from pgmm.inference.dyadic.tuning import Trial, Tuner
 from pgmm.inference.methods.base import Method
-from pgmm.inference.methods.point import PointMethod
+from pgmm.inference.methods.degeneracy import refuse_collapse
+from pgmm.inference.methods.point import EM, PointMethod
 from pgmm.inference.problem import Result
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.families.priors import Priors
@@ -32,7 +29,7 @@ RESTART_BUDGET, MOST_RESTARTS = 8e6, 6  # the first in non-zeros × classes
 class Plan:
     """What the user asked for. A size or ``restarts`` of ``None`` is chosen here.
 
-    A ``method`` of ``None`` is EM under the default priors, in the precision of the search.
+    A ``method`` of ``None`` is the EM of the search, which goes on in its own precision.
     """
 
     sizes: tuple[int | None, ...]
@@ -75,27 +72,40 @@ def tune_and_fit(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -
     sizes, settings, curve, perplexity = choose_settings(recipe, dyads, plan, random, progress)
     sampling = plan.method is not None and not isinstance(plan.method, PointMethod)
     final = untempered(settings, plan.given) if sampling else settings
-    runs, first_steps = [], min(RESTART_STEPS, plan.max_steps - 1)
+    runs, first_steps = [], min(RESTART_STEPS, max(plan.max_steps - 1, 0))
     for member in range(plan.ensemble):
         progress("Fitting", member, plan.ensemble)
-        restarts, result = plan.restarts_for(dyads, sizes), None
+        restarts, method, result = plan.restarts_for(dyads, sizes), plan.method, None
         fit = recipe.best_start(dyads, sizes, settings, restarts, random, first_steps)
-        if plan.method is None or sampling:
-            earlier = fit.objectives[:-1]
-            steps = plan.max_steps - len(earlier)
-            fit = recipe.advance(fit, dyads, settings, steps, plan.tolerance)
-            fit = fit._replace(objectives=earlier + fit.objectives)
-        if plan.method is not None:
-            fit = fit._replace(program=replace(fit.program, priors=plan.priors))
-            problem = numbered_to_suit_priors(recipe.problem(fit, dyads, final))
+        if sampling:
+            fit = _converged(recipe, fit, dyads, settings, plan)
+        if plan.priors:
+            fit = under_priors(recipe, fit, dyads, final, plan.priors)
+            exact = all(family.exact for family in fit.program.families(dyads.shape))
+            method = method if exact else method or EM()
+        if method is None:
+            fit = _converged(recipe, fit, dyads, settings, plan)
+        else:
+            problem = recipe.problem(fit, dyads, final)
             problem.max_steps, problem.tolerance = plan.max_steps, plan.tolerance
             problem.open_settings = settings.keys() - plan.given.keys() if sampling else ()
-            fit, result = run_final(problem, plan.method, plan.seed + member, progress)
+            fit, result = run_final(problem, method, plan.seed + member, progress)
             if problem.concentrations:  # a posterior mean needs no softening
                 final = final | problem.concentrations | {"prediction_beta": 1.0} | plan.given
         runs.append((for_prediction(fit, dyads, final, dyads), result))
     runs.sort(key=lambda run: -recipe.merit(run[0], dyads))
     return TunedFits([fit for fit, _ in runs], sizes, final, curve, perplexity, runs[0][1])
+
+
+def _converged(
+    recipe: Recipe, fit: DyadicFit, dyads: Dyads, settings: Settings, plan: Plan
+) -> DyadicFit:
+    """After the rest of EM's steps. Those under other priors count, but are left off the trace."""
+    earlier = fit.objectives[:-1]
+    fit = recipe.advance(fit, dyads, settings, plan.max_steps - len(earlier), plan.tolerance)
+    if not recipe.program_type.sites:
+        refuse_collapse(recipe.problem(fit, dyads, settings), fit.parameters)
+    return fit if fit.program.priors else fit._replace(objectives=earlier + fit.objectives)
 
 
 def choose_settings(

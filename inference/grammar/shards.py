@@ -1,12 +1,14 @@
 """A grammar's E-step as a map over shards of the photos, and a sum of their statistics."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from pyro import poutine
 from torch import Tensor
+from torch.distributions import Transform, transform_to
 
 from pgmm._runtime.work import Resident, portable
 from pgmm.inference.grammar.em import GrammarProblem
@@ -52,7 +54,7 @@ class _SceneShard:
 class ShardedProblem(Problem):
     """Equation 18 for scenes that are read a shard at a time.
 
-    It serves EM. Each reader makes a shard's scenes.
+    It serves EM, and gives that momentum. Each reader makes a shard's scenes.
     """
 
     max_steps, tolerance = GrammarProblem.max_steps, GrammarProblem.tolerance
@@ -67,6 +69,9 @@ class ShardedProblem(Problem):
     ) -> None:
         self.grammar, self.start = grammar, start
         self.families, self.units = grammar.families, photos
+        nodes = self._priors(start).nodes
+        free = {site: transform_to(nodes[site]["fn"].support) for site in start}
+        self.extrapolate = partial(_extrapolated, free)
         self._shards = Resident(
             _SceneShard(grammar, read, start, dp, n < KEPT) for n, read in enumerate(readers)
         )
@@ -84,8 +89,19 @@ class ShardedProblem(Problem):
                 total[family.name] = (
                     family.combine(total[family.name], more) if family.name in total else more
                 )
-        with poutine.block():  # every shard's program has declared the priors
-            priors = poutine.trace(poutine.condition(self.grammar.sample_parameters, parameters))
-            repeats = len(self._shards) - 1
-            objective -= repeats and repeats * float(priors.get_trace().log_prob_sum())
+        if repeats := len(self._shards) - 1:  # every shard's program has declared the priors
+            objective -= repeats * float(self._priors(parameters).log_prob_sum())
         return objective, Summed(total)
+
+    def _priors(self, parameters: Parameters) -> Any:
+        declared = poutine.condition(self.grammar.sample_parameters, parameters)
+        with poutine.block():
+            return poutine.trace(declared).get_trace()
+
+
+def _extrapolated(
+    free: Mapping[str, Transform], site: str, now: Tensor, before: Tensor, share: float
+) -> Tensor:
+    """Along a straight line in unconstrained coordinates."""
+    transform = free[site]
+    return transform(transform.inv(now).lerp(transform.inv(before), -share))  # type: ignore[no-any-return]

@@ -126,7 +126,12 @@ class EM(PointMethod):
             return climb.on(problem, by_family(parameters, statistics), problem.own_sites())
 
         parameters, _, objectives, converged = run_em(
-            expect, maximise, start, max_steps=most, tolerance=least
+            expect,
+            maximise,
+            start,
+            max_steps=most,
+            tolerance=least,
+            extrapolate=problem.extrapolate,
         )
         exact = [f.name for f in problem.families if f.exact and self.analytic]
         kinds = {s: "exact" if any(is_within(s, f) for f in exact) else "gradient" for s in start}

@@ -32,15 +32,22 @@ def make_plan(arguments: Mapping[str, Any], largest: Sizes) -> Plan:
     if not (isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf):
         raise InputError(f"tolerance must be a number from 0 up, not {tolerance!r}")
     method, priors = as_method(arguments["inference"]), arguments["priors"] or {}
+    steps = whole_number("max_steps", arguments["max_steps"], 1)
+    plain = isinstance(method, EM) and method == EM(
+        max_steps=method.max_steps, tolerance=method.tolerance
+    )
+    if isinstance(method, EM) and plain:  # its limits are the estimator's, under other names
+        steps = steps if method.max_steps is None else method.max_steps
+        tolerance = tolerance if method.tolerance is None else method.tolerance
     return Plan(
         priors=priors,
-        method=None if method == EM() and not priors else method,
+        method=None if plain else method,
         sizes=tuple(sizes),
         given=given_settings(arguments),
         max_classes=whole_number("max_components", arguments["max_components"], 1, MOST_CLASSES),
         ensemble=whole_number("ensemble", arguments["ensemble"], 1, MOST_FITS),
         restarts=None if _is_auto(restarts) else whole_number("restarts", restarts, 1),
-        max_steps=whole_number("max_steps", arguments["max_steps"], 1),
+        max_steps=steps,
         tolerance=float(tolerance),
         seed=whole_number("seed", arguments["seed"], 0),
     )

@@ -85,6 +85,9 @@ def train(
     fitted = replace(fitted, intake=replace(intake, excerpts=excerpts))
     if learnt.result:
         warn_unless_converged(learnt.result)
+    elif not all(fit.converged for fit in learnt.fits):
+        message = f"EM did not converge in {plan.max_steps} steps; raise max_steps (--max-steps)"
+        warnings.warn(message, NotConvergedWarning, stacklevel=4)
     _warn(fitted, plan)
     return fitted
 
@@ -121,9 +124,6 @@ def _precision(dyads: Dyads, plan: Plan) -> torch.dtype:
 
 def _warn(fitted: FittedDyads, plan: Plan) -> None:
     sizes, warn = fitted.record["sizes"], partial(warnings.warn, category=PgmmWarning, stacklevel=5)
-    if plan.method is None and not all(fit.converged for fit in fitted.rows.fits):
-        message = f"EM did not converge in {plan.max_steps} steps; raise max_steps (--max-steps)"
-        warn(message, category=NotConvergedWarning)
     if min(sizes) > 1 and information(fitted.rows.fits[0], fitted.training) < COLLAPSED:
         warn("the classes came out alike: x tells nothing about y here, or beta is too low")
     elif copies := describe_copies(fitted):

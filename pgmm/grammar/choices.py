@@ -23,11 +23,11 @@ from pgmm.models.grammar.conditional import ConditionalGeometry
 from pgmm.models.grammar.factors import Factor
 from pgmm.models.grammar.geometry import Geometry
 from pgmm.models.grammar.grammar import Components, Grammar
+from pgmm.models.grammar.programs import score_scenes
 from pgmm.models.grammar.template import Template
 from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
 
 VIEW_COST = 12.0  # nats against a mirrored or closer view of sparse features: what clutter gains
-SPARSE = Pursuit(dp=replace(EM_DP, beam=16.0))
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ PRESETS = {
         GaussianAppearance(),
         PoissonClutter(),
         "generic",
-        SPARSE,
+        Pursuit(),
     ),
     "paper": Preset(
         "any",
@@ -60,21 +60,21 @@ PRESETS = {
         GaussianAppearance(dimensions=15, signed=True),
         ExponentialClutter(),
         "uniform",
-        replace(SPARSE, words=150, triplets=1000, clusters=1),
+        Pursuit(clusters=1),
         views=False,
     ),
 }
 TOKENS = replace(
     PRESETS[None],
     appearance=GaussianAppearance(dimensions=64, variance_floor=0.15),
-    pursuit=Pursuit.for_tokens(),
+    pursuit=Pursuit.for_tokens(max_nodes=8, dp=EM_DP),
     own_share=math.exp(-25),  # so that no node gains much more from a token that is merely strange
 )
 BLOBS = replace(
     PRESETS[None],
     # A blob's descriptor only says which part it is on, so every node keeps the same covariance.
     appearance=GaussianAppearance(covariance_strength=1e6),
-    pursuit=Pursuit.for_tokens(max_nodes=12, dp=replace(EM_DP, candidates=3)),
+    pursuit=Pursuit.for_tokens(),
 )
 BLOB_GEOMETRY = ConditionalGeometry(max_skip=11, clearance=0.2, angled=False)  # any part may hide
 TOKEN_GEOMETRY = ConditionalGeometry(sized=False, clearance=0.4, angled=False)  # patches are apart
@@ -176,6 +176,7 @@ class Choices:
         keeps = start and start.background and arguments["background"] is None
         factors = dict(given("factors", Mapping, own.factors if own else {}))
         program = arguments["program"] or (own and own.program)
+        program = None if program is score_scenes else program
         _require(
             "program", program, not program or callable(program), "a function of two arguments"
         )

@@ -146,15 +146,14 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         with poutine.block(), own_threads():
             detector, background, history, result = learn(photos, choices, progress)
 
-        if result:
-            warn_unless_converged(result)
+        warn_unless_converged(result)
         if not choices.labels:
             warn_unless_something_recurs(history, choices)
         if isinstance(self.start, GrammarModel) and not choices.layered:
             detector = named_like(self.start._fitted.detector, detector, choices.extractor, photos)
         training = self._record(choices, len(photos), background, history)
         self._learnt = FittedGrammar(choices.extractor, detector, training)
-        self._draws = result.draws if result else {}
+        self._draws = result.draws
         return self
 
     def _record(

@@ -11,17 +11,14 @@ from pgmm.grammar.detector import Detector
 from pgmm.inference.grammar.em import GrammarProblem, program_of
 from pgmm.inference.grammar.own_program import with_own_sites
 from pgmm.inference.grammar.pursuit.growth import Step
-from pgmm.inference.grammar.pursuit.structure import EM_TOLERANCE
 from pgmm.inference.grammar.shards import ShardedProblem
-from pgmm.inference.methods.em import run_em
-from pgmm.inference.methods.m_step import MStep
 from pgmm.inference.methods.point import EM
 from pgmm.inference.problem import Problem, Result
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
 
-FINAL_STEPS = 6
+ROUND_STEPS = 16  # of EM, before each node's candidates are chosen again
 
 
 class Reader(Protocol):
@@ -58,40 +55,56 @@ class Draft:
 
 
 class Fitted(NamedTuple):
-    """The grammar with the user's appearance, its parameters, and the run of the user's method."""
+    """The grammar with the user's appearance and program, and the run of the user's method."""
 
     grammar: Grammar
-    parameters: Parameters
-    result: Result | None
+    result: Result
 
 
 def fit_draft(draft: Draft, choices: Choices, progress: Progress) -> Fitted:
-    """A structure that has grown gets a few steps of EM first. Under the defaults that is all."""
-    grammar, every, dp = draft.grammar, draft.every, choices.pursuit.dp
+    """Fit the program that is saved. Other methods start from EM, if the structure has grown."""
+    grammar = draft.grammar.with_components(appearance=choices.appearance)
+    every, dp, method = draft.every, choices.pursuit.dp, choices.method
     parameters = grammar.supported(draft.parameters)
 
-    def sharded(grammar: Grammar) -> Problem:
-        readers = (
-            every[first : first + every.shard] for first in range(0, len(every), every.shard)
-        )
-        return ShardedProblem(grammar, readers, len(every), parameters, dp)
+    def in_shards(start: Parameters) -> Problem:
+        firsts = range(0, len(every), every.shard)
+        readers = (every[first : first + every.shard] for first in firsts)
+        return ShardedProblem(grammar, readers, len(every), start, dp)
 
+    def whole(start: Parameters) -> Problem:
+        return GrammarProblem(grammar, scenes, start, dp).checked()
+
+    if isinstance(method, EM) and method.start is None and not choices.program:
+        return Fitted(grammar, _in_rounds(method, in_shards, parameters, choices.seed, progress))
     if choices.grows:
-        progress("Fitting", 0, None)
-        steps = sharded(grammar).expect, MStep(grammar.families)
-        least = EM_TOLERANCE * len(every)
-        parameters = run_em(*steps, parameters, max_steps=FINAL_STEPS, tolerance=least).parameters
-    grammar = replace(grammar, luck=()).with_components(appearance=choices.appearance)
-    method = choices.method
+        parameters = _in_rounds(EM(), in_shards, parameters, choices.seed, progress).parameters
+    grammar, scenes = grammar.with_components(program=choices.program), every()
     if choices.program:  # its own sites may depend on the structure, so it comes last
-        grammar, scenes = grammar.with_components(program=choices.program), every()
-        model = partial(dp(program_of(grammar)), grammar, scenes)
-        own = GrammarProblem(grammar, scenes, with_own_sites(model, parameters), dp).checked()
-        result = method.run(own, seed=choices.seed, progress=progress)
-        return Fitted(grammar, result.parameters, result)
-    if choices.grows and not choices.priors and grammar.appearance.exact and method == EM():
-        return Fitted(grammar, parameters, None)
-    in_shards = isinstance(method, EM) and method.start is None
-    problem = sharded(grammar) if in_shards else GrammarProblem(grammar, every(), parameters, dp)
-    result = method.run(problem, seed=choices.seed, progress=progress)
-    return Fitted(grammar, result.parameters, result)
+        parameters = with_own_sites(partial(dp(program_of(grammar)), grammar, scenes), parameters)
+    if isinstance(method, EM):
+        return Fitted(grammar, _in_rounds(method, whole, parameters, choices.seed, progress))
+    return Fitted(grammar, method.run(whole(parameters), seed=choices.seed, progress=progress))
+
+
+def _in_rounds(
+    method: EM,
+    problem_at: Callable[[Parameters], Problem],
+    start: Parameters,
+    seed: int,
+    progress: Progress,
+) -> Result:
+    """EM to a point that is stationary under the candidates which that point itself chooses.
+
+    A problem freezes the candidates of its start, so each round of steps gets a new one.
+    """
+    left = GrammarProblem.max_steps if method.max_steps is None else method.max_steps
+    while True:
+        steps = replace(method, max_steps=min(left, ROUND_STEPS))
+        result = steps.run(problem_at(start), seed=seed, progress=progress)
+        taken = len(result.objectives) - 1
+        if result.converged and taken == 1 and method.start is None:
+            return replace(result, parameters=start, objectives=result.objectives[:1])
+        if not (left := left - taken):
+            return result
+        method, start = replace(method, start=None), result.parameters

@@ -21,7 +21,7 @@ class Learnt(NamedTuple):
     detector: Detector
     background: str
     history: list[Step]
-    result: Result | None
+    result: Result
 
 
 def learn(photos: PhotoSet, choices: Choices, progress: Progress) -> Learnt:
@@ -30,8 +30,8 @@ def learn(photos: PhotoSet, choices: Choices, progress: Progress) -> Learnt:
         draft = (draft_on_blobs if choices.layered else draft_on_features)(
             photos, choices, progress
         )
-    grammar, parameters, result = fit_draft(draft, choices, progress)
-    return Learnt(draft.finish(grammar, parameters), draft.background, draft.history, result)
+    grammar, result = fit_draft(draft, choices, progress)
+    return Learnt(draft.finish(grammar, result.parameters), draft.background, draft.history, result)
 
 
 def warn_unless_something_recurs(history: list[Step], choices: Choices) -> None:

@@ -36,11 +36,10 @@ def draft_on_features(photos: PhotoSet, choices: Choices, progress: Progress) ->
     sample = encode_sample(photos, choices, progress)
     density = sample.background.density
     scenes, null = sample.scenes.plain(), sample.null.plain()
-    if guided := choices.grows and isinstance(density.appearance, UniformBox):
+    if choices.grows and isinstance(density.appearance, UniformBox):
         scenes, null = _against_clutter(scenes, null, choices.seed)
     search = _search(scenes, choices, density, choices.seed, progress)
     grammar, parameters = _structure(search, null, choices)
-    grammar = replace(grammar, luck=()) if guided else grammar  # it was measured on another scale
     grammar = replace(grammar, mirrors=density.mirror is not None, mirror_cost=VIEW_COST)
     every = _Reader(photos, density, sample.scenes if len(sample.scenes) == len(photos) else None)
 
@@ -107,14 +106,14 @@ def _structure(search: Search, null: Scenes, choices: Choices) -> tuple[Grammar,
     if start is None:
         most = choices.max_aspects or len(scenes)
         clusters = photo_clusters(search.words, choices.pursuit, most, choices.seed)
-        return assemble(components, *search.run(choices.max_aspects, None, clusters, null))
+        return assemble(components, search.run(choices.max_aspects, None, clusters, null))
     grammar, parameters = start.under(components)
     for steps in [0] if start.extractor else [ROUND_STEPS] * SKETCH_ROUNDS:
         em = fit_grammar(grammar, parameters, scenes, dp=choices.pursuit.dp, max_steps=steps)
         parameters = em.parameters
     fit = search.accept("start", StructureFit(grammar, scenes, em))
     if choices.grows:
-        return assemble(components, *search.run(choices.max_aspects, fit, null=null))
+        return assemble(components, search.run(choices.max_aspects, fit, null=null))
     return grammar, parameters
 
 

@@ -23,7 +23,7 @@ def pursue(components, photos, max_aspects=4, **settings):
     scenes, generator = components.background.encode(photos), torch.Generator().manual_seed(0)
     words = Words.learn(scenes, 60, components.appearance, generator)
     components = replace(components, part_covariance=words.pooled_covariance)
-    aspects, _ = Search(components, scenes, words, Pursuit(**settings), generator).run(max_aspects)
+    aspects = Search(components, scenes, words, Pursuit(**settings), generator).run(max_aspects)
     return StructureFit.of(components, aspects, scenes, Pursuit().dp, 6)
 
 
@@ -128,7 +128,7 @@ def test_under_a_uniform_background_the_object_is_learnt_and_not_the_commonest_l
     components = replace(
         grammar.components, background=density, part_covariance=words.pooled_covariance
     )
-    [nodes], _ = Search(components, scenes, words, Pursuit(), generator).run(1, null=null)
+    [nodes] = Search(components, scenes, words, Pursuit(), generator).run(1, null=null)
     learnt = torch.from_numpy(density.basis.restore(nodes.mean.numpy()))
     assert torch.cdist(truth["appearance.mean"], learnt).amin(1).max() < 0.5
     assert (learnt - 1.5).norm(dim=1).min() > 1

@@ -31,8 +31,8 @@ class Search(Growth):
         start: StructureFit | None = None,
         clusters: Sequence[Tensor] = (),
         null: Scenes | None = None,
-    ) -> tuple[list[Nodes], tuple[float, ...]]:
-        """The aspects that pay, and their luck: what they gain on ``null`` photos of clutter.
+    ) -> list[Nodes]:
+        """The aspects that gain more on these photos than on ``null`` photos of clutter.
 
         Without a start, the first ones are grown in ``clusters`` of photos.
         """
@@ -50,7 +50,7 @@ class Search(Growth):
         luck = tuple(null_level(evidence.null).tolist())
         for _ in range(SHARING_ROUNDS * (len(aspects) > 1)):
             aspects = self._fit(aspects, luck=luck).aspects
-        return aspects, luck
+        return aspects
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from pgmm.inference.grammar.em import EM_DP
 from pgmm.inference.handlers.chain.handler import ChainDP
 
 OPENINGS = "frame", "triplet"
+BEAM_DP, BLOB_DP = replace(EM_DP, beam=16.0), replace(EM_DP, candidates=3)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,14 +42,14 @@ class Pursuit:
     max_spread: float = 2.5
     clusters: int = 8
     aspect_photos: int = 40
-    dp: ChainDP = EM_DP
+    dp: ChainDP = BEAM_DP
     openings: tuple[str, ...] = OPENINGS
 
     @classmethod
     def for_tokens(cls, **changes: Any) -> Self:
         """The defaults for DINOv2's features, with some changed."""
-        usual = cls(max_nodes=8, spacing=0.6, max_shared=0.4, max_spread=math.inf, aspect_photos=10)
-        return replace(usual, **changes)
+        pruning = cls(spacing=0.6, max_shared=0.4, max_spread=math.inf)
+        return replace(replace(pruning, max_nodes=12, aspect_photos=10, dp=BLOB_DP), **changes)
 
     def __post_init__(self) -> None:
         if self.max_nodes < 3 or min(self.words, self.triplets) < 1:
