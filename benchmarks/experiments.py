@@ -1,5 +1,6 @@
 """Each experiment on Caltech-101 as a function. Its result, models and photos are kept on disk."""
 
+import csv
 import functools
 import json
 import sys
@@ -18,7 +19,6 @@ from sklearn.metrics import confusion_matrix
 
 import pgmm
 from pgmm._runtime.files import replacing
-from pgmm.detection.boxes import Boxes
 from pgmm.detection.evaluation import classification, intersection_over_union, placement
 
 VARIANTS = {
@@ -68,7 +68,13 @@ class Experiments:
 
     @functools.cached_property
     def boxes(self):
-        return Boxes(self.data / "boxes.csv")
+        with (self.data / "boxes.csv").open(newline="") as file:
+            rows = [*csv.DictReader(file)]
+        sides = "x0", "y0", "x1", "y1"
+        return {(r["category"], r["image"]): tuple(float(r[side]) for side in sides) for r in rows}
+
+    def box_of(self, photo):
+        return self.boxes[Path(photo).parts[-2:]]
 
     @property
     def training_background(self):
@@ -194,7 +200,7 @@ class Experiments:
                 pairs.append((pgmm.Detection("", objects=[guess]), box))
             return placement(pairs)
 
-        known, tests = ([(p, self.boxes.find(str(p))) for p in s] for s in (training, positives))
+        known, tests = ([(p, self.box_of(p)) for p in s] for s in (training, positives))
         pasted = [(photo, box) for photo, [box] in self._pasted(category, 1)]
         return {**guessed(known, tests), "scattered": guessed(pasted, pasted)["corloc"]}
 
@@ -251,7 +257,7 @@ class Experiments:
         )
         for photos in groups:
             background = negatives[altered.random_for(photos[0]).integers(len(negatives))]
-            boxes = [self.boxes.find(str(photo)) for photo in photos]
+            boxes = [self.box_of(photo) for photo in photos]
             pixels, moved = altered.scattered(photos, boxes, background)
             yield self.made(f"scattered-{count}", photos[0], lambda _, own=pixels: own), moved
 
@@ -259,7 +265,7 @@ class Experiments:
         found, others = _best(model, positives), _best(model, negatives)
         figures, records = classification(found, others), found + others
         if boxed:
-            figures |= placement([(record, self.boxes.find(record.image)) for record in found])
+            figures |= placement([(record, self.box_of(record.image)) for record in found])
         return figures | {
             "nodes": [aspect["nodes"] for aspect in model.summary()["aspects"]],
             "categories": model.n_categories_,

@@ -175,7 +175,6 @@ GROWTH = {
     "Documents of 200 words": (1000, lambda p, n: folder(p, zip(texts(n, 200)), "txt")),
     "Baskets of 10": (20_000, lambda p, n: lines(p, texts(n, 10))),
     "Labels": (20_000, boxes),
-    "Boxes": (20_000, boxes),
 }
 
 
@@ -202,7 +201,6 @@ def read(name, path):
     import sklearn.feature_extraction.text  # noqa: F401
 
     from pgmm import Text
-    from pgmm.detection.boxes import Boxes
     from pgmm.dyads.intake import Intake
     from pgmm.features import as_table
     from pgmm.features.tables.columns import Columns, Layout
@@ -211,7 +209,7 @@ def read(name, path):
     warnings.simplefilter("ignore")
     intake = Intake(Text("body") if "Texts" in name else None, baskets="Baskets" in name)
     layout = Layout(Columns(covariates=("age",) * ("covariates" in name)))
-    own, start = {"Labels": read_labels, "Boxes": Boxes}.get(name), time.process_time()
+    own, start = {"Labels": read_labels}.get(name), time.process_time()
     if path:
         own(path) if own else as_table(intake.read(path, layout))
     return time.process_time() - start

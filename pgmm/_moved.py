@@ -41,7 +41,6 @@ MOVED = {
     "features.views": "features.extractors.views",
     "features.wide": "features.tables.wide",
     "features.working": "features.images.frames",
-    "grammar.boxes": "detection.boxes",
     "grammar.coco": "detection.coco",
     "grammar.detection": "detection.records",
     "grammar.drawing": "detection.drawing",

@@ -21,6 +21,7 @@ FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF
 HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 DEEP = ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65535))  # PNGs and PPMs that Pillow cuts to 8 bits
 TIFF_MODES = {0: "L", 1: "L", 2: "RGB", 3: "RGB", 5: "CMYK", 6: "YCbCr", 8: "LAB"}  # by photometric
+BAD_TAGS = AttributeError, SyntaxError, TypeError, ValueError, struct.error
 WHITES = [2**bits - 1 for bits in (1, 2, 4, *range(8, 65, 2))]
 
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
@@ -58,9 +59,24 @@ def opened(file: IO[bytes]) -> Iterator[Any]:
             cause = f"has over {MOST_PIXELS // 10**6} megapixels; scale it down"
         elif isinstance(error, MemoryError):
             cause = "too large for the memory; scale it down"
+        elif "PngImagePlugin.MAX_TEXT" in str(error) or "MAX_TEXT_MEMORY" in str(error):
+            most = PngImagePlugin.MAX_TEXT_MEMORY >> 20
+            cause = f"holds over {most} MB of text, which is the limit; save it without that"
         elif start[8:] in HEIF_BRANDS and "HEIF" not in Image.OPEN:
             cause = "HEIC needs the extra `formats`; in pgmm's folder, pip install '.[formats]'"
         raise UnreadablePhotoError(cause if start else "the file is empty") from error
+
+
+def stored_shape(file: IO[bytes]) -> tuple[int, int, int]:
+    """The width and height of the pixels as they are stored, and EXIF's orientation, 1 to 8."""
+    with opened(file) as frame:
+        if isinstance(frame, TiffPage):
+            size, turn = (frame.imagewidth, frame.imagelength), frame.tags.valueof(TURN, 1)
+        else:
+            size, turn = frame.size, 1
+            with suppress(*BAD_TAGS):
+                turn = frame.getexif().get(TURN, 1)
+    return *size, int(turn) if turn in range(1, 9) else 1
 
 
 def decode(content: bytes) -> Array:
@@ -68,7 +84,7 @@ def decode(content: bytes) -> Array:
     with opened(io.BytesIO(content)) as frame:
         image = _tiff(frame, content) if isinstance(frame, TiffPage) else _other(frame, content)
         image.load()
-        with suppress(AttributeError, SyntaxError, TypeError, ValueError, struct.error):
+        with suppress(*BAD_TAGS):
             ImageOps.exif_transpose(image, in_place=True)  # it turns, and may then fail on a tag
         mode = "RGBA" if image.has_transparency_data else "RGB"
         return as_rgb(np.array(image if image.mode == mode else image.convert(mode)))

@@ -21,6 +21,15 @@ def thumbnail(photo: Array) -> Array:
     return cv2.resize(grey, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
 
 
+def are_copies(original: Array, others: Array) -> Array:
+    """Which of a stack of thumbnails show the same picture as one."""
+    gap, limit = (
+        abs(others.astype(np.int16) - original),
+        min(TOLERANCE, np.ptp(original) / CONTRAST),
+    )
+    return np.asarray((gap.max((1, 2)) < limit) & (gap.mean((1, 2)) < MEAN_TOLERANCE))
+
+
 def fingerprint(photo: Features) -> tuple[bytes, Array | None]:
     """What :func:`originals` needs of a photo."""
     digest = hashlib.sha256(photo.position.tobytes() + photo.descriptor.tobytes()).digest()
@@ -41,7 +50,6 @@ def originals(fingerprints: Sequence[tuple[bytes, Array | None]]) -> list[int]:
         if free[row]:
             near = np.array(tree.query_ball_point(coarse[row], 2 * MEAN_TOLERANCE, p=np.inf))
             near = near[free[near] & (near > row)]
-            gap, limit = abs(grey[near] - own), min(TOLERANCE, np.ptp(own) / CONTRAST)
-            for copy in near[(gap.max((1, 2)) < limit) & (gap.mean((1, 2)) < MEAN_TOLERANCE)]:
+            for copy in near[are_copies(own, grey[near])]:
                 free[copy], original[numbers[copy]] = False, int(numbers[row])
     return [original[first] for first in original]

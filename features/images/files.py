@@ -1,7 +1,9 @@
 """Finding and reading photos."""
 
+import hashlib
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from pgmm._runtime.arrays import Array
@@ -42,6 +44,17 @@ def read_bytes(path: PathName) -> bytes:
         return Path(path).read_bytes()
     except OSError as error:
         raise UnreadablePhotoError(f"cannot be opened ({error.strerror})") from error
+
+
+def digest_of(photo: PathName | bytes) -> str | None:
+    """What a photo's file is known by, wherever it lies. ``None`` is for no file that is read."""
+    if isinstance(photo, bytes):
+        return f"sha256:{hashlib.sha256(photo).hexdigest()}"
+    with suppress(OSError, ValueError):
+        if os.path.isfile(photo) and os.path.getsize(photo) <= MOST_BYTES:
+            with open(photo, "rb") as file:
+                return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+    return None
 
 
 def read_photo(path: PathName) -> Array:

@@ -54,14 +54,23 @@ def opened(path: PathName) -> Iterator[io.BufferedReader]:
 
 
 def read_text(path: PathName, encoding: str | None = None, most: float = MOST_BYTES) -> str:
-    """The whole of a text file."""
-    with opened(path) as file, as_text(file, os.fspath(path), encoding, most) as text:
+    """The whole of a text file of up to ``most`` bytes, whose lines may have any length."""
+    with opened(path) as file, as_text(file, os.fspath(path), encoding, most, inf) as text:
         return text.read().removeprefix("\ufeff")
 
 
-def as_text(file: IO[bytes], source: str, encoding: str | None = None, most: float = inf) -> TextIO:
-    """In ``encoding``, or in the one that chardet finds. Limits are checked, and ``most`` bytes."""
-    blocks = _blocks(file, source, most)
+def as_text(
+    file: IO[bytes],
+    source: str,
+    encoding: str | None = None,
+    most: float = inf,
+    longest: float | None = None,
+) -> TextIO:
+    """In ``encoding``, or in the one that chardet finds.
+
+    It is refused if it has over ``most`` bytes, or a line has over ``longest``.
+    """
+    blocks = _blocks(file, source, most, longest or LONGEST_LINE)
     telling = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
     sample, errors = telling.lstrip(ASCII), "strict" if encoding else "surrogateescape"
     name = encoding or detect(sample, include_encodings=ENCODINGS)["encoding"] or "cp1252"
@@ -75,12 +84,12 @@ def as_text(file: IO[bytes], source: str, encoding: str | None = None, most: flo
     return io.TextIOWrapper(file, name, errors, newline="")
 
 
-def _blocks(file: IO[bytes], source: str, most: float) -> Iterator[bytes]:
+def _blocks(file: IO[bytes], source: str, most: float, longest: float) -> Iterator[bytes]:
     lines = 0
     while block := file.read(BLOCK) + file.readline(LONGEST_LINE):
         yield block
         lines += block.count(b"\n") or block.count(b"\r")
-        if len(block) - max(block.rfind(end, 0, -2) for end in b"\r\n") > LONGEST_LINE:
+        if len(block) - max(block.rfind(end, 0, -2) for end in b"\r\n") > longest:
             line = lines + (block[-1:] != b"\n")
             raise InputError(f"{source}, line {line}: is over {LONGEST_LINE >> 20} MB; divide it")
         if file.tell() > most:

@@ -108,8 +108,8 @@ def plan_of(
     plan.keys, plan.classes, plan.batches = {*probe.terms}, probe.classes, probe.batches
     with isolated(1):
         again = read(model, lambda site, _: probe.values[site])
-    totals = (torch.as_tensor(each.total).detach() for each in (probe, again))
-    if not torch.isclose(*totals, rtol=1e-7, equal_nan=True):
+    first, second = (torch.as_tensor(each.total).detach() for each in (probe, again))
+    if not torch.isclose(first, second, rtol=1e-7, equal_nan=True):
         plan.varies = "the program draws random numbers outside pyro.sample"
     plan.note_subsamples(again)
     sources = Sources(probe.values)

@@ -79,5 +79,7 @@ def _collapsed(
     if (collapsed := at_peak & (scale < least)).any():
         return scale[collapsed]
     narrow = at_peak & (scale < NARROW * gap)
-    repeats = len(value[narrow].unique()) <= min(len(centre[narrow].unique()), narrow.sum() - 1)
+    repeats = len(value[narrow].unique()) <= min(
+        len(centre[narrow].unique()), int(narrow.sum()) - 1
+    )
     return scale[narrow if repeats and is_falling(scale[narrow]) else collapsed]

@@ -27,6 +27,8 @@ class InferenceName(StrEnum):
     NUTS = "nuts"
 
 
+FORMATS = "COCO, VOC, YOLO, CVAT, LabelMe, Open Images or CSV"
+
 Images = Annotated[list[str], Argument(help="Photos, or folders that are searched recursively.")]
 Inference = Annotated[InferenceName, Option(help="How the final parameters are fitted.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Makes the run repeatable.")]

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import Counter
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,6 +30,11 @@ class FormatName(StrEnum):
 
 
 Several = list[str] | None
+LEFT_OUT = (
+    ("nothing_found", "photo", "in which nothing was found"),
+    ("unnamed", "object", "of categories without a name"),
+    ("skipped", "photo", "that changed or cannot be read"),
+)
 
 
 @app.command(epilog="Example: pgmm categories found/model.pgmm --name 0=raccoon --merge 1,2")
@@ -45,35 +51,44 @@ def categories(
 ) -> None:
     """List a model's categories, or edit them. Numbers are those before the edit."""
     with reporting() as progress:
-        from pgmm.curation.discovery import follow_edit
+        from pgmm.curation.run_folder import edit_in_place
 
-        loaded, names = load_with(model, None), dict[int | str, str]()
-        before = loaded._fitted.detector.catalogue
-        for text in name or ():
-            key, equals, value = text.partition("=")
-            if not equals or before.number(key) in names:
-                raise pgmm.InputError(f"--name is {text!r}; give each category once, as 0=raccoon")
-            names[before.number(key)] = value
-
-        def listed(text: str) -> list[str]:
-            return [text] if text in before.titles else re.split(r"\s*,\s*", text)
-
-        if name or merge or split or drop or output:
-            check_output(output := output or model, [])
-            loaded.edit_categories(
-                names=names,
-                merge=map(listed, merge or ()),
-                split=[each for text in split or () for each in listed(text)],
-                drop=[each for text in drop or () for each in listed(text)],
-            ).save(output)
-            after, in_place = loaded._fitted.detector.catalogue, output.resolve() == model.resolve()
-            if in_place and follow_edit(model, before, after, progress):
-                note("found.jsonl, coco.json and report.html beside it have followed the edit")
-            else:
-                note(f"Saved {output}; run pgmm detect with it for findings with these categories")
+        edit, followed = partial(_edit, name or [], merge or [], split or [], drop or []), False
+        if output and output.resolve() != model.resolve():
+            check_output(output, [])
+            edit(loaded := load_with(model, None)).save(output)
+        elif name or merge or split or drop:
+            loaded, followed = edit_in_place(output := model, edit, progress)
+        else:
+            loaded, output = load_with(model, None), None
+        if followed:
+            note("found.jsonl, coco.json and report.html beside it have followed the edit")
+        elif output:
+            note(f"Saved {output}; run pgmm detect with it for findings with these categories")
     shares = loaded.category_shares_
     for number, title in enumerate(loaded.category_names_):
         print(printable(f"{number:>4} {shares[number]:>7.1%}  {title}"))
+
+
+def _edit(
+    name: list[str], merge: list[str], split: list[str], drop: list[str], model: "pgmm.GrammarModel"
+) -> "pgmm.GrammarModel":
+    before, names = model._fitted.detector.catalogue, dict[int | str, str]()
+    for text in name:
+        key, equals, value = text.partition("=")
+        if not equals or before.number(key) in names:
+            raise pgmm.InputError(f"--name is {text!r}; give each category once, as 0=raccoon")
+        names[before.number(key)] = value
+
+    def listed(text: str) -> list[str]:
+        return [text] if text in before.titles else re.split(r"\s*,\s*", text)
+
+    return model.edit_categories(
+        names=names,
+        merge=map(listed, merge),
+        split=[each for text in split for each in listed(text)],
+        drop=[each for text in drop for each in listed(text)],
+    )
 
 
 @app.command(epilog="Example: pgmm export found/found.jsonl --format yolo -o data-set/")
@@ -82,23 +97,39 @@ def export(
     output: Annotated[Path, Option("-o", "--output", help="A new or empty folder.")],
     kind: Annotated[FormatName, Option("--format", help="The layout to write.")] = FormatName.COCO,
     min_probability: Annotated[
-        float, Option(min=0, max=1, help="Leave out less likely objects.")
-    ] = 0.5,
+        float | None,
+        Option(min=0, max=1, help="Instead of the one that the findings were made at."),
+    ] = None,
+    val: Annotated[
+        float, Option(metavar="SHARE", help="Of the photos, held out for validation.")
+    ] = 0.2,
+    keep_metadata: Annotated[
+        bool, Option("--keep-metadata", help="Keep the photos' EXIF, with any position or name.")
+    ] = False,
+    incomplete: Annotated[
+        bool, Option("--incomplete", help="Take findings that end before their run did.")
+    ] = False,
     encoding: Encoding = None,
     seed: NoSeed = 0,
 ) -> None:
-    """Write findings and copies of their photos as a data set."""
+    """Write findings and copies of their photos as a data set, for training and validation."""
     with reporting() as progress:
         counts = pgmm.export(
             found,
             output,
             kind.value,
             min_probability=min_probability,
+            val=val,
+            keep_metadata=keep_metadata,
+            incomplete=incomplete,
             encoding=encoding,
             progress=progress,
         )
     said = _tally(counts["objects"], counts["categories"], counts["photos"])
-    print(printable(f"Wrote {said} to {output}"))
+    print(printable(f"Wrote {said} to {output}, with {counts['validation']} for validation"))
+    for key, noun, reason in LEFT_OUT:
+        if count := counts[key]:
+            print(f"Left out {count} {noun}{'s' * (count != 1)} {reason}")
 
 
 def _tally(objects: int, categories: int, photos: int) -> str:

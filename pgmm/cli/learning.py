@@ -10,6 +10,7 @@ from typer import Option
 
 import pgmm
 from pgmm.cli.common import (
+    FORMATS,
     Device,
     Encoding,
     Images,
@@ -65,8 +66,8 @@ Mirror = Annotated[bool | None, Option(help="Also find mirrored objects (the def
 Zoom = Annotated[bool | None, Option(help="Also find small objects in large photos (the default).")]
 PresetOption = Annotated[PresetName | None, Option(help="Use the paper's own choices.")]
 LabelFile = Annotated[
-    Path | None,
-    Option(metavar="FILE|DIR", help="Names or boxes for some photos: COCO, VOC, YOLO or CSV."),
+    list[Path] | None,
+    Option(metavar="FILE|DIR", help=f"Names or boxes for some photos: {FORMATS}. May be repeated."),
 ]
 StartFile = Annotated[
     Path | None, Option(metavar="MODEL", help="Go on from this model, and keep its names.")
@@ -104,12 +105,10 @@ def discover(
         from pgmm.features.images.files import find_photos
 
         photos, arguments = find_photos(images), _arguments(context.params, FeatureName.DINOV2)
-        if labels is not None and labels.resolve() == (output / "coco.json").resolve():
-            raise pgmm.InputError(f"{labels}: would be replaced by the findings; rename it first")
         done = pgmm.discover(
             photos,
             output,
-            labels=labels,
+            labels=labels or None,
             encoding=encoding,
             min_probability=min_probability,
             progress=progress,
@@ -152,13 +151,13 @@ def learn(
             from pgmm.features.images.files import find_photos
 
             photos, source = find_photos(images), context.get_parameter_source("features")
-            check_output(output, [*photos, *([labels] if labels and labels.is_file() else [])])
+            check_output(output, [*photos, *(labels or ()), *filter(None, [start])])
             unset = {"features": None} if source and source.name == "DEFAULT" else {}
             arguments = _arguments(
                 context.params | unset, FeatureName.DINOV2 if labels else features
             )
             model = pgmm.GrammarModel(**arguments)
-        model.fit(photos, labels=labels, encoding=encoding, progress=progress).save(output)
+        model.fit(photos, labels=labels or None, encoding=encoding, progress=progress).save(output)
     print_summary(model.summary())
 
 

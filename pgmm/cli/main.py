@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import pgmm
-from pgmm.cli import cache, curation, datasets, diagnose, dyads, learning, photos, report
+from pgmm.cli import cache, curation, datasets, diagnose, dyads, labels, learning, photos, report
 from pgmm.cli.common import (
     Json,
     NoSeed,
@@ -109,6 +109,7 @@ def info(
         print_summary(summary)
 
 
+app.command(epilog=labels.EXAMPLE)(labels.labels)
 app.command(epilog=report.EXAMPLE)(report.report)
 app.command(epilog=diagnose.EXAMPLE)(diagnose.diagnose)
 app.command(epilog=cache.EXAMPLE)(cache.cache)

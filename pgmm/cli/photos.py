@@ -10,6 +10,7 @@ from typer.core import TyperCommand
 
 import pgmm
 from pgmm.cli.common import (
+    FORMATS,
     Device,
     Encoding,
     Images,
@@ -63,6 +64,7 @@ def detect(
     with reporting() as progress, pgmm.using(jobs=jobs, device=device, scheduler=scheduler):
         from pgmm._runtime.threads import own_threads
         from pgmm.detection.drawing import Gallery
+        from pgmm.detection.found import found_line
         from pgmm.features.images.files import find_photos
 
         if parts and draw is None:
@@ -74,15 +76,16 @@ def detect(
             check_output(coco, [model, *photos, *filter(None, [output])])
         records = []
         with open_lines(output, [model, *photos], growing=True) as lines, own_threads():
-            for record in loaded.iter_detect(
+            found = loaded.iter_detect(
                 photos,
                 min_probability=min_probability,
                 max_objects=max_objects,
                 min_further=min_further,
                 masks=masks,
                 progress=progress,
-            ):
-                print(json.dumps(record.to_dict(), allow_nan=False), file=lines, flush=True)
+            )
+            for number, record in enumerate(found, 1):
+                print(found_line(record, number, len(photos)), end="", file=lines, flush=True)
                 if gallery:
                     gallery.add(record, parts)
                 if coco is not None:
@@ -112,7 +115,7 @@ def evaluate(
     model: Model,
     images: Annotated[list[str] | None, Argument(help="Photos and folders, for --truth.")] = None,
     truth: Annotated[
-        Path | None, Option(metavar="FILE|DIR", help="Their true boxes: COCO, VOC, YOLO or CSV.")
+        list[Path] | None, Option(metavar="FILE|DIR", help=f"Their true boxes: {FORMATS}.")
     ] = None,
     positives: Annotated[
         list[str] | None, Option(metavar="IMAGES", help="Photos with the object.")
@@ -138,7 +141,7 @@ def evaluate(
             photos,
             negatives or None,
             boxes,
-            truth=truth,
+            truth=truth or None,
             encoding=encoding,
             progress=progress,
         )

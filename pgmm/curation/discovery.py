@@ -1,7 +1,8 @@
 """One run from a folder to a model, its findings and their page."""
 
-import json
-from collections.abc import Sequence
+import copy
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,16 @@ from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.repeats import each_warning_once
 from pgmm._runtime.turns import exclusive
 from pgmm.curation.corrections import corrected
-from pgmm.curation.gallery import gallery
+from pgmm.curation.earlier_work import inherited_catalogue, with_kept_labels
+from pgmm.curation.run_folder import FILES, MODEL, KeptLabels, RunFolder
 from pgmm.detection.catalogue import Catalogue
-from pgmm.detection.coco import to_coco
-from pgmm.detection.found import found_lines, read_found
 from pgmm.detection.records import Detection
-from pgmm.features.extraction import list_images
+from pgmm.features.extraction import list_images, list_sources
+from pgmm.grammar.choices import Choices
 from pgmm.grammar.estimator import GrammarModel
-from pgmm.io.storage import check_writable, make_folder, write_text
-from pgmm.labels.matching import match_labels, placed
-from pgmm.labels.reading import GivenLabels, read_labels
+from pgmm.labels.placing import place_labels
+from pgmm.labels.reading import GivenLabels, label_files, read_labels
 
-FILES = MODEL, FOUND, COCO, PAGE = "model.pgmm", "found.jsonl", "coco.json", "report.html"
 DOUBTFUL = 0.05  # the least probability of an object that is kept for the page's slider
 
 
@@ -49,68 +48,103 @@ def discover(
 ) -> Discovery:
     """Learn, detect, and write model.pgmm, found.jsonl, coco.json and report.html.
 
+    The names, edits and labels of an earlier run in that folder are kept.
+
     Args:
         images: paths of photos and folders.
         labels, encoding: as for ``GrammarModel.fit``. Boxes also correct the findings.
         arguments: those of ``GrammarModel``. Without a start, ``features`` is ``"dinov2"``.
     """
-    photos, folder = list_images(images), Path(folder)
-    if not all(isinstance(photo, str) for photo in photos):
+    listed, folder = list_images(images), Path(folder)
+    if len(photos := [photo for photo in listed if isinstance(photo, str)]) < len(listed):
         raise InputError("discover takes files, which its page shows; GrammarModel takes arrays")
     if not 0 <= min_probability <= 1:
         raise InputError(f"min_probability must be from 0 to 1, not {min_probability}")
-    given = None if labels is None else read_labels(labels, encoding)
+    if isinstance(labels, Iterable) and not isinstance(labels, str | Mapping):
+        labels = [*labels]
+    _refuse_outputs(labels if isinstance(labels, list) else [labels], folder)
     usual = {"grow": True} if arguments.get("start") else {"features": "dinov2"}
     model = GrammarModel(**usual | arguments)
-    make_folder(folder)
-    for name in FILES:
-        check_writable(folder / name)
     with each_warning_once():
-        model.fit(photos, labels=given, progress=progress).save(folder / MODEL)
-        detector, least = model._fitted.detector, min(DOUBTFUL, min_probability)
-        layered = detector.ownership is not None
-        records = model.detect(
-            photos,
-            min_probability=least,
-            min_further=least if layered else 0.5,  # SIFT searches again for each that reaches it
-            masks=layered,
-            progress=lambda _, done, total: progress("Finding objects", done, total),
-        )
-        by_photo = match_labels(given, [record.image for record in records]) if given else {}
-        by_photo = {n: own for n, own in by_photo.items() if records[n].error is None}
-        sizes = ((own, (records[n].width, records[n].height)) for n, own in by_photo.items())
-        records = corrected(
-            records, dict(zip(by_photo, placed(sizes), strict=True)), detector.catalogue
-        )
-        records = [_divided(record, min_probability) for record in records]
-        _write(folder, records, model.category_names_, progress)
+        given = [] if labels is None else read_labels(labels, encoding)
+        placed = place_labels(given, list_sources(photos)) if given else {}
+        choices = Choices.of(model.get_params(deep=False))
+        with RunFolder.held(folder / MODEL) as run:
+            run.check_unedited()
+            earlier = run.edited_model(choices)
+            kept = {**_labels_of_start(model.start), **run.labels()}
+            by_photo = with_kept_labels(placed, kept, photos)
+            every = [label for own in by_photo.values() for label in own]
+            teach = labels is not None or (choices.layered and every)
+            model.fit(photos, labels=every if teach else None, progress=progress)
+            records = _findings(model, photos, min_probability, progress)
+            if earlier:
+                labelled = {e.name for e in every} | {
+                    e["name"] for own in kept.values() for e in own
+                }
+                before = model._fitted.detector.catalogue
+                after = _inherited(earlier, model, photos, records, labelled, progress)
+                model._set_catalogue(after)
+                records = [after.applied(record, before) for record in records]
+            readable = {n: own for n, own in by_photo.items() if records[n].error is None}
+            records = corrected(records, readable, model._fitted.detector.catalogue)
+            records = [_divided(record, min_probability) for record in records]
+            run.write(model, records, kept, progress)
+    model._file = folder.absolute() / MODEL
     return Discovery(model, records, folder)
+
+
+def _refuse_outputs(labels: Iterable[object], folder: Path) -> None:
+    outputs = {os.path.realpath(folder / name) for name in FILES}
+    for path in (each for each in labels if isinstance(each, str | os.PathLike)):
+        if own := [file for file in label_files(path) if os.path.realpath(file) in outputs]:
+            raise InputError(
+                f"{own[0]}: is among the labels, and would be replaced by the findings; move it "
+                "elsewhere, or give only the files of labels"
+            )
+
+
+def _labels_of_start(start: object) -> KeptLabels:
+    """Those of the run that it came from, if any."""
+    if not (isinstance(start, GrammarModel) and start._file and start._file.name == MODEL):
+        return {}
+    run = RunFolder(start._file.parent)
+    return run.labels() if run.holds_run_of(start) else {}
+
+
+def _findings(
+    model: GrammarModel, photos: list[str], least: float, progress: Progress
+) -> list[Detection]:
+    least, layered = min(DOUBTFUL, least), model._fitted.detector.ownership is not None
+    return model.detect(
+        photos,
+        min_probability=least,
+        min_further=least if layered else 0.5,  # SIFT searches again for each that reaches it
+        masks=layered,
+        progress=lambda _, done, total: progress("Finding objects", done, total),
+    )
+
+
+def _inherited(
+    earlier: GrammarModel,
+    model: GrammarModel,
+    photos: list[str],
+    records: list[Detection],
+    labelled: set[str | None],
+    progress: Progress,
+) -> Catalogue:
+    old, new = earlier._fitted.detector, model._fitted.detector
+    if old.digest == new.digest and not any(new.catalogue.names):
+        return old.catalogue
+    (unedited := copy.copy(earlier))._set_catalogue(None)
+    before = unedited.detect(
+        photos,
+        min_probability=DOUBTFUL,
+        progress=lambda _, done, total: progress("Keeping the names", done, total),
+    )
+    return inherited_catalogue(old, before, new, records, labelled)
 
 
 def _divided(record: Detection, least: float) -> Detection:
     doubtful = [each for each in record.objects if each.probability < least]
     return replace(record.above(least), doubtful=doubtful)
-
-
-def _write(
-    folder: Path, records: Sequence[Detection], names: list[str], progress: Progress
-) -> None:
-    write_text(folder / FOUND, found_lines(records))
-    write_text(folder / COCO, json.dumps(to_coco(records, names), allow_nan=False))
-    gallery(records, folder / PAGE, progress=progress)
-
-
-def follow_edit(path: Path, before: Catalogue, after: Catalogue, progress: Progress) -> bool:
-    """Carry an edit of a model into the files that ``discover`` wrote beside it, if it did."""
-    if path.name != MODEL or not all((path.parent / name).is_file() for name in FILES):
-        return False
-    records = read_found(path.parent / FOUND)
-    for record in records:
-        own = record.objects + record.doubtful
-        known = all(each.group in range(len(before.of_group)) for each in own)
-        if record.error is None and not (
-            known and record.names == before.titles and own == before.shown(own)
-        ):
-            return False
-    _write(path.parent, [after.applied(each, before) for each in records], after.titles, progress)
-    return True

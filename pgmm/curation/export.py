@@ -1,117 +1,35 @@
-"""Findings as a data set. The photos are only read."""
+"""Findings as a data set that is safe to train on and to publish. The photos are only read."""
 
-import io
+import filecmp
+import hashlib
 import json
 import os
 import shutil
-import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
-from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
-
-import numpy as np
-import yaml
-from PIL import ExifTags, Image
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, PgmmWarning
-from pgmm._runtime.files import PathName
+from pgmm._runtime.files import PathName, files_under
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.work import map_tasks
+from pgmm.curation.export_formats import WRITERS, DataSet, ExportedPhoto, Written, describe
 from pgmm.curation.file_names import FileNames
-from pgmm.detection.coco import category_names, to_coco
-from pgmm.detection.found import Findings, read_found
+from pgmm.curation.metadata import exported_file
+from pgmm.curation.split import held_out, small_grey
+from pgmm.detection.catalogue import is_unnamed
+from pgmm.detection.coco import category_names
+from pgmm.detection.found import Findings, folder_of, photo_of, read_found
 from pgmm.detection.records import Detection
-from pgmm.features.images.decoding import UnreadablePhotoError, decode, opened
-from pgmm.features.images.files import read_bytes
-from pgmm.io.escaping import visible
-from pgmm.io.pictures import write_picture
-from pgmm.io.storage import make_folder, writing
+from pgmm.features.images.decoding import UnreadablePhotoError, decode
+from pgmm.features.images.files import digest_of
+from pgmm.io.folders import locked, replacing_together, settle
+from pgmm.io.storage import writing
 from pgmm.labels.label import SOURCES
-
-NOTHING = "nothing found"  # a folder
-
-
-class _Photo(NamedTuple):
-    """``content`` is a JPEG or PNG file that every reader shows as the boxes expect."""
-
-    record: Detection
-    stem: str
-    suffix: str
-    content: bytes
-    pixels: Array
-
-
-class _Folder(NamedTuple):
-    path: Path
-    names: Sequence[str]
-    folders: Sequence[str]  # for each category, and last for none
-
-    def file(self, *steps: str) -> Path:
-        (path := self.path.joinpath(*steps)).parent.mkdir(parents=True, exist_ok=True)
-        return path
-
-    def copy(self, photo: _Photo, folder: str) -> str:
-        self.file(folder, photo.stem + photo.suffix).write_bytes(photo.content)
-        return f"{folder}/{photo.stem}{photo.suffix}"
-
-
-def _yolo(out: _Folder, photo: _Photo) -> list[str]:
-    sides, lines = (photo.record.width, photo.record.height), []
-    for each in photo.record.objects:
-        corners = np.reshape(each.box, (2, 2)) / sides
-        numbers = (f"{value:.6f}" for value in (*corners.mean(0), *np.ptp(corners, axis=0)))
-        lines.append(f"{each.category} {' '.join(numbers)}\n")
-    out.file("labels", f"{photo.stem}.txt").write_text("".join(lines))
-    return [out.copy(photo, "images")]
-
-
-def _voc(out: _Folder, photo: _Photo) -> list[str]:
-    def add(parent: Element, **values: object) -> Element:
-        for tag, value in values.items():
-            SubElement(parent, tag).text = visible(value)
-        return parent
-
-    root = add(Element("annotation"), folder="JPEGImages", filename=photo.stem + photo.suffix)
-    add(SubElement(root, "size"), width=photo.record.width, height=photo.record.height, depth=3)
-    for each in photo.record.objects:
-        x0, y0, x1, y1 = map(round, each.box)  # VOC counts pixels from 1
-        own = add(SubElement(root, "object"), name=out.names[each.category], pose="Unspecified")
-        sides = {"xmin": x0 + 1, "ymin": y0 + 1, "xmax": max(x1, x0 + 1), "ymax": max(y1, y0 + 1)}
-        add(SubElement(add(own, truncated=0, difficult=0), "bndbox"), **sides)
-    indent(root)
-    ElementTree(root).write(out.file("Annotations", f"{photo.stem}.xml"), "utf-8")
-    return [out.copy(photo, "JPEGImages")]
-
-
-def _crops(out: _Folder, photo: _Photo) -> list[str]:
-    written = []
-    for number, each in enumerate(photo.record.objects, 1):
-        x0, y0, x1, y1 = (max(round(side), 0) for side in each.box)
-        written.append(f"{out.folders[each.category]}/{photo.stem}.{number}{photo.suffix}")
-        write_picture(
-            out.file(written[-1]), photo.pixels[min(y0, y1 - 1) : y1, min(x0, x1 - 1) : x1]
-        )
-    return written
-
-
-def _folders(out: _Folder, photo: _Photo) -> list[str]:
-    shown = sorted({each.category for each in photo.record.objects}) or [-1]
-    return [out.copy(photo, out.folders[category]) for category in shown]
-
-
-WRITERS: dict[str, Callable[[_Folder, _Photo], list[str]]] = {
-    "coco": lambda out, photo: [out.copy(photo, "images")],
-    "yolo": _yolo,
-    "voc": _voc,
-    "crops": _crops,
-    "folders": _folders,
-}
 
 
 def export(
@@ -119,94 +37,151 @@ def export(
     folder: PathName,
     format: str = "coco",
     *,
-    min_probability: float = 0.5,
+    min_probability: float | None = None,
+    val: float = 0.2,
+    keep_metadata: bool = False,
+    incomplete: bool = False,
     encoding: str | None = None,
     progress: Progress = silent,
 ) -> dict[str, int]:
-    """Write a data set into a new or empty folder, and count its photos, objects and categories.
+    """Write a data set into a new or empty folder.
 
     Args:
         found: the records of ``detect``, or the file that it or ``discover`` wrote.
         format: ``"coco"``, ``"yolo"``, ``"voc"``, ``"crops"`` or ``"folders"``.
+        min_probability: by default the objects are those that the findings list.
+        val: the share of the photos that is held out for validation.
+        keep_metadata: whether the photos keep their EXIF, with any position or name in it.
+        incomplete: whether the file may end before its run did.
         encoding: that of the file.
+
+    Returns:
+        The numbers of its ``photos``, ``objects``, ``categories`` and photos for ``validation``;
+        and of what was left out: photos with ``nothing_found``, objects that are ``unnamed`` while
+        others have names, and photos that were ``skipped`` as lost or changed.
     """
     if format not in WRITERS:
         raise InputError(f"format must be one of {[*WRITERS]}, not {format!r}")
-    if not 0 <= min_probability <= 1:
+    if not 0 <= (min_probability or 0) <= 1:
         raise InputError(f"min_probability must be from 0 to 1, not {min_probability}")
-    records = [record for record in read_found(found, encoding) if record.error is None]
-    names, stems, safe = category_names(records), FileNames(), FileNames()
-    records = [replace(r, objects=r.objects + r.doubtful).above(min_probability) for r in records]
+    if not 0 <= val < 1:
+        raise InputError(f"val (--val) must be from 0 to under 1, not {val}")
+    read = [record for record in read_found(found, encoding, incomplete) if record.error is None]
+    if min_probability is not None:
+        read = [replace(r, objects=r.objects + r.doubtful).above(min_probability) for r in read]
+    records, names = _named(read)
+    if not records:
+        raise InputError(
+            "no photo holds an object to export; lower --min-probability, or name the categories"
+        )
+    stems, kept, pictures, sources = FileNames(), list[Written](), list[Array](), dict[str, str]()
     tasks = [(record, stems(Path(record.image).stem)) for record in records]
-    kept, sources = list[Detection](), dict[str, str]()
     with _new_folder(Path(folder)) as path:
-        out = _Folder(path, names, [*map(safe, [*names, NOTHING])])
-        written = map_tasks(partial(_write, WRITERS[format], out), tasks)
-        for done, (record, files) in enumerate(zip(records, written, strict=True), 1):
+        out = DataSet(path, names, [*map(FileNames(), names)])
+        results = map_tasks(partial(_write, format, out, folder_of(found), keep_metadata), tasks)
+        for done, (record, result) in enumerate(zip(records, results, strict=True), 1):
             progress("Exporting", done, len(records))
-            if isinstance(files, UnreadablePhotoError):
-                warnings.warn(f"skipped {record.image}: {files}", PgmmWarning, stacklevel=2)
+            if isinstance(result, UnreadablePhotoError):
+                warnings.warn(f"skipped {record.image}: {result}", PgmmWarning, stacklevel=2)
                 continue
-            kept.append(replace(record, image=Path(files[0]).name if files else record.image))
-            sources |= dict.fromkeys(files, os.path.abspath(record.image))
+            kept.append(result[0])
+            pictures.append(result[1])
+            sources |= dict.fromkeys(result[0].files, result[0].record.digest or "")
         if not kept:
-            raise InputError(
-                "none of the photos can be read; their paths are as they were given, so run this "
-                "in the folder where they were found"
-            )
-        _describe(out, format, kept)
+            raise InputError(f"none of the photos can be used; {records[-1].image} {result}")
+        held = held_out(pictures, [{o.category for o in e.record.objects} for e in kept], val)
+        train, validation = (
+            [e for n, e in enumerate(kept) if (n in held) == side] for side in (0, 1)
+        )
+        describe(out, format, {"train": train, "val": validation})
         out.file(SOURCES).write_text(json.dumps(sources, indent=0))
-    objects = sum(len(record.objects) for record in kept)
-    return {"photos": len(kept), "objects": objects, "categories": len(names)}
+    if val and not held:
+        message = "too few of the photos differ to hold any out for validation; give more"
+        warnings.warn(message, PgmmWarning, stacklevel=2)
+    return {
+        "photos": len(kept),
+        "objects": sum(len(each.record.objects) for each in kept),
+        "categories": len(names),
+        "validation": len(held),
+        "nothing_found": sum(not record.objects for record in read),
+        "unnamed": sum(len(r.objects) for r in read) - sum(len(r.objects) for r in records),
+        "skipped": len(records) - len(kept),
+    }
+
+
+def _named(records: Sequence[Detection]) -> tuple[list[Detection], list[str]]:
+    """The records that have objects, and their categories: only the named ones, if any are."""
+    if len({record.model for record in records} - {None}) > 1:
+        raise InputError("the findings are of several models, whose categories differ; give one's")
+    titles = dict(enumerate(category_names(records)))
+    titles = {n: title for n, title in titles.items() if not is_unnamed(title)} or titles
+    numbers, kept = {old: new for new, old in enumerate(titles)}, []
+    for record in records:
+        objects = [
+            replace(o, category=numbers[o.category])
+            for o in record.objects
+            if o.category in numbers
+        ]
+        kept += [replace(record, objects=objects, doubtful=[])] if objects else []
+    return kept, [*titles.values()]
 
 
 def _write(
-    writer: Callable[[_Folder, _Photo], list[str]], out: _Folder, task: tuple[Detection, str]
-) -> list[str] | UnreadablePhotoError:
+    format: str, out: DataSet, home: Path | None, keep_metadata: bool, task: tuple[Detection, str]
+) -> tuple[Written, Array] | UnreadablePhotoError:
     record, stem = task
     try:
-        pixels = decode(content := read_bytes(record.image))
+        pixels = decode(content := photo_of(record, home)[1])
+        if pixels.shape[1::-1] != (record.width, record.height):
+            raise UnreadablePhotoError("has another size than when its objects were found")
+        suffix, file = exported_file(content, pixels, keep_metadata)
     except UnreadablePhotoError as error:
         return error
-    if pixels.shape[1::-1] != (record.width, record.height):
-        return UnreadablePhotoError("has another size than when its objects were found")
-    with opened(io.BytesIO(content)) as frame:
-        kind = frame.format if isinstance(frame, Image.Image) else "TIFF"
-        plain = kind in ("JPEG", "PNG") and frame.mode in ("RGB", "L")
-        plain = plain and frame.getexif().get(ExifTags.Base.Orientation, 1) == 1
-    lossy = kind not in ("PNG", "BMP", "GIF")
-    if not plain:
-        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG" if lossy else "PNG", quality=95)
-        content = file.getvalue()
-    return writer(out, _Photo(record, stem, ".jpg" if lossy else ".png", content, pixels))
-
-
-def _describe(out: _Folder, format: str, records: list[Detection]) -> None:
-    if format == "coco":
-        out.file("annotations.json").write_text(json.dumps(to_coco(records, out.names)))
-    elif format == "yolo":
-        described = {"train": "images", "val": "images", "names": dict(enumerate(out.names))}
-        out.file("data.yaml").write_text(yaml.safe_dump(described, sort_keys=False))
-        lines = "".join(f"{visible(name)}\n" for name in out.names)
-        out.file("classes.txt").write_text(lines, "utf-8")
-    elif format == "voc":
-        stems = "".join(f"{Path(record.image).stem}\n" for record in records)
-        out.file("ImageSets", "Main", "trainval.txt").write_text(stems, "utf-8")
+    files = WRITERS[format](out, ExportedPhoto(record, stem, suffix, file, pixels))
+    record = replace(record, image=stem + suffix, digest=digest_of(content))
+    return Written(record, files), small_grey(pixels)
 
 
 @contextmanager
-def _new_folder(folder: Path) -> Iterator[Path]:
-    """It is filled under a hidden name, so a run that fails leaves no half of a data set."""
-    with writing(folder):
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise InputError(f"{folder}: is not an empty folder; give a new one, or empty it")
-        existed = folder.exists()
-        make_folder(hidden := folder / f".{uuid.uuid4().hex}.part")
+def _new_folder(given: Path) -> Iterator[Path]:
+    """It is filled under a hidden name, so a run that fails or is killed leaves no half of it.
+
+    A folder that holds the very same data set is left as it is, so a run can always be repeated.
+    """
+    folder = Path(os.path.realpath(given))
+    in_place = folder.is_dir() and (  # it cannot be replaced as a whole
+        folder == Path.cwd() or os.path.ismount(folder) or not os.access(folder.parent, os.W_OK)
+    )
+    home = folder if in_place else folder.parent
+    hidden = home / f".pgmm-{hashlib.sha256(os.fsencode(folder.name)).hexdigest()[:16]}"
+    refusal = InputError(f"{given}: is not an empty folder; give a new one, or empty it")
+    with locked(lock := hidden.with_suffix(".lock"), given), writing(given):
+        settle(folder)
+        shutil.rmtree(hidden, ignore_errors=True)
+        filled = folder.exists() and (not folder.is_dir() or {*folder.iterdir()} - {lock})
+        if filled and not (folder / SOURCES).is_file():
+            raise refusal
         try:
+            hidden.mkdir()
             yield hidden
-            for entry in [*hidden.iterdir()]:
-                entry.rename(folder / entry.name)
+            if filled:
+                if not _same_files(hidden, folder):
+                    raise refusal
+            elif in_place:
+                with replacing_together(folder) as new:
+                    for entry in [*hidden.iterdir()]:
+                        entry.rename(new / entry.name)
+            else:
+                with suppress(FileNotFoundError):
+                    shutil.copymode(folder, hidden)
+                    folder.rmdir()
+                hidden.rename(folder)
         finally:
-            shutil.rmtree(hidden)
-            if not (existed or any(folder.iterdir())):
-                folder.rmdir()
+            shutil.rmtree(hidden, ignore_errors=True)
+
+
+def _same_files(first: Path, second: Path) -> bool:
+    one, other = (
+        {os.path.relpath(p, top) for p in files_under(str(top))} for top in (first, second)
+    )
+    return one == other and len(filecmp.cmpfiles(first, second, one, shallow=False)[0]) == len(one)

@@ -2,11 +2,14 @@
 
 import os
 import re
-from itertools import count
+from collections import Counter
 from unicodedata import normalize
 
+import regex
+
 LONGEST = 200  # bytes
-RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d|classes|readme.*)$", re.IGNORECASE)
+UNSAFE = regex.compile(r"[^\p{L}\p{M}\p{N}\u200c\u200d_\- ]+")  # scripts need marks and joiners
+RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d|classes)$", re.IGNORECASE)
 
 
 class FileNames:
@@ -14,13 +17,14 @@ class FileNames:
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
+        self._uses = Counter[str]()
 
     def __call__(self, text: str) -> str:
-        stem = re.sub(r"[^\w\- ]+", "_", normalize("NFC", text)).strip("- ") or "_"
+        stem = UNSAFE.sub("_", normalize("NFC", text)).strip("- ") or "_"
         stem = os.fsencode(stem)[:LONGEST].decode(errors="ignore")
-        stem += "_" * bool(RESERVED.match(stem))
-        own = next(
-            n for k in count(1) if (n := stem + f"-{k}" * (k > 1)).casefold() not in self._taken
-        )
+        own = stem = stem + "_" * bool(RESERVED.match(stem))
+        while own.casefold() in self._taken:
+            self._uses[stem.casefold()] += 1
+            own = f"{stem}-{self._uses[stem.casefold()] + 1}"
         self._taken.add(own.casefold())
         return own

@@ -15,6 +15,9 @@ from pgmm.labels.label import plain_name
 
 DROPPED = -1
 
+Key = str | int | None
+"""A category's name, or a number if it has none, or ``None`` for what is dropped."""
+
 
 def unnamed(category: int) -> str:
     """What a category is called until it has a name."""
@@ -44,9 +47,12 @@ class Catalogue:
         object.__setattr__(self, "names", tuple(n and plain_name(n) for n in self.names))
 
     @classmethod
-    def of(cls, keys: Sequence[str | int | None]) -> Self:
-        """Groups with one key are one category, which a text names. ``None`` drops a group."""
-        distinct = [key for key in dict.fromkeys(keys) if key is not None]
+    def of(cls, keys: Sequence[Key], first: Sequence[Key] = ()) -> Self:
+        """Groups with one key are one category, which a text names. ``None`` drops a group.
+
+        Categories are numbered in the order of the keys ``first``, and then as they come.
+        """
+        distinct = [key for key in dict.fromkeys([*first, *keys]) if key is not None]
         if not distinct:
             raise InputError("no category would be left; keep at least one")
         of_group = (DROPPED if key is None else distinct.index(key) for key in keys)
@@ -63,7 +69,7 @@ class Catalogue:
             titles.append(title)
         return titles
 
-    def key(self, group: int) -> str | int | None:
+    def key(self, group: int) -> Key:
         """The reverse of ``of``."""
         category = self.of_group[group]
         return None if category == DROPPED else self.names[category] or category
@@ -99,7 +105,7 @@ class Catalogue:
             raise InputError(f"category {min(both)} is in two edits that conflict; make one first")
         if any(len(own) < 2 for own in merges):
             raise InputError("a merge needs two categories or more, as in 1,2")
-        keys: list[str | int | None] = [given.get(n, own or n) for n, own in enumerate(self.names)]
+        keys: list[Key] = [given.get(n, own or n) for n, own in enumerate(self.names)]
         for own in merges:
             if len(asked := {given[n] for n in own if n in given}) > 1:
                 raise InputError(f"the merged categories are named {sorted(asked)}; give one name")
@@ -116,8 +122,7 @@ class Catalogue:
                 raise InputError(
                     f"category {category} has no halves left; label some of each, and learn again"
                 )
-        ordered = Catalogue.of(keys + by_group)  # so that the categories keep their order
-        return Catalogue(ordered.of_group[len(keys) :], ordered.names)
+        return Catalogue.of(by_group, first=keys)
 
     def shown(self, objects: Iterable[DetectedObject]) -> list[DetectedObject]:
         """With the category and name of each one's group, and without those that are dropped."""
@@ -129,9 +134,9 @@ class Catalogue:
         if record.error is not None:
             return record
         objects, doubtful = self.shown(record.objects), self.shown(record.doubtful)
-        heirs = (self.of_group[before.of_group.index(n)] for n in range(len(before.names)))
-        follows = dict(zip(before.titles, heirs, strict=True))
-        record = replace(record, labels=[self._followed(each, follows) for each in record.labels])
+        record = replace(record, labels=self.followed(record.labels, before))
+        if self.of_group == before.of_group:
+            return replace(record, objects=objects, doubtful=doubtful, names=self.titles)
         shares = np.zeros(len(self.names) + 1)
         for category, share in enumerate(record.categories):
             own = [o.group for o in record.objects + record.doubtful if o.category == category]
@@ -148,6 +153,14 @@ class Catalogue:
             categories=shares.tolist(),
             names=self.titles,
         )
+
+    def followed(
+        self, labels: Iterable[dict[str, Any]], before: "Catalogue"
+    ) -> list[dict[str, Any]]:
+        """Labels of a record, whose names were those of another catalogue of the same model."""
+        heirs = (self.of_group[before.of_group.index(n)] for n in range(len(before.names)))
+        follows = dict(zip(before.titles, heirs, strict=True))
+        return [self._followed(each, follows) for each in labels]
 
     def _followed(self, label: dict[str, Any], follows: Mapping[str, int]) -> dict[str, Any]:
         if (category := follows.get(label["name"])) is None or label["dropped"]:

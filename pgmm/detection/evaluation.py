@@ -10,13 +10,13 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.files import PathName
 from pgmm._runtime.progress import Progress, silent
-from pgmm.detection.boxes import Boxes
 from pgmm.detection.records import Detection
 from pgmm.detection.truth import box_figures, intersection_over_union
 from pgmm.features.attributed import Box
 from pgmm.features.extraction import Images, list_images, list_sources
+from pgmm.labels.files import naming
 from pgmm.labels.label import Label
-from pgmm.labels.matching import match_labels, placed
+from pgmm.labels.placing import place_labels
 from pgmm.labels.reading import GivenLabels, read_labels
 
 
@@ -58,43 +58,47 @@ def evaluate(
         return figures | _against(model, positives, read_labels(truth, encoding), progress)
     if negatives is None:
         raise InputError("give photos without the object (--negatives), or true boxes (--truth)")
-    table = None if boxes is None else Boxes(boxes, encoding)
+    positives, negatives = list_images(positives), list_images(negatives)
+    true = None if boxes is None else one_box_each(boxes, positives, encoding)
     groups = []
-    for name, images in (
-        ("positives", list_images(positives)),
-        ("negatives", list_images(negatives)),
-    ):
+    for name, images in ("positives", positives), ("negatives", negatives):
         records = model.detect(images, min_probability=0, max_objects=1, progress=progress)
-        groups.append([record for record in records if record.error is None])
+        groups.append({n: record for n, record in enumerate(records) if record.error is None})
         if not groups[-1]:
             raise InputError(f"none of the {name} can be read; give at least one photo")
-    figures = classification(*groups)
-    if table is not None:
-        pairs = [(record, box) for record in groups[0] if (box := table.find(record.image))]
-        if not pairs:
-            raise InputError(
-                f"{table.path}: no row matches a positive photo; its image column must hold the "
-                "file names, and any category column their folder's name"
-            )
+    figures = classification(*([*group.values()] for group in groups))
+    if true is not None:
+        if not (pairs := [(record, true[n]) for n, record in groups[0].items() if n in true]):
+            raise InputError(f"{boxes}: no box lies in a positive that can be read; check them")
         if missing := len(groups[0]) - len(pairs):
-            warnings.warn(
-                f"{table.path}: {missing} positives have no box", PgmmWarning, stacklevel=2
-            )
+            warnings.warn(f"{boxes}: {missing} positives have no box", PgmmWarning, stacklevel=2)
         figures |= placement(pairs)
     return figures
+
+
+def one_box_each(path: PathName, images: Images, encoding: str | None = None) -> dict[int, Box]:
+    """The true box of each photo that has one, by its number. The file may list other photos."""
+    sources, labels = list_sources(images), read_labels(path, encoding, name="object")
+    with naming(path, "a table of boxes"):
+        by_photo = place_labels(labels, sources, all_wanted=False)
+    boxes = {n: [each.box for each in own if each.box] for n, own in by_photo.items()}
+    if twice := [sources[n].name for n, own in boxes.items() if len(own) > 1]:
+        raise InputError(
+            f"{path}: has a second box for {twice[0]}; keep one, or give it as --truth"
+        )
+    return {n: own[0] for n, own in boxes.items() if own}
 
 
 def _against(
     model: Detects, images: Images, given: list[Label], progress: Progress
 ) -> dict[str, float]:
-    sources = list_sources(images := list_images(images))
-    by_photo = match_labels(given, [source.name for source in sources])
-    if not any(
-        each.box and not (each.rejected or each.difficult)
-        for own in by_photo.values()
-        for each in own
-    ):
-        raise InputError("the truth has no box in these photos; give boxes, not only names")
+    by_photo = place_labels(given, list_sources(images := list_images(images)))
+    boxes = {n: [e for e in own if e.box and not e.rejected] for n, own in by_photo.items()}
+    if all(each.difficult for own in boxes.values() for each in own):
+        raise InputError(
+            "the truth has no box in these photos, but for any marked iscrowd or difficult; give "
+            "boxes, not only names"
+        )
     records = model.detect(
         images, min_probability=0, max_objects=None, min_further=0, progress=progress
     )
@@ -104,9 +108,8 @@ def _against(
             f"{len(unknown)} photos, such as {unknown[0]}, are not in the truth, and count as empty"
         )
         warnings.warn(message, PgmmWarning, stacklevel=3)
-    labels = placed((by_photo.get(n, ()), (r.width, r.height)) for n, r in read.items())
-    truth = [[each for each in own if each.box and not each.rejected] for own in labels]
-    if not any(not each.difficult for own in truth for each in own):
+    truth = [boxes.get(n, []) for n in read]
+    if all(each.difficult for own in truth for each in own):
         raise InputError("no true box lies in a photo that can be read; check them")
     return box_figures([*read.values()], truth, records[0].names)
 

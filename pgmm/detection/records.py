@@ -1,12 +1,17 @@
 """The records that detection returns. Coordinates are pixels of the photo as a viewer shows it."""
 
+import math
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from pgmm.features.attributed import Box
+from pgmm.features.images.decoding import MOST_PIXELS
+
+OBJECT_LISTS = "objects", "doubtful"
+SLACK = 0.01  # pixels by which rounding may put a box outside its photo
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,9 @@ class Detection:
     ``categories`` divides ``probability`` among the model's categories, and ``names`` names them.
     Only ``discover`` fills ``doubtful``, with the objects under its ``min_probability``, and
     ``labels``, with those that it was given for the photo.
+
+    ``digest`` identifies the photo's file by its content, and ``model`` the parameters that made
+    the record. ``path`` is where the photo lay, if ``image`` is relative.
     """
 
     image: str
@@ -81,6 +89,9 @@ class Detection:
     names: list[str] = field(default_factory=list)
     doubtful: list[DetectedObject] = field(default_factory=list)
     labels: list[dict[str, Any]] = field(default_factory=list)
+    digest: str | None = field(default=None, repr=False)
+    model: str | None = field(default=None, repr=False)
+    path: str | None = field(default=None, repr=False, compare=False)
 
     def above(self, probability: float, further: float = 0.0) -> "Detection":
         """With only the objects that reach ``probability``, and after the best also ``further``."""
@@ -100,22 +111,55 @@ class Detection:
 
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any]) -> "Detection":
-        """The reverse. Fields that it does not know are passed over."""
+        """The reverse. Unknown fields are passed over, and impossible values are refused."""
+        if "error" in plain:
+            return cls(os.fspath(plain["image"]), error=str(plain["error"]))
+        size = operator.index(plain["width"]), operator.index(plain["height"])
+        _require(min(size) > 0 and math.prod(size) <= MOST_PIXELS, "the photo's size is impossible")
+        lists = {key: [_object(each, size) for each in plain.get(key, ())] for key in OBJECT_LISTS}
+        record: Detection = _made(cls, plain, image=os.fspath(plain["image"]), **lists)
+        _require(_finite(record.score, *record.categories), "a score is not finite")
+        _require(0 <= record.probability <= 1, "its probability is not from 0 to 1")
+        texts = [*record.names, *filter(None, (record.digest, record.model, record.path))]
+        _require(all(isinstance(each, str) for each in texts), "a name or a digest is not text")
+        for label in record.labels:
+            flags = isinstance(label["rejected"], bool) and isinstance(label["dropped"], bool)
+            box = not label["box"] or _is_within(label["box"], size)
+            _require(isinstance(label["name"], str) and flags and box, "a label is impossible")
+        return record
 
-        def made(kind: Any, values: Mapping[str, Any], **own: Any) -> Any:
-            return kind(**{f.name: values[f.name] for f in fields(kind) if f.name in values} | own)
 
-        def one(each: Mapping[str, Any]) -> Any:
-            x0, y0, x1, y1 = map(float, each["box"])
-            pose, parts = made(Pose, each["pose"]), [made(Part, part) for part in each["parts"]]
-            if not (
-                operator.index(each["category"]) >= 0
-                and 0 <= each["probability"] <= 1
-                and x0 <= x1
-                and y0 <= y1
-            ):
-                raise ValueError("an object's category, probability or box is impossible")
-            return made(DetectedObject, each, box=(x0, y0, x1, y1), pose=pose, parts=parts)
+def _made(kind: Any, values: Mapping[str, Any], **own: Any) -> Any:
+    return kind(**{f.name: values[f.name] for f in fields(kind) if f.name in values} | own)
 
-        lists = {name: [*map(one, plain.get(name, ()))] for name in ("objects", "doubtful")}
-        return made(cls, plain, image=os.fspath(plain["image"]), **lists)  # type: ignore[no-any-return]
+
+def _object(plain: Mapping[str, Any], size: tuple[int, int]) -> DetectedObject:
+    pose, parts = _made(Pose, plain["pose"]), [_made(Part, part) for part in plain["parts"]]
+    box = tuple(map(float, plain["box"]))
+    found: DetectedObject = _made(DetectedObject, plain, box=box, pose=pose, parts=parts)
+    numbers = [v for each in (pose, *parts) for v in vars(each).values() if v is not None]
+    _require(_finite(found.score, found.aspect, *numbers), "an object's number is not finite")
+    _require(0 <= found.probability <= 1, "an object's probability is not from 0 to 1")
+    _require(_is_within(box, size), f"the box {box} is not within the photo")
+    numbered = min(operator.index(found.category), operator.index(found.group or 0)) >= 0
+    _require(numbered and isinstance(found.name or "", str), "an object's category is impossible")
+    if found.mask:
+        from pycocotools.mask import area
+
+        fits = found.mask["size"] == [*size[::-1]] and isinstance(found.mask["counts"], str)
+        _require(fits and area(found.mask) <= math.prod(size), "a mask does not fit the photo")
+    return found
+
+
+def _is_within(box: Sequence[float], size: tuple[int, int]) -> bool:
+    x0, y0, x1, y1 = box
+    return -SLACK <= x0 <= x1 <= size[0] + SLACK and -SLACK <= y0 <= y1 <= size[1] + SLACK
+
+
+def _finite(*numbers: float) -> bool:
+    return all(map(math.isfinite, numbers))
+
+
+def _require(holds: bool, cause: str) -> None:
+    if not holds:
+        raise ValueError(cause)

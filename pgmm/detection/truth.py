@@ -1,10 +1,12 @@
 """Found boxes against true ones: CorLoc, AP50 and mAP50, as shares from 0 to 1."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from pgmm._runtime.errors import PgmmWarning
 from pgmm.detection.catalogue import unnamed
 from pgmm.detection.records import DetectedObject, Detection
 from pgmm.features.attributed import Box
@@ -14,12 +16,19 @@ Objects = Sequence[Sequence[DetectedObject]]
 Truths = Sequence[Sequence[Label]]
 
 
+def _area(box: Box) -> float:
+    return (box[2] - box[0]) * (box[3] - box[1])
+
+
+def _common_area(first: Box, second: Box) -> float:
+    sides = np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])
+    return float(sides.clip(0).prod())
+
+
 def intersection_over_union(first: Box, second: Box) -> float:
     """Of two boxes."""
-    sides = np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])
-    common = sides.clip(0).prod()
-    areas = sum((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in (first, second))
-    return float(common / (areas - common))
+    common = _common_area(first, second)
+    return common and common / (_area(first) + _area(second) - common)
 
 
 def _overlaps(found: DetectedObject, truths: Sequence[Label]) -> list[float]:
@@ -37,17 +46,26 @@ def corloc(found: Objects, truth: Truths) -> float:
     return float(np.mean([best_overlap(ours, theirs) >= 0.5 for ours, theirs in pairs if theirs]))
 
 
+def _is_in_crowd(found: DetectedObject, truths: Sequence[Label]) -> bool:
+    """Whether half of its box lies in a crowd's, as COCO has it."""
+    crowds = (each.box for each in truths if each.crowd and each.box)
+    return any(_common_area(found.box, box) >= _area(found.box) / 2 > 0 for box in crowds)
+
+
 def ap50(found: Objects, truth: Truths) -> float:
-    """VOC's all-points average precision. Difficult objects neither count nor cost."""
+    """VOC's all-points average precision. Difficult objects and crowds neither count nor cost."""
     every = ((photo, each) for photo, objects in enumerate(found) for each in objects)
     taken, hits = set[tuple[int, int]](), list[bool]()
     for photo, each in sorted(every, key=lambda pair: (-pair[1].probability, -pair[1].score)):
-        overlaps = _overlaps(each, truth[photo])
-        if max(overlaps, default=0) < 0.5:
-            hits.append(False)
-        elif not truth[photo][closest := int(np.argmax(overlaps))].difficult:
-            hits.append((photo, closest) not in taken)
+        overlaps = _overlaps(each, singles := [own for own in truth[photo] if not own.crowd])
+        closest = int(np.argmax(overlaps)) if max(overlaps, default=0) >= 0.5 else None
+        if closest is not None and singles[closest].difficult:
+            continue
+        if closest is not None and (photo, closest) not in taken:
+            hits.append(True)
             taken.add((photo, closest))
+        elif not _is_in_crowd(each, truth[photo]):
+            hits.append(False)
     precision = np.cumsum(hits) / np.arange(1, len(hits) + 1)
     wanted = sum(not each.difficult for objects in truth for each in objects)
     return float(np.maximum.accumulate(precision[::-1])[::-1] @ hits) / max(wanted, 1)
@@ -68,7 +86,16 @@ def class_ap50(found: Objects, truth: Truths, names: Sequence[str]) -> dict[str,
     free = [n for n, name in enumerate(names) if name == unnamed(n) and n not in number_of.values()]
     table = np.reshape([[score(n, name) for n in free] for name in rest], (len(rest), len(free)))
     pairs = zip(*linear_sum_assignment(-table), strict=True)
-    return scores | {rest[row]: float(table[row, column]) for row, column in pairs}
+    matched = {rest[row]: float(table[row, column]) for row, column in pairs}
+    named = len(free) < len(names)
+    if lacking := [name for name in rest if named or name not in matched]:
+        warnings.warn(
+            f"no category is named for the classes {lacking}, which can score only by one without "
+            "a name; see pgmm categories",
+            PgmmWarning,
+            stacklevel=5,
+        )
+    return scores | matched
 
 
 def box_figures(

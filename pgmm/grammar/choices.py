@@ -142,6 +142,7 @@ class Choices:
                 "start", start, hasattr(start, "_as_start"), "a Sketch or a fitted GrammarModel"
             )
             start = start._as_start()
+            _check_room(start, arguments)
         own, inherited = start and start.grammar.components, start and start.extractor
         if extractor == "dinov2":
             extractor = inherited if isinstance(inherited, Dinov2) else Dinov2()
@@ -212,6 +213,22 @@ class Choices:
             structures += [(Template.ring(3),), (Template.ring(4),) * (self.max_aspects or 4)]
         for templates in structures:
             Grammar(components, templates).families  # noqa: B018
+
+
+def _check_room(start: Start, arguments: Mapping[str, Any]) -> None:
+    """A start keeps its aspects and the categories that it knows, so fewer cannot be had."""
+    aspects, asked = len(start.grammar.templates), arguments["categories"]
+    if (arguments["max_aspects"] or aspects) < aspects:
+        raise InputError(
+            f"the start has {aspects} aspects, and keeps them; raise max_aspects (--max-aspects), "
+            "or learn without it"
+        )
+    count = len(start.catalogue.names) if start.catalogue else 0
+    if count and asked != "auto" and (asked < count if arguments["grow"] else asked != count):
+        raise InputError(
+            f"the start has {count} categories, and keeps them; leave out categories "
+            "(--categories), and merge or split them with pgmm categories"
+        )
 
 
 def _require(name: str, value: Any, valid: bool, expected: str) -> None:

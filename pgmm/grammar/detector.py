@@ -1,8 +1,9 @@
 """A learnt grammar at work: scores, and best parses in the photo's pixels (equation 17)."""
 
 import cmath
+import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -48,6 +49,14 @@ def photo_scores(by_aspect: Tensor) -> Array:
     return by_aspect.logsumexp(1).clamp(min=LOWEST_SCORE).numpy()
 
 
+def parameter_digest(parameters: Mapping[str, Array]) -> str:
+    """The same for the same values, in a model or in its file."""
+    digest = hashlib.sha256()
+    for site in sorted(parameters):
+        digest.update(np.ascontiguousarray(parameters[site], "<f8").tobytes())
+    return digest.hexdigest()[:16]
+
+
 class Placed(NamedTuple):
     """Where a parse lies in its photo."""
 
@@ -85,6 +94,11 @@ class Detector:
     strays: Strays | None = None
     parts: tuple[tuple[int, ...], ...] = ()
     edited: Catalogue | None = None
+
+    @cached_property
+    def digest(self) -> str:
+        """What the model is known by. An edit of its categories keeps it."""
+        return parameter_digest({site: value.numpy() for site, value in self.parameters.items()})
 
     @cached_property
     def groups(self) -> Groups:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from pgmm._runtime.files import PathName
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.threads import own_threads, runs_of
 from pgmm._runtime.turns import exclusive
+from pgmm.detection.catalogue import Catalogue
 from pgmm.detection.records import Detection
 from pgmm.features.attributed import Extractor, Features
 from pgmm.features.extraction import Extracted, Image, Images, extract, list_images
@@ -82,6 +84,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         seed: makes learning repeatable.
     """
 
+    _file: Path | None = None  # that it was read from
+
     def __init__(
         self,
         *,
@@ -135,7 +139,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
     ) -> Self:
         """Learn structure and parameters. Unreadable and blank photos are named and skipped.
 
-        ``labels``, for DINOv2, are a file or folder, a list of ``Label``, or names by photo.
+        ``labels``, for DINOv2, are files or folders, ``Label`` objects, or names by photo.
         ``encoding`` is that of their files.
         """
         choices, images = Choices.of(self.get_params(deep=False)), list_images(images)
@@ -151,6 +155,11 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             warn_unless_something_recurs(history, choices)
         if isinstance(self.start, GrammarModel) and not choices.layered:
             detector = named_like(self.start._fitted.detector, detector, choices.extractor, photos)
+        if self.start and (count := len(detector.catalogue.names)) > (choices.categories or count):
+            raise InputError(
+                f"with those that the start keeps there are {count} categories; raise categories "
+                "(--categories), or merge some with pgmm categories"
+            )
         training = self._record(choices, len(photos), background, history)
         self._learnt = FittedGrammar(choices.extractor, detector, training)
         self._draws = result.draws
@@ -231,8 +240,11 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         """
         detector = self._fitted.detector
         edited = detector.catalogue.edited(detector.groups, names or {}, merge, split, drop)
-        self._learnt = replace(self._fitted, detector=replace(detector, edited=edited))
+        self._set_catalogue(edited)
         return self
+
+    def _set_catalogue(self, edited: Catalogue | None) -> None:
+        self._learnt = replace(self._fitted, detector=replace(self._fitted.detector, edited=edited))
 
     @property
     def draws_(self) -> Parameters:
@@ -392,7 +404,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
     def _as_start(self) -> Start:
         learnt, background = self._fitted, self._fitted.training["background"]
         own = learnt.detector
-        lower = own.ownership, own.parts, own.catalogue, own.strays
+        lower = own.ownership, own.parts, own.catalogue if own.ownership else own.edited, own.strays
         return Start(self.grammar_, self.parameters_, learnt.extractor, background, *lower)
 
 
@@ -411,7 +423,7 @@ def load_grammar(path: PathName, content: Content | None = None, **own: Any) -> 
         **{name: training[name] for name in ("max_aspects", "preset", "inference", "seed")},
         **training["arguments"],
     )
-    model._learnt, model._draws = learnt, {}
+    model._learnt, model._draws, model._file = learnt, {}, Path(path).absolute()
     return model
 
 

@@ -1,23 +1,23 @@
 """How names reach a new model: by labels, or from a start without an ownership layer."""
 
 import math
+import warnings
 from collections import Counter, defaultdict
 from dataclasses import replace
 
 import numpy as np
 
-from pgmm._runtime.errors import InputError
+from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import silent
 from pgmm.detection.catalogue import DROPPED, Catalogue
-from pgmm.features.attributed import Extractor, Features
+from pgmm.features.attributed import Extractor
 from pgmm.features.extraction import Images, extract_sources, list_sources
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.photo_set import PhotoSet
 from pgmm.grammar.choices import Choices
 from pgmm.grammar.detector import Detector
 from pgmm.grammar.sparse_scanning import SparseScanner
-from pgmm.labels.label import Label
-from pgmm.labels.matching import match_labels
+from pgmm.labels.placing import place_labels
 from pgmm.labels.reading import GivenLabels, read_labels
 
 VOTERS, MEASURED = 200, 100  # photos
@@ -30,33 +30,35 @@ def with_labels(
     """Read and match them before the work. A start then grows, and small boxes get a finer grid."""
     if not choices.layered:
         raise InputError("labels need an ownership layer; use --features dinov2, or such a start")
-    names = [source.name for source in list_sources(images)]
-    by_photo = match_labels(read_labels(given, encoding), names)
-    labels = {names[n]: own for n, own in by_photo.items() if any(each.name for each in own)}
-    if not labels:
-        raise InputError("the labels list photos, but name nothing in them; give a name or a box")
+    sources = list_sources(images)
+    by_photo = place_labels(read_labels(given, encoding), sources)
+    named = [each for own in by_photo.values() for each in own if each.name]
+    if not named:
+        raise InputError("no label is left, and the others name nothing; give a name or a box")
+    if all(each.difficult for each in named):
+        raise InputError(
+            "every label is marked iscrowd or difficult, and such boxes are not learnt from; "
+            "set that to 0 for single objects"
+        )
+    names = {each.name for each in named if not (each.rejected or each.difficult)}
+    if len(names) > (choices.categories or len(names)):
+        message = f"names are never joined, so there are {len(names)} categories or more"
+        warnings.warn(message, PgmmWarning, stacklevel=4)
+    labels = {sources[n].name: own for n, own in by_photo.items() if any(each.name for each in own)}
     choices, extractor = replace(choices, labels=labels, grows=True), choices.extractor
     if isinstance(extractor, Dinov2) and extractor.count == Dinov2.count and not choices.start:
-        sources = list_sources(images)
         boxed = [n for n, own in by_photo.items() if any(each.box for each in own)][:MEASURED]
         seen = zip(boxed, extract_sources([sources[n] for n in boxed], extractor), strict=True)
         areas = [
-            _area(each, item.features)
+            (box[2] - box[0]) * (box[3] - box[1]) / math.prod(item.features.size)
             for n, item in seen
             if item.features
             for each in by_photo[n]
-            if each.box
+            if (box := each.box)
         ]
         if areas and np.quantile(areas, 0.75) * extractor.count < SMALL:
             return replace(choices, extractor=extractor.zoomed())
     return choices
-
-
-def _area(label: Label, photo: Features) -> float:
-    """As a share of the photo."""
-    assert label.box
-    x0, y0, x1, y1 = label.box
-    return (x1 - x0) * (y1 - y0) / (1 if label.relative else math.prod(photo.size))
 
 
 def named_like(start: Detector, new: Detector, extractor: Extractor, photos: PhotoSet) -> Detector:

@@ -1,8 +1,9 @@
 """Detection in many photos: reading them in batches, and looking closer at large ones."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 from pgmm._runtime.progress import Progress
@@ -13,6 +14,7 @@ from pgmm.detection.records import Detection
 from pgmm.features.attributed import Extractor, Features
 from pgmm.features.extraction import Images, Source, extract_sources, list_sources, warn_skipped
 from pgmm.features.extractors.views import Zooming, has_detail
+from pgmm.features.images.files import digest_of
 from pgmm.grammar.detector import Detector
 from pgmm.inference.grammar.em import LOWEST_SCORE
 
@@ -43,7 +45,8 @@ class Scanner(ABC):
             if record.error:
                 warn_skipped(record.image, record.error)
             progress("Reading photos", done, len(sources))
-            yield record
+            is_relative = record.digest and not os.path.isabs(record.image)
+            yield replace(record, path=os.path.abspath(record.image)) if is_relative else record
 
     @abstractmethod
     def detect(self, photos: Sequence[Read]) -> list[Detection]:
@@ -69,6 +72,10 @@ class Scanner(ABC):
             read = [Read(s, name, photo) for s, (name, photo, _) in batch if photo is not None]
             with exclusive():
                 found = iter(self.detect(read))
-            for _, (name, photo, error) in batch:
-                failed = photo is None
-                yield Detection(name, score=LOWEST_SCORE, error=error) if failed else next(found)
+            for source, (name, photo, error) in batch:
+                if photo is None:
+                    yield Detection(name, score=LOWEST_SCORE, error=error)
+                else:
+                    is_file = isinstance(source.image, str | bytes | os.PathLike)
+                    digest = digest_of(source.image) if is_file else None  # type: ignore[arg-type]
+                    yield replace(next(found), digest=digest, model=self.detector.digest)

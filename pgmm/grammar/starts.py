@@ -20,7 +20,8 @@ class Start:
     Attributes:
         extractor: that of a fitted model; a sketch has none.
         background: the name of its background, if learning keeps that unless it is given another.
-        ownership, parts, catalogue, strays: as in a ``Detector``.
+        ownership, parts, strays: as in a ``Detector``.
+        catalogue: its categories, if learning keeps them: with an ownership layer, or if edited.
     """
 
     grammar: Grammar

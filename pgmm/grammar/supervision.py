@@ -11,7 +11,6 @@ from pgmm._runtime.arrays import Array
 from pgmm.detection.catalogue import Catalogue, is_unnamed
 from pgmm.features.token_grid import TokenGrid
 from pgmm.labels.label import Label
-from pgmm.labels.matching import placed
 from pgmm.objects.blobs import Region
 from pgmm.objects.crowds import Crowds
 from pgmm.objects.finder import STRANGERS
@@ -31,8 +30,9 @@ def observed_in(
     start: tuple[Ownership, Catalogue] | None,
 ) -> Observed:
     """What is rejected or dropped is a kind that is learnt, and not reported."""
-    own = dict(zip(labels, placed((v, grids[k].size) for k, v in labels.items()), strict=True))
-    own = {photo: [label for label in each if not label.difficult] for photo, each in own.items()}
+    own = {
+        photo: [label for label in each if not label.difficult] for photo, each in labels.items()
+    }
     dropped = {label.name for each in own.values() for label in each if label.dropped}
     anchors: dict[tuple[object, ...], Anchor] = {}
     marks, named = defaultdict(list), defaultdict(list)
@@ -120,8 +120,7 @@ def catalogue_of(anchors: Sequence[Anchor], start: Catalogue | None, kept: list[
         keys += [start.key(GROUPS * kind + group) for kind in kept for group in range(GROUPS)]
         order = [key for n, name in enumerate(start.names) if (key := name or n) in keys]
     order += sorted(key for key in keys if isinstance(key, str))
-    whole = Catalogue.of([*order, *keys])
-    return Catalogue(whole.of_group[len(order) :], whole.names)
+    return Catalogue.of(keys, first=order)
 
 
 def with_kinds_of(new: Ownership, old: Ownership, kinds: list[int]) -> Ownership:

@@ -4,13 +4,32 @@ import math
 import os
 from dataclasses import dataclass, field
 from numbers import Integral
+from typing import NamedTuple
 from unicodedata import normalize
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
 from pgmm.features.attributed import Box
 
-SOURCES = "sources.json"  # in an exported folder: the original of each photo
+SOURCES = "sources.json"  # in an exported folder: what the original of each photo is known by
+
+
+class Origin(NamedTuple):
+    """What a label's file tells of its photo, beyond a name.
+
+    Attributes:
+        group: the same for all the labels of one format that were given together.
+        places: where the set's own copy of the photo would lie, perhaps without a suffix.
+        folders: those that lead from the set's top to that copy.
+        stated: another name that the file gives it, which may be stale.
+        original: the digest or the path of the photo that an exported one was made from.
+    """
+
+    group: str = ""
+    places: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()
+    stated: str = ""
+    original: str | None = None
 
 
 @dataclass(frozen=True)
@@ -20,11 +39,13 @@ class Label:
     Attributes:
         image: the photo's path or the end of it, or its number among the images.
         name: ``None`` only lists the photo.
-        box: ``(x0, y0, x1, y1)`` in pixels, or as shares of the photo's sides if ``relative``.
+        box: opposite corners ``(x0, y0, x1, y1)`` in pixels, or as shares of the photo's sides
+            if ``relative``.
         rejected: whether the box holds no such object, although it may seem to.
         difficult: whether it is not learnt from, and evaluation neither counts it nor charges.
         dropped: for a rejection, whether nothing that is like it should be reported.
-        aliases: other paths of the same photo.
+        crowd: whether the box holds many such objects, as COCO's ``iscrowd``. It is difficult.
+        size: the width and height of the picture that the box was drawn on, if they are stated.
     """
 
     image: PathName | int
@@ -34,7 +55,9 @@ class Label:
     difficult: bool = False
     dropped: bool = field(default=False, kw_only=True)
     relative: bool = field(default=False, kw_only=True)
-    aliases: tuple[str, ...] = field(default=(), kw_only=True)
+    crowd: bool = field(default=False, kw_only=True)
+    size: tuple[float, float] | None = field(default=None, kw_only=True)
+    origin: Origin = field(default=Origin(), kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.image, Integral):
@@ -44,6 +67,7 @@ class Label:
                 f"a label's image is a path or a number, not {type(self.image).__name__}"
             )
         object.__setattr__(self, "rejected", self.rejected or self.dropped)
+        object.__setattr__(self, "difficult", self.difficult or self.crowd)
         if self.name is not None:
             object.__setattr__(self, "name", plain_name(self.name))
         if self.box is None:
@@ -58,7 +82,7 @@ class Label:
             raise InputError(f"the box {box} of {self.key} is not finite")
         if self.name is None:
             raise InputError(f"the box {box} of {self.key} has no label; give it one")
-        object.__setattr__(self, "box", (x0, y0, x1, y1))
+        object.__setattr__(self, "box", (min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)))
 
     @property
     def key(self) -> str:

@@ -1,47 +1,55 @@
-"""Labels from COCO JSON, a folder of VOC or YOLO files, or a table."""
+"""The one reader of labels: from files and folders of any format, or from Python's objects."""
 
-import io
 import json
-import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from fnmatch import fnmatch
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
-
-import yaml
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName, files_under
 from pgmm.features.tables.cells import warn
-from pgmm.features.tables.text import opened, read_text
+from pgmm.features.tables.text import STANDARD_INPUT, opened
+from pgmm.labels.files import LabelFile, naming
+from pgmm.labels.json_files import json_labels
 from pgmm.labels.label import SOURCES, Label
-from pgmm.labels.table import table_labels
+from pgmm.labels.table import DESCRIPTIONS, has_label_header, table_labels
+from pgmm.labels.xml_files import xml_labels
+from pgmm.labels.yolo import holds_yolo_lines, yolo_labels
+from pgmm.labels.yolo_names import ABOVE, LISTS, YAML, read_names
 
-GivenLabels = PathName | Iterable[Label | tuple[Any, ...]] | Mapping[Any, str]
+GivenLabels = PathName | Iterable[PathName | Label | tuple[Any, ...]] | Mapping[Any, str]
 
-FORMS = "COCO JSON, a folder of VOC or YOLO files, or a CSV of image,label,x0,y0,x1,y1"
-CLASS_FILES = "data.yaml", "dataset.yaml", "data.yml", "classes.txt", "obj.names"
-NO_LABELS = {"classes", "readme", "license", "train", "val", "valid", "test", "trainval"}
-UPWARDS = 3  # folders in which a set's own files are sought, as from labels/train/
-MISFITS = AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError
+FORMS = "COCO, VOC, YOLO, CVAT, LabelMe or Open Images files, or a CSV of image,label,x0,y0,x1,y1"
+SUFFIX = re.compile(r"\.(json|xml|csv|tsv|txt)(\.gz)?$", re.IGNORECASE)
+OTHERS = SOURCES, DESCRIPTIONS, *LISTS, "notes.json"  # that sets bring beside their labels
 
 
-def read_labels(given: GivenLabels, encoding: str | None = None) -> list[Label]:
-    """From a path, from ``Label`` objects or their arguments, or from names by photo."""
-    if isinstance(given, str | os.PathLike):
-        path = Path(given)
-        labels = _with_sources(path, (_of_folder if path.is_dir() else _of_file)(path, encoding))
-    else:
-        with _naming("the labels", "a list of pgmm.Label, or a path"):
-            rows = given.items() if isinstance(given, Mapping) else given
-            labels = [row if isinstance(row, Label) else Label(*row) for row in rows]
+def read_labels(
+    given: GivenLabels, encoding: str | None = None, name: str | None = None
+) -> list[Label]:
+    """From paths, from ``Label`` objects or their arguments, or from names by photo.
+
+    A table of boxes needs no column of labels, if they all have this ``name``.
+    """
+    labels: list[Label] = []
+    with naming("the labels", "a list of pgmm.Label, or a path"):
+        rows = [given] if isinstance(given, str | os.PathLike) else given
+        items = [*(rows.items() if isinstance(rows, Mapping) else rows)]
+        paths = [Path(each) for each in items if isinstance(each, str | os.PathLike)]
+        for each in items:
+            if not isinstance(each, str | os.PathLike):
+                labels.append(each if isinstance(each, Label) else Label(*each))
+    for path in paths:
+        if not (own := _with_sources(path, _of_path(path, encoding, name))):
+            raise InputError(f"{path}: holds no labels; give {FORMS}")
+        labels += own
     if not labels:
-        where = given if isinstance(given, str | os.PathLike) else "the list"
-        raise InputError(f"{where}: holds no labels; give {FORMS}")
+        raise InputError(f"the list: holds no labels; give {FORMS}")
     names = sorted({label.name for label in labels if label.name}, key=str.casefold)
     if alike := [pair for pair in pairwise(names) if pair[0].casefold() == pair[1].casefold()]:
         first, second = sorted(alike[0])
@@ -49,139 +57,75 @@ def read_labels(given: GivenLabels, encoding: str | None = None) -> list[Label]:
     return labels
 
 
-@contextmanager
-def _naming(source: object, expected: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        named = str(error).startswith(str(source))
-        raise InputError(str(error) if named else f"{source}: {error}") from error
-    except (*MISFITS, ElementTree.ParseError, yaml.YAMLError) as error:
-        raise InputError(f"{source}: is not {expected} ({error!r})") from error
+def label_files(path: PathName) -> list[Path]:
+    """The file itself, or those under a folder that may hold labels."""
+    if not os.path.isdir(path):
+        return [Path(path)]
+    files = (Path(each) for each in sorted(files_under(os.fspath(path))) if SUFFIX.search(each))
+    return [each for each in files if not any(fnmatch(each.name.lower(), own) for own in OTHERS)]
 
 
-def _of_file(path: Path, encoding: str | None) -> list[Label]:
-    text = read_text(path, encoding, math.inf)
-    if (start := text.lstrip()[:1]) in ("{", "["):
-        with _naming(path, "COCO JSON, with images, annotations and categories"):
-            return [*_coco(json.loads(text))]
-    return _voc(path, encoding) if start == "<" else table_labels(io.StringIO(text, ""), str(path))
-
-
-def _of_folder(folder: Path, encoding: str | None) -> list[Label]:
-    files = [*map(Path, sorted(files_under(str(folder))))]
-    if notes := [path for path in files if path.suffix.lower() == ".xml"]:
-        return [label for path in notes for label in _voc(path, encoding)]
-    lists = (p for p in files if p.suffix.lower() == ".txt" and not p.name.startswith("README"))
-    if notes := [path for path in lists if path.stem.lower() not in NO_LABELS or _is_yolo(path)]:
-        names, posed = _class_names(folder, encoding)
-        return [label for path in notes for label in _yolo(path, folder, names, posed)]
-    whole = [p for p in files if p.suffix.lower() in (".json", ".csv") and p.name != SOURCES]
-    if len(whole) > 1:
-        raise InputError(f"{folder}: holds both {whole[0].name} and {whole[1].name}; give one")
-    return _of_file(whole[0], encoding) if whole else []
-
-
-def _coco(content: Mapping[str, Any]) -> Iterator[Label]:
-    """``rejections`` is the report's addition. Other readers pass over it."""
-    photos = {image["id"]: str(image["file_name"]) for image in content["images"]}
-    names = {category["id"]: category["name"] for category in content["categories"]}
-    yield from (Label(photo, None) for photo in photos.values())
-    for group in "annotations", "rejections":
-        for each in content[group] if group == "annotations" else content.get(group, ()):
-            box = None
-            if each.get("bbox"):
-                x, y, width, height = map(float, each["bbox"])
-                box = x, y, x + width, y + height
-            photo, name = photos[each["image_id"]], names[each["category_id"]]
-            yield Label(
-                photo,
-                name,
-                box,
-                group == "rejections",
-                bool(each.get("iscrowd")),
-                dropped=bool(each.get("dropped")),
-            )
-
-
-def _voc(path: Path, encoding: str | None) -> list[Label]:
-    """VOC counts pixels from 1. Tools often leave a stale ``filename``, so the file's own leads."""
-    with _naming(path, "a VOC annotation"), opened(path) as file:
-        root: Any = ElementTree.fromstring(read_text(path, encoding) if encoding else file.read())
-        if root.tag != "annotation":
-            raise ValueError(root.tag)
-        stated = (root.findtext("filename") or "").strip()
-        photo = stated if Path(stated).stem == path.stem else path.stem
-        keys = (str(path.with_name(photo)), photo, *filter(None, [stated]))
-        labels = [Label(keys[-1], None, aliases=keys[:-1])]
-        for each in root.findall("object"):
-            sides = (each.findtext(f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax"))
-            x0, y0, x1, y1 = map(float, sides)
-            name, hard = each.findtext("name"), (each.findtext("difficult") or "").strip() == "1"
-            labels.append(
-                replace(labels[0], name=name, box=(x0 - 1, y0 - 1, x1, y1), difficult=hard)
-            )
+def _of_path(path: Path, encoding: str | None, name: str | None) -> list[Label]:
+    if path.is_dir():
+        return _of_folder([LabelFile(each, path, encoding) for each in label_files(path)], name)
+    file = LabelFile(path, path.parent, encoding)
+    if path.suffix.lower() in YAML:
+        names = read_names(path, encoding)
+        paths = dict.fromkeys(each for own in names.label_folders() for each in label_files(own))
+        texts = _yolo_files([file._replace(path=each) for each in paths])
+        return yolo_labels(texts, names) if texts else []
+    if _yolo_files([file]):
+        return yolo_labels([file])
+    if (labels := _of_file(file, name, alone=True)) is None:
+        raise InputError(f"{path}: is not COCO, LabelMe, VOC or CVAT; give {FORMS}")
     return labels
 
 
-def _is_yolo(path: Path) -> bool:
-    first = read_text(path).split("\n", 1)[0].split()
-    return len(first) >= 5 and first[0].isdecimal()
+def _of_folder(files: Sequence[LabelFile], name: str | None) -> list[Label]:
+    """Every format in it is read. Text files that are not YOLO's are lists or notes."""
+    texts = _yolo_files(files)
+    labels, others = yolo_labels(texts) if texts else [], [f for f in files if not _is_text(f)]
+    read = {file: _of_file(file, name, alone=len(others) == 1 and not texts) for file in others}
+    labels += [label for own in read.values() for label in own or ()]
+    if labels and (skipped := [str(file.path) for file, own in read.items() if own is None]):
+        warn(f"{len(skipped)} files hold no labels of a known format: {'; '.join(skipped[:5])}")
+    return labels
 
 
-def _yolo(
-    path: Path, folder: Path, names: Mapping[int, str] | None, posed: bool
-) -> Iterator[Label]:
-    steps = ["images" if step == "labels" else step for step in path.with_suffix("").parts]
-    own = "/".join(
-        step for step in path.relative_to(folder).with_suffix("").parts if step != "labels"
-    )
-    yield (listed := Label(own, None, relative=True, aliases=(str(Path(*steps)),)))
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        if not line.strip():
-            continue
-        with _naming(f"{path}, line {number}", "a class and x, y, width, height from 0 to 1"):
-            kind, *values = map(float, line.split())
-            if len(values) > 5 and not posed:  # an outline
-                if len(values) % 2 or max(values) > 1.5:
-                    raise InputError("seems to hold key points; give kpt_shape in data.yaml")
-                box = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
-            else:
-                x, y, width, height = values[:4]
-                box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-            if max(box) > 2 or not kind.is_integer():
-                raise ValueError(line.strip())
-            if names is not None and kind not in names:
-                raise InputError(f"the class {kind:g} is not among the set's {len(names)} names")
-            name = f"{kind:g}" if names is None else names[int(kind)]
-            yield replace(listed, name=name, box=box)
+def _of_file(file: LabelFile, name: str | None, alone: bool) -> list[Label] | None:
+    """The content shows the format. A table among other files needs a header."""
+    if file.path.is_file():  # XML declares its encoding, and a pipe can be read only once
+        with opened(file.path) as stream:
+            if stream.read(200).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"<"):
+                return xml_labels(file)
+    text = file.text()
+    if re.match(r"\s*[{[]", text):
+        return json_labels(file, text)
+    return table_labels(file, text, name) if alone or has_label_header(file, text) else None
 
 
-def _beside(path: Path, names: Iterable[str]) -> Path | None:
-    folders = [*(path.resolve() / "any").parents][not path.is_dir() :][:UPWARDS]
-    return next((f / name for f in folders for name in names if (f / name).is_file()), None)
+def _is_text(file: LabelFile) -> bool:
+    return file.path.suffix.lower() == ".txt"
 
 
-def _class_names(folder: Path, encoding: str | None) -> tuple[dict[int, str] | None, bool]:
-    """And whether key points follow each box."""
-    if not (path := _beside(folder, CLASS_FILES) or _beside(folder / "labels", CLASS_FILES)):
-        return None, False
-    with _naming(path, "a list of YOLO's class names"):
-        if path.suffix not in (".yaml", ".yml"):
-            return dict(enumerate(read_text(path, encoding).strip().splitlines())), False
-        content = yaml.load(read_text(path, encoding), yaml.BaseLoader)  # every scalar stays text
-        pairs = names.items() if isinstance(names := content["names"], dict) else enumerate(names)
-        return {int(number): name for number, name in pairs}, "kpt_shape" in content
+def _yolo_files(files: Sequence[LabelFile]) -> list[LabelFile]:
+    """An empty file lists a photo without objects, if others beside it have some."""
+    lines = {file: holds_yolo_lines(file.path) for file in files if _is_text(file)}
+    return [file for file in lines if lines[file] is not False] if any(lines.values()) else []
 
 
 def _with_sources(path: Path, labels: list[Label]) -> list[Label]:
     """An exported photo may have been renamed, and also stands for its original."""
-    if not (listing := _beside(path, [SOURCES])):
+    folders = [*(path.resolve() / "any").parents][not path.is_dir() :][: ABOVE + 1]
+    listing = next((each / SOURCES for each in folders if (each / SOURCES).is_file()), None)
+    if listing is None or str(path) == STANDARD_INPUT:
         return labels
-    with _naming(listing, "the list that `pgmm export` wrote"):
-        originals = {Path(k).stem: str(v) for k, v in json.loads(read_text(listing)).items()}
+    with naming(listing, "the list that `pgmm export` wrote"):
+        listed = json.loads(LabelFile(listing, listing.parent, None).text())
+        originals = {Path(file).stem: str(original) for file, original in listed.items()}
 
-    def original(key: str) -> list[str]:
-        return [originals[k] for k in (Path(key).name, Path(key).stem) if k in originals][:1]
+    def with_original(label: Label) -> Label:
+        original = originals.get(Path(label.key).name) or originals.get(Path(label.key).stem)
+        return replace(label, origin=label.origin._replace(original=original))
 
-    return [replace(each, aliases=(*original(each.key), *each.aliases)) for each in labels]
+    return [*map(with_original, labels)]

@@ -1,68 +1,123 @@
-"""Labels from delimited text: ``image,label`` and, for a box, ``x0,y0,x1,y1``."""
+"""Labels from delimited text: ``image,label`` and a box, also as Open Images and Label Studio."""
 
+import io
+import json
+import os
 import re
-from collections.abc import Iterator
-from typing import TextIO
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from urllib.parse import unquote
 
 from pgmm._runtime.errors import InputError
 from pgmm.features.attributed import Box
 from pgmm.features.tables import titles
+from pgmm.features.tables.cells import Lines
 from pgmm.features.tables.counts import MAYBE_THOUSANDS, is_number
 from pgmm.features.tables.delimited import delimited_lines, likeliest
 from pgmm.features.tables.text import unguard
+from pgmm.labels.files import LabelFile, extent, flag, naming, rotated, stated_size
 from pgmm.labels.label import Label
 
 NAMES = {
-    "image": "image file filename photo path imagepath imagename",
-    "label": "label name class category classname",
+    "image": "image file filename photo path imagepath imagename imageid",
+    "label": "label name class category classname labelname",
     "category": "category",
     "x0": "x0 xmin left",
     "y0": "y0 ymin top",
     "x1": "x1 xmax right",
     "y1": "y1 ymax bottom",
+    "width": "imagewidth imgwidth width",
+    "height": "imageheight imgheight height",
     "rejected": "rejected",
+    "dropped": "dropped",
     "difficult": "difficult",
+    "crowd": "crowd iscrowd isgroupof",
+    "confidence": "confidence",
 }
-SIDES = "x0", "y0", "x1", "y1"
-TRUTH = {"": False, "0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
+SIDES, FLAGS = ("x0", "y0", "x1", "y1"), ("rejected", "dropped", "difficult", "crowd")
 EXPECTED = "give the columns image,label and, for boxes, x0,y0,x1,y1"
 BOXES = "name the columns image, x0, y0, x1, y1"
 OTHER_BOX = re.compile(r"[xy]|c[xy]|[xy].?cent(er|re)|b?box.*")
+DESCRIPTIONS = "*class-descriptions*.csv"  # Open Images' names for its codes, such as /m/015p6
+LARGEST_SHARE = 1.05
+
+Row = Mapping[str, str]
 
 
-def table_labels(text: TextIO, source: str) -> list[Label]:
-    """Without a header, the columns are in that order."""
-    labels = []
-    for where, cells, box in photo_rows(text, source, ("label",), ("image", "label", *SIDES)):
-        try:
-            flags = [_flag(name, cells.get(name, "")) for name in ("rejected", "difficult")]
-            labels.append(Label(cells["image"], cells["label"] or None, box, *flags))
-        except InputError as error:
-            raise InputError(f"{where}: {error}") from error
+def has_label_header(file: LabelFile, text: str) -> bool:
+    """Whether a line at its top names a column of photos, and one of labels."""
+    records = [
+        *_lines(
+            file, text[:65536].rpartition("\n")[0] + "\n" if len(text) > 65536 else text
+        ).records
+    ]
+    return titles.header_place(records, lambda c: {"image", "label"} <= {*_places(c)}) is not None
+
+
+def table_labels(file: LabelFile, text: str, name: str | None = None) -> list[Label]:
+    """Without a header, the columns are ``image,label,x0,y0,x1,y1``.
+
+    With a ``name``, every line is a box of that, and a column ``category`` is its photo's folder.
+    """
+    rows = [*_rows(file, text, boxes_only=bool(name))]
+    boxes = [(row, box) for _, row, box in rows if box]
+    sides = [side for _, box in boxes for side in box]
+    relative = bool(sides) and max(sides) <= LARGEST_SHARE and not all(map(float.is_integer, sides))
+    sized = not relative and not all(_gives_box_size(row, box) for row, box in boxes)
+    described, labels = _descriptions(file), list[Label]()
+
+    @cache
+    def photo_of(image: str, size: tuple[str, str] | None) -> Label:
+        photo = file.photo("CSV", image, size)
+        # A listing of a folder holds each name's own bytes, which need not be in one encoding.
+        listed = "" if image.isascii() else os.fsdecode(image.encode("cp1252", "replace"))
+        return replace(photo, relative=relative, origin=photo.origin._replace(stated=listed))
+
+    for where, row, box in rows:
+        with naming(where, "a line of labels"):
+            image, said = row["image"], name or row["label"]
+            if name and row.get("category") and not re.search(r"[/\\]", image):
+                image = f"{row['category']}/{image}"
+            if re.match(r'\[\s*\{|\{\s*"', said):
+                labels += _label_studio(photo_of(unquote(image.rpartition("?d=")[2]), None), said)
+                continue
+            photo = photo_of(image, (row.get("width"), row.get("height")) if sized else None)
+            absent = not box and row.get("confidence") in ("0", "0.0")
+            flags = {each: flag(each, row.get(each, "")) for each in FLAGS}
+            called = None if absent else described.get(said, said) or None
+            labels.append(replace(photo, name=called, box=box, **flags))  # type: ignore[arg-type]
     return labels
 
 
-def photo_rows(
-    text: TextIO, source: str, needed: tuple[str, ...], unnamed: tuple[str, ...] = ()
-) -> Iterator[tuple[str, dict[str, str], Box | None]]:
-    """Each line's place, cells and box. Without a header, the columns are the ``unnamed``."""
-    lines = delimited_lines(text, source, lambda first: likeliest(first, ",;\t|"))
-    records, expected = [each for each in lines.records if each[1]], EXPECTED if unnamed else BOXES
+def _lines(file: LabelFile, text: str) -> Lines:
+    stream = io.StringIO(text, "")
+    return delimited_lines(stream, str(file.path), lambda first: likeliest(first, ",;\t|"))
+
+
+def _rows(file: LabelFile, text: str, boxes_only: bool) -> Iterator[tuple[str, Row, Box | None]]:
+    """Each line's place, cells and box."""
+    lines, source = _lines(file, text), str(file.path)
+    records, expected = (
+        [each for each in lines.records if each[1]],
+        BOXES if boxes_only else EXPECTED,
+    )
     top = titles.header_place(records, lambda cells: "image" in _places(cells))
-    if top is None and not unnamed:
+    if top is None and boxes_only:
         raise InputError(f"{source}: no header found; {expected}")
-    header = [*unnamed] if top is None else records[top][1]
+    header = ["image", "label", *SIDES] if top is None else records[top][1]
     if top is not None:
         records = [*titles.below_header(titles.from_line(records, top, source), source)]
     places = _places(header)
     boxed = any(OTHER_BOX.fullmatch(name.casefold()) for name in header) or {*SIDES} & {*places}
-    if lacking := [name for name in (*needed, *SIDES * bool(boxed)) if name not in places]:
+    needed = SIDES if boxes_only else ("label", *SIDES * bool(boxed))
+    if lacking := [name for name in needed if name not in places]:
         raise InputError(f"{source}: has no column {lacking[0]}; {expected}")
     records = [*lines._replace(records=records).padded(len(header), ("image", places["image"]))]
     commas = any("," in cells[n] for _, cells in records for k, n in places.items() if k in SIDES)
     for line, cells in records:
         where, row = f"{source}, line {line}", {k: unguard(cells[n]) for k, n in places.items()}
-        yield where, row, _box([row.get(side, "") for side in SIDES], commas, where)
+        yield where, row, _box([row.get(side, "") for side in SIDES], commas, boxes_only, where)
 
 
 def _places(header: list[str]) -> dict[str, int]:
@@ -73,8 +128,8 @@ def _places(header: list[str]) -> dict[str, int]:
     return {kind: places[0] for kind, places in found.items() if places}
 
 
-def _box(sides: list[str], commas: bool, where: str) -> Box | None:
-    if not any(sides):
+def _box(sides: Sequence[str], commas: bool, needed: bool, where: str) -> Box | None:
+    if not (needed or any(sides)):
         return None
     for side, cell in zip(SIDES, sides, strict=True):
         if not is_number(cell):
@@ -85,7 +140,29 @@ def _box(sides: list[str], commas: bool, where: str) -> Box | None:
     return x0, y0, x1, y1
 
 
-def _flag(name: str, cell: str) -> bool:
-    if cell.casefold() not in TRUTH:
-        raise InputError(f"{name} is {cell!r}; give 1 or 0")
-    return TRUTH[cell.casefold()]
+def _gives_box_size(row: Row, box: Box) -> bool:
+    """Columns ``width`` and ``height`` usually describe the photo, but may describe the box."""
+    width, height = stated_size((row.get("width"), row.get("height"))) or (-9, -9)
+    return max(abs(width - abs(box[2] - box[0])), abs(height - abs(box[3] - box[1]))) <= 1
+
+
+def _descriptions(file: LabelFile) -> dict[str, str]:
+    beside = (file._replace(path=path) for path in sorted(file.path.parent.glob(DESCRIPTIONS)))
+    records = (record for each in beside for record in _lines(each, each.text()).records)
+    return {cells[0]: cells[1] for _, cells in records if len(cells) > 1}
+
+
+def _label_studio(photo: Label, cell: str) -> Iterator[Label]:
+    """Its shapes are in percent of the sides, and a rectangle turns about its first corner."""
+    for shape in json.loads(cell):
+        if not (names := shape.get("rectanglelabels") or shape.get("polygonlabels")):
+            raise InputError("its JSON holds no named rectangle or polygon; export it as COCO")
+        across, down = shape["original_width"] / 100, shape["original_height"] / 100
+        if "points" in shape:
+            box = extent(complex(x * across, y * down) for x, y in shape["points"])
+        else:
+            x, y = shape["x"] * across, shape["y"] * down
+            box = x, y, x + shape["width"] * across, y + shape["height"] * down
+            box = rotated(box, shape.get("rotation", 0), complex(x, y))
+        size = stated_size((shape["original_width"], shape["original_height"]))
+        yield from (replace(photo, name=name, box=box, size=size) for name in names)

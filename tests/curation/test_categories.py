@@ -27,7 +27,7 @@ def test_it_writes_four_files_that_agree_and_extracts_each_photo_once(tmp_path, 
     with pytest.warns(pgmm.PgmmWarning) as said:
         run = discover([photos, broken], tmp_path / "out")
     assert len(calls) == 32 and sum("broken.png" in str(each.message) for each in said) == 1
-    assert sorted(path.name for path in run.folder.iterdir()) == [
+    assert sorted(path.name for path in run.folder.glob("[!.]*")) == [
         "coco.json",
         "found.jsonl",
         "model.pgmm",

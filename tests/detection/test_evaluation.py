@@ -1,12 +1,12 @@
 """The figures, and the table of true boxes."""
 
 import pytest
+from label_files import photo
 
 from pgmm import DetectedObject, Detection, InputError, Part, Pose
-from pgmm.detection.boxes import Boxes
-from pgmm.detection.evaluation import classification, placement
+from pgmm.detection.evaluation import classification, one_box_each, placement
 
-CLEAN = "category,image,x0,y0,x1,y1\ncats,a.jpg,1,2,30,40\ndogs,a.jpg,5,6,70.5,6\n"
+CLEAN = "category,image,x0,y0,x1,y1\ncats,a.jpg,1,2,30,40\ndogs,a.jpg,5,6,70.5,8\n"
 
 
 @pytest.mark.parametrize(
@@ -46,16 +46,16 @@ def test_localisation_and_corloc():
 )
 def test_boxes_are_matched_by_folder_and_name_however_the_table_was_saved(tmp_path, content):
     (tmp_path / "boxes.csv").write_bytes(content)
-    boxes = Boxes(tmp_path / "boxes.csv")
-    assert boxes.find("photos/cats/a.jpg") == (1, 2, 30, 40)
-    assert boxes.find("dogs/a.jpg") == (5, 6, 70.5, 6)
-    assert boxes.find("birds/a.jpg") is None
+    photos = [photo(tmp_path / "photos" / kind / "a.jpg") for kind in ("cats", "dogs", "birds")]
+    assert one_box_each(tmp_path / "boxes.csv", photos) == {0: (1, 2, 30, 40), 1: (5, 6, 70.5, 8)}
+    assert one_box_each(tmp_path / "boxes.csv", photos[1:]) == {0: (5, 6, 70.5, 8)}
 
 
 @pytest.mark.parametrize("forms", [("caf\u00e9", "cafe\u0301"), ("cafe\u0301", "caf\u00e9")])
 def test_accents_match_however_they_are_composed(tmp_path, forms):
     (tmp_path / "boxes.csv").write_bytes(CLEAN.replace("cats", forms[0]).encode())
-    assert Boxes(tmp_path / "boxes.csv").find(f"{forms[1]}/a.jpg") == (1, 2, 30, 40)
+    found = one_box_each(tmp_path / "boxes.csv", photo(tmp_path / forms[1] / "a.jpg"))
+    assert found == {0: (1, 2, 30, 40)}
 
 
 @pytest.mark.parametrize(
@@ -64,13 +64,12 @@ def test_accents_match_however_they_are_composed(tmp_path, forms):
         ("", "no header"),
         (CLEAN.replace("30", "wide"), "line 2"),
         (CLEAN.replace("30", "nan"), "line 2"),
-        (CLEAN.replace("70.5", "1"), "line 3"),
         (CLEAN.replace("70.5", "70,5"), "line 3"),
         (CLEAN.replace(",40", ""), "line 2"),
-        (CLEAN.replace("dogs", "cats"), "line 3: a second box"),
+        (CLEAN.replace("dogs", "cats"), "a second box for .*a.jpg"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_line(tmp_path, text, cause):
     (tmp_path / "boxes.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
-        Boxes(tmp_path / "boxes.csv")
+        one_box_each(tmp_path / "boxes.csv", photo(tmp_path / "cats" / "a.jpg"))

@@ -13,13 +13,12 @@ from commands import UNTUNED, run_command
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from paths import DATA
-from readers import READERS, read_with
+from readers import READERS, boxes_of, read_with
 from table_samples import cells
 
 import pgmm
 from pgmm import InputError
 from pgmm.cli.main import app
-from pgmm.detection.boxes import Boxes
 from pgmm.features import as_table
 from pgmm.features.tables import text as texts
 from pgmm.features.tables.delimited import delimited_lines
@@ -143,7 +142,7 @@ def test_boxes_find_photos_whose_names_are_listed_as_their_own_bytes(tmp_path):
     (tmp_path / "b").write_bytes(
         b"image,x0,y0,x1,y1\n" + b"".join(n + b",1,2,3,4\n" for n in names)
     )
-    assert {Boxes(tmp_path / "b").find(os.fsdecode(name)) for name in names} == {(1, 2, 3, 4)}
+    assert boxes_of(tmp_path / "b", [*map(os.fsdecode, names)]) == [(1, 2, 3, 4)] * 2
 
 
 def test_a_covariate_is_one_value_however_its_accents_are_composed(tmp_path):

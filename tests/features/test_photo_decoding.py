@@ -188,6 +188,15 @@ def test_a_pngs_large_metadata_does_not_matter():
         assert_shows(saved(Image.fromarray(RGB), "PNG", **options), RGB, 0)
 
 
+@pytest.mark.parametrize("pieces", [1, 3])
+def test_a_png_past_the_limit_on_text_is_told_so(pieces):
+    notes = PngImagePlugin.PngInfo()
+    for number in range(pieces):
+        notes.add_text(f"note {number}", "a" * (2**26 // pieces + 9), zip=True)
+    with pytest.raises(UnreadablePhotoError, match="over 64 MB of text"):
+        decode(saved(Image.fromarray(RGB), "PNG", pnginfo=notes))
+
+
 def test_a_folder_yields_the_rarer_suffixes(tmp_path):
     image, second = Image.fromarray(RGB), Image.fromarray(~RGB)
     image.save(tmp_path / "a.JPE", quality=98)

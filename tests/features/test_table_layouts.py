@@ -1,10 +1,10 @@
 """Layouts that could be mistaken for one another: each is read rightly, or the doubt is named."""
 
 import pytest
+from readers import boxes_of
 from table_samples import read
 
 from pgmm import InputError, PgmmWarning
-from pgmm.detection.boxes import Boxes
 from pgmm.features.tables.columns import Columns
 
 EYES = {("red", "blue"): 1, ("red", "brown"): 2, ("red", "green"): 3, ("fair", "blue"): 4}
@@ -71,4 +71,4 @@ def test_a_models_columns_are_found_in_any_case_and_order(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
 def test_boxes_are_read_from_a_spreadsheets_export(tmp_path, encoding):
     (tmp_path / "boxes").write_text("image;x0;y0;x1;y1\njosé.jpg;1,5;2;3;4", encoding)
-    assert Boxes(tmp_path / "boxes").find("photos/josé.jpg") == (1.5, 2, 3, 4)
+    assert boxes_of(tmp_path / "boxes", ["photos/josé.jpg"]) == [(1.5, 2, 3, 4)]

@@ -9,11 +9,11 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
+from readers import boxes_of
 from scipy.io import savemat
 from typer.testing import CliRunner
 
 from pgmm.cli.main import app
-from pgmm.detection.boxes import Boxes
 from pgmm.io import datasets
 
 
@@ -70,7 +70,7 @@ def test_photos_and_boxes_are_laid_out_as_the_benchmarks_read_them(server, tmp_p
     assert result.exit_code == 0 and result.stdout.strip() == str(folder)
     found = {p.relative_to(folder).parts[1:]: p.read_bytes() for p in tmp_path.rglob("*.jpg")}
     assert found == {("Faces", "image_0001.jpg"): b"face", ("ant", "image_0002.jpg"): b"ant"}
-    assert Boxes(folder / "boxes.csv").find("Faces/image_0001.jpg") == (251, 15, 444, 300)
+    assert boxes_of(folder / "boxes.csv", ["Faces/image_0001.jpg"]) == [(251, 15, 444, 300)]
     assert fetch(folder, "--source", server + "gone.zip").exit_code == 0  # it is whole already
 
 

@@ -17,6 +17,10 @@ RELEASES = {
 }
 
 
+# Defaults that changed on purpose. Each has its step in CHANGELOG.md.
+CHANGED = {"dp=ChainDP(tolerance=1e-06)": "dp=ChainDP(tolerance=1e-06, beam=16.0)"}
+
+
 @pytest.fixture(scope="module")
 def today():
     return surface.python_names() | surface.commands() | surface.outputs()
@@ -25,6 +29,7 @@ def today():
 @pytest.mark.parametrize("release", RELEASES)
 def test_every_released_name_argument_flag_and_field_is_kept(release, today):
     promises = {k: v for k, v in RELEASES[release].items() if not k.startswith("home ")}
+    promises = {k: [CHANGED.get(each, each) for each in v] for k, v in promises.items()}
     broken = {
         promise: {"released": then, "now": today.get(promise)}
         for promise, then in promises.items()

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from table_samples import cells
 
 from pgmm import PgmmWarning, Text
-from pgmm.detection.boxes import Boxes
 from pgmm.dyads.intake import Intake
 from pgmm.features import as_table
 from pgmm.features.tables.columns import Columns, Layout
+from pgmm.labels.matching import match_labels
 from pgmm.labels.reading import read_labels
 
 
@@ -34,7 +34,13 @@ def labels(path, encoding):
 
 
 def boxes(path, encoding):
-    return [*map(Boxes(path, encoding).find, ["in/café.jpg", "b.jpg", "image"])]
+    return boxes_of(path, ["in/café.jpg", "b.jpg", "image"], encoding)
+
+
+def boxes_of(path, photos, encoding=None):
+    """Those of ``--boxes``, for photos that need not exist."""
+    found = match_labels(read_labels(path, encoding, "object"), photos, all_wanted=False)
+    return [found[n][0].box if n in found else None for n in range(len(photos))]
 
 
 PAIRS = {("ann", "café"): 2, ("ann", "tea"): 1, ("bob", "tea"): 3}

@@ -1,0 +1,96 @@
+"""Carrying people's work from one run of ``discover`` to the next: labels, names and edits."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from pgmm._runtime.errors import InputError
+from pgmm.curation.corrections import SAME
+from pgmm.curation.run_folder import KeptLabels
+from pgmm.detection.catalogue import Catalogue, Key
+from pgmm.detection.records import Detection
+from pgmm.detection.truth import intersection_over_union
+from pgmm.features.images.files import digest_of
+from pgmm.grammar.detector import Detector
+from pgmm.labels.label import Label
+
+UNTOUCHED = -1  # the vote for a category that nobody edited
+OVERLAP = 0.3  # the IoU from which the findings of two models are of one object
+
+
+def with_kept_labels(
+    given: Mapping[int, Sequence[Label]], kept: KeptLabels, photos: Sequence[str]
+) -> dict[int, list[Label]]:
+    """New labels of a photo replace its earlier ones, but for rejections of other boxes."""
+    found = {number: [*own] for number, own in given.items()}
+    for number, photo in enumerate(photos if kept else ()):
+        new = given.get(number, ())
+        for each in kept.get(digest_of(photo) or "", ()):
+            box = tuple(each["box"]) or None
+            label = Label(number, each["name"], box, each["rejected"], dropped=each["dropped"])
+            if not new or (label.rejected and not any(_same_box(label, own) for own in new)):
+                found.setdefault(number, []).append(label)
+    return found
+
+
+def _same_box(first: Label, second: Label) -> bool:
+    return bool(first.box and second.box and intersection_over_union(first.box, second.box) >= SAME)
+
+
+def edited_keys(detector: Detector) -> dict[int, Key]:
+    """The key of each group whose category was named, merged, split or dropped."""
+    catalogue, kinds = detector.catalogue, detector.groups.kinds.tolist()
+    pairs = {*zip(kinds, catalogue.of_group, strict=True)}
+    halves, members = (Counter(pair[side] for pair in pairs) for side in (0, 1))
+    return {
+        group: catalogue.key(group)
+        for group, (kind, category) in enumerate(zip(kinds, catalogue.of_group, strict=True))
+        if not isinstance(catalogue.key(group), int) or halves[kind] > 1 or members[category] > 1
+        if kind >= 0
+    }
+
+
+def inherited_catalogue(
+    old: Detector,
+    before: Sequence[Detection],
+    new: Detector,
+    after: Sequence[Detection],
+    labelled: Collection[str | None],
+) -> Catalogue:
+    """Each new group without a name takes the edit that most of its objects had.
+
+    Args:
+        before, after: the findings in the same photos, of the old model without its edits, and of
+            the new model.
+        labelled: the names that labels hold, and so are not lost if no category has them.
+    """
+    edits, catalogue = edited_keys(old), new.catalogue
+    votes, by_category = (defaultdict[int, Counter[Key]](Counter) for _ in range(2))
+    for earlier, record in zip(before, after, strict=True):
+        for found in record.objects:
+            overlaps = [intersection_over_union(o.box, found.box) for o in earlier.objects]
+            if max(overlaps, default=0) >= OVERLAP:
+                other = earlier.objects[overlaps.index(max(overlaps))]
+                vote = {
+                    edits.get(other.group or 0, UNTOUCHED): found.probability * other.probability
+                }
+                votes[found.group or 0].update(vote)
+                by_category[found.category].update(vote)
+
+    def key_of(group: int) -> Key:
+        category, key = catalogue.of_group[group], catalogue.key(group)
+        if not isinstance(key, int):
+            return key
+        usual = [winner for winner, _ in by_category[category].most_common(1)] or [UNTOUCHED]
+        [(winner, _)] = (Counter({usual[0]: 0.5}) + votes[group]).most_common(1)
+        return UNTOUCHED - 1 - category if winner == UNTOUCHED else winner
+
+    keys = [*map(key_of, range(len(catalogue.of_group)))]
+    renamed = {key for n, own in by_category.items() if catalogue.names[n] for key in own}
+    names = {key for key in edits.values() if isinstance(key, str)}
+    if lost := sorted(names - {*keys, *renamed, *labelled}):
+        raise InputError(
+            f"no category that was now found is the earlier run's {', '.join(map(repr, lost))}, so "
+            "that run is left as it was; give it as --start, or give another folder"
+        )
+    order = [key for n, name in enumerate(old.catalogue.names) if (key := name or n) in keys]
+    return Catalogue.of(keys, first=order)
