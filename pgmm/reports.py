@@ -61,13 +61,15 @@ def report(
     """The HTML page, which is also written to ``path``.
 
     ``data`` is photos for a grammar, whose patches and parses are then shown, or a table for a
-    dyadic model to score. ``seed`` chooses the photos, where they are over 300.
+    dyadic model to score, whose typical texts are then quoted. ``seed`` chooses the photos,
+    where they are over 300.
     """
     if path is not None:
         check_writable(path)
     if isinstance(model, GrammarModel):
         made = _of_grammar(model, data, seed, progress)
     elif isinstance(model, DyadicModel):
+        data = None if data is None else model._table(data)
         made = _of_dyads(model, data)
     else:
         raise InputError(f"expected a fitted model, got {type(model).__name__}; use pgmm.load")
@@ -77,7 +79,7 @@ def report(
         for section in made:
             sections.append(section)
             progress("Drawing", len(sections), None)
-    explorer = explorer_content(model._fitted) if isinstance(model, DyadicModel) else None
+    explorer = explorer_content(model._fitted, data) if isinstance(model, DyadicModel) else None
     loader = jinja2.PackageLoader("pgmm", "data")
     pages = jinja2.Environment(loader=loader, autoescape=True, finalize=_shown, trim_blocks=True)
     template = pages.from_string(TEMPLATE.read_text(encoding="utf-8"))
@@ -175,6 +177,15 @@ def _shown(value: Any) -> Any:
     return value if hasattr(value, "__html__") else visible(value)
 
 
+def quoted(model: DyadicModel, table: Any) -> str:
+    """A sentence about whose texts a report holds, if it holds any."""
+    if len(getattr(table, "texts", ())):
+        return "The page quotes the start of some texts of the table that it was given."
+    if model._fitted.intake.excerpts:
+        return "The page quotes the start of some texts, which the model's file holds."
+    return ""
+
+
 def _of_dyads(model: DyadicModel, data: Any) -> Iterator[Section]:
     summary, scored = model.summary(), None if data is None else model.evaluate(data)
     ending, held_out = (
@@ -190,6 +201,7 @@ def _of_dyads(model: DyadicModel, data: Any) -> Iterator[Section]:
         "Weighting": summary["weighting"],
         "Coherence": "NPMI {npmi:.3f}, diversity {diversity:.2f}".format(**model.coherence()),
         "Given table's perplexity": scored and f"{scored['perplexity']:.1f}",
+        "Texts": quoted(model, data),
     }
     yield _facts(summary, facts)
     rows = [

@@ -5,12 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from itertools import chain
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm.features.tables import titles
 from pgmm.features.tables.cells import Record, elements, warn
@@ -21,6 +23,9 @@ from pgmm.features.tables.texts import index_labels, rows_by_label
 
 NUMBERED = re.compile(r"(item|product|column|col|v)[ _]?\d+", re.IGNORECASE)
 TITLE = re.compile(r":( |$)|(^|\s)(19|20)\d\d\b|(\S+ ){3}")  # a colon, a year or four words
+MARKS = {"": False, "0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+MOST_REPEATS = 1000  # of an item in a basket
+MANY = 20  # baskets, whose first items would hardly all differ
 
 
 @any_text()
@@ -47,16 +52,46 @@ def read_baskets(
 
 
 def _of_lists(data: Any) -> list[list[Any]]:
-    """A DataFrame has items or lists of them in its cells, or a column of booleans for each."""
+    """A DataFrame has items or lists of them in its cells, or a column for each item."""
+    if isinstance(data, list | np.ndarray) and _is_one_hot(data):
+        data = pd.DataFrame(data)
     if isinstance(data, pd.DataFrame):
-        if all(map(pd.api.types.is_bool_dtype, data.dtypes)):
-            return [[*data.columns[row]] for row in data.fillna(False).to_numpy(bool)]
+        if (counts := _item_counts(data)) is not None:
+            return [[*data.columns.repeat(row)] for row in counts]
         cells = data.map(lambda cell: [*cell] if pd.api.types.is_list_like(cell) else [cell])
         data = [chain(*row) for row in cells.itertuples(index=False)]
     given = [*data] if isinstance(data, Iterable) else [data]
     if any(isinstance(row, str) or not isinstance(row, Iterable) for row in given):
         raise InputError("expected a list of items for each basket, or a path")
     return [[item for item in row if not pd.isna(item) and item != ""] for row in given]
+
+
+def _is_one_hot(rows: Any) -> bool:
+    """Whether they are as long as each other, too long for baskets of two items, and 0 or 1."""
+    sized = len(rows) and all(isinstance(row, list | tuple | np.ndarray) for row in rows)
+    if not (sized and len({*map(len, rows)}) == 1 and len(rows[0]) > 2):
+        return False
+    return all(isinstance(cell, Real | np.bool_) and cell in (0, 1) for row in rows for cell in row)
+
+
+def _item_counts(frame: pd.DataFrame) -> Array | None:
+    """How often each row has each column's item, if that is what the cells say."""
+    typed = frame.infer_objects()
+    numbers = typed.loc[:, [*map(pd.api.types.is_numeric_dtype, typed.dtypes)]]
+    values = numbers.to_numpy(np.float64, na_value=0)
+    binary = np.isin(values, (0, 1)).all(0) & numbers.notna().any().to_numpy()
+    listing = isinstance(frame.columns, pd.RangeIndex) or NUMBERED.fullmatch(str(frame.columns[-1]))
+    whole = np.isin(values, range(MOST_REPEATS)).all()
+    counted = whole and not listing and (numbers == 0).to_numpy(bool, na_value=False).any()
+    if numbers.shape == frame.shape and (counted or np.isin(values, (0, 1)).all()):
+        return values.astype(np.int64)
+    if binary.sum() >= max(2, frame.shape[1] / 2):
+        other = next(name for name in frame.columns if name not in numbers.columns[binary])
+        raise InputError(
+            f"the columns say which items a basket has, but for {other!r}; make that the index, "
+            "or drop it"
+        )
+    return None
 
 
 def _of_file(
@@ -70,6 +105,11 @@ def _of_file(
         return best if counts[best] else usual or ("," if any(" " in n for n in known) else " ")
 
     records, (_, source, separator, _) = whole_table(path, layout, choose)
+    filled = [cells for _, cells in records if cells]
+    if layout.header is not False and (marked := _of_marks(filled)):
+        return *marked, separator
+    if spanning := [line for line, cells in records if separator and "\n" in "".join(cells)]:
+        raise InputError(f"{source}, line {spanning[0]}: a quote spans lines; remove or close it")
     if records and not records[0][0]:
         records = records[1:]  # Parquet's names
     elif records and layout.header is not False:
@@ -78,6 +118,11 @@ def _of_file(
     if any(WRITTEN_LIST.fullmatch(",".join(row)) for row in rows[:100]):
         raise InputError(f"{source}: its cells hold lists as text; give an item in each cell")
     chosen = layout.columns.x or next(iter(layout.columns.usual), "none")
+    if not (layout.columns.x or known) and _begin_with_ids([*filter(None, rows)]):
+        raise InputError(
+            f"{source}: its first cells look like the baskets' labels; give --x 1 if they are, and "
+            "else --x none. In Python, give a DataFrame whose index they are, or lists of items"
+        )
     if chosen == "none":
         return [[*filter(None, row)] for row in rows], None, separator
     if str(chosen) != "1":
@@ -88,6 +133,30 @@ def _of_file(
     if rows and not layout.columns.x and all(row[0] in known for row in rows):
         warn(f"{source}: first cells were taken for labels, as in training; else give --x none")
     return [[*filter(None, row[1:])] for row in rows], [row[0] for row in rows], separator
+
+
+def _of_marks(rows: list[list[str]]) -> tuple[list[list[str]], list[str] | None] | None:
+    """The baskets and any labels, of a table that has a column for each item."""
+    if len(rows) < 2 or len(names := rows[0]) < 2 or any(len(row) > len(names) for row in rows):
+        return None
+    marks = {cell.casefold() for row in rows[1:] for cell in row[1:]}
+    if not marks - {""} or not marks <= MARKS.keys() or {*map(str.casefold, names[1:])} & {*MARKS}:
+        return None
+    first = int(any(row[0].casefold() not in MARKS for row in rows[1:]))
+    pairs = (zip(names[first:], row[first:], strict=False) for row in rows[1:])
+    baskets = [[name for name, mark in own if MARKS[mark.casefold()]] for own in pairs]
+    return baskets, [row[0] for row in rows[1:]] if first else None
+
+
+def _begin_with_ids(rows: list[list[str]]) -> bool:
+    """Whether the first cells never come later, and are all different or alone in having digits."""
+    firsts, later = [row[0] for row in rows], [item for row in rows for item in row[1:] if item]
+    if len(rows) < 3 or len({*later}) == len(later) or not {*firsts}.isdisjoint(later):
+        return False
+    numbered = all(any(map(str.isdecimal, first)) for first in firsts)
+    if len({*firsts}) == len(firsts):
+        return numbered or len(rows) >= MANY
+    return all(map(str.isdecimal, firsts)) and not any(map(str.isdecimal, later))
 
 
 def _without_heading(

@@ -15,6 +15,10 @@ LIST = "\0"  # stands before each element of a cell that holds a list
 Record = tuple[int | str, list[str]]  # a line's number, and its cells
 
 
+class BlankLine(list[str]):
+    """The cells of a line of text without even a separator, which need not be a row."""
+
+
 class Lines(NamedTuple):
     """The records, the table's name for messages, and for text its separator and its file."""
 

@@ -2,10 +2,11 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 
-from pgmm.features.tables.cells import Lines, Record, trimmed
+from pgmm.features.tables.cells import BlankLine, Lines, Record, trimmed
 from pgmm.features.tables.columns import Layout, names_a_pair
 from pgmm.features.tables.records import SAMPLE, read_records
 from pgmm.features.tables.table import Pairs
@@ -49,7 +50,7 @@ def delimited_lines(file: TextIO, source: str, choose: Choice | None = None) -> 
                 if row and max(map(len, row)) > longest:
                     raise csv.Error("past the limit")
                 if not (wrapped and WRAPPING.fullmatch(separator.join(trimmed(row)))):
-                    yield line, trimmed(row)
+                    yield line, (trimmed(row) or BlankLine()) if len(row) < 2 else trimmed(row)
                 line = reader.line_num + 1
         except csv.Error as error:
             long = f"a cell has over {longest:,} characters; shorten or close it"
@@ -60,10 +61,25 @@ def delimited_lines(file: TextIO, source: str, choose: Choice | None = None) -> 
 
 
 def _has_stray_quote(lines: Iterable[str], separator: str, spanning: bool) -> bool:
+    """If cells may span lines, two stray quotes look like one cell that holds whole rows."""
     edge, lines = re.escape(separator) + r"\r\n", ["".join(lines)] if spanning else lines
     inside = '[^"]' if spanning else r'[^"\r\n]'
     whole_cell = re.compile(rf'(?<![^{edge}])"(?:{inside}|"")*+"(?![^{edge}])')
-    return any('"' in line and '"' in whole_cell.sub("", line) for line in lines)
+
+    def holds_rows(text: str) -> bool:
+        counts = Counter(line.count(separator) for line in text[: 100 * SAMPLE].splitlines())
+        usual = max(counts.keys() - {0} or [0], key=counts.__getitem__)
+        for cell in whole_cell.findall(text):
+            _, *later = re.split(r"[\r\n]+", cell)
+            indented = any(line.startswith(separator) for line in later)
+            if later and not indented and cell.count(separator) == usual * len(later):
+                return True
+        return False
+
+    return any(
+        '"' in text and ('"' in whole_cell.sub("", text) or (spanning and holds_rows(text)))
+        for text in lines
+    )
 
 
 def likeliest(lines: list[str], among: str = SEPARATORS) -> str:

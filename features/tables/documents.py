@@ -13,6 +13,9 @@ from pgmm.features.tables.text import read_text
 
 # Letters with their marks, and what binds them in Persian, Sinhala, Hebrew, Catalan and Ukrainian.
 BINDING = r"[\u200c\u200d\u180e\u05f3\u05f4]|(?<=l)\xb7(?=l)|(?<=\p{Cyrl})['\u2019](?=\p{Cyrl})"
+BINDING += r"|(?<=n)'(?=t\b)"  # an English negation is one word
+CLITIC = regex.compile(r"(?<=\p{L})['\u2019](?:s|d|m|re|ve|ll)\b")  # of English
+NEGATED = "ai are ca could did does do had has have is might must need sha should was were wo would"
 WORD = regex.compile(rf"[\p{{L}}\p{{Nl}}](?:(?:{BINDING})?[\p{{L}}\p{{Nl}}\p{{M}}]++)*+")
 UNSPACED = regex.compile(r"([\p{Han}\p{Hiragana}])|\p{Line_Break=Complex_Context}")  # as Thai is
 
@@ -38,9 +41,17 @@ def is_document(path: PathName) -> bool:
         return False
 
 
+def english_stop_words() -> frozenset[str]:
+    """scikit-learn's, with the negations such as "don't"."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    return frozenset(ENGLISH_STOP_WORDS) | {f"{verb}n't" for verb in NEGATED.split()}
+
+
 def words(text: str) -> list[str]:
-    """Runs of letters in lower case, but for a lone a to z, which is seldom a word."""
-    found = WORD.findall(normalize("NFKC", text).lower().replace("\xad", ""))
+    """Runs of letters in lower case, but for a lone a to z and the ends of "we've" or "it's"."""
+    plain = normalize("NFKC", text).lower().replace("\xad", "").replace("n\u2019t", "n't")
+    found = WORD.findall(CLITIC.sub("", plain))
     return [word for word in found if len(word) > 1 or not word.isascii()]
 
 

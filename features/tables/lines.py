@@ -49,7 +49,9 @@ def open_table(path: PathName, layout: Layout, choose: Choice | None = None) -> 
 def whole_table(path: PathName, layout: Layout, choose: Choice) -> tuple[list[Record], Lines]:
     """All its records, unguarded, without the empty ones at the end of text."""
     with open_table(path, layout, choose) as lines:
-        records = [(n, row if layout.raw else [*map(unguard, row)]) for n, row in lines.records]
+        records = [
+            (n, [*map(unguard, row)] if row and not layout.raw else row) for n, row in lines.records
+        ]
     while lines.separator and records and not records[-1][1]:
         records.pop()
     return records, lines

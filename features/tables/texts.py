@@ -1,9 +1,11 @@
 """Documents, from a column of a table or from a folder, as counts of their words."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -13,15 +15,19 @@ from scipy import sparse
 
 from pgmm._runtime.errors import InputError, whole_number
 from pgmm.features.tables import titles
-from pgmm.features.tables.cells import LIST, Lines, as_records, cell_text, warn
-from pgmm.features.tables.columns import Layout, position_of, role
+from pgmm.features.tables.cells import LIST, BlankLine, Lines, Record, as_records, cell_text, warn
+from pgmm.features.tables.columns import LONG_TEXT, Layout, position_of, role
+from pgmm.features.tables.counts import is_number
 from pgmm.features.tables.covariates import by_label
-from pgmm.features.tables.documents import folder_texts, hint_at_clauses, words
+from pgmm.features.tables.documents import english_stop_words, folder_texts, hint_at_clauses, words
 from pgmm.features.tables.lines import table_parts, whole_table
 from pgmm.features.tables.table import Table, any_text, factorize
 
 USUAL_LEAST, USUAL_SHARE, FEW = 5, 0.5, 20  # documents of a word; under FEW, none is too common
 MOST_NGRAMS = 5
+PROSE = 4  # words, from which a cell is no name of a column
+OF_CELLS = re.compile(r'.*([\t|]|[,;]\S)|"([^"]|"")*+"[,;]\S')  # the first row has a separator
+FAMILIAR = {"id", "text", "body", "content", "message", "comment", "review", "abstract", "title"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ class Text:
         size = len(texts)
         least = self.min_df or min(1 + size // 100, USUAL_LEAST)
         most = float(self.max_df or (USUAL_SHARE if size >= FEW else 1))
-        stop = [*self.stop_words] if isinstance(self.stop_words, tuple) else self.stop_words
+        stop = english_stop_words() if self.stop_words == "english" else self.stop_words
         options = {"min_df": least, "max_df": most, "ngram_range": (1, self.ngrams)}
         try:
             counts, known, total = _bags(texts, stop, vocabulary=vocabulary, **options)
@@ -73,6 +79,10 @@ class Text:
         firsts = dict(zip([*(labels or ())][::-1], texts[::-1], strict=False))
         table.texts = texts if table.new else [firsts[label] for label in table.x_labels]
         return table
+
+
+class RowNumbers(list[int]):
+    """What is left of a count of rows, as after ``dropna``. Another table has the same numbers."""
 
 
 class Documents(NamedTuple):
@@ -89,7 +99,9 @@ def _bags(texts: Iterable[str], stop: Any, **options: Any) -> tuple[Any, Any, in
     from sklearn.feature_extraction.text import CountVectorizer
 
     plain, seen = {"tokenizer": words, "lowercase": False, "token_pattern": None}, Counter[str]()
-    terms = CountVectorizer(stop_words=stop, **plain, **options).build_analyzer()
+    terms = CountVectorizer(
+        stop_words=[*stop] if stop else None, **plain, **options
+    ).build_analyzer()
     vectoriser = CountVectorizer(analyzer=list, **options | {"ngram_range": (1, 1)})
     try:
         counts = vectoriser.fit_transform(seen.update(bag) or bag for bag in map(terms, texts))
@@ -101,11 +113,11 @@ def _bags(texts: Iterable[str], stop: Any, **options: Any) -> tuple[Any, Any, in
 @any_text()
 def read_documents(folder: str, layout: Layout) -> Table:
     """A row for each file, with all its words but English stop words that are not kept."""
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS as ENGLISH
-
     texts, kept = folder_texts(folder, layout.encoding), layout.kept_words
     try:
-        counts, known, _ = _bags(texts.values(), None if kept is None else ENGLISH - kept)
+        counts, known, _ = _bags(
+            texts.values(), None if kept is None else english_stop_words() - kept
+        )
     except ValueError as error:
         raise InputError(f"{folder}: has no words; give a text file for each document") from error
     return Table(counts, [*texts], known)
@@ -113,10 +125,11 @@ def read_documents(folder: str, layout: Layout) -> Table:
 
 @any_text()
 def rows_by_label(counts: Any, labels: Sequence[Any] | None, columns: Any, empty: str) -> Table:
-    """Rows with one label add up. Without labels they are numbered from 1, and are always new."""
-    if labels is None:
+    """Rows with one label add up. Those with only a number, by default from 1, are always new."""
+    if labels is None or isinstance(labels, RowNumbers):
         table = Table(counts, None, columns)
-        table.x_labels, table.new = pd.RangeIndex(1, counts.shape[0] + 1), True
+        table.x_labels = pd.Index(labels) if labels else pd.RangeIndex(1, counts.shape[0] + 1)
+        table.new = True
     else:
         codes, distinct = factorize(np.array(labels, object))
         joining = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
@@ -131,9 +144,18 @@ def read_texts(data: Any, column: str | int | None, layout: Layout) -> Documents
     """From a path, a DataFrame, or any sequence of texts."""
     if isinstance(data, str | os.PathLike):
         if os.path.isdir(data) and not (column and table_parts(data)):
+            if column and layout.training:
+                raise InputError(
+                    f"{data}: is a folder of documents, which has no column {column!r}; leave out "
+                    "--text, or in Python give text=True"
+                )
             texts = folder_texts(os.fspath(data), layout.encoding)
             return Documents([*texts.values()], [*texts])
-        return _of_rows(*_file_rows(data, str(column or 1).casefold(), layout), column, layout)
+        names, lines = _file_rows(data, str(column or 1).casefold(), layout)
+        filled = lines._replace(records=[each for each in lines.records if each[1]])
+        if filled.records and (labelled := _of_rows(names, filled, column, layout)).labels:
+            return labelled  # a row without even a label holds no place
+        return _of_rows(names, lines, column, layout)
     if isinstance(data, pd.DataFrame):
         lines = Lines([*as_records(data.itertuples(index=False))], "the DataFrame")
         return _of_rows([*map(str, data.columns)], lines, column, layout, index_labels(data))
@@ -147,7 +169,8 @@ def index_labels(data: Any) -> list[Any] | None:
     """A pandas index names the rows, unless it only counts them or repeats, as after ``concat``."""
     if not isinstance(data, pd.Series | pd.DataFrame) or isinstance(data.index, pd.RangeIndex):
         return None
-    return [*data.index] if data.index.is_unique else None
+    numbers = pd.api.types.is_integer_dtype(data.index) and data.index.name is None
+    return (RowNumbers if numbers else list)(data.index) if data.index.is_unique else None
 
 
 def _file_rows(path: Any, column: str, layout: Layout) -> tuple[list[str], Lines]:
@@ -157,23 +180,51 @@ def _file_rows(path: Any, column: str, layout: Layout) -> tuple[list[str], Lines
     def separator(lines: list[str]) -> str:
         top = [line for line in lines[: titles.MOST_TITLES] if line.strip()] or [""]
         named = [(len(n.split(s)), s) for n in top for s in ",\t;|" if is_header(n.split(s))]
-        return max(named, key=lambda own: own[0])[1] if named else max(",\t;|", key=top[0].count)
+        if named:
+            return max(named, key=lambda own: own[0])[1]
+        prose = column == "1" and _is_prose(top[0]) and not OF_CELLS.match("\n".join(top))
+        return "\t" if prose else max(",\t;|", key=top[0].count)  # a text on each line
 
     records, lines = whole_table(path, layout, separator)
     source, stored = lines.source, bool(records) and not records[0][0]  # as Parquet's names are
     if not (filled := [n for n, (_, cells) in enumerate(records) if cells]):
         raise InputError(f"{source}: is empty; give a text in each row")
-    if layout.header is False:
+    place = int(column) if column.isdecimal() else 0
+    first = next((n for n in filled if len(records[n][1]) >= place), filled[0])
+    guessed = layout.header is None and place > 0 and not stored
+    if layout.header is False or (guessed and not _has_header(records[first:], place, source)):
         names = [""] * max(len(cells) for _, cells in records)
+        records = records if layout.header is False else titles.from_line(records, first, source)
     else:
-        place = int(column) if column.isdecimal() else 1
-        first = next((n for n in filled if len(records[n][1]) >= place), filled[0])
         top = 0 if stored else titles.header_place(records, is_header)
         records = titles.from_line(records, first if top is None else top, source)
         names, records = records[0][1], [*titles.below_header(records, source)]
     if len(names) == 1:
-        records = [(line, [(lines.separator or " ").join(cells)]) for line, cells in records]
-    return names, lines._replace(records=[each for each in records if each[1] or stored])
+        records = [(n, own and [(lines.separator or " ").join(own)]) for n, own in records]
+    # In one column, a blank line is an empty text, unless the whole file is double-spaced.
+    spaced = len(names) > 1 or not any(a[1] and b[1] for a, b in pairwise(records))
+    kept = [each for each in records if not (spaced and isinstance(each[1], BlankLine))]
+    return names, lines._replace(records=kept)
+
+
+def _is_prose(text: str) -> bool:
+    return len(text.split()) >= PROSE
+
+
+def _has_header(records: Sequence[Record], place: int, source: str) -> bool:
+    """Whether the first line names the columns, where the text's is given by its position."""
+    (line, names), *rest = records[: titles.MOST_TITLES * 5]
+    first, *others = (
+        cells[place - 1] if len(cells) >= place else "" for _, cells in [(line, names), *rest]
+    )
+    if any(name.casefold() in FAMILIAR or role(name) for name in names):
+        return True
+    shorter = len(first.split()) < np.median([len(text.split()) for text in others] or [0])
+    if header := shorter and not _is_prose(first) and not any(map(is_number, names)):
+        warn(f"{source}, line {line}: was taken for a header; if it is a text, give --no-header")
+    elif not _is_prose(first) or first.endswith("?"):
+        warn(f"{source}, line {line}: was taken for a text; if it is a header, give --header")
+    return bool(header)
 
 
 def _of_rows(
@@ -189,6 +240,7 @@ def _of_rows(
     usual = [n for n, name in enumerate(names) if (name or n + 1) in layout.columns.usual[:1]]
     ids = (n for n, own in enumerate(names) if own.casefold() == "id" or role(own) == "x")
     plain = [n for n in ids if n != at and len({*cells[n]} - {""}) == size]
+    plain = [n for n in plain if all(len(cell.split()) < LONG_TEXT for cell in cells[n])]
     if places := [position_of(str(chosen), names, source)] if chosen else (usual or plain)[:1]:
         labels = [row[places[0]] for _, row in lines.padded(len(names), ("x", places[0]))]
     further = {name: cells[n] for name, n in layout.columns.further(names, source).items()}

@@ -37,7 +37,7 @@ def repeats_of(site: str, scale: Any, size: int) -> Tensor:
     if (repeats != repeats.round()).any():
         raise UnsupportedProgramError(
             f"the site {site!r} stands for a fraction of an observation, which cannot be given "
-            "a class; give whole counts, or use Variational or NUTS"
+            "a class; give whole counts, or use SVI"
         )
     return repeats.long()
 

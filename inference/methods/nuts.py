@@ -66,7 +66,8 @@ class NUTS(Method):
             raise InputError(
                 f"NUTS would sample {total:,} numbers ({max(sizes, key=sizes.__getitem__)} has "
                 f"{max(sizes.values()):,}), and its limit is {self.max_parameters:,}; use "
-                "Gibbs (--method gibbs) or Variational (--method svi), which take every parameter"
+                "Gibbs (--method gibbs) if the priors are conjugate and any counts whole, or "
+                "Variational (--method svi), which takes every parameter"
                 + (f", or name fewer groups (--groups) among {small}" if small else "")
             )
 

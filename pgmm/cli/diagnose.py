@@ -96,7 +96,7 @@ def diagnose(
                 progress("Drawing", done, len(read))
                 loaded.explain(photo).draw(gallery.path_for(photo, "posterior"))
         progress("Judging", 0, None)
-        findings = review(result)
+        findings = review(result, command=True)
     if as_json:
         print(json.dumps({"findings": [*map(asdict, findings)]}))
     else:
@@ -123,8 +123,11 @@ def _readable(photos: list[str], result: Any) -> list[str]:
 
 
 def _print(findings: list["Finding"]) -> None:
-    for sound, heading in HEADINGS.items():
-        if texts := [printable(finding.text) for finding in findings if finding.sound is sound]:
+    from pgmm.diagnostics.finding import UNCHECKED
+
+    for key, heading in [(UNCHECKED, "Not checked"), *HEADINGS.items()]:
+        own = (f for f in findings if key == (UNCHECKED if f.check == UNCHECKED else f.sound))
+        if texts := [printable(finding.text) for finding in own]:
             lines = (
                 textwrap.fill(text, 100, initial_indent="- ", subsequent_indent="  ")
                 for text in texts

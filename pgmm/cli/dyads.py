@@ -137,7 +137,7 @@ def fit(
         further = tuple(name.strip() for name in (covariates or "").split(",") if name.strip())
         if covariates is not None and (model != ModelName.ASPECT or not further):
             raise pgmm.InputError("--covariates names columns for the aspect model, as in age,town")
-        check_output(output, [table])
+        check_output(output, [table, *filter(None, [stop_words])])
         reading = Reading(x, y, count, header, wide, sheet, encoding, raw)
         from pgmm.dyads.intake import Intake
         from pgmm.features.tables.text import read_text
@@ -147,7 +147,8 @@ def fit(
             "baskets": baskets,
             "weighting": weighting and weighting.value,
         }
-        if any(option is not None for option in (text, min_df, max_df, stop_words, ngrams)):
+        usual = (None, 1) if table.is_dir() else (None,)  # a folder keeps every word by default
+        if any(option not in usual for option in (text, min_df, max_df, stop_words, ngrams)):
             if text is None and not table.is_dir():
                 raise pgmm.InputError(
                     "those options are for documents; name their column with --text"

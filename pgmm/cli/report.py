@@ -17,7 +17,7 @@ def report(
     model: Annotated[Path, Argument(help="A model file of either kind.")],
     output: Annotated[Path, Option("-o", "--output", help="The HTML file to write.")],
     data: Annotated[
-        list[str] | None, Argument(help="Photos to show parts and parses in, or a table to score.")
+        list[str] | None, Argument(help="Photos to show parts and parses in, or a table to quote.")
     ] = None,
     x: X = None,
     y: Y = None,
@@ -34,6 +34,7 @@ def report(
     """Show a model as one web page, which works offline."""
     with reporting() as progress, pgmm.using(jobs=jobs):
         from pgmm.features.images.files import find_photos
+        from pgmm.reports import quoted
 
         check_output(output, [model])
         loaded = load_model(model, weights)
@@ -46,4 +47,6 @@ def report(
             check_output(output, data or ())
             given = reading.table_for(loaded, data) if data else None
         pgmm.report(loaded, given, output, title=model.name, seed=seed, progress=progress)
+        if isinstance(loaded, pgmm.DyadicModel) and (told := quoted(loaded, given)):
+            note(told)
     note(f"The report is in {output}")

@@ -53,6 +53,7 @@ class Reading(NamedTuple):
         """Read a table as the options say, and otherwise as the model's own was read."""
         from pgmm.dyads.intake import Intake
         from pgmm.features.tables.columns import Columns, Layout
+        from pgmm.features.tables.lines import table_parts
         from pgmm.features.tables.table import Pairs
 
         usual = () if model is None else tuple(model.summary()["columns"])
@@ -67,6 +68,8 @@ class Reading(NamedTuple):
         if self.text is not None and model is not None:
             if not intake.text:
                 raise pgmm.InputError("this model was not fitted with --text; leave it out")
+            if path.is_dir() and not table_parts(path):
+                raise pgmm.InputError(f"{path}: is a folder of documents; leave out --text")
             intake = replace(intake, text=replace(intake.text, column=self.text))
         layout = Layout(columns, self.header, self.raw, words, self.wide, self.sheet, self.encoding)
         layout = replace(layout, training=model is None)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+UNCHECKED = "unchecked"  # the finding that no data could be drawn from the model
+
 
 @dataclass(frozen=True)
 class Finding:

@@ -1,7 +1,9 @@
 """From a model and its data to a posterior with all of ArviZ's groups."""
 
+import copy
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -26,7 +28,10 @@ from pgmm.inference.dyadic.em import DyadicProblem
 from pgmm.inference.grammar.em import GrammarProblem
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.choice import as_method
+from pgmm.inference.methods.gibbs import Gibbs
+from pgmm.inference.methods.nuts import NUTS
 from pgmm.inference.methods.point import PointMethod
+from pgmm.inference.methods.sweeps import FamilySweeps, SiteSweeps
 from pgmm.inference.problem import SINGULAR, Problem, Result, isolated
 from pgmm.models.families.base import Parameters, sample_all
 
@@ -61,7 +66,25 @@ def diagnose(
         subject.problem = subject.problem.for_posterior(result.parameters)
         if isinstance(subject, ProgramSubject):
             subject.problem.start = result.parameters
-        return as_inference_data(_groups(subject, result, progress))
+        groups = _groups(subject, result, progress)
+    groups["posterior"].attrs |= _for_advice(model, subject, result)
+    return as_inference_data(groups)
+
+
+def _for_advice(model: Any, subject: Subject, result: Result) -> dict[str, Any]:
+    """The kind of model, and after a guide, a sampler that would take it."""
+    known: dict[str, Any] = {"model": "grammar" if isinstance(model, GrammarModel) else "program"}
+    if isinstance(subject, DyadicSubject):
+        weighting = model._fitted.intake.weighting
+        known = {"model": model.name, "weighting": weighting, "whole": int(subject.whole)}
+    for sampler in (Gibbs(), NUTS()) if result.method == "svi" else ():
+        with suppress(InputError), isolated(0):
+            sampler.check(subject.problem)
+            if isinstance(sampler, Gibbs):  # which refuses only when it first draws
+                kind = FamilySweeps if subject.problem.families else SiteSweeps
+                kind(copy.copy(subject.problem), result.parameters, [*result.parameters], 0)
+            return known | {"sampler": sampler.name}
+    return known
 
 
 def _subject(

@@ -7,29 +7,22 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pgmm.diagnostics.advice import Advice
 from pgmm.diagnostics.finding import Finding
 from pgmm.diagnostics.subject import POINTWISE
 
 FEWEST_DRAWS = 5
 DEVIATIONS = 3.5  # from the replicates' mean; a sound model seldom goes further in a dozen checks
 
-BURSTS = (
-    "Try more classes (-k), and leave the smoothing to be estimated. If pairs come in bursts, "
-    "count each once, or write a Dirichlet-multinomial program."
-)
-SHAPES = "Try more aspects (--max-aspects), or fewer photos of other things."
 QUANTITIES = {
-    "features": (
-        "the number of features in a photo",
-        "A detector's cap or photos of different sizes cause this; it seldom harms detection.",
-    ),
-    "parts_observed": ("the number of parts seen in a photo", SHAPES),
-    "triplet_shape": ("the shape of a photo's first triplet", SHAPES),
-    "triplet_misfit": ("the misfit of a photo's worst triplet", SHAPES),
-    "row_totals": ("the rows' totals", "Give each row a rate of its own."),
-    "row_items": ("the number of distinct y in a row", BURSTS),
-    "column_totals": ("the columns' totals", "Leave the smoothing to be estimated, or lower it."),
-    "zero_share": ("the share of zeros", BURSTS),
+    "features": "the number of features in a photo",
+    "parts_observed": "the number of parts seen in a photo",
+    "triplet_shape": "the shape of a photo's first triplet",
+    "triplet_misfit": "the misfit of a photo's worst triplet",
+    "row_totals": "the rows' totals",
+    "row_items": "the number of distinct y in a row",
+    "column_totals": "the columns' totals",
+    "zero_share": "the share of zeros",
 }
 MOMENTS = {
     "skew": ("the skew of", "Try more classes, or a skewed distribution."),
@@ -38,31 +31,25 @@ MOMENTS = {
     "jumps": ("the jumps between steps of", "Try more states, or more memory."),
 }
 DISCREPANCIES = {
-    "association": (
-        "the association between x and y",
-        "the strongest pattern left over",
-        "Try more classes (-k), or the aspect model if rows mix them.",
-    ),
-    "blending": (
-        "how rows lean towards other classes",
-        "the residual along the classes' profiles",
-        "Try the aspect model, in which a row is a blend, or more classes (-k).",
-    ),
-    "deviance": ("the counts", "the deviance of an observation", BURSTS),
+    "association": ("the association between x and y", "the strongest pattern left over"),
+    "blending": ("how rows lean towards other classes", "the residual along the classes' profiles"),
+    "deviance": ("the counts", "the deviance of an observation"),
 }
 
 
-def _described(name: str) -> tuple[str, str]:
+def _described(name: str, advice: Advice) -> tuple[str, str]:
     site, _, moment = name.rpartition(".")
     if site and moment in MOMENTS:
         return f"{MOMENTS[moment][0]} {site!r}", MOMENTS[moment][1]
-    return QUANTITIES.get(name, (repr(name), "Try more classes, wider priors or another family."))
+    if remedy := name in QUANTITIES and advice.remedy(name):
+        return QUANTITIES[name], remedy
+    return repr(name), "Try more classes, wider priors or another family."
 
 
-def discrepancies(groups: Mapping[str, xr.Dataset]) -> Iterator[Finding]:
+def discrepancies(groups: Mapping[str, xr.Dataset], advice: Advice) -> Iterator[Finding]:
     """Under each draw, the data should lie no further from the model than its replicate does."""
     for name, values in groups.get("discrepancy", {}).items():
-        what, measure, remedy = DISCREPANCIES[str(name)]
+        (what, measure), remedy = DISCREPANCIES[str(name)], advice.remedy(str(name))
         own, others = values.values.reshape(-1, 2).T
         if len(own) < FEWEST_DRAWS:
             yield Finding(str(name), None, f"There is too little to check {what}.")
@@ -76,12 +63,12 @@ def discrepancies(groups: Mapping[str, xr.Dataset]) -> Iterator[Finding]:
         yield Finding(str(name), sound, text if sound else f"{text} {remedy}")
 
 
-def predictive(groups: Mapping[str, xr.Dataset]) -> Iterator[Finding]:
+def predictive(groups: Mapping[str, xr.Dataset], advice: Advice) -> Iterator[Finding]:
     """Each quantity's mean and spread over the units, against those of data drawn again."""
     for name, drawn in groups.get("posterior_predictive", {}).items():
         if name == POINTWISE:
             continue
-        seen, (what, remedy) = groups["observed_data"][name], _described(str(name))
+        seen, (what, remedy) = groups["observed_data"][name], _described(str(name), advice)
         if bool((drawn == seen).all()):
             yield Finding(str(name), None, f"The model takes {what} as given.")
             continue

@@ -71,7 +71,7 @@ def save_fitted(
         known = fitted.recipe.covariates
         header["covariates"] = {"columns": known.columns, "labels": known.labels.tolist()}
         prior_arrays["covariates"] = known.features
-    header |= {"intake": fitted.intake.described(), "excerpts": fitted.intake.excerpts}
+    header["intake"] = fitted.intake.described()
     if fitted.intake.rarity is not None:
         prior_arrays["rarity"] = fitted.intake.rarity
     write_file(

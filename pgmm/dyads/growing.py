@@ -56,7 +56,7 @@ def grown(fitted: FittedDyads, batch: Table, plan: Plan) -> FittedDyads:
 
 @any_text()
 def _joined(fitted: FittedDyads, batch: Table) -> Table:
-    """New labels come last, so what was known keeps its place."""
+    """New labels come last, so what was known keeps its place. Counts add up, not weights."""
     old, labels, places = fitted.training.table(), [], []
     x = batch.x_labels
     if not batch.named[0]:
@@ -71,7 +71,8 @@ def _joined(fitted: FittedDyads, batch: Table) -> Table:
     entries, shape = batch.counts.tocoo(), (len(labels[0]), len(labels[1]))
     old.counts.resize(shape)
     more = sparse.coo_array((entries.data, (places[0][entries.row], places[1][entries.col])), shape)
-    return Table(old.counts + more, *labels)
+    counts = fitted.intake.unweighted(old.counts) + fitted.intake.unweighted(more.tocsr())
+    return fitted.intake.weighted(Table(counts, *labels), np.arange(shape[1]))
 
 
 def _stacked(fit: DyadicFit, new: DyadicFit) -> DyadicFit:

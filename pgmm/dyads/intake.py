@@ -28,7 +28,7 @@ class Intake:
         separator: that of the training baskets.
         numbered: whether the training rows had no labels, so that no later row is one of them.
         rarity: for tf-idf, each training y's weight.
-        excerpts: the start of each class's most typical texts, by row.
+        excerpts: the starts of typical texts by row, if a file held some. They are never saved.
     """
 
     text: Text | None = None
@@ -85,12 +85,23 @@ class Intake:
         if self.rarity is None:
             counts.data[:] = 1
         else:
-            known = (columns >= 0) & (columns < len(self.rarity))
-            rarity = np.where(known, self.rarity[columns * known], self.rarity.max())
             often = np.where(counts.data > 1, 1 + np.log(counts.data), counts.data)
-            counts.data = often * rarity[counts.indices]
+            counts.data = often * self._rarity_of(columns[counts.indices])
         table.counts, table.weighted = counts, True
         return table
+
+    def unweighted(self, weights: sparse.csr_array) -> sparse.csr_array:
+        """Counts that would get these weights, of a table whose columns begin with training's."""
+        counts = weights.copy()
+        if self.rarity is not None:
+            often = counts.data / self._rarity_of(counts.indices)
+            counts.data = np.where(often > 1, np.exp(often - 1), often)
+        return counts
+
+    def _rarity_of(self, columns: Array) -> Array:
+        assert self.rarity is not None
+        known = (columns >= 0) & (columns < len(self.rarity))
+        return np.asarray(np.where(known, self.rarity[columns * known], self.rarity.max()))
 
     def described(self) -> dict[str, Any]:
         """As JSON values, without the rarity and the excerpts."""

@@ -68,9 +68,8 @@ def own_pairs(fitted: FittedDyads, table: Table, rows: Rows) -> pd.DataFrame:
     return pd.DataFrame({"x": table.x_labels}).join(filled).fillna({"y": ""}).reset_index(drop=True)
 
 
-def typical_rows(fitted: FittedDyads) -> list[list[int]]:
+def typical_rows(weights: Tensor, totals: Tensor) -> list[list[int]]:
     """For each class, the rows that are most surely of it. A short row is not sure of anything."""
-    weights, totals = fitted.rows.mixtures[0].weights, fitted.training.row_totals
     sure = weights.T * totals / (totals + totals[totals > 0].median() / 2)
     best, rows = sure.topk(min(TYPICAL, len(totals)))
     return [own[worth > 0].tolist() for worth, own in zip(best, rows, strict=True)]

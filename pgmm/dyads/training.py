@@ -19,7 +19,6 @@ from pgmm.dyads.copies import describe_copies
 from pgmm.dyads.fitted import FittedDyads, Rows
 from pgmm.dyads.intake import Intake
 from pgmm.dyads.limits import within_limits
-from pgmm.dyads.listings import typical_rows
 from pgmm.features.tables.covariates import Covariates, by_label
 from pgmm.features.tables.inputs import as_table
 from pgmm.features.tables.table import Pairs, Table
@@ -35,7 +34,6 @@ from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.families.base import is_within
 from pgmm.models.families.priors import check_priors
 
-EXCERPT = 300  # characters
 COLLAPSED = 1e-5  # nats that the classes tell about y
 
 
@@ -79,10 +77,7 @@ def train(
     }
     record |= {"coherence_curve": curve} if curve else {}
     draws = learnt.result.draws if learnt.result else {}
-    fitted = FittedDyads(recipe, dyads, learnt.settings, Rows(learnt.fits), record, draws)
-    typical = {row for own in typical_rows(fitted) for row in own} if len(table.texts) else ()
-    excerpts = {row: " ".join(table.texts[row].split())[:EXCERPT] for row in sorted(typical)}
-    fitted = replace(fitted, intake=replace(intake, excerpts=excerpts))
+    fitted = FittedDyads(recipe, dyads, learnt.settings, Rows(learnt.fits), record, draws, intake)
     if learnt.result:
         warn_unless_converged(learnt.result)
     elif not all(fit.converged for fit in learnt.fits):

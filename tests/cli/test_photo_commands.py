@@ -42,6 +42,9 @@ def test_detect_writes_a_record_for_each_input_in_order(demo, tmp_path):
         "objects",
         "categories",
         "names",
+        "digest",
+        "model",
+        "line",
     ]
     [head] = found["objects"]
     assert [*head] == [

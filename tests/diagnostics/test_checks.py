@@ -7,17 +7,21 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from planted import plant
+from commands import UNTUNED, run_command
+from corpus import corpus
+from planted import QUICK, plant
 from problems import SKETCH, data_for, fitted, own_program
 from programs import chain_problem, sticky_readings
 from scipy import stats
 
 import pgmm
 from pgmm.diagnostics import align, review
+from pgmm.diagnostics.advice import Advice
 from pgmm.diagnostics.arviz_data import arviz, as_inference_data, groups_of
 from pgmm.diagnostics.findings import pareto_limit
+from pgmm.diagnostics.model_checks import DISCREPANCIES, QUANTITIES
 from pgmm.diagnostics.residuals import association, blending, deviance
-from pgmm.inference import ChainDP, Gibbs, Problem
+from pgmm.inference import ChainDP, Gibbs, Problem, Variational
 from pgmm.models import Dyads
 from pgmm.models.dyadic.distributions import Mixture
 
@@ -116,3 +120,48 @@ def test_a_program_with_a_factor_is_not_drawn_again():
         pyro.factor("tilt", torch.ones(()))
 
     assert "posterior_predictive" not in groups_of(pgmm.diagnose(Problem(program), inference=SHORT))
+
+
+BRIEF = Variational(steps=8, draws=8)
+
+
+def test_a_model_that_cannot_be_checked_is_never_sound_and_its_advice_works(tmp_path):
+    corpus(40).to_csv(table := tmp_path / "t.csv", index=False)
+    fit = "dyads", "fit", table, "--text", "body", "-k", 4, *UNTUNED, "-o", tmp_path / "m"
+    check = "diagnose", tmp_path / "m", table, "-o", tmp_path / "p.nc", "--draws", 8
+    run_command(*fit)
+    said = " ".join(run_command(*check, "--steps", 200).stdout.split())
+    assert said.startswith("Not checked") and "Sound" not in said
+    assert "--weighting counts" in said and "gibbs" not in said
+    run_command(*fit, "--weighting", "counts")
+    said = " ".join(run_command(*check, "--steps", 8).stdout.split())
+    assert "Not checked" not in said and "--method gibbs" in said
+    assert run_command(*check, "--method", "gibbs", "--warmup", 0).exit_code == 0
+
+
+def test_a_program_that_cannot_be_drawn_from_is_not_sound():
+    def program():
+        centre = pyro.sample("centre", dist.Normal(0.0, 1.0))
+        pyro.factor("pull", -centre.square())
+
+    result = pgmm.diagnose(Problem(program), inference=Gibbs(draws=200, warmup=20, thinning=1))
+    first, *others = review(result)
+    assert (first.check, first.sound) == ("unchecked", False) and "factor" in first.text
+    assert "r_hat" in [each.check for each in others] and not any(each.sound for each in others)
+
+
+@pytest.mark.parametrize("command", [True, False])
+@pytest.mark.parametrize("model", ["aspect", "one-sided", "own"])
+def test_advice_names_only_what_the_model_and_the_interface_have(model, command):
+    advice = Advice({"model": model, "weighting": "counts"}, command)
+    texts = " ".join(map(advice.remedy, [*QUANTITIES, *DISCREPANCIES]))
+    assert "<" not in texts and ("=" in texts, "--" in texts) == (not command, command)
+    assert ("--model aspect" in texts or "AspectModel" in texts) == (model != "aspect")
+    assert ("(-k)" in texts or "n_components" in texts) == (model != "own")
+
+
+def test_in_python_no_advice_is_a_flag():
+    result = pgmm.diagnose(pgmm.AspectModel(1, **QUICK).fit(plant().train), inference=BRIEF)
+    failed = [each.text for each in review(result) if each.sound is False]
+    assert "n_components=" in " ".join(failed)
+    assert not any("--" in each.text or "(-k" in each.text for each in review(result))

@@ -13,7 +13,7 @@ ATTACK = '</script><img src=x onerror="throw 1">'
 def test_search_the_slider_the_map_and_typical_texts(tmp_path):
     frame = corpus().assign(body=lambda f: ATTACK + f["body"], id=lambda f: "<i>" + f["id"])
     pgmm.AspectModel(4, text=pgmm.Text("body", max_df=1), **QUICK).fit(frame).save(tmp_path / "m")
-    pgmm.report(model := pgmm.load(tmp_path / "m"), None, path := tmp_path / "r.html")
+    pgmm.report(model := pgmm.load(tmp_path / "m"), frame, path := tmp_path / "r.html")
     with browser_page() as page:
         page.goto(path.as_uri())
         page.get_by_label("Search for a word").fill("GÈNEK")

@@ -52,7 +52,9 @@ def results(model):
             }
             if model.name == "own":  # the rest needs its code
                 return json.loads(json.dumps(found | {"summary": model.summary()}))
-            found["transform"] = model.transform([("new", model.y_labels_[1], 4)]).tolist()
+            word = model.y_labels_[1]
+            row = word if model.get_params().get("text") else ("new", word, 4)
+            found["transform"] = model.transform([row]).tolist()
         problem = model.problem(given)
         found |= {"score": model.score(given), "log joint": problem.log_joint(problem.start).item()}
     return json.loads(json.dumps(found | {"summary": model.summary()}))

@@ -102,7 +102,7 @@ class Collapse:
         if is_drawing() and any((torch.as_tensor(beta) != 1).any() for beta in betas):
             raise UnsupportedProgramError(
                 f"{[each.name for each in recorder.latents.values()]} are tempered, and a tempered "
-                "class cannot be drawn; leave beta at 1, or use Variational or NUTS"
+                "class cannot be drawn; leave beta at 1, or use SVI or NUTS"
             )
         if recorder.coupled is not None:
             return self._both_sides(*recorder.coupled, [*recorder.latents.values()])
