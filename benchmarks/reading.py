@@ -1,4 +1,4 @@
-"""The readers of tables: how soon each limit refuses, and how reading grows with the size.
+"""The readers: how soon each limit refuses, and how reading grows with the size.
 
 python benchmarks/reading.py limits [WORD]     # writes up to 3 GB to a temporary folder
 python benchmarks/reading.py growth [WORD]
@@ -92,6 +92,21 @@ def distinct(path):
     lines(path, (f"x{n},y{n}" for n in range(100_000)))
 
 
+def yolo(path, text):
+    (path / "labels").mkdir(parents=True)
+    lines(path / "labels" / "a.txt", ["0 .5 .5 .2 .2"])
+    lines(path / "data.yaml", [text])
+
+
+def aliases(path):
+    levels = (f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(12))
+    yolo(path, "\n".join(["a0: &a0 [cat]", *levels, "names: *a12"]))
+
+
+def packed(top, block):
+    return lambda path: repeated(path, block * (MILLION // len(block)), 600, top, True)
+
+
 # What is past the limit, how to make it, the options, and the words of the refusal.
 LIMITS = {
     "A line of 8 GB, gzipped": (lambda p: repeated(p, "a" * 2**24, 500, "", True), "", "is over"),
@@ -126,6 +141,15 @@ LIMITS = {
     "91 MB of labels of 36 characters": (lambda p: labelled(p, 36), "", "labels hold"),
     "100,000 classes": (distinct, "-k 100000", "4096"),
     "Over 2³¹ parameters": (distinct, "-k 9 --ensemble 9999", "parameters"),
+    "Labels: 600 MB of JSON, gzipped": (packed('{"images": [', "{},"), "", "512 MB"),
+    "Labels: 600 MB of XML, gzipped": (packed("<annotation>", "<a/>"), "", "512 MB"),
+    "Labels: YAML whose aliases give 9¹² names": (aliases, "", "itself a list"),
+    "Labels: 100 MB of YAML": (
+        lambda p: yolo(p, "names:\n" + "- cat\n" * 17 * MILLION),
+        "",
+        "1 MB",
+    ),
+    "Findings: 600 MB, gzipped": (packed("", '{"image": "a", "error": "b"}\n'), "", "512 MB"),
 }
 
 
@@ -184,12 +208,16 @@ def make(name, path, *size):
 
 def refuse(name, path):
     """The CPU seconds of the command, with its imports."""
+    from PIL import Image
     from typer.testing import CliRunner
 
     from pgmm.cli.main import app
 
     _, options, cause = LIMITS[name]
-    done = CliRunner().invoke(app, ["dyads", "fit", str(path), "-o", f"{path}.m", *options.split()])
+    others = {"Labels": ["labels", path, path.parent], "Findings": ["export", path]}
+    words = others.get(name.partition(":")[0], ["dyads", "fit", path])
+    Image.new("RGB", (64, 64)).save(path.with_name("a.png"))
+    done = CliRunner().invoke(app, [*map(str, words), "-o", f"{path}.m", *options.split()])
     if done.exit_code != 2 or cause not in done.stderr:
         raise RuntimeError(f"{name}: status {done.exit_code}, {done.stderr}")
     return time.process_time()
