@@ -152,7 +152,7 @@ def print_discovery(done: "Discovery", images: list[str]) -> None:
     lines = [
         f"Found {_tally(counts.total(), len(names), len(read))}.",
         *(f"{number:>4} {counts[number]:>6} of {name}" for number, name in enumerate(names)),
-        f"Nothing was found in {empty} photos"
+        f"Nothing was found in {empty} photo{'s' * (empty != 1)}"
         + f", and {unread} could not be read" * bool(unread)
         + ".",
         "",

@@ -293,6 +293,8 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(
         ("t.csv", studio(choices=["heron"]), "line 2.*no named rectangle"),
         ("t.json", '{"images": []}', "not COCO.*'categories' is missing"),
         ("t.json", "[" * 100_000, "not COCO"),
+        ("t.json", f"// exported\n{on_pond()}", "not COCO.*line 1"),
+        ("t.json", f"```json\n{on_pond()}\n```", "not COCO.*line 1"),
         ("t.json", TWICE, "'a.jpg' and 'b.jpg' have the same id"),
         ("t.json", on_pond(category_id=9), "category_id 9, which is not listed"),
         ("t.json", on_pond(iscrowd="many"), "iscrowd is 'many'"),
