@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable
-from itertools import chain
+from itertools import chain, zip_longest
 from numbers import Real
 from typing import Any
 
@@ -17,13 +17,14 @@ from pgmm._runtime.errors import InputError
 from pgmm.features.tables import titles
 from pgmm.features.tables.cells import Record, elements, warn
 from pgmm.features.tables.columns import WRITTEN_LIST, Layout
+from pgmm.features.tables.counts import is_number
 from pgmm.features.tables.lines import whole_table
 from pgmm.features.tables.table import Table, any_text, encode_labels, label_text
 from pgmm.features.tables.texts import index_labels, rows_by_label
 
 NUMBERED = re.compile(r"(item|product|column|col|v)[ _]?\d+", re.IGNORECASE)
 TITLE = re.compile(r":( |$)|(^|\s)(19|20)\d\d\b|(\S+ ){3}")  # a colon, a year or four words
-MARKS = {"": False, "0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+MARKS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 MOST_REPEATS = 1000  # of an item in a basket
 MANY = 20  # baskets, whose first items would hardly all differ
 
@@ -105,8 +106,7 @@ def _of_file(
         return best if counts[best] else usual or ("," if any(" " in n for n in known) else " ")
 
     records, (_, source, separator, _) = whole_table(path, layout, choose)
-    filled = [cells for _, cells in records if cells]
-    if layout.header is not False and (marked := _of_marks(filled)):
+    if layout.header is not False and (marked := _of_marks(records, source)):
         return *marked, separator
     if spanning := [line for line, cells in records if separator and "\n" in "".join(cells)]:
         raise InputError(f"{source}, line {spanning[0]}: a quote spans lines; remove or close it")
@@ -135,17 +135,43 @@ def _of_file(
     return [[*filter(None, row[1:])] for row in rows], [row[0] for row in rows], separator
 
 
-def _of_marks(rows: list[list[str]]) -> tuple[list[list[str]], list[str] | None] | None:
+def _of_marks(
+    records: list[Record], source: str
+) -> tuple[list[list[str]], list[str] | None] | None:
     """The baskets and any labels, of a table that has a column for each item."""
-    if len(rows) < 2 or len(names := rows[0]) < 2 or any(len(row) > len(names) for row in rows):
+    top = titles.header_place(records, lambda own: not any(map(_is_mark, own[1:])))
+    if top is None or len(names := records[top][1]) < 2:
         return None
-    marks = {cell.casefold() for row in rows[1:] for cell in row[1:]}
-    if not marks - {""} or not marks <= MARKS.keys() or {*map(str.casefold, names[1:])} & {*MARKS}:
+    if any(row and all(map(is_number, row)) for _, row in records[:top]):  # baskets, not titles
         return None
-    first = int(any(row[0].casefold() not in MARKS for row in rows[1:]))
-    pairs = (zip(names[first:], row[first:], strict=False) for row in rows[1:])
-    baskets = [[name for name, mark in own if MARKS[mark.casefold()]] for own in pairs]
-    return baskets, [row[0] for row in rows[1:]] if first else None
+    rows = [row for _, row in records[top + 1 :] if row and row != names]
+    cells = [cell for row in rows for cell in row[1:] if cell]
+    clean = cells and all(map(_is_mark, cells)) and all(len(row) <= len(names) for row in rows)
+    if not (clean or (_are_mostly_marks(cells) and any(map(_are_mostly_marks, rows)))):
+        return None
+    firsts = [row[0] for row in rows if row[0]]
+    first = int(not (all(map(_is_mark, firsts)) or _are_mostly_marks(firsts)))
+    baskets = []
+    for line, row in titles.below_header(titles.from_line(records, top, source), source):
+        pairs = [*zip_longest(names[first:], row[first:], fillvalue="")]
+        for name, cell in pairs:
+            if cell and not (name and _is_mark(cell)):
+                raise InputError(
+                    f"{source}, line {line}: has {cell[:40]!r} under {name[:40]!r}, and there is a "
+                    "column for each item; give 1 or 0, or read counts by --wide without --baskets"
+                )
+        baskets += [[name for name, cell in pairs if MARKS.get(cell.casefold())]] if row else []
+    return baskets, [row[0] for row in rows] if first else None
+
+
+def _is_mark(cell: str) -> bool:
+    return cell.casefold() in MARKS
+
+
+def _are_mostly_marks(cells: list[str]) -> bool:
+    """With a repeat among them, which neither labels nor items that are numbered from 0 have."""
+    marks = [*filter(_is_mark, cells)]
+    return 2 * len(marks) > sum(map(bool, cells)) and len({*marks}) < len(marks)
 
 
 def _begin_with_ids(rows: list[list[str]]) -> bool:

@@ -99,7 +99,8 @@ def _of_file(file: LabelFile, name: str | None, alone: bool) -> list[Label] | No
             if stream.read(200).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"<"):
                 return xml_labels(file)
     text = file.text()
-    if re.match(r"\s*[{[]", text) or (text.strip() and ".json" in file.path.suffixes):
+    named = file.path.name.lower().endswith((".json", ".json.gz"))
+    if re.match(r"\s*[{[]", text) or (named and text.strip()):
         return json_labels(file, text)
     return table_labels(file, text, name) if alone or has_label_header(file, text) else None
 

@@ -133,6 +133,47 @@ def test_a_column_for_each_item_in_an_array_a_file_or_beside_labels(tmp_path):
         model.fit(labelled.reset_index())
 
 
+MARKED = "milk,bread,jam\n1,1,0\n0,0,1\n1,0,0\n1,1,1\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        f"Sales report,,\n,,\n{MARKED}",
+        f"# Exported: 2020\n# By: the shop\n{MARKED}",
+        f"Values,,\n{MARKED}",
+        MARKED.replace("1,0,0\n", "milk,bread,jam\n1,0,0\n"),
+        MARKED.replace("0", ""),
+    ],
+    ids=["title", "comments", "upper header", "joined", "blanks"],
+)
+def test_a_column_for_each_item_as_people_save_it_reads_like_a_clean_file(saved, tmp_path):
+    rows = fit(tmp_path / "b.csv", saved, "--baskets")[0]
+    assert rows == {1: "bread milk", 2: "jam", 3: "milk", 4: "bread jam milk"}
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (MARKED.replace("0,0,1", "n/a,0,1"), "line 3: has 'n/a' under 'milk'"),
+        (MARKED.replace("0,0,1", "0,0,2"), "line 3: has '2' under 'jam'"),
+        (MARKED.replace("jam\n", "jam\n-,-,-\n"), "line 2: has '-' under 'milk'"),
+        (MARKED.replace("\n", ",note\n"), "line 2: has 'note' under 'note'"),
+        (MARKED.replace("0,0,1", "0,0,1,1"), "line 3: has '1' under ''"),
+    ],
+    ids=["first column", "count", "units", "remarks", "long row"],
+)
+def test_a_stray_cell_does_not_turn_marks_into_items(saved, message, tmp_path):
+    rows, said = fit(tmp_path / "b.csv", saved, "--baskets")
+    assert rows is None and message in said
+
+
+@pytest.mark.parametrize("lines", [["2,3,4", "0,1,2", "0,1,3", "0,1,4"], ["0,1", "2,3,4", "0,1"]])
+def test_items_that_are_numbered_from_0_are_not_marks(lines, tmp_path):
+    rows = fit(tmp_path / "b.csv", "\n".join(lines), "--baskets", "--x", "none")[0]
+    assert [*rows.values()] == [line.replace(",", " ") for line in lines]
+
+
 @pytest.mark.parametrize("ids", [("1001", "1002", "1003"), ("A-1", "A-2", "B-7"), ("7", "7", "8")])
 def test_labels_of_baskets_are_not_taken_for_items(ids, tmp_path):
     content = "{},milk,bread\n{},bread,beer\n{},milk,beer,rolls\n".format(*ids)

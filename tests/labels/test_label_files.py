@@ -101,6 +101,11 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(saved, encoding, tmp_p
     assert understood("t.csv", "photos")[0] == ROWS
 
 
+def test_a_table_that_a_converter_named_after_its_source_is_a_table(tmp_path):
+    write(tmp_path, PHOTOS | {"t.json.csv": CSV})
+    assert understood("t.json.csv", "photos")[0] == ROWS
+
+
 def with_stated_size(kind, box, size):
     boxes = [("heron", box)]
     return {
