@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 from pgmm._runtime.cgroups import cpu_quota
 from pgmm._runtime.resources import current, in_force
-from pgmm._runtime.turns import open_turns
+from pgmm._runtime.turns import THREAD_COUNTS, open_turns
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -103,12 +103,12 @@ def _native_pools(modules: int) -> Any:
 class _Serial:
     """Counts the blocks that are open on any thread, and marks the threads that are in one."""
 
-    lock, depth, undo, here = threading.Lock(), 0, ExitStack(), threading.local()
+    depth, undo, here = 0, ExitStack(), threading.local()
 
 
 def _one_torch_thread(torch: Any) -> int:
     """Set this thread's count to one, and return what it was."""
-    with _Serial.lock:
+    with THREAD_COUNTS:
         if (usual := torch.get_num_threads()) > 1:
             torch.set_num_threads(1)
             # That also set the count which new threads start with. Another thread can put it back.
@@ -131,7 +131,7 @@ def own_threads() -> Iterator[None]:
         if torch and (usual := _one_torch_thread(torch)) > 1:
             undo.callback(torch.set_num_threads, usual)
         undo.enter_context(pools.select(user_api="openmp").limit(limits=1))
-        with _Serial.lock:
+        with THREAD_COUNTS:
             if not _Serial.depth:
                 _Serial.undo.enter_context(pools.select(user_api="blas").limit(limits=1))
                 if cv2:
@@ -141,7 +141,7 @@ def own_threads() -> Iterator[None]:
         try:
             yield
         finally:
-            with _Serial.lock:
+            with THREAD_COUNTS:
                 _Serial.depth, _Serial.here.open = _Serial.depth - 1, False
                 if not _Serial.depth:
                     _Serial.undo.close()

@@ -4,6 +4,7 @@ That is Pyro's handler stack and param store, torch's random state and default p
 filters of warnings. A turn is never held across a ``yield`` to a caller.
 """
 
+import sys
 import threading
 import uuid
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ Class = TypeVar("Class", bound=type)
 # context, wait for each other and not for the thread that waits for them.
 _LOCKS = {"": threading.Lock()}
 _INSIDE = ContextVar[tuple[str, ...]]("turns", default=())
+THREAD_COUNTS = threading.Lock()  # held while those of torch and other libraries are being changed
 
 
 def open_turns() -> tuple[str, ...]:
@@ -30,6 +32,11 @@ def open_turns() -> tuple[str, ...]:
 def turn_inside(turns: tuple[str, ...]) -> Iterator[None]:
     """Take a turn in the first of these that is open in this process, or else at the top."""
     name = uuid.uuid4().hex
+    if not turns and (count := getattr(sys.modules.get("torch"), "get_num_threads", None)):
+        with (
+            THREAD_COUNTS
+        ):  # at its first use of torch, a thread takes the process's count for good
+            count()
     with next(filter(None, map(_LOCKS.get, (*turns, "")))):
         _LOCKS[name], token = threading.Lock(), _INSIDE.set((name, *turns))
         try:

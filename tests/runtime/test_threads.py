@@ -278,6 +278,25 @@ def quick_score():
     return pgmm.AspectModel(2, **QUICK).fit(TABLE.train).score(TABLE.test)
 
 
+def test_a_new_thread_does_not_take_the_count_that_another_is_setting(monkeypatch):
+    lowered, read, usual = threading.Event(), threading.Event(), torch.set_num_threads
+
+    def slowly(count):
+        usual(count)
+        if count == 1:
+            lowered.set(), read.wait(1)
+
+    def first_call():
+        with pgmm.exclusive():
+            return torch.get_num_threads(), read.set()
+
+    with busy_process():
+        monkeypatch.setattr(torch, "set_num_threads", slowly)
+        other, _ = started(own_threads()(lambda: None)), lowered.wait(60)
+        assert started(first_call).result(60)[0] == 2
+        other.result(60)
+
+
 def test_a_paused_generator_holds_up_nobody_and_goes_on_in_any_thread(demo):
     model, files = pgmm.load(demo.model), sorted(demo.folder.glob("test/*"))[:3]
     entered, leave = threading.Event(), threading.Event()
