@@ -65,7 +65,7 @@ HowMany = Annotated[str, Option(metavar="N|auto", help="How many kinds to look f
 Mirror = Annotated[bool | None, Option(help="Also find mirrored objects (the default).")]
 Zoom = Annotated[bool | None, Option(help="Also find small objects in large photos (the default).")]
 PresetOption = Annotated[PresetName | None, Option(help="Use the paper's own choices.")]
-LabelFile = Annotated[
+LabelPaths = Annotated[
     list[Path] | None,
     Option(metavar="FILE|DIR", help=f"Names or boxes for some photos: {FORMATS}. May be repeated."),
 ]
@@ -80,7 +80,7 @@ def discover(
     images: Images,
     output: Annotated[Path, Option("-o", "--output", help="A folder for the four files.")],
     features: Annotated[FeatureName | None, Option(help=f"{FEATURES} By default dinov2.")] = None,
-    labels: LabelFile = None,
+    labels: LabelPaths = None,
     encoding: Encoding = None,
     start: StartFile = None,
     min_probability: Annotated[
@@ -125,7 +125,7 @@ def learn(
     features: Annotated[
         FeatureName, Option(help=f"{FEATURES} With --labels, the default is dinov2.")
     ] = FeatureName.SIFT,
-    labels: LabelFile = None,
+    labels: LabelPaths = None,
     encoding: Encoding = None,
     start: StartFile = None,
     pose: PoseOption = None,

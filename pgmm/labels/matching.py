@@ -21,7 +21,7 @@ SHOWN = 5
 ROBOFLOW = re.compile(r"(.+?)(_(?i:jpe?g|png|bmp|webp|tiff?))?\.rf\.\w{20,}")
 LABEL_STUDIO = re.compile(r"[0-9a-f]{8}-(.+)")  # its prefix to an upload
 
-Steps = tuple[str, ...]
+PathParts = tuple[str, ...]
 Reference = tuple[str, Origin]  # what a label calls its photo, and what else its file tells
 
 
@@ -35,12 +35,12 @@ class _Match(NamedTuple):
     """
 
     photos: Sequence[int]
-    steps: Steps
+    steps: PathParts
     shared: int
     named: int
 
     @property
-    def prefix(self) -> Steps:
+    def prefix(self) -> PathParts:
         """The steps that the photos' paths lack, which a set that has moved has left behind."""
         return self.steps[: max(len(self.steps) - self.shared, 1)]
 
@@ -50,7 +50,7 @@ class _Match(NamedTuple):
         return self.steps[-length:] == other.steps[-length:]
 
 
-def _steps(path: str) -> Steps:
+def _steps(path: str) -> PathParts:
     steps = normalize("NFC", path).replace("\\", "/").split("/")
     return tuple(step for step in steps if step not in ("", ".", ".."))
 
@@ -60,7 +60,7 @@ def _stem(name: str) -> str:
     return stem if suffix.lower() in PHOTO_SUFFIXES else name
 
 
-def _without_suffix(steps: Steps) -> Steps:
+def _without_suffix(steps: PathParts) -> PathParts:
     return (*steps[:-1], *map(_stem, steps[-1:]))
 
 
@@ -69,7 +69,7 @@ class _Photos:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names, self.by_file = names, defaultdict[str, list[int]](list)
-        self.by_ending = defaultdict[Steps, list[int]](list)
+        self.by_ending = defaultdict[PathParts, list[int]](list)
         self._listings: dict[str, dict[str, str]] = {}
         for real, number in {os.path.realpath(name): n for n, name in enumerate(names)}.items():
             steps = _steps(os.path.abspath(names[number]))
@@ -117,7 +117,7 @@ class _Photos:
         beside = any(map(self._file_at, origin.places))
         return [] if beside else self.by_file.get(os.path.realpath(key), [])
 
-    def _by_longest_ending(self, path: Steps) -> tuple[Sequence[int], int]:
+    def _by_longest_ending(self, path: PathParts) -> tuple[Sequence[int], int]:
         path = path if path[-1:] in self.by_ending else _without_suffix(path)
         endings = (path[first:] for first in range(len(path)))
         return next(((self.by_ending[e], len(e)) for e in endings if e in self.by_ending), ([], 0))

@@ -16,7 +16,7 @@ SPLITS = {"train", "val", "valid", "validation", "test"}
 MOST_BYTES = 2**20  # ImageNet's 21,000 names take half of it
 ABOVE = 2  # folders over the one that was given, as from labels/train/
 
-Steps = tuple[str, ...]
+PathParts = tuple[str, ...]
 
 
 class ClassNames(NamedTuple):
@@ -25,7 +25,7 @@ class ClassNames(NamedTuple):
     file: Path
     names: dict[int, str]
     key_points: bool = False
-    paths: tuple[Steps, ...] = ()
+    paths: tuple[PathParts, ...] = ()
 
     def name(self, number: int) -> str:
         """That of a class."""
@@ -105,9 +105,9 @@ def _names_in(folder: Path, encoding: str | None) -> list[ClassNames]:
     return [read_names(path, encoding) for path in files]
 
 
-def _steps(path: str) -> Steps:
+def _steps(path: str) -> PathParts:
     return tuple(step for step in re.split(r"[/\\]", path) if step not in ("", ".", ".."))
 
 
-def _swapped(steps: Steps, old: str, new: str) -> Steps:
+def _swapped(steps: PathParts, old: str, new: str) -> PathParts:
     return tuple(new if step == old else step for step in steps)

@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import threading
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -70,7 +71,8 @@ def test_a_grammar_is_the_local_one_though_a_worker_is_killed(client, steps, mon
     steps.kill_at = 2
     with pgmm.using(scheduler=client):
         found = fit()
-    assert len(steps) >= 2 and len(steps[0]) == 4 and steps[-1] == steps[0]
+    rounds = Counter(map(tuple, steps))  # each chooses its candidates, and so has its own shards
+    assert len(steps[0]) == 4 and steps[0] == steps[1] == steps[2] and min(rounds.values()) >= 2
     torch.testing.assert_close(found.parameters_, fit().parameters_)
 
 
