@@ -8,6 +8,6 @@ work="${FLOORS:-.venv/floors}"
 "$work/bin/python" -m ensurepip >/dev/null
 "$work/bin/python" -m pip install --quiet uv
 install=("$work/bin/uv" pip install --quiet --native-tls --python "$work/bin/python")
-"${install[@]}" pytest hypothesis openpyxl globox playwright build setuptools
+"${install[@]}" pytest hypothesis openpyxl playwright build setuptools
 "${install[@]}" --upgrade --resolution lowest-direct --editable ".[deep,distributed,formats]"
 PGMM_CACHE="$work/cache" OMP_NUM_THREADS=1 "$work/bin/python" -m pytest -m "not slow" "$@"
