@@ -10,6 +10,7 @@ from collections import Counter
 import pytest
 import typer
 from commands import UNTUNED, run_command
+from fuzzing import read_or_refused, some_are_read
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from paths import DATA
@@ -212,14 +213,13 @@ def damaged(draw, text, pieces):
 
 
 @pytest.mark.parametrize("name", READERS)
+@some_are_read
 @settings(max_examples=FUZZ)
 @given(st.data())
 def test_damage_gives_a_result_or_an_input_error(tmp_path_factory, name, data):
     text = data.draw(damaged(READERS[name].clean, PIECES))
-    try:
+    with read_or_refused("; ", "table"):  # a remedy, or the file
         assert read_with(name, tmp_path_factory.getbasetemp(), text) is not None
-    except InputError as error:
-        assert "; " in str(error) or "table" in str(error)  # a remedy, or the file
 
 
 NOTES = {
@@ -233,6 +233,7 @@ NOTES = {
 
 @pytest.mark.filterwarnings("ignore::pgmm.PgmmWarning")
 @pytest.mark.parametrize("name", NOTES)
+@some_are_read
 @settings(max_examples=FUZZ)
 @given(st.data())
 def test_damaged_yolo_coco_and_voc_give_finite_boxes_or_an_input_error(
@@ -241,11 +242,8 @@ def test_damaged_yolo_coco_and_voc_give_finite_boxes_or_an_input_error(
     pieces = [*' \n-.01,"', "nan", "inf", "e999", "9" * 400, "null", "[]"]
     (folder := tmp_path_factory.getbasetemp() / f"notes-{name}").mkdir(exist_ok=True)
     (folder / name).write_text(data.draw(damaged(NOTES[name], pieces)))
-    try:
+    with read_or_refused(name):
         boxes = [label.box for label in read_labels(folder) if label.box]
-    except InputError as error:
-        assert name in str(error)
-    else:
         assert all(math.isfinite(side) for box in boxes for side in box)
 
 

@@ -8,6 +8,7 @@ import warnings
 import pandas as pd
 import pytest
 from commands import UNTUNED, dyads
+from fuzzing import read_or_refused, some_are_read
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from table_samples import BODY, CLEAN, read, workbook
@@ -137,6 +138,7 @@ def test_standard_input_gives_the_clean_files_model_and_says_what_was_used(tmp_p
 MARKET = b"%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 1\n2 2 3\n"
 
 
+@some_are_read
 @settings(max_examples=300)
 @given(
     st.sampled_from([*FORMS, "market"]),
@@ -150,13 +152,8 @@ def test_a_damaged_file_of_any_form_gives_counts_or_an_input_error(tmp_path_fact
     for place, length, new in edits:
         first = int(place * len(content))
         content[first : first + length] = new
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", PgmmWarning)
-            found = read(tmp_path_factory.getbasetemp(), bytes(content))
-    except InputError as error:
-        assert "table" in str(error)
-    else:
+    with read_or_refused("table"), warnings.catch_warnings(action="ignore", category=PgmmWarning):
+        found = read(tmp_path_factory.getbasetemp(), bytes(content))
         assert all(count > 0 for count in found.values())
 
 

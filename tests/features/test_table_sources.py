@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import warnings
 import zipfile
 
@@ -9,6 +10,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from fuzzing import read_or_refused, some_are_read
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl.styles import Font
@@ -203,27 +205,30 @@ def test_malformed_matrix_market_is_refused(tmp_path, content, cause):
         read(tmp_path, f"%%MatrixMarket matrix {content}\n")
 
 
-TOKENS = st.lists(
-    st.sampled_from(["0", "1", "2", "3", "-1", "2.5", "x", "%", "9" * 20]), max_size=4
-)
+TOKENS = st.sampled_from(["", "0", "1", "2", "3", "-1", "2.5", "x", "%", "9" * 20, "1 1", "\n"])
 
 
 @pytest.mark.filterwarnings("ignore::pgmm.PgmmWarning")
+@some_are_read
 @settings(max_examples=int(os.environ.get("PGMM_FUZZ", 150)))
 @given(
     st.sampled_from(["coordinate", "array"]),
     st.sampled_from(["real", "integer", "pattern"]),
     st.sampled_from(["general", "symmetric"]),
-    st.lists(st.integers(0, 2).map(str), min_size=2, max_size=3),
-    st.lists(TOKENS, max_size=4),
+    st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2), TOKENS), max_size=3),
 )
 def test_any_matrix_market_gives_counts_or_an_input_error(
-    tmp_path_factory, form, field, symmetry, sizes, lines
+    tmp_path_factory, form, field, symmetry, edits
 ):
-    lines = [["%%MatrixMarket matrix", form, field, symmetry], sizes, *lines]
-    try:
-        found = read(tmp_path_factory.getbasetemp(), "\n".join(map(" ".join, lines)))
-    except InputError as error:
-        assert "table" in str(error)
+    if form == "coordinate":
+        lines = ["2 2 2", *(at + " 3" * (field != "pattern") for at in ("1 1", "2 1"))]
     else:
-        assert all(x <= int(sizes[0]) and y <= int(sizes[1]) for x, y in found)
+        lines = ["2 2", *"3120"[: 4 if symmetry == "general" else 3]]
+    lines = [line.split() for line in lines]
+    for line, place, token in edits:
+        lines[line % len(lines)][place : place + 1] = [token]
+    text = "\n".join(map(" ".join, [["%%MatrixMarket matrix", form, field, symmetry], *lines]))
+    with read_or_refused("table"):
+        found = read(tmp_path_factory.getbasetemp(), text)
+        rows, columns = map(int, re.sub("%.*", "", text).split()[:2])
+        assert all(x <= rows and y <= columns and n > 0 for (x, y), n in found.items())
