@@ -1,6 +1,5 @@
 """Data in: photos to attributed features; tables, text and textures to dyads."""
 
-from pgmm._moved import old_attributes
 from pgmm.features.attributed import Extractor, Features
 from pgmm.features.extraction import extract
 from pgmm.features.extractors.dinov2 import Dinov2
@@ -9,5 +8,3 @@ from pgmm.features.tables.inputs import as_table
 from pgmm.features.tables.table import Table
 
 __all__ = ["Dinov2", "Extractor", "Features", "KadirBradySift", "Table", "as_table", "extract"]
-
-globals()["__getattr__"] = old_attributes(__name__)  # out of sight of type checkers

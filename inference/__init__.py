@@ -1,6 +1,5 @@
 """How it is computed: the handlers that sum out discrete sites, the methods, and pursuit."""
 
-from pgmm._moved import old_attributes
 from pgmm.inference.conjugacy.sweep import Evidence
 from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.handlers.chain.all_steps import all_steps
@@ -29,5 +28,3 @@ __all__ = [
     "Variational",
     "all_steps",
 ]
-
-globals()["__getattr__"] = old_attributes(__name__)  # out of sight of type checkers

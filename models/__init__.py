@@ -1,6 +1,5 @@
 """What is believed: Pyro programs, their distributions and their priors."""
 
-from pgmm._moved import old_attributes
 from pgmm.models.dyadic.aspect import Aspects, SymmetricAspects, to_asymmetric, to_symmetric
 from pgmm.models.dyadic.distributions import Lookup, RowMultinomial
 from pgmm.models.dyadic.dyads import Dyads
@@ -41,5 +40,3 @@ __all__ = [
     "to_asymmetric",
     "to_symmetric",
 ]
-
-globals()["__getattr__"] = old_attributes(__name__)  # out of sight of type checkers

@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pgmm._moved import old_attributes
 from pgmm._version import VERSION
 
 if TYPE_CHECKING:
@@ -107,4 +106,4 @@ def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"pgmm.{home}"), name)
-    return old_attributes(__name__)(name)
+    raise AttributeError(f"module 'pgmm' has no attribute {name!r}")

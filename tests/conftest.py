@@ -6,8 +6,10 @@ import pytest
 from hypothesis import settings
 from typer.testing import CliRunner
 
+import pgmm
 from pgmm.cli.main import app
-from pgmm.features import cached
+from pgmm.features import Dinov2, cached
+from pgmm.features.extractors.dinov2_weights import checkpoint
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
@@ -29,6 +31,14 @@ def private_feature_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cached, "cache_folder", lambda: folder)
         yield folder
+
+
+@pytest.fixture(scope="session")
+def dinov2_weights():
+    try:
+        return checkpoint(Dinov2().weights)
+    except pgmm.InputError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")

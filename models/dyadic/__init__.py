@@ -1,5 +1,1 @@
 """Hofmann and Puzicha's models of co-occurrences."""
-
-from pgmm._moved import old_attributes
-
-globals()["__getattr__"] = old_attributes(__name__)  # out of sight of type checkers

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from cats import paste_cat, paste_cats
 from pycocotools.mask import area, decode
 from safetensors.torch import load_file, save_file
 from skimage import data
@@ -40,14 +41,6 @@ def tiny(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def real():
-    try:
-        return checkpoint(Dinov2().weights)
-    except pgmm.InputError as error:
-        pytest.skip(str(error))
-
-
 def assert_the_librarys(folder, products, error):
     transformers = pytest.importorskip("transformers")
     if products == "bfloat16" != arithmetic():
@@ -66,8 +59,8 @@ def assert_the_librarys(folder, products, error):
 
 
 @pytest.mark.parametrize(("products", "error"), ERRORS.items())
-def test_one_pass_gives_the_librarys_own_tokens_and_attention(real, products, error):
-    assert_the_librarys(real.folder, products, error)
+def test_one_pass_gives_the_librarys_own_tokens_and_attention(dinov2_weights, products, error):
+    assert_the_librarys(dinov2_weights.folder, products, error)
 
 
 @pytest.mark.parametrize("products", ERRORS)
@@ -215,25 +208,14 @@ def test_without_sizes_the_shape_is_recovered_and_scale_costs_little():
     assert model.score(halved) > model.score(scenes) - 2
 
 
-def test_the_command_learns_a_cat_from_a_folder_of_weights_that_then_moves(real, tmp_path):
-    rng, cat = np.random.default_rng(0), data.chelsea()[:, 60:400]
-    grounds = [data.rocket(), data.coffee(), data.hubble_deep_field(), data.astronaut()]
-
-    def scene(path, ground, side):
-        photo, (x, y) = cv2.resize(ground, (300, 300)), rng.integers(300 - side, size=2)
-        photo[y : y + side, x : x + side] = cv2.resize(cat, (side, side))
-        path.parent.mkdir(exist_ok=True)
-        cv2.imwrite(str(path), photo[..., ::-1])
-        return x, y, x + side, y + side
-
+def test_the_command_learns_a_cat_with_weights_that_then_move(dinov2_weights, tmp_path):
     def run(*words):
         return CliRunner().invoke(app, [*map(str, words)])
 
-    for number in range(9):
-        scene(tmp_path / "train" / f"{number}.png", grounds[number % 3], rng.integers(170, 230))
-    box = scene(tmp_path / "test" / "cat.png", grounds[3], 180)
+    paste_cats(tmp_path / "train", 9, rng := np.random.default_rng(0))
+    box = paste_cat(tmp_path / "test" / "cat.png", data.astronaut(), 180, rng)
     cv2.imwrite(str(tmp_path / "test" / "none.png"), data.brick()[:300, :300])
-    shutil.copytree(real.folder, weights := tmp_path / "weights")
+    shutil.copytree(dinov2_weights.folder, weights := tmp_path / "weights")
     model = tmp_path / "cat.pgmm"
     learnt = run(
         "learn", tmp_path / "train", "-o", model, "--features", "dinov2", "--weights", weights

@@ -33,7 +33,7 @@ posix = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and re
 # Past a limit on the size of files, a write fails as on a full disk, or else the process is killed.
 SAVE = """
 import resource, signal, sys, numpy
-from pgmm.storage import write_file
+from pgmm.io.storage import write_file
 signal.signal(signal.SIGXFSZ, getattr(signal, sys.argv[2]))
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))

@@ -1,22 +1,27 @@
 """The docs' code runs, on small files with the names that it uses, and their links hold."""
 
 import ast
+import json
 import re
 import shlex
 import shutil
+import time
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
 import arviz as az
 import cv2
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from cats import paste_cats
 from commands import run_command
 from page_checks import CHECKS
-from paths import ROOT
+from pages import PAGES, blocks
 from planted import QUICK, as_pairs, plant
 
 import pgmm
@@ -24,10 +29,7 @@ from pgmm.grammar import choices
 from pgmm.inference import NUTS, Gibbs, Variational
 from pgmm.inference.methods.base import Method
 
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-ELSEWHERE = re.compile(
-    "dinov2|kinds.pgmm|found/|cuda|--scheduler|datasets fetch|demo|cache --clear"
-)  # only parsed
+NEEDS = {"DINOv2": "dinov2|kinds.pgmm|found/", "a cluster": "--scheduler"}
 BRIEF = {
     NUTS: {"draws": 8, "warmup": 4, "max_tree_depth": 2},
     Gibbs: {"draws": 8, "warmup": 2, "thinning": 1},
@@ -35,13 +37,28 @@ BRIEF = {
 }
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.M | re.S)
+def commands(page, need=None):
+    """Those that need this, or else nothing but pgmm."""
+    lines = [line for line in "".join(blocks(page, "sh")).splitlines() if line.startswith("pgmm ")]
+    for words in (shlex.split(line, comments=True)[1:] for line in lines):
+        if need == next((k for k, v in NEEDS.items() if re.search(v, " ".join(words))), None):
+            yield words
 
 
-def commands(page):
-    lines = "".join(blocks(page, "sh")).splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("pgmm ")]
+def pages_with_commands(need=None):
+    return pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page, need))])
+
+
+def assert_runs(words):
+    """It ends well, and gives something new: each file that it names for output, or else text."""
+    outputs = [Path(b) for a, b in pairwise(words) if a in ("-o", "--draw", "--coco")]
+    began = time.time()
+    result = run_command(*words)
+    assert result.exit_code == 0, (words, result.stderr)
+    assert outputs or result.stdout, words
+    for output in outputs:
+        written = [p.stat() for p in [output, *output.rglob("*")] if p.is_file()]
+        assert any(each.st_size and each.st_mtime > began - 0.1 for each in written), words
 
 
 @pytest.fixture(scope="module")
@@ -102,11 +119,40 @@ def test_a_pages_python_gives_what_it_says(page, reader, monkeypatch, capsys):
         check(SimpleNamespace(**names), capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
-def test_a_pages_commands_run(page, reader):
+@pages_with_commands()
+def test_a_pages_commands_run(page, reader, monkeypatch):
     for words in commands(page):
-        result = run_command(*words, *["--help"] * bool(ELSEWHERE.search(" ".join(words))))
-        assert result.exit_code == 0, (words, result.stderr)
+        if words[0] == "cache":  # so that the user's own is not cleared
+            monkeypatch.setenv("PGMM_CACHE", str(Path("cache").absolute()))
+        assert_runs(words)
+
+
+@pytest.mark.slow
+@pages_with_commands("DINOv2")
+def test_a_pages_commands_run_with_dinov2(page, reader, dinov2_weights):
+    for name in "photos", "unsorted":
+        shutil.rmtree(name, ignore_errors=True)
+        boxes = paste_cats(Path(name), 9, np.random.default_rng(0))
+    photo, (x0, y0, x1, y1) = next(iter(boxes.items()))
+    labels = {
+        "images": [{"id": 1, "file_name": f"photos/{photo.name}", "width": 300, "height": 300}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": [x0, y0, x1 - x0, y1 - y0]}],
+        "categories": [{"id": 1, "name": "cat"}],
+    }
+    Path("labels.json").write_text(json.dumps(labels))
+    for words in commands(page, "DINOv2"):
+        assert_runs(words)
+
+
+@pytest.mark.slow
+@pages_with_commands("a cluster")
+def test_a_pages_commands_run_on_a_cluster(page, reader, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with distributed.LocalCluster(n_workers=2, local_directory=tmp_path, **options) as cluster:
+        for words in commands(page, "a cluster"):
+            words[words.index("--scheduler") + 1] = cluster.scheduler_address
+            assert_runs(words)
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -1,5 +1,7 @@
 """What is shipped: the wheel, the public names, and the built-in background."""
 
+import ast
+import inspect
 import shutil
 import subprocess
 import sys
@@ -37,7 +39,10 @@ def test_a_clone_without_links_builds_a_wheel_with_every_file(tmp_path):
     "package", [pgmm, pgmm.features, pgmm.models, pgmm.inference, pgmm.diagnostics, pgmm.plots]
 )
 def test_every_public_name_exists_and_is_documented(package):
-    assert all(getattr(package, name).__doc__ for name in package.__all__)
+    for name in package.__all__:
+        # In the source, since a dataclass or a named tuple makes up a __doc__ if it has none.
+        [definition] = ast.parse(inspect.getsource(getattr(package, name))).body
+        assert ast.get_docstring(definition), name
 
 
 @pytest.mark.parametrize("extractor", [KadirBradySift(), KadirBradySift(oriented=True), Dinov2()])
