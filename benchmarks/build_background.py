@@ -16,7 +16,6 @@ from pgmm.features import Dinov2, KadirBradySift
 from pgmm.features.extractors.views import opposite_of
 from pgmm.features.pca import Basis
 from pgmm.features.photo_set import PhotoSet
-from pgmm.grammar.choices import TOKENS
 from pgmm.grammar.generic import GenericBackground, generic_path
 from pgmm.models import GaussianAppearance
 from pgmm.models.grammar.background import Background
@@ -30,7 +29,7 @@ CATEGORIES = """
 EXTRACTORS = {  # each with its appearance, and any PCA dimensions for its stored photos
     "sift-upright": (KadirBradySift(), GaussianAppearance(), None),
     "sift-oriented": (KadirBradySift(oriented=True), GaussianAppearance(), None),
-    "dinov2": (Dinov2(), TOKENS.appearance, 96),
+    "dinov2": (Dinov2(), GaussianAppearance(dimensions=64, variance_floor=0.15), 96),
 }
 GRAPHICS = 20  # in each half
 

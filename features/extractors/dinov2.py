@@ -21,6 +21,7 @@ MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of the network
 INPUTS = ((np.arange(256)[:, None, None] / 255 - MEAN) / DEVIATION).astype(np.float32)  # by level
 MOST_PATCHES = 20_000
 NOTES = 0.97  # above this quantile a head attends to patches that keep notes on the whole photo
+SALIENT_SHARE, FEWEST_SALIENT = 0.14, 12
 SHARPNESS = 8  # of the weights on like tokens, by their cosine
 
 
@@ -76,8 +77,8 @@ class Dinov2:
         """A token says what is there, which a mirror hardly changes."""
         return descriptors
 
-    def by_salience(self, photo: Features) -> Features:
-        """The tokens again, with those of the regions that are attended to most coming first.
+    def most_salient(self, photo: Features) -> Features:
+        """The tokens that get most attention, on which a model of format 3 was fitted.
 
         Raw attention also picks lone patches of sky or wall, in which the network keeps notes on
         the whole photo. So it is smoothed over neighbours, and then over like tokens.
@@ -91,7 +92,8 @@ class Dinov2:
         alike = np.exp(SHARPNESS * tokens @ tokens.T) * (1 - np.eye(len(photo)))
         for weights in beside, alike, alike:
             rank = weights @ rank / weights.sum(1)
-        return selected(photo, rank.argsort(kind="stable"))
+        count = max(round(SALIENT_SHARE * len(photo)), FEWEST_SALIENT)
+        return selected(photo, rank.argsort(kind="stable")[:count])
 
     def __call__(self, photo: Array) -> Features:
         """Extract from 8-bit RGB pixels."""

@@ -1,7 +1,7 @@
 """Other views of a photo's features: a part of them, their mirror image, and a closer look."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
@@ -10,16 +10,7 @@ import numpy as np
 from pgmm._runtime.arrays import Array
 from pgmm.features.attributed import Extractor, Features
 
-PART_SHARE, OBJECT_SHARE, FEWEST_SALIENT = 0.14, 0.55, 12  # of a dense extractor's features
 LEAST_AREA, LEAST_FRAME = 4, 2  # of a photo that gets a closer look, in working images
-
-
-@runtime_checkable
-class Dense(Protocol):
-    """An extractor whose features cover the whole photo, object or not."""
-
-    def by_salience(self, photo: Features) -> Features:
-        """The same features, the most salient first."""
 
 
 @runtime_checkable
@@ -56,16 +47,6 @@ def selected(photo: Features, kept: Array | slice) -> Features:
     names = ["position", "radius", "angle", "descriptor"]
     names += [] if photo.salience is None else ["salience"]
     return replace(photo, **{name: getattr(photo, name)[kept] for name in names})
-
-
-def for_learning(
-    photos: Sequence[Features], extractor: Extractor, share: float = PART_SHARE
-) -> list[Features]:
-    """The most salient ``share`` of a dense extractor's features, or all of any other's."""
-    if not isinstance(extractor, Dense):
-        return [*photos]
-    ranked = map(extractor.by_salience, photos)
-    return [selected(each, slice(max(round(share * len(each)), FEWEST_SALIENT))) for each in ranked]
 
 
 def mirror_of(extractor: Extractor, length: int) -> Callable[[Array], Array | None] | None:

@@ -27,10 +27,6 @@ class _Usual(float):
     """A default, as against the same number given by the user."""
 
 
-class _UsualSize(int):
-    """The same for a whole number."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Appearance(ABC):
     """A distribution with a mean and a full precision matrix for each node.
@@ -46,13 +42,13 @@ class Appearance(ABC):
         signed: whether a dark shape on a light ground differs from the reverse. An object's
             outline is either, as its backdrop happens to be, so by default they are pooled.
 
-    The defaults suit SIFT. With DINOv2, those that are left out give way to its own.
+    With DINOv2, nodes keep one covariance unless ``covariance_strength`` is given.
     """
 
-    dimensions: int = _UsualSize(40)
+    dimensions: int = 40
     mean_strength: float = 1.0
     covariance_strength: float = _Usual(50.0)
-    variance_floor: float = _Usual(1e-3)
+    variance_floor: float = 1e-3
     signed: bool = False
 
     def __post_init__(self) -> None:
@@ -63,9 +59,7 @@ class Appearance(ABC):
 
     def like(self, usual: "Appearance") -> Self:
         """With the other's values for the arguments that were left out."""
-        left = (
-            f.name for f in fields(self) if isinstance(getattr(self, f.name), _Usual | _UsualSize)
-        )
+        left = (f.name for f in fields(self) if isinstance(getattr(self, f.name), _Usual))
         return replace(self, **{name: getattr(usual, name) for name in left})
 
     @abstractmethod

@@ -162,7 +162,6 @@ class Background:
         self,
         photos: Sequence[Features],
         seed: int,
-        share: float = OWN_SHARE,
         variance_floor: float = 0.0,
     ) -> "Background":
         """With a small share of its appearance density fitted to the training photos.
@@ -183,7 +182,7 @@ class Background:
             self.appearance,
             MixtureOfGaussians.fit(values, OWN_COMPONENTS, seed, variance_floor),
         )
-        weight = torch.cat([(1 - share) * base.weight, share * own.weight])
+        weight = torch.cat([(1 - OWN_SHARE) * base.weight, OWN_SHARE * own.weight])
         mean, root = torch.cat([base.mean, own.mean]), torch.cat([base.root, own.root])
         return replace(self, appearance=MixtureOfGaussians(weight, mean, root))
 

@@ -12,7 +12,7 @@ from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import Progress
 from pgmm.features.attributed import Extractor, Features
 from pgmm.features.extraction import Images
-from pgmm.features.extractors.views import for_learning, opposite_of
+from pgmm.features.extractors.views import opposite_of
 from pgmm.features.photo_set import HELD, PhotoSet
 from pgmm.grammar.choices import Choices
 from pgmm.grammar.generic import generic_for
@@ -50,8 +50,7 @@ def choose_background(
         )
 
     def blended(density: Background) -> Background:
-        own, floor = for_learning(training, extractor), choices.appearance.variance_floor
-        return density.blended(own, seed, choices.own_share, floor)
+        return density.blended(training, seed, choices.appearance.variance_floor)
 
     def fit(photos: Sequence[Features]) -> Background:
         dimensions = choices.appearance.dimensions

@@ -1,6 +1,5 @@
 """From the estimator's arguments and preset to the components that learning uses."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,14 +9,13 @@ from pgmm.features.attributed import Extractor
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.extractors.sift import KadirBradySift
 from pgmm.grammar.starts import Start
-from pgmm.inference.grammar.em import EM_DP
 from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.choice import as_method
 from pgmm.labels.label import Label
 from pgmm.models.families.priors import Priors
 from pgmm.models.grammar.appearance import Appearance, GaussianAppearance
-from pgmm.models.grammar.background import OWN_SHARE, Background
+from pgmm.models.grammar.background import Background
 from pgmm.models.grammar.clutter import Clutter, ExponentialClutter, PoissonClutter
 from pgmm.models.grammar.conditional import ConditionalGeometry
 from pgmm.models.grammar.factors import Factor
@@ -41,7 +39,6 @@ class Preset:
     background: str
     pursuit: Pursuit
     views: bool = True
-    own_share: float = OWN_SHARE
 
 
 PRESETS = {
@@ -64,12 +61,6 @@ PRESETS = {
         views=False,
     ),
 }
-TOKENS = replace(
-    PRESETS[None],
-    appearance=GaussianAppearance(dimensions=64, variance_floor=0.15),
-    pursuit=Pursuit.for_tokens(max_nodes=8, dp=EM_DP),
-    own_share=math.exp(-25),  # so that no node gains much more from a token that is merely strange
-)
 BLOBS = replace(
     PRESETS[None],
     # A blob's descriptor only says which part it is on, so every node keeps the same covariance.
@@ -77,7 +68,7 @@ BLOBS = replace(
     pursuit=Pursuit.for_tokens(),
 )
 BLOB_GEOMETRY = ConditionalGeometry(max_skip=11, clearance=0.2, angled=False)  # any part may hide
-TOKEN_GEOMETRY = ConditionalGeometry(sized=False, clearance=0.4, angled=False)  # patches are apart
+UNSIZED_GEOMETRY = ConditionalGeometry(sized=False, clearance=0.4, angled=False)
 
 
 @dataclass(frozen=True)
@@ -98,7 +89,6 @@ class Choices:
     categories: int | None
     mirror: bool
     zoom: bool
-    own_share: float
     start: Start | None
     grows: bool
     kept_background: tuple[str, Background] | None
@@ -151,11 +141,18 @@ class Choices:
         sized = getattr(extractor, "sized", True)
         if not sized and arguments["preset"]:
             raise InputError("the paper's preset needs sizes and orientations; use SIFT features")
-        layered = bool(start.ownership) if start else getattr(extractor, "gridded", False)
-        preset = BLOBS if layered else PRESETS[arguments["preset"]] if sized else TOKENS
+        gridded = getattr(extractor, "gridded", False)
+        layered = bool(start.ownership) if start else gridded
+        if gridded and not layered:
+            raise InputError(
+                f"learning with {type(extractor).__name__} cannot start from a sketch, a SIFT "
+                "model or a file of format 3; leave out start (--start), and give labels "
+                "(--labels) to say what to find"
+            )
+        preset = BLOBS if layered else PRESETS[arguments["preset"]]
         turning = own.geometry.rotation_invariant if own else preset.pose == "any"
         turning = pose == "any" if pose else turning
-        usual = BLOB_GEOMETRY if layered else preset.geometry if sized else TOKEN_GEOMETRY
+        usual = BLOB_GEOMETRY if layered else preset.geometry if sized else UNSIZED_GEOMETRY
         usual = own.geometry if own else usual
         geometry = given("geometry", Geometry, replace(usual, rotation_invariant=turning))
         if pose and geometry.rotation_invariant != turning:
@@ -186,7 +183,7 @@ class Choices:
         return cls(
             extractor=extractor,
             geometry=geometry,
-            appearance=appearance if sized and not layered else appearance.like(preset.appearance),
+            appearance=appearance.like(preset.appearance) if layered else appearance,
             program=program or None,
             clutter=(own or preset).clutter,
             background=given("background", object, preset.background),
@@ -198,7 +195,6 @@ class Choices:
             categories=None if arguments["categories"] == "auto" else int(arguments["categories"]),
             mirror=given("mirror", bool, views),
             zoom=given("zoom", bool, views),
-            own_share=preset.own_share,
             start=start,
             grows=start is None or bool(arguments["grow"]),
             kept_background=(start.background, own.background) if keeps else None,

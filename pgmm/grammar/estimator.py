@@ -21,7 +21,7 @@ from pgmm.detection.catalogue import Catalogue
 from pgmm.detection.records import Detection
 from pgmm.features.attributed import Extractor, Features
 from pgmm.features.extraction import Extracted, Image, Images, extract, list_images
-from pgmm.features.extractors.views import for_learning
+from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.photo_set import PhotoSet
 from pgmm.grammar.choices import Choices
 from pgmm.grammar.explanation import Explanation, explain
@@ -359,9 +359,9 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         photos = _readable([*extract(images, self._fitted.extractor, progress)])
         if not photos:
             raise InputError("no readable photos to encode; give at least one")
-        detector = self._fitted.detector
-        if not detector.ownership:
-            photos = for_learning(photos, self._fitted.extractor)
+        detector, extractor = self._fitted.detector, self._fitted.extractor
+        if isinstance(extractor, Dinov2) and not detector.ownership:
+            photos = [*map(extractor.most_salient, photos)]
         return detector.scenes(photos)[1]
 
     def summary(self) -> dict[str, Any]:

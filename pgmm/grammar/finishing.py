@@ -7,7 +7,7 @@ import torch
 from scipy.special import logsumexp
 
 from pgmm._runtime.progress import Progress
-from pgmm.features.extractors.views import OBJECT_SHARE, Dense, Zooming, for_learning
+from pgmm.features.extractors.views import Zooming
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.categories import categories_of
 from pgmm.grammar.choices import VIEW_COST, Choices
@@ -38,20 +38,15 @@ def calibrate(
         mirrored = _scores(grammar, parameters, sample.scenes, dp).amax(2).argmax(1) == 1
     faced = sample.scenes.faced(mirrored)
     fit = StructureFit(plain, faced, fit_grammar(plain, parameters, faced, dp=dp, max_steps=0))
-    whole, wide = sample.scenes, faced
-    if isinstance(extractor, Dense):  # these begin with the features that learning sees
-        encode = grammar.components.background.encode
-        whole = encode(sample.photos)
-        wide = encode(for_learning(sample.photos, extractor, OBJECT_SHARE)).faced(mirrored)
-    aligned = zip(grammar.templates, replace(fit, scenes=wide).alignments, strict=True)
-    outlines = np.stack([learn_outline(*each, wide) for each in aligned])
+    aligned = zip(grammar.templates, fit.alignments, strict=True)
+    outlines = np.stack([learn_outline(*each, faced) for each in aligned])
 
     progress("Calibrating", 1, 3)
     absent = _scores(grammar, parameters, sample.null, dp).logsumexp(1).numpy()
     progress("Calibrating", 2, 3)
-    present, level = np.zeros((len(whole), len(outlines))), null_level(absent)
+    present, level = np.zeros((len(faced), len(outlines))), null_level(absent)
     for own, without in fit.folds(dp):
-        present[own.numpy()] = _scores(grammar, without, whole[own], dp).logsumexp(1)
+        present[own.numpy()] = _scores(grammar, without, sample.scenes[own], dp).logsumexp(1)
     categories, offsets = categories_of(present - level, choices.categories), level - level.min()
     scores = (logsumexp(own - offsets, 1).clip(LOWEST_SCORE) for own in (present, absent))
     progress("Calibrating", 3, 3)

@@ -7,7 +7,6 @@ import torch
 from pgmm._runtime.cache import cache_folder
 from pgmm._runtime.progress import Progress
 from pgmm._version import VERSION
-from pgmm.features.extractors.views import for_learning
 from pgmm.features.photo_set import PhotoSet
 from pgmm.grammar.choices import VIEW_COST, Choices
 from pgmm.grammar.detector import Detector
@@ -133,9 +132,7 @@ class _Reader:
         return _Reader(self.photos[some], self.density, self.encoded and self.encoded[some])
 
     def __call__(self) -> Scenes:
-        return self.encoded or self.density.encode(
-            for_learning(self.photos.read(), self.photos.extractor)
-        )
+        return self.encoded or self.density.encode(self.photos.read())
 
     def portable(self) -> "_Reader":
         return _Reader(self.photos.in_memory(), self.density, None)

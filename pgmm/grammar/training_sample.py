@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pgmm._runtime.progress import Progress
 from pgmm.features.attributed import Features
-from pgmm.features.extractors.views import for_learning, mirror_of
+from pgmm.features.extractors.views import mirror_of
 from pgmm.features.photo_set import HELD, PhotoSet
 from pgmm.grammar.backgrounds import ChosenBackground, choose_background
 from pgmm.grammar.choices import Choices
@@ -28,5 +28,5 @@ def encode_sample(photos: PhotoSet, choices: Choices, progress: Progress) -> Tra
     progress("Growing the model", 0, None)
     mirror = mirror_of(choices.extractor, sample[0].descriptor.shape[1]) if choices.mirror else None
     density = replace(background.density, mirror=mirror)
-    scenes, null = map(density.encode, (for_learning(sample, choices.extractor), background.null))
+    scenes, null = map(density.encode, (sample, background.null))
     return TrainingSample(sample, background._replace(density=density), scenes, null)

@@ -24,7 +24,6 @@ from pgmm.features.extractors import dinov2_network
 from pgmm.features.extractors.dinov2_network import Network, arithmetic
 from pgmm.features.extractors.dinov2_weights import checkpoint
 from pgmm.features.extractors.linear_kernel import LENGTH, IntegerLinear
-from pgmm.features.extractors.views import for_learning
 from pgmm.models import ConditionalGeometry
 
 ERRORS = {"float32": 1e-4, "int16": 0.003, "bfloat16": 0.03}  # of tokens, by each arithmetic
@@ -164,7 +163,7 @@ def test_any_shape_gives_a_bounded_grid_and_a_blank_photo_none(tiny, shape):
     )
     found = extractor(noise.astype(np.uint8))
     assert len(found) <= 1.5 * extractor.count and (found.position < shape[::-1]).all()
-    assert len(for_learning([found], extractor)[0]) <= len(found)
+    assert len(extractor.most_salient(found)) <= len(found)
     assert len(extractor(np.full((*shape, 3), 9, np.uint8))) == 0
 
 

@@ -6,10 +6,11 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from paths import ROOT
 from problems import SKETCH, assert_same_mode, data_for, fitted
 from programs import ENUMERATE
 from sklearn.base import clone
-from token_scenes import fit, folder
+from token_scenes import Grid, fit, folder
 
 import pgmm
 from pgmm.grammar.choices import BLOBS, Choices
@@ -107,9 +108,16 @@ def test_an_appearance_takes_the_features_own_defaults_for_what_is_left_out():
         model = clone(pgmm.GrammarModel(features=features, appearance=StudentTAppearance(**given)))
         return Choices.of(model.get_params(deep=False)).appearance
 
-    class Tokens(pgmm.features.Dinov2):
-        gridded = False
-
     assert chosen("dinov2").covariance_strength == BLOBS.appearance.covariance_strength
-    assert [chosen(Tokens()).dimensions, chosen("sift").dimensions] == [64, 40]
-    assert chosen(Tokens(), dimensions=40).dimensions == 40
+    assert chosen("sift").covariance_strength == 50
+    assert chosen("dinov2", covariance_strength=50.0).covariance_strength == 50
+
+
+@pytest.mark.parametrize(
+    ("start", "features"),
+    [(None, "dinov2"), (None, Grid()), ("tokens-format-3", "sift"), ("grammar-format-3", Grid())],
+)
+def test_tokens_are_not_learnt_from_a_start_that_owns_none(start, features):
+    start = pgmm.load(ROOT / f"tests/data/{start}.pgmm") if start else SKETCH
+    with pytest.raises(pgmm.InputError, match=r"leave out start.*labels"):
+        pgmm.GrammarModel(start=start, features=features).fit(folder([5]))
