@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
 from pgmm._runtime.turns import exclusive
-from pgmm.io.storage import DAMAGE, Content, read_file
+from pgmm.io.migrations import Content
+from pgmm.io.storage import DAMAGE, read_file
 
 if TYPE_CHECKING:
     from pgmm.dyads.base import DyadicModel

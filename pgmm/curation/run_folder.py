@@ -70,12 +70,12 @@ class RunFolder:
         if not (path := self.path / MODEL).exists():
             return None
         header, _ = content = read_file(path, "grammar")
-        if not header.get("catalogue"):
+        if not header["catalogue"]:
             return None
         parts = {"features": choices.extractor, "geometry": choices.geometry}
         parts |= {"appearance": choices.appearance}
         own: dict[str, Any] = {role: each for role, each in parts.items() if "own" in header[role]}
-        own |= {role: getattr(choices, role) for role in ("factors", "program") if header.get(role)}
+        own |= {role: getattr(choices, role) for role in ("factors", "program") if header[role]}
         if any("own" in prior for prior in header["priors"].values()):
             own["priors"] = choices.priors
         if header["features"].get("class") == "Dinov2" and isinstance(choices.extractor, Dinov2):

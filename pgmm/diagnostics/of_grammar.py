@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from pgmm.diagnostics.subject import POINTWISE, Subject, Values, data_digest, gaussian_baseline
-from pgmm.grammar.arrays import flatten
 from pgmm.inference.grammar.em import GrammarProblem, grammar_posterior
+from pgmm.io.codec import flatten
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.gaussians import Gaussians, symmetric_inverse
 from pgmm.models.grammar.conditional import ConditionalGeometry

@@ -25,6 +25,7 @@ from pgmm.inference.dyadic.em import DyadicFit
 from pgmm.inference.dyadic.own_program import OwnProgram, bound
 from pgmm.inference.dyadic.own_recipe import OwnRecipe
 from pgmm.inference.dyadic.recipe import Recipe
+from pgmm.io.codec import flatten, unflatten
 from pgmm.io.prior_files import describe_priors, restore_priors
 from pgmm.io.storage import write_file
 from pgmm.models.dyadic.dyads import Dyads
@@ -39,7 +40,7 @@ def save_fitted(
 ) -> None:
     """Write it. Of the user's factors, only the names are kept."""
     training, members = fitted.training, []
-    arrays = {"pairs.x": training.x, "pairs.y": training.y, "pairs.count": training.count}
+    arrays = flatten("pairs", {"x": training.x, "y": training.y, "count": training.count})
     for number, fit in enumerate(fitted.rows.fits):
         if isinstance(fit.program, OwnProgram):
             program = describe_own(fit)
@@ -51,8 +52,7 @@ def save_fitted(
             "parameters": fit.parameters,
             "memberships": {k: v for k, v in fit.memberships.items() if k != "weights"},
         }
-        for group, values in groups.items():
-            arrays |= {f"{number}.{group}.{name}": value for name, value in values.items()}
+        arrays |= flatten(str(number), groups)
         members.append({"program": program, "trace": fit.objectives, "converged": fit.converged})
     every_site = {k: v for fit in fitted.rows.fits for k, v in fit.parameters.items()}
     priors, prior_arrays = describe_priors(fitted.rows.fits[0].program.priors, every_site)
@@ -70,13 +70,11 @@ def save_fitted(
     if isinstance(fitted.recipe, CovariateRecipe):
         known = fitted.recipe.covariates
         header["covariates"] = {"columns": known.columns, "labels": known.labels.tolist()}
-        prior_arrays["covariates"] = known.features
+        arrays["covariates"] = known.features
     header["intake"] = fitted.intake.described()
     if fitted.intake.rarity is not None:
-        prior_arrays["rarity"] = fitted.intake.rarity
-    write_file(
-        path, KIND, header, prior_arrays | {name: value.numpy() for name, value in arrays.items()}
-    )
+        arrays["rarity"] = fitted.intake.rarity
+    write_file(path, KIND, header, prior_arrays | arrays)
 
 
 def restore_fitted(
@@ -92,8 +90,6 @@ def restore_fitted(
             f"{os.fspath(path)}: was fitted with the factors {header['factors']}, and "
             f"{sorted(missing)} do not match; give them as pgmm.load(path, factors=...)"
         )
-    if header["format"] == 1:
-        header = {**header, "priors": {}, "record": header["record"] | {"inference": "em"}}
     try:
         priors = restore_priors(header["priors"], arrays, own)
     except InputError as error:
@@ -115,7 +111,7 @@ def _restore(
     entries = arrays["pairs.count"], (arrays["pairs.x"], arrays["pairs.y"])
     training = Dyads.of(Table(sparse.coo_array(entries, tuple(map(len, labels))), *labels))
 
-    if described := header.get("covariates"):
+    if described := header["covariates"]:
         known = Covariates(
             described["columns"], pd.Index(described["labels"]), arrays["covariates"]
         )
@@ -124,14 +120,13 @@ def _restore(
         recipe = CovariateRecipe(recipe.factors, covariates=known)
 
     def group(number: int, name: str, least: float = 0) -> dict[str, Tensor]:
-        start = f"{number}.{name}."
-        chosen = {k.removeprefix(start): v for k, v in arrays.items() if k.startswith(start)}
+        chosen = unflatten(f"{number}.{name}", arrays)
         if not all(
-            v.dtype.kind == "f" and np.isfinite(v).all() and v.min() >= least
+            v.is_floating_point() and v.isfinite().all() and v.min() >= least
             for v in chosen.values()
         ):
             raise ValueError("an array is not of probabilities")
-        return {key: torch.tensor(value) for key, value in chosen.items()}
+        return chosen
 
     fits = []
     for number, member in enumerate(header["members"]):

@@ -119,9 +119,9 @@ class Intake:
     @classmethod
     def restored(cls, header: Mapping[str, Any], rarity: Array | None) -> "Intake":
         """From a file's header."""
-        plain = header.get("intake", {})
-        if (plain.get("weighting") == "tfidf") != (rarity is not None):
+        plain = header["intake"]
+        if (plain["weighting"] == "tfidf") != (rarity is not None):
             raise ValueError("its weighting has no weights")
-        excerpts = {int(row): str(text) for row, text in header.get("excerpts", {}).items()}
-        text = Text(**plain["text"]) if plain.get("text") else None
+        excerpts = {int(row): str(text) for row, text in header["excerpts"].items()}
+        text = Text(**plain["text"]) if plain["text"] else None
         return cls(**{**plain, "text": text}, rarity=rarity, excerpts=excerpts)

@@ -1,14 +1,15 @@
-"""Dataclasses of arrays, to and from the flat names of a safetensors file."""
+"""A grammar's background and ownership layer as a file's arrays, checked when they are read."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import fields, is_dataclass, replace
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 import torch
 
 from pgmm._runtime.arrays import Array
 from pgmm.features.pca import Basis
+from pgmm.io.codec import flatten, unflatten
 from pgmm.models.families.base import Parameters, prior_modes
 from pgmm.models.grammar.background import Background, MixtureOfGaussians, NoSize, UniformBox
 from pgmm.models.ownership.programs import Anatomy
@@ -16,31 +17,8 @@ from pgmm.objects.crowds import Crowds
 from pgmm.objects.ownership import GROUPS, Ownership
 from pgmm.objects.strays import Strays
 
-Built = TypeVar("Built")
 GROUP_ARRAYS = "group_looks", "group_shares"
 PLAIN_ARRAYS = "origin", "salience", "looks", "usual"  # of an ownership layer
-
-
-def flatten(prefix: str, value: Any) -> dict[str, Array]:
-    """Name each array by its dotted path. A complex one gains a last axis of (real, imaginary)."""
-    if is_dataclass(value):
-        names = [each.name for each in fields(value) if each.metadata.get("stored", True)]
-        parts = [flatten(f"{prefix}.{name}", getattr(value, name)) for name in names]
-        return {name: array for part in parts for name, array in part.items()}
-    if isinstance(value, torch.Tensor) and value.is_complex():
-        value = torch.view_as_real(value)
-    return {prefix: np.asarray(value)}
-
-
-def unflatten(
-    prefix: str,
-    kind: Callable[..., Built],
-    arrays: Mapping[str, Array],
-    convert: Callable[[Array], Any] = torch.tensor,
-) -> Built:
-    """Rebuild a dataclass whose fields are all arrays."""
-    own = {name: array for name, array in arrays.items() if name.startswith(f"{prefix}.")}
-    return kind(**{name.removeprefix(f"{prefix}."): convert(a) for name, a in own.items()})
 
 
 def background_from(arrays: Mapping[str, Array]) -> Background:
@@ -48,9 +26,9 @@ def background_from(arrays: Mapping[str, Array]) -> Background:
     density: Any = UniformBox if "background.appearance.low" in arrays else MixtureOfGaussians
     size: Any = NoSize if "background.size.usual" in arrays else MixtureOfGaussians
     background = Background(
-        unflatten("background.basis", Basis, arrays, np.asarray),
-        unflatten("background.appearance", density, arrays),
-        unflatten("background.size", size, arrays),
+        Basis(**unflatten("background.basis", arrays, np.asarray)),
+        density(**unflatten("background.appearance", arrays)),
+        size(**unflatten("background.size", arrays)),
     )
     length, dimensions = background.basis.axes.shape
     is_order = sorted(background.basis.opposite.tolist()) in ([], [*range(length)])
@@ -66,27 +44,20 @@ def background_from(arrays: Mapping[str, Array]) -> Background:
 def ownership_arrays(ownership: Ownership) -> dict[str, Array]:
     """The ownership layer under the prefix ``ownership``."""
     own = {name: getattr(ownership, name) for name in (*PLAIN_ARRAYS, *GROUP_ARRAYS)}
-    own |= {f"words.{site}": value for site, value in ownership.words.items()}
-    own |= {f"parts.{site}": value for site, value in ownership.parts.items()}
-    own |= flatten("crowds", ownership.crowds) if ownership.crowds else {}
-    return {f"ownership.{name}": np.asarray(value) for name, value in own.items()}
+    own |= {"words": ownership.words, "parts": ownership.parts}
+    return flatten("ownership", own | ({"crowds": ownership.crowds} if ownership.crowds else {}))
 
 
 def ownership_from(arrays: Mapping[str, Array], categories: int, parts: int) -> Ownership:
     """The reverse, for a grammar with so many categories and parts."""
     sites: list[Parameters] = [
-        unflatten(f"ownership.{name}", dict, arrays, lambda each: torch.tensor(each).float())
+        unflatten(f"ownership.{name}", arrays, lambda each: torch.tensor(each).float())
         for name in ("words", "parts")
     ]
     origin, salience, looks, usual = (arrays[f"ownership.{name}"] for name in PLAIN_ARRAYS)
     ownership, size = Ownership(origin, salience, sites[0], sites[1], looks, usual), len(origin)
-    first = np.eye(GROUPS)[[0] * len(looks)]  # where a file has no groups, a kind is one
-    whole = [first[..., None] * looks[:, None], first]
-    stored = [f"ownership.{name}" for name in GROUP_ARRAYS]
-    groups = [arrays[name] for name in stored] if arrays.keys() & stored else whole
-    if [own.shape for own in groups] != [own.shape for own in whole] or not (
-        groups[1].max(1) > 0
-    ).all():
+    groups, shape = [arrays[f"ownership.{name}"] for name in GROUP_ARRAYS], (len(looks), GROUPS)
+    if [own.shape for own in groups] != [(*shape, size), shape] or groups[1].max(1).min() <= 0:
         raise ValueError("its groups do not fit its kinds")
     ownership = replace(ownership, group_looks=groups[0], group_shares=groups[1])
     if "ownership.crowds.gap" in arrays:
@@ -114,7 +85,7 @@ def ownership_from(arrays: Mapping[str, Array], categories: int, parts: int) -> 
 
 def strays_from(arrays: Mapping[str, Array], categories: int, parts: int) -> Strays:
     """Rebuild what ``flatten("strays", ...)`` wrote."""
-    strays = unflatten("strays", Strays, arrays)
+    strays = Strays(**unflatten("strays", arrays))
     shapes = {getattr(strays, each.name).shape for each in fields(strays)}
     if shapes != {(categories, parts)} or min(strays.share.min(), strays.size_spread.min()) <= 0:
         raise ValueError("its strays do not fit its grammar")

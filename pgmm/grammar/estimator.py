@@ -40,8 +40,9 @@ from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.reporting import warn_unless_converged
 from pgmm.inference.problem import Problem
+from pgmm.io.migrations import Content
 from pgmm.io.prior_files import prior_names
-from pgmm.io.storage import Content, read_file
+from pgmm.io.storage import read_file
 from pgmm.labels.reading import GivenLabels
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.priors import Priors

@@ -21,11 +21,9 @@ from pgmm.features.extractors.sift import KadirBradySift
 from pgmm.features.extractors.views import mirror_of
 from pgmm.grammar.arrays import (
     background_from,
-    flatten,
     ownership_arrays,
     ownership_from,
     strays_from,
-    unflatten,
 )
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.detector import NONE, Detector
@@ -35,8 +33,10 @@ from pgmm.inference.grammar.em import program_of
 from pgmm.inference.grammar.own_program import with_own_sites
 from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.inference.problem import isolated, validation
+from pgmm.io.codec import flatten, unflatten
+from pgmm.io.migrations import Content
 from pgmm.io.prior_files import describe_priors, restore_priors
-from pgmm.io.storage import DAMAGE, Content, write_file
+from pgmm.io.storage import DAMAGE, write_file
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.appearance import GaussianAppearance, StudentTAppearance
 from pgmm.models.grammar.clutter import ExponentialClutter, PoissonClutter
@@ -104,7 +104,7 @@ class FittedGrammar:
             **flatten("background", components.background),
             **flatten("part_covariance", components.part_covariance),
             **flatten("template", Template.join(detector.grammar.templates)),
-            **{f"parameters.{site}": value.numpy() for site, value in detector.parameters.items()},
+            **flatten("parameters", detector.parameters),
         }
         if detector.silhouettes is not None:
             arrays["silhouettes"] = detector.silhouettes
@@ -118,14 +118,9 @@ class FittedGrammar:
         """Rebuild it from a file's content, taking the user's own components from ``own``."""
         header, arrays = content
         try:
-            if header["format"] == 1:
-                header |= {"priors": {}, "training": header["training"] | {"inference": "em"}}
-            if header["format"] <= 2:
-                zeros = [0] * len(header["nodes"])
-                header |= {"categories": zeros, "offsets": zeros, "outlines": None, "views": {}}
             training = {name: header["training"][name] for name in TRAINING}
             training["history"] = [_step(**step) for step in training["history"]]
-            given = header["training"].get("arguments", {})
+            given = header["training"]["arguments"]
             training["arguments"] = {name: given[name] for name in ARGUMENTS if name in given}
             extractor = _restore("features", header, own)
             return cls(extractor, _detector(header, arrays, extractor, own), training)
@@ -152,7 +147,7 @@ def _detector(
             f"learnt with the factors {header['factors']}, and a model file holds no code; "
             "give the same ones in Python, by pgmm.load(path, factors={...})"
         )
-    if bool(program := own.get("program")) != bool(name := header.get("program")):
+    if bool(program := own.get("program")) != bool(name := header["program"]):
         raise InputError(
             f"learnt with the program {name!r}, and a model file holds no code; give it in "
             "Python, by pgmm.load(path, program=...)"
@@ -161,7 +156,7 @@ def _detector(
         )
     costs = {name: float(cost) for name, cost in header["views"].items() if cost is not None}
     background, mirrors = background_from(arrays), "mirror_cost" in costs
-    if mirrors and "parts" not in header:
+    if mirrors and header["parts"] is None:
         background = replace(background, mirror=mirror_of(extractor, len(background.basis.mean)))
         mirrors = background.mirror is not None
     components = Components(
@@ -173,11 +168,11 @@ def _detector(
         priors=restore_priors(header["priors"], arrays, own.get("priors")),
         **{role: _restore(role, header, own) for role in ("geometry", "appearance", "clutter")},
     )
-    nodes = unflatten("template", Template, arrays)
+    nodes = Template(**unflatten("template", arrays))
     nodes = replace(nodes, position=torch.view_as_complex(nodes.position))
     rows = torch.arange(len(nodes)).split(header["nodes"])
     grammar = Grammar(components, tuple(nodes[aspect] for aspect in rows))
-    parameters: dict[str, torch.Tensor] = unflatten("parameters", dict, arrays)
+    parameters = unflatten("parameters", arrays)
     expected = {site: value.shape for site, value in grammar.maximise().items()}
     usual = {site: value for site, value in parameters.items() if site in expected or not program}
     if {site: value.shape for site, value in usual.items()} != expected:
@@ -191,8 +186,8 @@ def _detector(
     if (silhouettes := arrays.get("silhouettes")) is not None:
         silhouettes = silhouettes.reshape(aspects, len(components.part_covariance) + 1)
     ownership, strays = None, None
-    parts = tuple((*map(int, own),) for own in header.get("parts", ()))
-    if parts or "ownership.origin" in arrays:
+    parts = tuple((*map(int, own),) for own in header["parts"] or ())
+    if header["parts"] is not None or "ownership.origin" in arrays:
         every = {*range(len(components.part_covariance))}
         distinct = [len(every & {*own}) for own in parts]
         if not [*map(len, parts)] == distinct == header["nodes"]:
@@ -200,13 +195,13 @@ def _detector(
         ownership = ownership_from(arrays, max(categories) + 1, len(every))
         strays = strays_from(arrays, max(categories) + 1, len(every))
     grammar = replace(grammar, mirror_cost=abs(costs.get("mirror_cost", 0.0)))
-    if ownership or header.get("sites"):
+    if ownership or header["sites"]:
         if min(categories) < 0:
             raise ValueError("an aspect has no category")
         grammar = replace(grammar, categories=categories, mirrors=mirrors)
     if program:
         _check_program(grammar, usual, parameters)
-    edited = header.get("catalogue") and Catalogue(
+    edited = header["catalogue"] and Catalogue(
         **{k: tuple(v) for k, v in header["catalogue"].items()}
     )
     if edited and len(edited.of_group) != (GROUPS * len(ownership.looks) if ownership else aspects):

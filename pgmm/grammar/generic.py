@@ -13,7 +13,8 @@ from pgmm.features.attributed import Extractor, Features
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.extractors.sift import KadirBradySift
 from pgmm.features.pca import Basis
-from pgmm.grammar.arrays import background_from, flatten, unflatten
+from pgmm.grammar.arrays import background_from
+from pgmm.io.codec import flatten, unflatten
 from pgmm.io.storage import read_file, write_file
 from pgmm.models.grammar.background import Background
 
@@ -80,7 +81,7 @@ def _read(path: Path) -> GenericBackground:
     header, arrays = read_file(path, "background")
     bounds = arrays["counts"].cumsum()
     if (levels := arrays.get("levels")) is None:
-        basis = unflatten("code_basis", Basis, arrays, np.asarray)
+        basis = Basis(**unflatten("code_basis", arrays, np.asarray))
         descriptors = basis.restore(arrays["codes"] / STEPS_PER_UNIT).astype(np.float32)
     else:
         descriptors = LEVEL * np.stack([levels >> 4, levels & 15], 2).reshape(len(levels), -1)

@@ -12,6 +12,7 @@ from torch.distributions import Distribution
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm.io.codec import flatten, unflatten
 from pgmm.models.families.base import Parameters, is_within
 from pgmm.models.families.priors import Prior, Priors, prior_for, resolve
 
@@ -41,7 +42,7 @@ def describe_priors(
             header[name] = {"own": f"{kind.__module__}.{kind.__qualname__}"}
         else:
             header[name] = {"class": kind.__name__, "arguments": [*arguments]}
-            arrays |= {f"priors.{name}.{k}": v.numpy(force=True) for k, v in arguments.items()}
+            arrays |= flatten(f"priors.{name}", arguments)
     return header, arrays
 
 
@@ -54,9 +55,8 @@ def restore_priors(
         raise InputError("it holds its priors already; leave out priors=")
     for name, description in header.items():
         if "own" not in description:
-            values = {
-                k: torch.tensor(arrays[f"priors.{name}.{k}"]) for k in description["arguments"]
-            }
+            stored = unflatten(f"priors.{name}", arrays)
+            values = {key: stored[key] for key in description["arguments"]}
             priors[name] = _known(description["class"])(**values)
         elif given := [key for key in own or {} if is_within(name, key)]:
             assert own is not None

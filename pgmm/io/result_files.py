@@ -2,12 +2,14 @@
 
 import os
 
-import torch
+import numpy as np
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
 from pgmm.inference.problem import Result
-from pgmm.io.storage import DAMAGE, Content, write_file
+from pgmm.io.codec import flatten, unflatten
+from pgmm.io.migrations import Content
+from pgmm.io.storage import DAMAGE, write_file
 
 KIND = "result"
 GROUPS = "parameters", "draws", "sample_stats"
@@ -18,12 +20,9 @@ def save(result: Result, path: PathName) -> None:
     if not isinstance(result, Result):
         raise InputError(f"expected a Result, not {type(result).__name__}; models have .save")
     sites = {group: [*getattr(result, group)] for group in GROUPS}
-    arrays = {
-        f"{group}.{site}": getattr(result, group)[site].numpy(force=True)
-        for group in GROUPS
-        for site in sites[group]
-    }
-    arrays["objectives"] = torch.tensor(result.objectives, dtype=torch.float64).numpy()
+    arrays = flatten("objectives", np.array(result.objectives, float))
+    for group in GROUPS:
+        arrays |= flatten(group, getattr(result, group))
     plain = {"method": result.method, "converged": bool(result.converged)}
     write_file(path, KIND, plain | {"sites": sites, "m_steps": result.m_steps}, arrays)
 
@@ -32,12 +31,8 @@ def restore_result(path: PathName, content: Content) -> Result:
     """Rebuild it."""
     header, arrays = content
     try:
-        values = {
-            group: {
-                site: torch.tensor(arrays[f"{group}.{site}"]) for site in header["sites"][group]
-            }
-            for group in GROUPS
-        }
+        stored = {group: unflatten(group, arrays) for group in GROUPS}
+        values = {g: {site: stored[g][site] for site in header["sites"][g]} for g in GROUPS}
         objectives, steps = arrays["objectives"].tolist(), dict(header["m_steps"])
         return Result(
             header["method"],

@@ -17,13 +17,12 @@ from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName, replacing
 from pgmm._runtime.limits import check_memory
+from pgmm.io.migrations import Content, migrate
 
 FORMATS = {"grammar": 4, "dyads": 3, "background": 2, "result": 1}
 LONGEST_HEADER = 100_000_000  # that safetensors reads
 DAMAGE = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 """What making a model of a wrong header or wrong arrays may raise."""
-
-Content = tuple[dict[str, Any], dict[str, Array]]
 
 
 @contextmanager
@@ -94,7 +93,7 @@ def _reading(name: str) -> Iterator[None]:
         raise
     except OSError as error:
         raise InputError(f"{name}: cannot be opened ({error.strerror}); check the path") from error
-    except (SafetensorError, KeyError, RecursionError, TypeError, ValueError) as error:
+    except (SafetensorError, *DAMAGE) as error:
         raise InputError(
             f"{name}: damaged, or not a pgmm model; "
             "give a file that `pgmm learn` or `pgmm dyads fit` wrote"
@@ -102,7 +101,7 @@ def _reading(name: str) -> Iterator[None]:
 
 
 def read_file(path: PathName, *kinds: str) -> Content:
-    """The header and arrays of a file of one of these kinds. The header is checked first."""
+    """The header and arrays of a file of one of these kinds, in the latest format's layout."""
     with _reading(name := os.fspath(path)), open(path, "rb") as file:
         start = file.read(8)
         if (length := int.from_bytes(start, "little")) > LONGEST_HEADER:
@@ -120,4 +119,4 @@ def read_file(path: PathName, *kinds: str) -> Content:
         arrays, checksum = load(start + listing + file.read()), header.pop("checksum", None)
         if checksum is not None and checksum != _checksum(json.dumps(header), arrays):
             raise InputError(f"{name}: damaged, as its checksum shows; use another copy of it")
-    return header, arrays
+        return migrate(header, arrays)

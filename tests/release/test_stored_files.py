@@ -1,17 +1,21 @@
 """A file of each format still opens, and gives what it gave."""
 
 import json
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import stored
+from safetensors import safe_open
+from safetensors.numpy import load_file
 from stored import DATA
 
 import pgmm
 from pgmm.features import Features
-from pgmm.io.storage import FORMATS, read_file
+from pgmm.io.migrations import migrate
+from pgmm.io.storage import FORMATS, read_file, write_file
 
 RECORDS = [json.loads(path.read_text()) for path in Path(__file__).parent.glob("results-*.json")]
 RESULTS = dict(sorted(pair for record in RECORDS for pair in record.items()))
@@ -98,3 +102,25 @@ def test_files_of_format_2_still_give_their_results(kind):
     problem = model.problem(data)
     assert problem.log_joint(problem.start).item() == pytest.approx(expected["log_joint"])
     assert {key: model.summary()[key] for key in expected["summary"]} == expected["summary"]
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_migration_changes_nothing_that_it_is_given_and_may_be_repeated(name):
+    with safe_open(DATA / name, "np") as file:
+        header, arrays = json.loads(file.metadata()["pgmm"]), load_file(DATA / name)
+    given, names = deepcopy(header), [*arrays]
+    once = migrate(header, arrays)
+    assert (header, [*arrays]) == (given, names)
+    twice = migrate(once[0] | {"format": FORMATS[header["kind"]]}, once[1])
+    assert twice[0] | {"format": header["format"]} == once[0] and [*twice[1]] == [*once[1]]
+
+
+def test_a_layer_without_subclusters_has_one_for_each_cluster(tmp_path):
+    header, arrays = read_file(DATA / "layers-format-4.pgmm", "grammar")
+    plain = {name: each for name, each in arrays.items() if ".group_" not in name}
+    write_file(tmp_path / "plain", "grammar", header | {"catalogue": None}, plain)
+    write_file(tmp_path / "whole", "grammar", header | {"catalogue": None}, arrays)
+    first, second = (pgmm.load(tmp_path / name) for name in ("plain", "whole"))
+    photos = stored.photos_for(second)
+    assert first.predict(photos).tolist() == second.predict(photos).tolist() != [-1] * len(photos)
+    assert first.category_shares_.tolist() == [1 / first.n_categories_] * first.n_categories_
