@@ -11,7 +11,7 @@ from tables import train_and_test
 
 import pgmm
 from pgmm.inference import EM, MAP
-from pgmm.inference.dyadic.recipes import AspectRecipe
+from pgmm.inference.dyadic.initialisers import AspectInitialiser
 from pgmm.models import StudentTAppearance
 
 METHODS = "em", "gradient-em", "map", "svi", "gibbs"
@@ -25,7 +25,7 @@ def on_cranfield(folder):
         print(f"{name:<24}{model.perplexity(test):8.1f}{seconds:8.1f}", flush=True)
         if name == "em":
             random = np.random.default_rng(0)
-            raw = AspectRecipe().begin(model.dyads_, (32,), model.settings_, random).parameters
+            raw = AspectInitialiser().begin(model.dyads_, (32,), model.settings_, random).parameters
     pairs = pd.DataFrame(dict(zip(("x", "y", "count"), train.pairs(), strict=False)))
     random = np.random.default_rng(0)
     by_row = random.integers(10, size=train.shape[0])[train.x_labels.get_indexer(pairs["x"])]

@@ -229,17 +229,19 @@ def read(name, path):
     import sklearn.feature_extraction.text  # noqa: F401
 
     from pgmm import Text
-    from pgmm.dyads.intake import Intake
+    from pgmm.dyads.preprocessor import Preprocessor
     from pgmm.features import as_table
     from pgmm.features.tables.columns import Columns, Layout
     from pgmm.labels.reading import read_labels
 
     warnings.simplefilter("ignore")
-    intake = Intake(Text("body") if "Texts" in name else None, baskets="Baskets" in name)
+    preprocessor = Preprocessor(
+        Text("body") if "Texts" in name else None, baskets="Baskets" in name
+    )
     layout = Layout(Columns(covariates=("age",) * ("covariates" in name)))
     own, start = {"Labels": read_labels}.get(name), time.process_time()
     if path:
-        own(path) if own else as_table(intake.read(path, layout))
+        own(path) if own else as_table(preprocessor.read(path, layout))
     return time.process_time() - start
 
 

@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 
 from pgmm import Label
 from pgmm.detection import truth as measures
-from pgmm.detection.catalogue import unnamed
+from pgmm.detection.label_map import unnamed
 
 
 def corloc(found, truth):

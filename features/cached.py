@@ -17,8 +17,8 @@ class CachedFeatures:
     def __init__(self, content: bytes, extractor: Extractor) -> None:
         kind, provenance = type(extractor), getattr(extractor, "provenance", None)
         parts = [REVISION, kind.__module__, kind.__qualname__, dict(extractor.settings), provenance]
-        self.recipe = json.dumps(parts, sort_keys=True)
-        digest = hashlib.sha256(self.recipe.encode())
+        self.cache_key = json.dumps(parts, sort_keys=True)
+        digest = hashlib.sha256(self.cache_key.encode())
         digest.update(content)
         key = digest.hexdigest()
         self._entry = Entry(cache_folder() / "features" / key[:2] / key[2:40])

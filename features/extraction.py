@@ -12,8 +12,8 @@ import numpy as np
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.files import PathName
+from pgmm._runtime.locks import exclusive
 from pgmm._runtime.progress import Progress, silent
-from pgmm._runtime.turns import exclusive
 from pgmm._runtime.work import map_runs, map_tasks
 from pgmm.features.attributed import Extractor, Features
 from pgmm.features.cached import CachedFeatures
@@ -92,16 +92,16 @@ def warn_skipped(name: str, reason: str) -> None:
 
 
 def extract_sources(sources: Sequence[Source], extractor: Extractor) -> Iterator[Extracted]:
-    """The same without a word."""
+    """Extract each source's features in order, with no warning or progress."""
     attempts, pack = partial(_attempts, extractor), partial(_uncached, extractor)
     return (attempt.result for attempt in map_runs(attempts, sources, SENT_AT_ONCE, pack))
 
 
 class _Attempt(NamedTuple):
-    """With the recipe that a file's features were made by, which may be another on a worker."""
+    """A photo's features, with the extractor's cache key, which may be another on a worker."""
 
     result: Extracted
-    recipe: str | None = None
+    cache_key: str | None = None
 
 
 def _attempts(extractor: Extractor, sources: Sequence[Source]) -> Iterator[_Attempt]:
@@ -122,7 +122,7 @@ def _attempt(extractor: Extractor, source: Source) -> _Attempt:
     except UnreadablePhotoError as error:
         return _Attempt(Extracted(name, None, str(error)))
     assert isinstance(image, Features)
-    return _Attempt(Extracted(name, image), stored.recipe if stored else None)
+    return _Attempt(Extracted(name, image), stored.cache_key if stored else None)
 
 
 def features_of(pixels: Array, extractor: Extractor) -> Features:
@@ -147,7 +147,11 @@ def _uncached(
     def unpack(attempts: list[_Attempt]) -> Iterator[_Attempt]:
         for source, stored in run:
             attempt = attempts.pop(0) if is_sent(source) else _attempt(extractor, source)
-            if stored and stored.recipe == attempt.recipe and attempt.result.features is not None:
+            if (
+                stored
+                and stored.cache_key == attempt.cache_key
+                and attempt.result.features is not None
+            ):
                 stored.write(attempt.result.features)
             yield attempt
 

@@ -35,7 +35,7 @@ class Basis:
         return cls(mean, axes[:, kept] / np.sqrt(variances[kept].mean()), opposite)
 
     def project(self, descriptors: Array) -> Array:
-        """Appearance vectors."""
+        """The descriptors' coordinates in this basis."""
         if descriptors.shape[1] != len(self.mean):
             raise InputError(
                 f"expected descriptors of {len(self.mean)} numbers, got {descriptors.shape[1]}; "

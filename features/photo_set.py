@@ -78,7 +78,7 @@ class PhotoSet:
         return PhotoSet([self.sources[n] for n in chosen], self.extractor)
 
     def in_memory(self) -> "PhotoSet":
-        """One that needs no file."""
+        """A copy that holds all its photos' features, and so needs no file."""
         pairs = zip(self.sources, self.read(), strict=True)
         return PhotoSet([Source(source.name, photo) for source, photo in pairs], self.extractor)
 

@@ -16,7 +16,7 @@ LEAST_AND_MOST = 0.05, 0.98  # the quantiles of a photo's salience that become 0
 
 
 def unit(vectors: Array) -> Array:
-    """Of length one along the last axis, or zero."""
+    """The vectors scaled to length one along the last axis. A zero vector stays zero."""
     return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9))
 
 

@@ -16,8 +16,8 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from pgmm._runtime.errors import InputError
+from pgmm._runtime.locks import exclusive_methods
 from pgmm._runtime.seeds import seeded
-from pgmm._runtime.turns import exclusive_methods
 from pgmm.models.families.base import Family, Parameters, is_within
 from pgmm.models.families.priors import innermost
 
@@ -120,7 +120,7 @@ class Problem:
         return [*self.start]
 
     def own_sites(self) -> list[str]:
-        """Those that belong to no family."""
+        """The continuous sites that belong to no family."""
         return [s for s in self.start if not any(is_within(s, f.name) for f in self.families)]
 
     def is_constant(self, site: str) -> bool:

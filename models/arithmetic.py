@@ -63,7 +63,7 @@ def times(first: Point, second: Point) -> Point:
 
 @formula
 def conjugate(point: Point) -> Point:
-    """The opposite turn."""
+    """The complex conjugate, which is the opposite rotation."""
     return point[0], -point[1]
 
 

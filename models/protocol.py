@@ -175,7 +175,7 @@ class Measurement(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class QuadraticFactor(ABC):
-    """A factor yᵀ Q y, that is paid on the first two matches and on every three in a row.
+    """A factor yᵀ Q y, that is added on the first two matches and on every three in a row.
 
     Attributes:
         form: each clique's Q, in the order of ``clique_moves``. Its gradient is the expected y yᵀ.
@@ -189,7 +189,7 @@ class QuadraticFactor(ABC):
 
     @abstractmethod
     def measure(self, *parts: Any) -> Tensor:
-        """Their y, along a new last axis."""
+        """The vector y of these parts, along a new last axis."""
 
     def measurement(self, parts: Any) -> Measurement | None:
         """The same as formulas, with which the kernel needs no table of triplets."""
@@ -245,7 +245,7 @@ class CountTable(ABC):
     @property
     @abstractmethod
     def row_totals(self) -> Tensor:
-        """n(x)."""
+        """The number of observations of each x, n(x)."""
 
     @property
     @abstractmethod
@@ -255,7 +255,7 @@ class CountTable(ABC):
     @property
     @abstractmethod
     def transposed(self) -> "CountTable":
-        """The same with x and y exchanged."""
+        """These counts, with x and y exchanged."""
 
 
 class TableSite(NamedTuple):
@@ -300,8 +300,8 @@ class CoupledSite(ABC):
 
     @abstractmethod
     def column_logits(self, own: Tensor, rows: Tensor) -> Tensor:
-        """The same for the second plate."""
+        """The mean-field logits of the second plate's classes, given the first's memberships."""
 
     @abstractmethod
     def expected_log_prob(self, rows: Tensor, columns: Tensor) -> Tensor:
-        """Under both plates' memberships, with its gradient."""
+        """The expected log probability under both plates' memberships, with its gradient."""

@@ -7,7 +7,7 @@ from pgmm._version import VERSION
 
 if TYPE_CHECKING:
     from pgmm._runtime.errors import InputError, PgmmWarning
-    from pgmm._runtime.turns import exclusive
+    from pgmm._runtime.locks import exclusive
     from pgmm._runtime.work import using
     from pgmm.curation.discovery import Discovery, discover
     from pgmm.curation.export import export
@@ -83,7 +83,7 @@ _HOMES = {
         "TwoSidedClustering",
     ),
     "_runtime.errors": ("InputError", "PgmmWarning"),
-    "_runtime.turns": ("exclusive",),
+    "_runtime.locks": ("exclusive",),
     "_runtime.work": ("using",),
     "detection.coco": ("to_coco",),
     "detection.records": ("DetectedObject", "Detection", "Part", "Pose"),

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
-from pgmm._runtime.turns import exclusive
+from pgmm._runtime.locks import exclusive
 from pgmm.io.migrations import Content
 from pgmm.io.storage import DAMAGE, read_file
 
 if TYPE_CHECKING:
     from pgmm.dyads.base import DyadicModel
     from pgmm.features.attributed import Extractor
-    from pgmm.inference.dyadic.recipe import Recipe
+    from pgmm.inference.dyadic.initialiser import Initialiser
     from pgmm.models.families.priors import Priors
     from pgmm.models.grammar.appearance import Appearance
     from pgmm.models.grammar.geometry import Geometry
@@ -64,7 +64,7 @@ def load_dyadic(
     from pgmm.dyads.estimators import ESTIMATORS
     from pgmm.dyads.files import KIND, restore_fitted
     from pgmm.dyads.own_files import layout_in
-    from pgmm.inference.dyadic.own_recipe import recipe_for
+    from pgmm.inference.dyadic.own_initialiser import initialiser_for
 
     header, arrays = content or read_file(path, KIND)
     try:
@@ -74,15 +74,15 @@ def load_dyadic(
             raise InputError(f"{os.fspath(path)}: was fitted without {wrong}; leave that out")
         if own:
             model = DyadicModel(program, **header["arguments"])
-            recipe: Recipe = recipe_for(program, layout_in(header))
+            initialiser: Initialiser = initialiser_for(program, layout_in(header))
         else:
             model = ESTIMATORS[header["model"]](**header["arguments"], factors=factors)
-            recipe = model._recipe()
-        model._model = restore_fitted(path, header, arrays, recipe, priors)
+            initialiser = model._initialiser()
+        model._model = restore_fitted(path, header, arrays, initialiser, priors)
         model._arguments, model.priors = header["arguments"], model.program_.priors or None
         if model._fitted.covariate_names:
             model.set_params(covariates=[*model._fitted.covariate_names])
-        model.set_params(text=model._fitted.intake.text)
+        model.set_params(text=model._fitted.preprocessor.text)
         model.summary()
     except InputError:
         raise

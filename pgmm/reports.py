@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from pgmm import plots
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName, replacing
+from pgmm._runtime.locks import exclusive
 from pgmm._runtime.progress import Progress, silent
-from pgmm._runtime.turns import exclusive
 from pgmm._version import VERSION
 from pgmm.dyads.base import DyadicModel
 from pgmm.dyads.estimators import HierarchicalClustering
@@ -181,7 +181,7 @@ def quoted(model: DyadicModel, table: Any) -> str:
     """A sentence about whose texts a report holds, if it holds any."""
     if len(getattr(table, "texts", ())):
         return "The page quotes the start of some texts of the table that it was given."
-    if model._fitted.intake.excerpts:
+    if model._fitted.preprocessor.excerpts:
         return "The page quotes the start of some texts, which the model's file holds."
     return ""
 

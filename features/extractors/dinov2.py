@@ -70,7 +70,7 @@ class Dinov2:
         return 14**2 * self.count
 
     def zoomed(self) -> "Dinov2":
-        """The same, on ``zoom`` times the area."""
+        """This extractor for a working image of ``zoom`` times the area."""
         return replace(self, count=min(self.zoom * self.count, MOST_PATCHES))
 
     def mirrored(self, descriptors: Array) -> Array:

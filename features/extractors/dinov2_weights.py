@@ -25,7 +25,7 @@ class Checkpoint:
     digest: str
 
     def config(self) -> dict[str, Any]:
-        """The network's sizes."""
+        """The network's configuration, as its checkpoint gives it."""
         config: dict[str, Any] = json.loads((self.folder / CONFIG).read_bytes())
         if not str(kind := config.get("model_type")).startswith("dinov2"):
             raise InputError(f"{self.folder}: is a {kind}; give a DINOv2 model")

@@ -71,7 +71,7 @@ class KadirBradySift:
         return {"revision": REVISION}
 
     def zoomed(self) -> "KadirBradySift":
-        """The same, on ``zoom`` times the area."""
+        """This extractor for a working image of ``zoom`` times the area."""
         count, pixels = self.zoom * self.count, self.zoom * self.pixels
         return replace(self, count=min(count, MOST_FEATURES), pixels=min(pixels, MOST_PIXELS))
 

@@ -58,5 +58,5 @@ def digest_of(photo: PathName | bytes) -> str | None:
 
 
 def read_photo(path: PathName) -> Array:
-    """Its 8-bit RGB pixels."""
+    """The 8-bit RGB pixels of the photo in a file."""
     return decode(read_bytes(path))

@@ -33,7 +33,7 @@ MANY = 20  # baskets, whose first items would hardly all differ
 def read_baskets(
     data: Any, layout: Layout, usual: str | None = None, known: pd.Index | None = None
 ) -> Table:
-    """From a path, or from lists of items. ``usual`` and ``known`` are those of a model."""
+    """Read baskets from a path or from lists. ``usual`` and ``known`` are a model's."""
     labels, separator = index_labels(data), usual
     if isinstance(data, str | os.PathLike):
         names = set() if known is None else {*map(label_text, known)}

@@ -45,7 +45,7 @@ class Lines(NamedTuple):
 
 
 def warn(message: str) -> None:
-    """Of something in the user's data."""
+    """Warn of something in the user's data."""
     warnings.warn(message, PgmmWarning, stacklevel=3)
 
 

@@ -69,7 +69,7 @@ class Columns:
         return len(names) == 2 and names <= {*map(_folded, cells)}
 
     def further(self, names: Sequence[str], source: str) -> dict[str, int]:
-        """The covariates' positions."""
+        """The position of each covariate among the columns."""
         present = {*map(_folded, self.usual_covariates)} <= {*map(_folded, names)}
         wanted = self.covariates or (self.usual_covariates if present else ())
         return {name: position_of(name, names, source) for name in wanted}

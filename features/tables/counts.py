@@ -43,5 +43,5 @@ class Counts:
 
 
 def is_number(cell: str) -> bool:
-    """With a decimal point or comma."""
+    """Whether the cell is a number, with a decimal point or a decimal comma."""
     return bool(NUMBER.fullmatch(cell.replace(",", ".")))

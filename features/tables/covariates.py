@@ -62,7 +62,7 @@ class Covariates:
 
     @classmethod
     def of(cls, values: pd.DataFrame, training: pd.Index) -> Self:
-        """From what ``by_label`` gives. The scales are those of the training rows."""
+        """Encode what ``by_label`` gives, with the scales of the training rows."""
         places = find_labels(training, values.index)
         if (places < 0).all():
             raise InputError(f"the covariates lack every x, as {training[0]!r}; make x their index")
@@ -77,12 +77,12 @@ class Covariates:
 
     @property
     def names(self) -> list[str]:
-        """Of the features."""
+        """The name of each column of the design matrix."""
         levels = ((name, each) for name, c in self.columns.items() for each in c["levels"] or [""])
         return [f"{name}={level}" if level else name for name, level in levels]
 
     def extended(self, values: pd.DataFrame | None) -> "Covariates":
-        """With these x too. Their values replace any that were known."""
+        """A copy that knows these x too. Their values replace any that were known."""
         if values is None or not {*self.columns} <= {*values.columns}:
             return self
         kept = find_labels(self.labels, values.index) < 0

@@ -21,7 +21,7 @@ UNSPACED = regex.compile(r"([\p{Han}\p{Hiragana}])|\p{Line_Break=Complex_Context
 
 
 def folder_texts(folder: str, encoding: str | None) -> dict[str, str]:
-    """By each file's path in the folder."""
+    """The text of each document in a folder, by its path there."""
     texts = {}
     for path in sorted(files_under(folder)):
         try:

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
-from pgmm._runtime.turns import exclusive
+from pgmm._runtime.locks import exclusive
 
 LARGEST_COUNT = 1e15  # float64 holds whole numbers up to about nine times this
 MOST_LABEL_TEXT = 90_000_000

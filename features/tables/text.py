@@ -66,7 +66,7 @@ def as_text(
     most: float = inf,
     longest: float | None = None,
 ) -> TextIO:
-    """In ``encoding``, or in the one that chardet finds.
+    """Decode a file in ``encoding``, or else in the one that chardet finds.
 
     It is refused if it has over ``most`` bytes, or a line has over ``longest``.
     """

@@ -38,7 +38,7 @@ class Textures:
 
     @classmethod
     def of(cls, photo: Array) -> "Textures":
-        """From RGB pixels, which are first shrunk to ``LONGEST_SIDE``."""
+        """Describe the textures of RGB pixels, which are first shrunk to ``LONGEST_SIDE``."""
         zoom = min(LONGEST_SIDE / max(photo.shape[:2]), 1)
         if zoom < 1:
             height, width = (max(round(side * zoom), 1) for side in photo.shape[:2])

@@ -66,10 +66,10 @@ class UpdatePlan:
     varies: str | None = None
 
     def copy(self) -> "UpdatePlan":
-        """One that can be loosened on its own."""
+        """One that can be marked as non-conjugate on its own."""
         return UpdatePlan(*map(copy.copy, vars(self).values()))
 
-    def loosen(self, site: str, reason: str) -> None:
+    def mark_non_conjugate(self, site: str, reason: str) -> None:
         """Leave a site to gradients."""
         self.rules.pop(site, None)
         self.counted.discard(site)
@@ -89,18 +89,20 @@ class UpdatePlan:
         self.note_subsamples(reading)
         if reading.terms.keys() != self.keys:
             for site in {*self.uses, *self.rules}:
-                self.loosen(site, "the program's sites change with its values")
+                self.mark_non_conjugate(site, "the program's sites change with its values")
         for (key, role), pick in [*self.picks.items()]:
             if pick.site in self.uses and not _same(
                 reading.terms[key].arguments[role], pick.of(reading.values)
             ):
-                self.loosen(pick.site, f"what {key[0]!r} picks from it changes with its value")
+                self.mark_non_conjugate(
+                    pick.site, f"what {key[0]!r} picks from it changes with its value"
+                )
 
 
 def plan_of(
     model: Callable[[], None], start: Parameters, registered: Collection[str]
 ) -> UpdatePlan:
-    """Read the model. The ``registered`` sites get their picks, but no rule."""
+    """Find each site's conjugate update. A ``registered`` site gets its picks, but no rule."""
     plan, probe = UpdatePlan(), _probe(model, start, 0)
     if probe is None:
         plan.reasons = dict.fromkeys(start, "the program fails at other values of its sites")
@@ -131,7 +133,9 @@ def plan_of(
                 rank = _rank(term.kind, role)
                 pick = _pick(site, probe.values[site], argument, rank, powers)
                 if pick is None or len(found) > 1:
-                    plan.loosen(site, f"the {role} of {key[0]!r} is not conjugate to it")
+                    plan.mark_non_conjugate(
+                        site, f"the {role} of {key[0]!r} is not conjugate to it"
+                    )
                 else:
                     plan.picks[key, role] = pick
                     plan.uses[site].append((key, role))
@@ -139,7 +143,7 @@ def plan_of(
     simplexes = [site for site in opaque if plan.rules[site] is RULES["Dirichlet"]]
     plan.counted = _counted(simplexes, probe, _probe(model, start, 1)) if simplexes else set()
     for site in {*opaque} - plan.counted:
-        plan.loosen(site, "a factor, or a distribution without a rule, depends on it")
+        plan.mark_non_conjugate(site, "a factor, or a distribution without a rule, depends on it")
     return plan
 
 
@@ -257,8 +261,8 @@ def _uses(sites: list[str], reading: SiteReading) -> list[Tensor | None] | None:
     if not (isinstance(total, Tensor) and total.requires_grad):
         return None
     values = [reading.values[site] for site in sites]
-    slopes = torch.autograd.grad(total, values, allow_unused=True)
-    return [s if s is None else s * v.detach() for s, v in zip(slopes, values, strict=True)]
+    gradients = torch.autograd.grad(total, values, allow_unused=True)
+    return [s if s is None else s * v.detach() for s, v in zip(gradients, values, strict=True)]
 
 
 def _logs(table: Tensor) -> Tensor:

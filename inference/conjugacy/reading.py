@@ -42,7 +42,7 @@ def kind_of(distribution: Any) -> str:
 
 
 def unwrapped(distribution: Any) -> Any:
-    """Without ``to_event``."""
+    """The distribution inside any ``to_event``."""
     while kind_of(distribution) == "Independent":
         distribution = distribution.base_dist
     return distribution
@@ -72,7 +72,7 @@ class SiteReading:
         priors: each latent site's term; ``plain`` holds those without a scale or mask.
         offers: the fast paths that the handlers took instead of scoring a site.
         classes: how many values the enumerated sites have.
-        slopes: the total's gradient for a latent site, by way of everything but those tables.
+        gradients: the total's gradient for a latent site, by way of everything but those tables.
         subsampled: a plate from which Pyro draws a minibatch.
         batches: the members of each plate that was given its own ``subsample``.
     """
@@ -83,14 +83,14 @@ class SiteReading:
     plain: set[str] = field(default_factory=set)
     offers: list[Any] = field(default_factory=list)
     total: Any = 0.0
-    slopes: Parameters = field(default_factory=dict)
+    gradients: Parameters = field(default_factory=dict)
     classes: set[int] = field(default_factory=set)
     subsampled: str | None = None
     batches: dict[str, Tensor] = field(default_factory=dict)
     coupled: str | None = None
 
     def weigh(self, sites: list[str]) -> None:
-        """Find the terms' weights, and the slopes of these sites."""
+        """Find the terms' weights, and the gradients of these sites."""
         terms = [term for term in self.terms.values() if term.table.requires_grad]
         inputs = [term.table for term in terms] + [self.values[site] for site in sites]
         if not (inputs and self.total.requires_grad):
@@ -98,8 +98,8 @@ class SiteReading:
         found = torch.autograd.grad(self.total, inputs, allow_unused=True)
         for term, weight in zip(terms, found, strict=False):
             term.weight = weight
-        slopes = zip(sites, found[len(terms) :], strict=True)
-        self.slopes = {site: slope for site, slope in slopes if slope is not None}
+        gradients = zip(sites, found[len(terms) :], strict=True)
+        self.gradients = {site: gradient for site, gradient in gradients if gradient is not None}
 
 
 class _SiteReader(Watcher):

@@ -68,7 +68,7 @@ class Conditional(ABC):
 
     @abstractmethod
     def mode(self) -> Tensor:
-        """With as many elements as the site."""
+        """The mode of the site's full conditional, with as many elements as the site."""
 
     @abstractmethod
     def draw(self) -> Tensor:
@@ -167,7 +167,7 @@ class Positive(Conditional):
         return len(self.b) == 1 and not self.c.any()
 
     def _peak(self, a: Tensor) -> tuple[Tensor, Tensor]:
-        """By Newton's method, with the curvature there."""
+        """The mode in log coordinates, by Newton's method, with the curvature there."""
         u = self.value.flatten().log()
         for _ in range(NEWTON_STEPS):
             pulls = {q: q * b * (q * u).exp() for q, b in self.b.items()}

@@ -46,7 +46,7 @@ class Sweep:
     own_steps: Mapping[str, OwnStep]
 
     @property
-    def loose(self) -> list[str]:
+    def non_conjugate(self) -> list[str]:
         """The sites that have no update here."""
         return [s for s in self.problem.start if s not in self.plan.rules | {**self.own_steps}]
 
@@ -109,8 +109,8 @@ class Sweep:
         conditional = self.plan.rules[site](values[site], reading.terms[prior].kind, arguments)
         for use in self._uses(site, values, reading):
             conditional.add(use)
-        if site in reading.slopes and isinstance(conditional, Shares):
-            counts = reading.slopes[site] * reading.values[site].detach()
+        if site in reading.gradients and isinstance(conditional, Shares):
+            counts = reading.gradients[site] * reading.values[site].detach()
             conditional.counts += counts.reshape(conditional.counts.shape)
         return conditional
 
@@ -147,7 +147,7 @@ _PLANS: WeakKeyDictionary[Problem, dict[frozenset[str], UpdatePlan]] = WeakKeyDi
 
 
 def sweep_of(problem: Problem, own_steps: Mapping[str, OwnStep] | None = None) -> Sweep:
-    """A new sweep. A problem's program is read only once."""
+    """A new sweep over a problem's sites. Its program is analysed only once."""
     own_steps = own_steps or {}
     if unknown := [site for site in own_steps if site not in problem.start]:
         raise InputError(f"there is no site {unknown[0]!r}; choose from {[*problem.start]}")

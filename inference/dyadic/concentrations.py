@@ -51,7 +51,7 @@ def estimate_concentrations(
 def likeliest_concentration(
     counts: Tensor, guess: float, steps: int = 10, base: Tensor | None = None
 ) -> float:
-    """For rows of whole counts that are Dirichlet-multinomial."""
+    """The likeliest concentration of Dirichlet-multinomial rows of whole counts."""
     size, counts = counts.shape[-1], counts.round()
     cells, totals = (each[each > 0].unique(return_counts=True) for each in (counts, counts.sum(-1)))
 

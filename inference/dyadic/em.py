@@ -15,7 +15,7 @@ from torch import Tensor
 
 from pgmm._runtime.elementwise import elementwise
 from pgmm._runtime.errors import InputError
-from pgmm._runtime.turns import exclusive_methods
+from pgmm._runtime.locks import exclusive_methods
 from pgmm.inference.dyadic.concentrations import estimate_concentrations
 from pgmm.inference.dyadic.momentum import extrapolate_probabilities
 from pgmm.inference.handlers.collapse.handler import ClassPosterior, Collapse
@@ -155,11 +155,11 @@ class DyadicProblem(Problem):
         return {name: found[site] for name, site in sites.items()}
 
     def for_posterior(self, parameters: Parameters) -> Self:
-        """With the estimated concentrations."""
+        """This problem with the estimated concentrations in its priors."""
         return self.with_program(self.program.concentrated(self.concentrations))
 
     def with_program(self, program: DyadicProgram) -> Self:
-        """The same program under other priors."""
+        """This problem with a program that differs only in its priors."""
         other = copy.copy(self)
         if self.concentrations:
             other.program, other.families = program, program.families(self.dyads.shape)

@@ -10,7 +10,7 @@ from pyro import poutine
 
 from pgmm._runtime.progress import Progress
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
-from pgmm.inference.dyadic.recipe import Recipe, Settings
+from pgmm.inference.dyadic.initialiser import Initialiser, Settings
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.m_step import MStep
 from pgmm.inference.problem import Result
@@ -74,11 +74,11 @@ def names_classes(problem: DyadicProblem, axis: str) -> bool:
 
 
 def under_priors(
-    recipe: Recipe, fit: DyadicFit, dyads: Dyads, settings: Settings, priors: Priors
+    initialiser: Initialiser, fit: DyadicFit, dyads: Dyads, settings: Settings, priors: Priors
 ) -> DyadicFit:
     """With the user's priors, and classes swapped while those gain: a start knows no prior."""
     fit = fit._replace(program=replace(fit.program, priors=priors))
-    problem = recipe.problem(fit, dyads, settings)
+    problem = initialiser.problem(fit, dyads, settings)
     program, shape, start = problem.program, problem.dyads.shape, problem.start
     for axis in () if program.factors or isinstance(program, Hierarchy) else (CLUSTER, Y_CLUSTER):
         if not names_classes(problem, axis):

@@ -10,7 +10,13 @@ import numpy as np
 from pgmm._runtime.progress import Progress
 from pgmm.inference.dyadic.em import DyadicFit
 from pgmm.inference.dyadic.finishing import run_final, under_priors, untempered
-from pgmm.inference.dyadic.recipe import RESTART_STEPS, Recipe, Settings, Sizes, for_prediction
+from pgmm.inference.dyadic.initialiser import (
+    RESTART_STEPS,
+    Initialiser,
+    Settings,
+    Sizes,
+    for_prediction,
+)
 from pgmm.inference.dyadic.sizes import choose_sizes
 from pgmm.inference.dyadic.tuning import Trial, Tuner
 from pgmm.inference.methods.base import Method
@@ -66,57 +72,63 @@ class TunedFits(NamedTuple):
     result: Result | None
 
 
-def tune_and_fit(recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress) -> TunedFits:
+def tune_and_fit(
+    initialiser: Initialiser, dyads: Dyads, plan: Plan, progress: Progress
+) -> TunedFits:
     """Choose what the plan leaves open on held-out observations, and fit all of them."""
     random = np.random.default_rng(plan.seed)
-    sizes, settings, curve, perplexity = choose_settings(recipe, dyads, plan, random, progress)
+    sizes, settings, curve, perplexity = choose_settings(initialiser, dyads, plan, random, progress)
     sampling = plan.method is not None and not isinstance(plan.method, PointMethod)
     final = untempered(settings, plan.given) if sampling else settings
     runs, first_steps = [], min(RESTART_STEPS, max(plan.max_steps - 1, 0))
     for member in range(plan.ensemble):
         progress("Fitting", member, plan.ensemble)
         restarts, method, result = plan.restarts_for(dyads, sizes), plan.method, None
-        fit = recipe.best_start(dyads, sizes, settings, restarts, random, first_steps)
+        fit = initialiser.best_start(dyads, sizes, settings, restarts, random, first_steps)
         if sampling:
-            fit = _converged(recipe, fit, dyads, settings, plan)
+            fit = _converged(initialiser, fit, dyads, settings, plan)
         if plan.priors:
-            fit = under_priors(recipe, fit, dyads, final, plan.priors)
+            fit = under_priors(initialiser, fit, dyads, final, plan.priors)
             exact = all(family.exact for family in fit.program.families(dyads.shape))
             method = method if exact else method or EM()
         if method is None:
-            fit = _converged(recipe, fit, dyads, settings, plan)
+            fit = _converged(initialiser, fit, dyads, settings, plan)
         else:
-            problem = recipe.problem(fit, dyads, final)
+            problem = initialiser.problem(fit, dyads, final)
             problem.max_steps, problem.tolerance = plan.max_steps, plan.tolerance
             problem.open_settings = settings.keys() - plan.given.keys() if sampling else ()
             fit, result = run_final(problem, method, plan.seed + member, progress)
             if problem.concentrations:  # a posterior mean needs no softening
                 final = final | problem.concentrations | {"prediction_beta": 1.0} | plan.given
         runs.append((for_prediction(fit, dyads, final, dyads), result))
-    runs.sort(key=lambda run: -recipe.merit(run[0], dyads))
+    runs.sort(key=lambda run: -initialiser.merit(run[0], dyads))
     return TunedFits([fit for fit, _ in runs], sizes, final, curve, perplexity, runs[0][1])
 
 
 def _converged(
-    recipe: Recipe, fit: DyadicFit, dyads: Dyads, settings: Settings, plan: Plan
+    initialiser: Initialiser, fit: DyadicFit, dyads: Dyads, settings: Settings, plan: Plan
 ) -> DyadicFit:
     """After the rest of EM's steps. Those under other priors count, but are left off the trace."""
     earlier = fit.objectives[:-1]
-    fit = recipe.advance(fit, dyads, settings, plan.max_steps - len(earlier), plan.tolerance)
-    if not recipe.program_type.sites:
-        refuse_collapse(recipe.problem(fit, dyads, settings), fit.parameters)
+    fit = initialiser.advance(fit, dyads, settings, plan.max_steps - len(earlier), plan.tolerance)
+    if not initialiser.program_type.sites:
+        refuse_collapse(initialiser.problem(fit, dyads, settings), fit.parameters)
     return fit if fit.program.priors else fit._replace(objectives=earlier + fit.objectives)
 
 
 def choose_settings(
-    recipe: Recipe, dyads: Dyads, plan: Plan, random: np.random.Generator, progress: Progress
+    initialiser: Initialiser,
+    dyads: Dyads,
+    plan: Plan,
+    random: np.random.Generator,
+    progress: Progress,
 ) -> tuple[Sizes, Settings, dict[Sizes, float], float | None]:
     """The sizes and settings, the sizes' curve, and the held-out perplexity."""
     sizes, perplexity = tuple(size or 1 for size in plan.sizes), None
     curve: dict[Sizes, float] = {}
-    settings = recipe.defaults(dyads, sizes) | plan.given
+    settings = initialiser.defaults(dyads, sizes) | plan.given
     left_open = None in plan.sizes or settings.keys() - plan.given.keys()
-    if tuner := Tuner.of(recipe, dyads, plan.given, random) if left_open else None:
+    if tuner := Tuner.of(initialiser, dyads, plan.given, random) if left_open else None:
         trial = None
         if None in plan.sizes:
             trial, curve = _choose_sizes(tuner, plan, progress)
@@ -140,6 +152,6 @@ def _choose_sizes(tuner: Tuner, plan: Plan, progress: Progress) -> tuple[Trial, 
         start = tuner.start(sizes, plan.restarts_for(tuner.kept, sizes, 1 / 3))
         return [start, *tuner.search(start, 1)][-1]
 
-    largest = tuple(min(most, plan.max_classes) for most in tuner.recipe.largest(tuner.kept))
+    largest = tuple(min(most, plan.max_classes) for most in tuner.initialiser.largest(tuner.kept))
     chosen, trials = choose_sizes(attempt, tuner.held, plan.sizes, largest)
     return chosen, {trial.sizes: math.exp(-trial.score) for trial in trials}

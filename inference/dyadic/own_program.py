@@ -185,6 +185,6 @@ def bound(function: Any, layout: OwnSites, dyads: Dyads, items: Tensor | None = 
 
 
 def rebound(program: DyadicProgram, dyads: Dyads) -> OwnProgram:
-    """The same on another table."""
+    """A user's program, bound to another table."""
     assert isinstance(program, OwnProgram)
     return replace(program, dyads=dyads)

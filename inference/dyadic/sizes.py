@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from pgmm.inference.dyadic.recipe import Sizes
+from pgmm.inference.dyadic.initialiser import Sizes
 from pgmm.inference.dyadic.tuning import Trial
 from pgmm.models.dyadic.dyads import Dyads
 

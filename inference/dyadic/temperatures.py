@@ -10,7 +10,7 @@ from pgmm.models.dyadic.dyads import Dyads
 STAGE_RATIO, MOST_STAGES = 1.6, 8
 
 
-def heat(beta: float) -> float:
+def excess_temperature(beta: float) -> float:
     """1/β - 1, which runs from 0 (untempered) upwards, and is the scale that searches move on."""
     return 1 / beta - 1
 
@@ -35,7 +35,7 @@ def row_betas(beta: float, dyads: Dyads, training: Dyads) -> Tensor:
     A row's observations are correlated, so their worth levels off: n count as n / (1 + ρ n).
     """
     mean = training.total / filled_rows(training) if training.total else 1
-    return 1 / (1 + heat(beta) / mean * dyads.row_totals)
+    return 1 / (1 + excess_temperature(beta) / mean * dyads.row_totals)
 
 
 def schedule(start: float, end: float) -> list[float]:

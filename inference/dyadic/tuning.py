@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from pgmm.inference.dyadic.em import DyadicFit, information
+from pgmm.inference.dyadic.initialiser import Initialiser, Settings, Sizes, for_prediction
 from pgmm.inference.dyadic.predicting import ensemble_at
-from pgmm.inference.dyadic.recipe import Recipe, Settings, Sizes, for_prediction
-from pgmm.inference.dyadic.temperatures import heat
+from pgmm.inference.dyadic.temperatures import excess_temperature
 from pgmm.models.dyadic.dyads import Dyads
 
 TRIAL_STEPS = 10
@@ -21,7 +21,7 @@ FEWEST_HELD = 10
 NEARLY_ALIKE = 1e-3  # nats that the classes tell about y
 SMALL = 500_000  # non-zeros × classes
 PREDICTION_STEP = 0.3
-HEATS, PSEUDO_COUNTS = (1e-3, 1e6), (1e-5, 1e3)
+EXCESS_TEMPERATURES, PSEUDO_COUNTS = (1e-3, 1e6), (1e-5, 1e3)
 
 
 def split(dyads: Dyads, share: float, random: np.random.Generator) -> tuple[Tensor, Tensor]:
@@ -51,7 +51,7 @@ class Tuner:
     effect and far cheaper than a new fit.
     """
 
-    recipe: Recipe
+    initialiser: Initialiser
     kept: Dyads
     held: Dyads
     given: Settings
@@ -59,7 +59,7 @@ class Tuner:
 
     @classmethod
     def of(
-        cls, recipe: Recipe, dyads: Dyads, given: Settings, random: np.random.Generator
+        cls, initialiser: Initialiser, dyads: Dyads, given: Settings, random: np.random.Generator
     ) -> "Tuner | None":
         """Hold out a tenth of the observations, or a fifth of a small table, if that is enough."""
         kept, held = split(dyads, 0.1 if dyads.total > 20_000 else 0.2, random)
@@ -68,20 +68,20 @@ class Tuner:
             held = held * (training.transposed.row_totals > 0)[dyads.y]
         if held.ceil().sum() < FEWEST_HELD:
             return None
-        return cls(recipe, training, dyads.with_counts(held), given, random)
+        return cls(initialiser, training, dyads.with_counts(held), given, random)
 
     def start(self, sizes: Sizes, restarts: int, members: int = 1) -> Trial:
         """Fit at the defaults, and also less tempered if that collapses or the table is small."""
 
         def cold(settings: Settings) -> Trial:
             fits = [
-                self.recipe.best_start(self.kept, sizes, settings, restarts, self.random)
+                self.initialiser.best_start(self.kept, sizes, settings, restarts, self.random)
                 for _ in range(members)
             ]
             unscored = Trial(sizes, settings, fits, torch.empty(0), -math.inf)
             return self._try(unscored, settings, 2 * TRIAL_STEPS)
 
-        settings = self.recipe.defaults(self.kept, sizes) | self.given
+        settings = self.initialiser.defaults(self.kept, sizes) | self.given
         first = cold(settings)
         small = len(self.kept.count) * max(*sizes, 16) < SMALL
         if max(sizes) == 1 or not (small or information(first.fits[0], self.kept) < NEARLY_ALIKE):
@@ -92,21 +92,21 @@ class Tuner:
         return second if second.score > first.score + LEAST_GAIN else first
 
     def search(self, best: Trial, rounds: int) -> Iterator[Trial]:
-        """A pattern search on the logarithms of heats and pseudo-counts. Yields each round."""
-        steps = {k: v for k, v in self.recipe.search_steps.items() if k not in self.given}
+        """A pattern search on log (1/β - 1) and on log pseudo-counts. It yields each round."""
+        steps = {k: v for k, v in self.initialiser.search_steps.items() if k not in self.given}
         for _ in range(rounds if steps else 0):
             before, best = best, self._try(best, best.settings)
             margin = LEAST_GAIN + max(best.score - before.score, 0)  # what more steps alone gain
             for name, step in [*steps.items()]:
                 for signed in (
-                    [step] if name in self.recipe.only_raised(self.kept) else [step, -step]
+                    [step] if name in self.initialiser.only_raised(self.kept) else [step, -step]
                 ):
                     if (moved := self._along(best, name, signed, margin)) is not best:
                         best, steps[name] = moved, signed
                         break
                 else:
                     steps[name] = step / 2
-                    if abs(step) < self.recipe.search_steps[name] or name != "beta":
+                    if abs(step) < self.initialiser.search_steps[name] or name != "beta":
                         del steps[name]
             yield best
             if not steps:
@@ -114,7 +114,9 @@ class Tuner:
 
     def for_whole(self, trial: Trial, dyads: Dyads) -> Settings:
         """The trial's settings for all the observations, where there is less noise to temper."""
-        whole, part = (self.recipe.defaults(table, trial.sizes) for table in (dyads, self.kept))
+        whole, part = (
+            self.initialiser.defaults(table, trial.sizes) for table in (dyads, self.kept)
+        )
         return rescaled(trial.settings, part, whole, self._open_temperatures(trial.settings))
 
     def _open_temperatures(self, settings: Settings) -> list[str]:
@@ -130,7 +132,9 @@ class Tuner:
         return best
 
     def _try(self, trial: Trial, settings: Settings, steps: int = TRIAL_STEPS) -> Trial:
-        fits = [self.recipe.advance(fit, self.kept, settings, steps, 1e-5) for fit in trial.fits]
+        fits = [
+            self.initialiser.advance(fit, self.kept, settings, steps, 1e-5) for fit in trial.fits
+        ]
         best = self._scored(trial.sizes, settings, fits)
         if "prediction_beta" not in self._open_temperatures(settings):
             return best
@@ -163,10 +167,10 @@ def rescaled(settings: Settings, before: Settings, after: Settings, names: list[
 
 
 def _position(name: str, settings: Settings) -> float:
-    return heat(settings[name]) if name.endswith("beta") else settings[name]
+    return excess_temperature(settings[name]) if name.endswith("beta") else settings[name]
 
 
 def _moved(settings: Settings, name: str, step: float) -> Settings:
-    low, high = HEATS if name.endswith("beta") else PSEUDO_COUNTS
+    low, high = EXCESS_TEMPERATURES if name.endswith("beta") else PSEUDO_COUNTS
     value = min(max(_position(name, settings) * math.exp(step), low), high)
     return settings | {name: 1 / (1 + value) if name.endswith("beta") else value}

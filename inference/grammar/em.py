@@ -12,7 +12,7 @@ from pyro import poutine
 from torch import Tensor
 
 from pgmm._runtime.arrays import Array
-from pgmm._runtime.turns import exclusive_methods
+from pgmm._runtime.locks import exclusive_methods
 from pgmm.inference.grammar.own_program import unchanged_families
 from pgmm.inference.handlers.chain.by_node import NodePosterior
 from pgmm.inference.handlers.chain.handler import ChainDP

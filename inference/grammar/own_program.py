@@ -44,7 +44,7 @@ def unchanged_families(problem: Problem, families: list[Family]) -> list[Family]
         values = {site: maps[site](each) for site, each in free.items()}
         statistics = problem.expect({k: v.detach() for k, v in values.items()})[1].statistics
         usual = Problem(partial(_expected, families, statistics)).log_joint(values)
-        first, second = (_slopes(total, free) for total in (problem.log_joint(values), usual))
+        first, second = (_gradients(total, free) for total in (problem.log_joint(values), usual))
     changed = [
         site
         for site in free
@@ -59,6 +59,8 @@ def _expected(families: list[Family], statistics: Any) -> None:
         pyro.factor(f"{family.name} expected", own)
 
 
-def _slopes(total: torch.Tensor, free: Parameters) -> Parameters:
-    slopes = torch.autograd.grad(total, [*free.values()], retain_graph=True, materialize_grads=True)
-    return dict(zip(free, slopes, strict=True))
+def _gradients(total: torch.Tensor, free: Parameters) -> Parameters:
+    gradients = torch.autograd.grad(
+        total, [*free.values()], retain_graph=True, materialize_grads=True
+    )
+    return dict(zip(free, gradients, strict=True))

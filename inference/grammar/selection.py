@@ -18,12 +18,12 @@ Held = TypeVar("Held")
 
 
 def null_level(null: Array) -> Array:
-    """From ``(photos, aspects)`` log ratios where there is no object: what each gains by luck."""
+    """Each aspect's null-score offset: the 90th percentile of its log ratios without the object."""
     return np.quantile(null, NULL_LEVEL, axis=0) if len(null) else np.zeros(null.shape[1])
 
 
 def null_spread(null: Array) -> Array:
-    """The nats over which each one's luck gets e times as rare. A true ratio needs one at most."""
+    """The scale of the upper tail of each aspect's null scores, in nats, and at least one."""
     if not len(null):
         return np.ones(null.shape[1])
     return np.asarray(np.maximum(2 * (null - np.median(null, 0)).clip(0).mean(0), 1))
@@ -33,12 +33,12 @@ class AspectEvidence(NamedTuple):
     """``(scenes, aspects)`` log ratios, of held-out objects and of any photos without one.
 
     Attributes:
-        charge: what each aspect pays an object, if its nodes were chosen on those objects too.
+        penalty: taken off each aspect's mean score, if its nodes were chosen on those objects too.
     """
 
     held: Array
     null: Array
-    charge: Array | None = None
+    penalty: Array | None = None
 
     def score(self, kept: list[int] | None = None) -> float:
         """The mean log ratio of some of the aspects to the background.
@@ -55,8 +55,8 @@ class AspectEvidence(NamedTuple):
             claims = log_softmax(np.column_stack([held + shares, np.zeros(len(held))]), 1)
             shares = log_softmax(logsumexp(claims[:, :-1], 0))
         held, null = (np.logaddexp(logsumexp(own + shares, 1), 0) for own in (held, null))
-        charge = 0 if self.charge is None else (self.charge / spread)[kept].sum()
-        gain = held.mean() - null.sum() / max(len(null), 1) - charge
+        penalty = 0 if self.penalty is None else (self.penalty / spread)[kept].sum()
+        gain = held.mean() - null.sum() / max(len(null), 1) - penalty
         return float(gain * min(spread.min(), SPREAD_NATS))
 
 
@@ -67,7 +67,7 @@ class Proposals(Protocol[Held]):
         """Some with an aspect added or split, the most promising first."""
 
     def only(self, aspects: Held, kept: list[int]) -> Held:
-        """With the others deleted. Their objects merge into those that are kept."""
+        """The aspects that are ``kept``, into which the objects of the others merge."""
 
     def evidence(self, aspects: Held) -> AspectEvidence:
         """What each aspect scores on objects that its parameters were not fitted to."""

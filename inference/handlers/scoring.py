@@ -39,7 +39,7 @@ class Watcher(Messenger, ABC):
 
 
 def current_watcher() -> Watcher | None:
-    """The innermost one."""
+    """The innermost ``Watcher`` on Pyro's stack, if there is one."""
     return next((each for each in reversed(_PYRO_STACK) if isinstance(each, Watcher)), None)
 
 
@@ -56,7 +56,7 @@ def site_table(
 
 
 def table_of(distribution: Any, value: Tensor) -> Tensor:
-    """Its ``log_prob``. A ``Categorical``'s own has a gradient of states² for each value."""
+    """``log_prob``, but for a ``Categorical`` without its gradient of states² for each value."""
     if type(distribution) is not dist.Categorical:
         return distribution.log_prob(value)  # type: ignore[no-any-return]
     logits = distribution.logits

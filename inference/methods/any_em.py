@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pgmm._runtime.errors import InputError
 from pgmm.inference.conjugacy.sweep import Sweep
 from pgmm.inference.methods.degeneracy import refuse_collapse
-from pgmm.inference.methods.m_step import Climb
+from pgmm.inference.methods.m_step import GradientMStep
 from pgmm.models.families.base import Parameters
 
 ROUNDING = 1e-6  # of the objective
@@ -19,7 +19,7 @@ class AnyEM:
     """After the exact steps, the other sites climb the log joint itself, so it cannot fall."""
 
     sweep: Sweep
-    climb: Climb
+    gradient_step: GradientMStep
 
     def run(
         self, parameters: Parameters, steps: int, least_gain: float, report: Callable[[], None]
@@ -32,23 +32,25 @@ class AnyEM:
             report()
             if not len(objectives) % CHECKED_EVERY:
                 refuse_collapse(sweep.problem, parameters)
-            loose = sweep.loose
-            moved = self.climb.on(sweep.problem, sweep.update(parameters, reading), loose)
+            non_conjugate = sweep.non_conjugate
+            moved = self.gradient_step.on(
+                sweep.problem, sweep.update(parameters, reading), non_conjugate
+            )
             objective, after = sweep.expect(moved)
             if objective >= objectives[-1]:
                 parameters, reading = moved, after
                 objectives.append(objective)
-                if objective - objectives[-2] < least_gain and loose == sweep.loose:
+                if objective - objectives[-2] < least_gain and non_conjugate == sweep.non_conjugate:
                     return parameters, objectives, True
             elif objective >= objectives[-1] - ROUNDING * abs(objectives[-1]):
                 return parameters, objectives, True
-            elif loose != sweep.loose or self._loosen_culprits(parameters):
+            elif non_conjugate != sweep.non_conjugate or self._mark_failed_steps(parameters):
                 objective, reading = sweep.expect(parameters)
             else:
                 return parameters, objectives, True
         return parameters, objectives, False
 
-    def _loosen_culprits(self, parameters: Parameters) -> bool:
+    def _mark_failed_steps(self, parameters: Parameters) -> bool:
         """Leave to gradients each site whose step alone lowers the objective."""
         sweep, found = self.sweep, False
         before, reading = sweep.expect(parameters)
@@ -62,5 +64,5 @@ class AnyEM:
                     "it must raise the weighted log likelihood plus the log prior"
                 )
             found |= site in sweep.plan.rules
-            sweep.plan.loosen(site, "its exact step lowered the objective")
+            sweep.plan.mark_non_conjugate(site, "its exact step lowered the objective")
         return found

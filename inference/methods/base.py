@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import torch
 
 from pgmm._runtime.errors import InputError, whole_number
+from pgmm._runtime.locks import exclusive
 from pgmm._runtime.progress import Progress, silent
-from pgmm._runtime.turns import exclusive
 from pgmm.inference.conjugacy.sweep import sweep_of
 from pgmm.inference.methods.degeneracy import refuse_collapse
 from pgmm.inference.methods.starts import RESTARTS, Starts
@@ -66,7 +66,7 @@ class Method(ABC):
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result: ...
 
     def _drawn_start(self, problem: Problem) -> Parameters:
-        """For a user's program, unless a start was given."""
+        """A start for a user's program: the best of several draws, if it has classes."""
         sweep = sweep_of(problem)
         return Starts(sweep).best(RESTARTS) if sweep.plan.classes else problem.start
 

@@ -79,7 +79,7 @@ def later_sums(values: Tensor) -> Tensor:
 
 
 class WithComplement(Sticks):
-    """From (λ,) to (λ, 1 - λ)."""
+    """The bijection from (λ,) to (λ, 1 - λ)."""
 
     def _call(self, x: Tensor) -> Tensor:
         return torch.cat([x, 1 - x], -1)

@@ -33,11 +33,11 @@ def collapsed_scale(problem: Problem, parameters: Parameters) -> str | None:
 
     def is_falling(scales: Tensor) -> bool:
         """Whether the log joint gains over a nat for each factor of e by which they shrink."""
-        slope, direction = (
+        gradient, direction = (
             torch.autograd.grad(each, [*values.values()], retain_graph=True, materialize_grads=True)
             for each in (problem.log_joint(values), scales.log().mean())
         )
-        return bool(sum(((s + d) * d).sum() for s, d in zip(slope, direction, strict=True)) < 0)
+        return bool(sum(((s + d) * d).sum() for s, d in zip(gradient, direction, strict=True)) < 0)
 
     for (name, _), term in reading.terms.items():
         if (scale := _scale_of(term.distribution)) is not None and (sites := sources(scale)):

@@ -25,7 +25,7 @@ GROWTH, RETRIES = 4.0, 3  # of the optimiser's units, when it overshoots
 
 
 @dataclass(eq=False)
-class Climb:
+class GradientMStep:
     """Gradient steps that keep the best point that they met, so the objective cannot fall.
 
     Their units follow the size of the last move, which lets any optimiser close in on the optimum.
@@ -72,7 +72,7 @@ class MStep:
     optimiser: PyroOptim | None = None
     steps: int = STEPS
     analytic: bool = True
-    _climbs: dict[str, Climb] = field(default_factory=dict)
+    _gradient_steps: dict[str, GradientMStep] = field(default_factory=dict)
 
     def __call__(self, parameters: Parameters, statistics: Mapping[str, Tensor]) -> Parameters:
         parameters = dict(parameters)
@@ -82,20 +82,22 @@ class MStep:
                 values = family.maximise(own)
             else:
                 with isolated(0):
-                    values = self._climb(family, parameters, own.double())
+                    values = self._ascend(family, parameters, own.double())
             parameters |= {site: value.to(own.dtype) for site, value in values.items()}
         return parameters
 
-    def _climb(self, family: Family, parameters: Parameters, statistics: Tensor) -> Parameters:
+    def _ascend(self, family: Family, parameters: Parameters, statistics: Tensor) -> Parameters:
         def model() -> None:
             pyro.factor("expected", family.log_likelihood(family.sample(), statistics))
 
-        def worth(values: Parameters) -> float:
+        def objective(values: Parameters) -> float:
             return float(poutine.trace(poutine.condition(model, values)).get_trace().log_prob_sum())
 
         guess = family.maximise(statistics if self.analytic else None)
         start = {site: parameters[site].double() for site in guess}
-        climb = self._climbs.setdefault(family.name, Climb(self.optimiser, self.steps))
-        if self.analytic and worth(guess) > worth(start):
-            start, climb.scale = guess, 1.0
-        return climb(model, start, coordinates_of(family, start, None))
+        gradient_step = self._gradient_steps.setdefault(
+            family.name, GradientMStep(self.optimiser, self.steps)
+        )
+        if self.analytic and objective(guess) > objective(start):
+            start, gradient_step.scale = guess, 1.0
+        return gradient_step(model, start, coordinates_of(family, start, None))

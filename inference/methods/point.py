@@ -19,7 +19,7 @@ from pgmm.inference.methods.ascent import ascend, check_optimiser
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.coordinates import coordinates_of, shrunk
 from pgmm.inference.methods.em import run_em
-from pgmm.inference.methods.m_step import STEPS, Climb, MStep
+from pgmm.inference.methods.m_step import STEPS, GradientMStep, MStep
 from pgmm.inference.methods.starts import RESTARTS, Starts, warn_of_copies
 from pgmm.inference.problem import Expected, Problem, Result
 from pgmm.models.families.base import Parameters, is_within
@@ -103,14 +103,14 @@ class EM(PointMethod):
         return sweep_of(problem, self.m_steps)
 
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
-        steps, climb = count(), Climb(self.optimiser, self.gradient_steps)
+        steps, gradient_step = count(), GradientMStep(self.optimiser, self.gradient_steps)
         most = problem.max_steps if self.max_steps is None else self.max_steps
         least = self._least_gain(problem)
         if not problem.families:
             sweep = self._sweep(problem)
             for site in () if self.analytic else [*sweep.plan.rules]:
-                sweep.plan.loosen(site, "as was asked")
-            found = AnyEM(sweep, climb).run(
+                sweep.plan.mark_non_conjugate(site, "as was asked")
+            found = AnyEM(sweep, gradient_step).run(
                 start, most, least, lambda: progress("EM", next(steps), None)
             )
             warn_of_copies(found[0], sweep.plan.classes)
@@ -123,7 +123,7 @@ class EM(PointMethod):
             return problem.expect(parameters)
 
         def maximise(parameters: Parameters, statistics: Mapping[str, Tensor]) -> Parameters:
-            return climb.on(problem, by_family(parameters, statistics), problem.own_sites())
+            return gradient_step.on(problem, by_family(parameters, statistics), problem.own_sites())
 
         parameters, _, objectives, converged = run_em(
             expect,

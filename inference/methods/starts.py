@@ -18,10 +18,10 @@ from pgmm.inference.conjugacy.rules import Location
 from pgmm.inference.conjugacy.sweep import Sweep
 from pgmm.inference.methods.any_em import AnyEM
 from pgmm.inference.methods.degeneracy import collapsed_scale
-from pgmm.inference.methods.m_step import Climb
+from pgmm.inference.methods.m_step import GradientMStep
 from pgmm.models.families.base import Parameters
 
-RESTARTS, TRIAL_STEPS, TRIAL_CLIMB = 4, 3, 10
+RESTARTS, TRIAL_STEPS, TRIAL_GRADIENT_STEPS = 4, 3, 10
 NOISE = 0.5  # on the unconstrained scale
 MOST_POINTS, LLOYD_STEPS = 2000, 10
 NARROWEST = 1e-4
@@ -45,7 +45,7 @@ class Starts:
         self.supports = {site: trace.nodes[site]["fn"].support for site in self.centre}
 
     def draw(self) -> Parameters:
-        """One start."""
+        """Draw one set of starting values."""
         start = {site: self._moved(site, value) for site, value in self.centre.items()}
         for site, value in self.centre.items():
             if (points := _explained(self.sweep, self.reading, site, value)) is not None:
@@ -71,7 +71,7 @@ class Starts:
         trials = []
         steps = 0 if restarts == 1 or self.sweep.plan.varies else TRIAL_STEPS
         for _ in range(restarts):
-            trial = AnyEM(self.sweep, Climb(steps=TRIAL_CLIMB))
+            trial = AnyEM(self.sweep, GradientMStep(steps=TRIAL_GRADIENT_STEPS))
             parameters, objectives, _ = trial.run(self.draw(), steps, 0, lambda: None)
             if math.isfinite(objectives[-1]):
                 trials.append((objectives[-1], parameters))

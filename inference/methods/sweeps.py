@@ -66,8 +66,14 @@ class Sweeps(ABC):
     def advance(self) -> float:
         """One sweep, and the log joint after it."""
         self._draw_given_discrete()
-        if loose := self._loose():  # with the discrete sites summed out, so those come next
-            self._step(loose, lambda: holding(self.problem, self.values, loose, {})(), False)
+        if (
+            non_conjugate := self._non_conjugate()
+        ):  # with the discrete sites summed out, so those come next
+            self._step(
+                non_conjugate,
+                lambda: holding(self.problem, self.values, non_conjugate, {})(),
+                False,
+            )
         return self._draw_discrete()
 
     def kinds(self) -> dict[str, str]:
@@ -98,11 +104,11 @@ class Sweeps(ABC):
     def _draw_given_discrete(self) -> None: ...
 
     @abstractmethod
-    def _loose(self) -> list[str]: ...
+    def _non_conjugate(self) -> list[str]: ...
 
 
 class FamilySweeps(Sweeps):
-    """For a problem that declares its families."""
+    """Gibbs sweeps for a problem that declares its families."""
 
     statistics: Mapping[str, Tensor]
 
@@ -114,7 +120,7 @@ class FamilySweeps(Sweeps):
         self.statistics = step.statistics
         return objective
 
-    def _loose(self) -> list[str]:
+    def _non_conjugate(self) -> list[str]:
         return [site for site in self.problem.own_sites() if site in self.free]
 
     def _draw_given_discrete(self) -> None:
@@ -137,13 +143,13 @@ class FamilySweeps(Sweeps):
 
 
 class SiteSweeps(Sweeps):
-    """For any program."""
+    """Gibbs sweeps for any program, by the conjugate sites that are found in it."""
 
     def _prepare(self) -> None:
         self.sweep = sweep_of(self.problem)
         self.sweep.check_whole()
         for site in self.values.keys() - {*self.free}:
-            self.sweep.plan.loosen(site, "it is held")
+            self.sweep.plan.mark_non_conjugate(site, "it is held")
         with poutine.block():
             self.reading = self.sweep.expect(self.values)[1]
         if self.reading.coupled:
@@ -156,8 +162,8 @@ class SiteSweeps(Sweeps):
         objective, self.reading = self.sweep.expect(self.values)
         return objective
 
-    def _loose(self) -> list[str]:
-        return [site for site in self.sweep.loose if site in self.free]
+    def _non_conjugate(self) -> list[str]:
+        return [site for site in self.sweep.non_conjugate if site in self.free]
 
     def _draw_given_discrete(self) -> None:
         self.values = self.sweep.update(self.values, self.reading, draw=True)

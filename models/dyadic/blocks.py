@@ -41,7 +41,7 @@ class BlockPoisson(LazyDistribution):
         return self.log_prob_of_blocks(events, exposure, dyads)
 
     def structure(self, value: Tensor) -> CoupledSite:
-        """What ``Collapse`` reads."""
+        """The site's structure at this value, as ``Collapse`` reads it."""
         return _BlockField(self, self._seen(value))
 
     def _seen(self, value: Tensor) -> Dyads:

@@ -37,7 +37,7 @@ class Lookup(LazyDistribution):
         return log_prob.expand(np.broadcast_shapes(log_prob.shape, self.batch_shape))
 
     def structure(self, value: Tensor) -> TableSite:
-        """What ``Collapse`` reads."""
+        """The site's structure at this value, as ``Collapse`` reads it."""
         return TableSite(self.probs, self.given, value)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
@@ -60,7 +60,7 @@ class TableFactor(LazyDistribution):
         return self.log_potentials[self.given, value]
 
     def structure(self, value: Tensor) -> TableSite:
-        """What ``Collapse`` reads."""
+        """The site's structure at this value, as ``Collapse`` reads it."""
         return TableSite(self.log_potentials.exp(), self.given, value)
 
 
@@ -105,7 +105,7 @@ class PathMultinomial(LazyDistribution):
         return table.index_add(0, dyads.x, dyads.count[:, None] * mixed.log())[self.x, self.leaf]
 
     def structure(self, value: Tensor) -> PathSite:
-        """What ``Collapse`` reads."""
+        """The site's structure at this value, as ``Collapse`` reads it."""
         return PathSite(self.levels, self.items, self.nodes, self.dyads, self.x, self.leaf)
 
 

@@ -41,7 +41,7 @@ class Dyads(CountTable):
 
     @classmethod
     def of(cls, data: Any, dtype: torch.dtype = torch.float64) -> "Dyads":
-        """From anything that the dyadic estimators take."""
+        """The non-zeros of anything that the dyadic estimators take."""
         table = as_table(data)
         entries = table.counts.tocoo()
         x, y = (torch.from_numpy(index).long() for index in (entries.row, entries.col))
@@ -49,7 +49,7 @@ class Dyads(CountTable):
         return cls(x, y, count, table.x_labels, table.y_labels, covariates=table.covariates)
 
     def table(self) -> Table:
-        """The same counts and labels, outside torch."""
+        """These counts and labels as a table, outside torch."""
         values = self.count.numpy(), (self.x.numpy(), self.y.numpy())
         return Table(sparse.coo_array(values, shape=self.shape), self.x_labels, self.y_labels)
 
@@ -80,7 +80,7 @@ class Dyads(CountTable):
 
     @cached_property
     def row_totals(self) -> Tensor:
-        """n(x)."""
+        """The number of observations of each x, n(x)."""
         return self.count.new_zeros(self.shape[0]).index_add(0, self.x, self.count)
 
     @cached_property
@@ -95,7 +95,7 @@ class Dyads(CountTable):
 
     @cached_property
     def transposed(self) -> "Dyads":
-        """The same with x and y exchanged."""
+        """These counts, with x and y exchanged."""
         by_row = self.count.numpy(), self.y.numpy(), self.row_starts.numpy()
         turned = sparse.csr_array(by_row, self.shape).tocsc().tocoo(copy=False)
         y, x = (torch.from_numpy(index).long() for index in (turned.col, turned.row))

@@ -34,7 +34,7 @@ class Labels:
 class XFactor:
     """``function(x, k)``: a log potential on an x and its class, where ``-inf`` forbids.
 
-    The aspect model pays it for each observation of x, and the clustering models once.
+    The aspect model adds it for each observation of x, and the clustering models once.
     """
 
     function: Callable[[Labels, Tensor], Tensor]
@@ -44,7 +44,7 @@ class XFactor:
 class YFactor:
     """``function(y, k)``: a log potential on a y and its class, where ``-inf`` forbids.
 
-    The aspect model pays it for each observation of y, and the two-sided model once.
+    The aspect model adds it for each observation of y, and the two-sided model once.
     """
 
     function: Callable[[Labels, Tensor], Tensor]

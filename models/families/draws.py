@@ -7,7 +7,7 @@ LEAST = 1e-100  # a few of these can be multiplied in double precision
 
 
 def draw_gamma(concentration: Tensor) -> Tensor:
-    """Of rate 1, in double precision."""
+    """Draw from Gamma distributions of rate 1, in double precision."""
     return torch._standard_gamma(concentration.double()).clamp_(min=LEAST)
 
 

@@ -69,7 +69,7 @@ class Gaussians(QuadraticFamily):
         return replace(self, covariance=modal, covariance_strength=strength)
 
     def statistics(self, values: Tensor, weights: Tensor) -> Tensor:
-        """From ``(rows, items, d)`` values and ``(rows, items)`` weights."""
+        """Sufficient statistics of ``(rows, items, d)`` values with ``(rows, items)`` weights."""
         return moments(values, weights)
 
     def moments(self, statistics: Tensor) -> Tensor:
@@ -95,7 +95,7 @@ class Gaussians(QuadraticFamily):
         return self.pack(mean, symmetric_inverse(covariance))
 
     def draw(self, statistics: Tensor) -> Parameters:
-        """From the posterior."""
+        """Draw the parameters from their posterior, given the sufficient statistics."""
         count, (mean, covariance) = statistics[:, 0, 0], self._mode(statistics)
         strength = count + self.covariance_strength
         precision = draw_wishart(strength + mean.shape[1], covariance * strength[:, None, None])

@@ -74,7 +74,7 @@ class Proportions(Family):
         return {self.name: normalised(counts)}
 
     def draw(self, statistics: Tensor) -> Parameters:
-        """From the posterior."""
+        """Draw the proportions from their posterior, given the counts."""
         return {self.name: draw_dirichlet(statistics.clamp(min=0) + (self.pseudo_counts + 1))}
 
     def log_likelihood(self, parameters: Parameters, statistics: Tensor) -> Tensor:

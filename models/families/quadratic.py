@@ -20,7 +20,7 @@ class QuadraticFamily(Family):
 
     @abstractmethod
     def distribution(self, parameters: Parameters, row: int | Tensor) -> dist.TorchDistribution:
-        """One row's distribution."""
+        """The distribution that one row of the parameters gives."""
 
     def log_likelihood(self, parameters: Parameters, statistics: Tensor) -> Tensor:
         return (self.form(parameters) * statistics).sum()

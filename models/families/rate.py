@@ -27,7 +27,7 @@ class Rate(Family):
         return {self.name: events.clamp(min=LEAST_PSEUDO_COUNT) / exposure}
 
     def draw(self, statistics: Tensor) -> Parameters:
-        """From the posterior."""
+        """Draw the rate from its posterior, given the events and the exposure."""
         events, exposure = self.pseudo_counts + statistics
         return {self.name: draw_gamma(events + 1) / exposure}
 

@@ -60,7 +60,7 @@ class MixtureOfGaussians:
         return densities.add_(self.weight.log()[:, None]).logsumexp(0)
 
     def distribution(self) -> dist.TorchDistribution:
-        """For drawing."""
+        """The density as a Pyro distribution, to draw from."""
         parts = dist.MultivariateNormal(self.mean, precision_matrix=self.root @ self.root.mT)
         return dist.MixtureSameFamily(dist.Categorical(self.weight), parts)  # type: ignore[no-any-return]
 
@@ -80,7 +80,7 @@ class UniformBox:
         return -(self.high - self.low).log().sum().expand(len(values))
 
     def distribution(self) -> dist.TorchDistribution:
-        """For drawing."""
+        """The density as a Pyro distribution, to draw from."""
         return dist.Uniform(self.low, self.high).to_event(1)  # type: ignore[no-any-return]
 
 
@@ -91,11 +91,11 @@ class NoSize:
     usual: Tensor
 
     def log_prob(self, values: Tensor) -> Tensor:
-        """Zeros."""
+        """A log density of zero for each value."""
         return values.new_zeros(len(values))
 
     def distribution(self) -> dist.TorchDistribution:
-        """For drawing."""
+        """A point mass at the usual size, to draw from."""
         return dist.Delta(self.usual, event_dim=1)
 
 

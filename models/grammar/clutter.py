@@ -25,7 +25,7 @@ class Clutter(ABC):
 
     @abstractmethod
     def distribution(self, rate: Tensor) -> dist.TorchDistribution:
-        """For drawing m, which is rounded down."""
+        """The distribution of the number m of clutter features. A draw is rounded down."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class Factor:
     arity: ClassVar[int]
 
     def applies(self, step: int) -> bool:
-        """Whether the factor is paid when the observed node number ``step`` is matched."""
+        """Whether the factor is added when the observed node number ``step`` is matched."""
         return step + 1 >= self.arity
 
     def __call__(self, *parts: Parts) -> Tensor:

@@ -54,7 +54,7 @@ class Match(NamedTuple):
 
 
 def as_match(part: Parts) -> Match:
-    """Some parts' attributes."""
+    """The attributes of some parts, as a geometry takes them."""
     background = part.gather(part.scenes.size_background)
     return Match(part.x, part.y, part.log_size, part.angle.cos(), part.angle.sin(), background)
 

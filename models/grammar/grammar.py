@@ -76,7 +76,7 @@ class Grammar:
         categories: each aspect's, if the programs choose a category before its aspect.
         mirrors: whether an object may also be the mirror image of its aspect.
         mirror_cost: the prior's log odds against that.
-        luck: the log ratio that each aspect reaches on mere clutter, if it is to pay that.
+        null_offsets: the log ratio that each aspect reaches on mere clutter, to be taken off.
     """
 
     components: Components
@@ -84,10 +84,10 @@ class Grammar:
     categories: tuple[int, ...] = ()
     mirrors: bool = False
     mirror_cost: float = 0.0
-    luck: tuple[float, ...] = ()
+    null_offsets: tuple[float, ...] = ()
 
     def with_components(self, **changes: Any) -> "Grammar":
-        """The same structure with some components replaced."""
+        """This grammar's structure, with some components replaced."""
         return replace(self, components=replace(self.components, **changes))
 
     @cached_property

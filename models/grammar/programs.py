@@ -58,7 +58,7 @@ def score_scenes(
         pyro.factor("clutter", clutter.log_prob(rate, scenes.count))
         branch = _choose_object(grammar, parameters, scenes.owner)  # P(y | Ω)
 
-        def pay(site: str, factor: Callable[..., Tensor], latest: list[Tensor]) -> None:
+        def add_factor(site: str, factor: Callable[..., Tensor], latest: list[Tensor]) -> None:
             pyro.sample(site, MatchFactor(factor, matches, branch, latest), obs=torch.empty(0))
 
         states: list[Tensor] = []
@@ -66,13 +66,15 @@ def score_scenes(
             match = NextMatch(matches, branch, states[-2:])  # P(V | y), equation 14
             infer: Any = {"enumerate": "parallel", "rank_by": ranking}
             states.append(pyro.sample(f"match_{t}", match, infer=infer))
-            pay(f"looks_{t}", looks, states[-1:])  # P(A | y, V)
-            pay(f"claim_{t}", claim, states[-1:])
+            add_factor(f"looks_{t}", looks, states[-1:])  # P(A | y, V)
+            add_factor(f"claim_{t}", claim, states[-1:])
             if t >= 1:
-                pay("opening_1" if t == 1 else f"shape_{t}", shape, states[-3:])  # P(z, θ | y, V)
+                add_factor(
+                    "opening_1" if t == 1 else f"shape_{t}", shape, states[-3:]
+                )  # P(z, θ | y, V)
             for name, own in factors.items():
                 if own.applies(t):
-                    pay(f"{name}_{t}", own, states[-own.arity :])
+                    add_factor(f"{name}_{t}", own, states[-own.arity :])
 
 
 def _choose_object(grammar: Grammar, parameters: Parameters, owner: Tensor | None) -> Tensor:
@@ -89,8 +91,10 @@ def _choose_object(grammar: Grammar, parameters: Parameters, owner: Tensor | Non
             pyro.factor("owned", torch.where(fits, 0.0, IMPOSSIBLE).double())
         logits = torch.where(grammar.category_of == category[..., None], logits, IMPOSSIBLE)
     aspect = choose("aspect", logits)
-    if grammar.luck:  # overlapping features repeat their evidence, so even clutter gains this
-        pyro.factor("luck", -as_double([*grammar.luck, 0.0])[aspect])
+    if (
+        grammar.null_offsets
+    ):  # overlapping features repeat their evidence, so even clutter gains this
+        pyro.factor("null_offset", -as_double([*grammar.null_offsets, 0.0])[aspect])
     if not grammar.mirrors:
         return aspect
     never, usual = as_double([0.0, IMPOSSIBLE]), as_double([0.0, -grammar.mirror_cost])

@@ -80,7 +80,7 @@ class Scenes:
         return replace(some, count=count)
 
     def plain(self) -> "Scenes":
-        """Without what a mirror would show."""
+        """These scenes without the appearances that a mirror would show."""
         return replace(self, mirrored_appearance=None, mirrored_background=None)
 
     def faced(self, mirrored: Tensor) -> "Scenes":
@@ -100,11 +100,11 @@ class Scenes:
         return replace(self.plain(), appearance=self.appearance[..., :0])
 
     def to(self, device: str) -> "Scenes":
-        """The same on a device."""
+        """These scenes on a device."""
         return self._mapped(lambda column: column.to(device))
 
     def widened(self) -> "Scenes":
-        """With one more feature of padding."""
+        """These scenes with one more feature of padding."""
         return self._mapped(
             lambda c: torch.cat([c, torch.zeros_like(c[:, :1])], 1) if c.dim() > 1 else c
         )
@@ -157,7 +157,7 @@ class Parts:
 
     @cached_property
     def position(self) -> Tensor:
-        """x + iy."""
+        """The matched features' positions, as complex numbers x + iy."""
         own = self.gather(self.scenes.position)
         return own if self.mirrored is None else torch.where(self.mirrored, -own.conj(), own)
 
@@ -173,12 +173,12 @@ class Parts:
 
     @cached_property
     def log_size(self) -> Tensor:
-        """Log radius."""
+        """The logs of the matched features' radii."""
         return self.gather(self.scenes.log_size)
 
     @cached_property
     def angle(self) -> Tensor:
-        """Orientation in radians."""
+        """The matched features' orientations, in radians."""
         own = self.gather(self.scenes.angle)
         return own if self.mirrored is None else torch.where(self.mirrored, torch.pi - own, own)
 

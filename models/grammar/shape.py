@@ -53,7 +53,7 @@ class Shape:
         return Gaussians(term.name, mean, covariance, strength, strength)
 
     def form(self, parameters: Parameters) -> Tensor:
-        """Each clique's Q."""
+        """The matrix Q of each clique's log potential yᵀ Q y."""
         form = self.fixed_form
         for term, family in zip(self.terms, self.families, strict=True):
             block = family.form(parameters)[term.rows]

@@ -67,7 +67,7 @@ def _corner(before: Vertex, at: Vertex, after: Vertex) -> tuple[Any, Point, Poin
 
 @formula
 def _invariant_vector(a: Vertex, b: Vertex, c: Vertex) -> tuple[Any, ...]:
-    """Equation 1."""
+    """The invariant triplet vector of the paper's equation 1."""
     p, q, r = _corner(c, a, b), _corner(a, b, c), _corner(b, c, a)
     total = p[0] + q[0] + r[0]
     return p[0] / total, q[0] / total, r[0] / total, *p[1], *q[1], *r[1], *p[2], *q[2], *r[2]

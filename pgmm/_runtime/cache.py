@@ -76,7 +76,7 @@ class Entry:
         return None
 
     def write(self, arrays: dict[str, Array]) -> None:
-        """Replace them."""
+        """Replace the entry's arrays."""
         content = save({name: np.array(array, order="C") for name, array in arrays.items()})
         with suppress(OSError):
             self.path.parent.mkdir(parents=True, exist_ok=True)

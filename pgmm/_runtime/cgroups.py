@@ -9,21 +9,21 @@ MEMBERSHIP, MOUNT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def memory_limit() -> float:
-    """In bytes, or infinite."""
+    """The memory that control groups allow this process, in bytes, or infinity."""
     names = "memory.max", "memory.limit_in_bytes"
     found = (size for group in _groups("memory") for size in _numbers(group, names))
     return min(found, default=math.inf)
 
 
 def cpu_quota() -> float:
-    """In cores, or infinite."""
+    """The number of cores that control groups allow this process, or infinity."""
     names = "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"
     pairs = (pair for group in _groups("cpu") if len(pair := _numbers(group, names)) == 2)
     return min((quota / period for quota, period in pairs), default=math.inf)
 
 
 def _groups(controller: str) -> Iterator[Path]:
-    """Its own, and those above, whose limits hold too. A container may see only the top."""
+    """The process's control groups, and those above them. A container may see only the top."""
     with suppress(OSError, ValueError):
         for line in MEMBERSHIP.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
@@ -33,7 +33,7 @@ def _groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(group: Path, names: tuple[str, ...]) -> list[int]:
-    """Those in these files. No limit is written as "max" or -1, and left out."""
+    """The numbers in a group's files. No limit is written as "max" or -1, and left out."""
     words = []
     for name in names:
         with suppress(OSError):

@@ -14,9 +14,9 @@ from itertools import cycle
 from typing import Any, TypeVar
 
 from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.locks import exclusive, held_locks, locked_inside
 from pgmm._runtime.resources import Resources, checked_device, current, in_force
 from pgmm._runtime.threads import own_threads
-from pgmm._runtime.turns import exclusive, open_turns, turn_inside
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -83,7 +83,7 @@ def _await_worker(client: Any) -> None:
 
 
 def workers() -> list[str]:
-    """Their addresses. An adaptive cluster may have none between tasks."""
+    """The addresses of the cluster's workers. An adaptive one may have none between tasks."""
     return sorted(current().client.nthreads())
 
 
@@ -144,7 +144,7 @@ def _unwrapped(opaque: _Opaque) -> Any:
 def _task(
     function: Callable[..., Any], placed: Any, arguments: tuple[Any, ...], **options: Any
 ) -> Any:
-    call = _Opaque((function, arguments, current().device, open_turns()))
+    call = _Opaque((function, arguments, current().device, held_locks()))
     return _submit(_work, placed, call, **options)
 
 
@@ -158,9 +158,9 @@ def _submit(function: Callable[..., Any], *arguments: Any, **options: Any) -> An
 def _work(placed: Any, call: _Opaque) -> Any:
     from distributed import get_worker
 
-    function, arguments, device, turns = call.value
+    function, arguments, device, locks = call.value
     resources = Resources(get_worker().state.nthreads, checked_device(device))
-    with turn_inside(turns), in_force(resources), own_threads():  # it may share our process
+    with locked_inside(locks), in_force(resources), own_threads():  # it may share our process
         return function(placed, *arguments)
 
 

@@ -60,7 +60,7 @@ def _locked(lock: Path, use: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def compiled_inner(function: Function) -> Function:
-    """The same for one that makes no array."""
+    """Compile a kernel that makes no array."""
     return compiled(function, options=INNER)
 
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import torch
 
+from pgmm._runtime.locks import exclusive
 from pgmm._runtime.resources import current
-from pgmm._runtime.turns import exclusive
 
 
 @contextmanager

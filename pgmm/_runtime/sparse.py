@@ -37,7 +37,7 @@ class Shard:
 
     @cached_property
     def matrix(self) -> Tensor:
-        """As a sparse tensor."""
+        """The shard's counts as a sparse tensor."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
             shape = len(self.starts) - 1, self.columns
@@ -46,7 +46,7 @@ class Shard:
             )
 
     def copy_on(self, device: str) -> "Shard":
-        """One that shares no memory with the whole table."""
+        """A copy on a device, which shares no memory with the whole table."""
         tensors = (each.to(device, copy=True) for each in (self.starts, self.y, self.count))
         return Shard(next(tensors), next(tensors), next(tensors), self.columns)
 

@@ -19,8 +19,8 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from pgmm._runtime.cgroups import cpu_quota
+from pgmm._runtime.locks import THREAD_COUNTS, held_locks
 from pgmm._runtime.resources import current, in_force
-from pgmm._runtime.turns import THREAD_COUNTS, open_turns
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -43,10 +43,10 @@ def job_count() -> int:
 
 
 @cache
-def _pool(process: int, jobs: int, turns: int) -> ThreadPoolExecutor:
+def _pool(process: int, jobs: int, locks: int) -> ThreadPoolExecutor:
     """One for each process, because a forked child has none of its parent's threads.
 
-    Each depth of turns has its own, since tasks from outside a turn may be waiting for its end.
+    Each depth of nested locks has its own, since tasks from outside may be waiting for the lock.
     """
     return ThreadPoolExecutor(jobs, "pgmm")
 
@@ -72,7 +72,7 @@ def thread_map(function: Callable[[Item], Output], items: Iterable[Item]) -> Ite
             with torch.inference_mode(modes[0]), torch.set_grad_enabled(modes[1]):
                 return function(item)
 
-    pool, pending = _pool(os.getpid(), jobs, len(open_turns())), deque[Future[Output]]()
+    pool, pending = _pool(os.getpid(), jobs, len(held_locks())), deque[Future[Output]]()
     try:
         for item in items:
             pending.append(pool.submit(copy_context().run, task, item))

@@ -73,7 +73,7 @@ def categories(
 def _edit(
     name: list[str], merge: list[str], split: list[str], drop: list[str], model: "pgmm.GrammarModel"
 ) -> "pgmm.GrammarModel":
-    before, names = model._fitted.detector.catalogue, dict[int | str, str]()
+    before, names = model._fitted.detector.label_map, dict[int | str, str]()
     for text in name:
         key, equals, value = text.partition("=")
         if not equals or before.number(key) in names:

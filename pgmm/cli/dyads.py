@@ -139,7 +139,7 @@ def fit(
             raise pgmm.InputError("--covariates names columns for the aspect model, as in age,town")
         check_output(output, [table, *filter(None, [stop_words])])
         reading = Reading(x, y, count, header, wide, sheet, encoding, raw)
-        from pgmm.dyads.intake import Intake
+        from pgmm.dyads.preprocessor import Preprocessor
         from pgmm.features.tables.text import read_text
 
         taking: dict[str, Any] = {
@@ -161,7 +161,7 @@ def fit(
                 else "english"
             )
             taking["text"] = pgmm.Text(text, min_df, max_df, dropped, ngrams or 1)
-        data = reading.read(table, None, keep_stop_words, further, Intake.of(taking))
+        data = reading.read(table, None, keep_stop_words, further, Preprocessor.of(taking))
         from pgmm.dyads.estimators import ESTIMATORS  # a bad table is refused before torch loads
 
         chosen = {

@@ -162,7 +162,7 @@ def learn(
 
 
 def _arguments(options: dict[str, Any], usual: FeatureName) -> dict[str, Any]:
-    """Those of ``GrammarModel``. A start brings its own features."""
+    """The arguments of ``GrammarModel``, from the options. A start brings its own features."""
     features, weights = options["features"], options["weights"]
     words = {name: options[name] and str(options[name]) for name in ("pose", "preset", "inference")}
     plain = {

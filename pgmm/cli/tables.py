@@ -11,7 +11,7 @@ from pgmm.cli.console import note
 
 if TYPE_CHECKING:
     from pgmm.dyads.base import DyadicModel
-    from pgmm.dyads.intake import Intake
+    from pgmm.dyads.preprocessor import Preprocessor
 
 X = Annotated[str | None, Option("--x", metavar="COL", help="The name or position (from 1) of x.")]
 Y = Annotated[str | None, Option("--y", metavar="COL", help="The same for y.")]
@@ -30,7 +30,7 @@ Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbo
 
 
 class Reading(NamedTuple):
-    """Their values."""
+    """The values of the options that say how a table is read."""
 
     x: str | None
     y: str | None
@@ -48,10 +48,10 @@ class Reading(NamedTuple):
         model: "DyadicModel | None",
         keep_stop_words: bool = False,
         covariates: tuple[str, ...] = (),
-        intake: "Intake | None" = None,
+        preprocessor: "Preprocessor | None" = None,
     ) -> Any:
         """Read a table as the options say, and otherwise as the model's own was read."""
-        from pgmm.dyads.intake import Intake
+        from pgmm.dyads.preprocessor import Preprocessor
         from pgmm.features.tables.columns import Columns, Layout
         from pgmm.features.tables.lines import table_parts
         from pgmm.features.tables.table import Pairs
@@ -60,20 +60,22 @@ class Reading(NamedTuple):
         words = None if keep_stop_words else frozenset(() if model is None else model.y_labels_)
         known = () if model is None else tuple(model.summary().get("covariates", ()))
         columns = Columns(self.x, self.y, self.counts, usual, covariates, known)
-        intake = intake or (Intake() if model is None else model._fitted.intake)
-        if (intake.text or intake.baskets) and (
+        preprocessor = preprocessor or (
+            Preprocessor() if model is None else model._fitted.preprocessor
+        )
+        if (preprocessor.text or preprocessor.baskets) and (
             self.y or self.counts not in (None, "none") or self.wide
         ):
             raise pgmm.InputError("texts and baskets have no --y, --count or --wide; leave it out")
         if self.text is not None and model is not None:
-            if not intake.text:
+            if not preprocessor.text:
                 raise pgmm.InputError("this model was not fitted with --text; leave it out")
             if path.is_dir() and not table_parts(path):
                 raise pgmm.InputError(f"{path}: is a folder of documents; leave out --text")
-            intake = replace(intake, text=replace(intake.text, column=self.text))
+            preprocessor = replace(preprocessor, text=replace(preprocessor.text, column=self.text))
         layout = Layout(columns, self.header, self.raw, words, self.wide, self.sheet, self.encoding)
         layout = replace(layout, training=model is None)
-        data = intake.read(path, layout, None if model is None else model.y_labels_)
+        data = preprocessor.read(path, layout, None if model is None else model.y_labels_)
         if isinstance(data, Pairs):
             used = zip(("x", "y", "counts"), data.columns, strict=False)
             told = ", ".join(f"{k} from column {v!r}" for k, v in used if v != "none")
@@ -87,6 +89,6 @@ class Reading(NamedTuple):
         return self.read(Path(data[0]), model)
 
     def refuse(self, model: Path) -> None:
-        """For a grammar, to which none of them applies."""
+        """Refuse these options for a grammar, to which none of them applies."""
         if self.raw or any(option is not None for option in self[:7]):
             raise pgmm.InputError(f"{model}: is a grammar; leave out the options for tables")

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pgmm.detection.catalogue import DROPPED, Catalogue, is_unnamed
+from pgmm.detection.label_map import DROPPED, LabelMap, is_unnamed
 from pgmm.detection.records import DetectedObject, Detection, Pose
 from pgmm.detection.truth import intersection_over_union
 from pgmm.labels.label import Label
@@ -14,7 +14,7 @@ CERTAIN = 20.0  # the score of a labelled object
 
 
 def corrected(
-    records: Sequence[Detection], by_photo: Mapping[int, Sequence[Label]], catalogue: Catalogue
+    records: Sequence[Detection], by_photo: Mapping[int, Sequence[Label]], label_map: LabelMap
 ) -> list[Detection]:
     """A title such as ``category 3`` stands for the category that most of its objects now have."""
     votes: dict[str | None, Counter[str | None]] = defaultdict(Counter)
@@ -30,7 +30,7 @@ def corrected(
         _corrected(
             record,
             [current(e) for e in by_photo.get(n, ()) if e.name and not e.difficult],
-            catalogue,
+            label_map,
         )
         for n, record in enumerate(records)
     ]
@@ -40,7 +40,7 @@ def _at(label: Label, objects: Sequence[DetectedObject]) -> list[DetectedObject]
     return [o for o in objects if label.box and intersection_over_union(o.box, label.box) >= SAME]
 
 
-def _corrected(record: Detection, labels: Sequence[Label], catalogue: Catalogue) -> Detection:
+def _corrected(record: Detection, labels: Sequence[Label], label_map: LabelMap) -> Detection:
     """A labelled object keeps the parse of a finding in its place, and else has none."""
     kept = [
         {
@@ -57,15 +57,15 @@ def _corrected(record: Detection, labels: Sequence[Label], catalogue: Catalogue)
     for label, box in boxed:
         same = _at(label, objects)
         objects = [each for each in objects if each not in same]
-        if not label.rejected and label.name in catalogue.titles:
-            category, (x0, y0, x1, y1) = catalogue.titles.index(label.name), box
+        if not label.rejected and label.name in label_map.titles:
+            category, (x0, y0, x1, y1) = label_map.titles.index(label.name), box
             pose = Pose((x0 + x1) / 2, (y0 + y1) / 2, ((x1 - x0) * (y1 - y0) / 6) ** 0.5, 0.0)
             found = same[0] if same else DetectedObject(DROPPED, -1, 0, 0, box, pose, [])
             group = (
-                found.group if found.category == category else catalogue.of_group.index(category)
+                found.group if found.category == category else label_map.of_group.index(category)
             )
             given.append(replace(found, score=CERTAIN, probability=1.0, box=box, group=group))
-    objects, shares = catalogue.shown(given) + objects, [0.0] * len(catalogue.names)
+    objects, shares = label_map.shown(given) + objects, [0.0] * len(label_map.names)
     score, probability = (objects[0].score, objects[0].probability) if objects else (-CERTAIN, 0.0)
     if objects:
         shares[objects[0].category] = probability

@@ -9,16 +9,16 @@ from typing import Any
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
+from pgmm._runtime.locks import exclusive
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.repeats import each_warning_once
-from pgmm._runtime.turns import exclusive
 from pgmm.curation.corrections import corrected
-from pgmm.curation.earlier_work import inherited_catalogue, with_kept_labels
+from pgmm.curation.earlier_work import inherited_label_map, with_kept_labels
 from pgmm.curation.run_folder import FILES, MODEL, KeptLabels, RunFolder
-from pgmm.detection.catalogue import Catalogue
+from pgmm.detection.label_map import LabelMap
 from pgmm.detection.records import Detection
 from pgmm.features.extraction import list_images, list_sources
-from pgmm.grammar.choices import Choices
+from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.estimator import GrammarModel
 from pgmm.labels.placing import place_labels
 from pgmm.labels.reading import GivenLabels, label_files, read_labels
@@ -68,26 +68,26 @@ def discover(
     with each_warning_once():
         given = [] if labels is None else read_labels(labels, encoding)
         placed = place_labels(given, list_sources(photos)) if given else {}
-        choices = Choices.of(model.get_params(deep=False))
+        config = Configuration.of(model.get_params(deep=False))
         with RunFolder.held(folder / MODEL) as run:
             run.check_unedited()
-            earlier = run.edited_model(choices)
+            earlier = run.edited_model(config)
             kept = {**_labels_of_start(model.start), **run.labels()}
             by_photo = with_kept_labels(placed, kept, photos)
             every = [label for own in by_photo.values() for label in own]
-            teach = labels is not None or (choices.layered and every)
+            teach = labels is not None or (config.layered and every)
             model.fit(photos, labels=every if teach else None, progress=progress)
             records = _findings(model, photos, min_probability, progress)
             if earlier:
                 labelled = {e.name for e in every} | {
                     e["name"] for own in kept.values() for e in own
                 }
-                before = model._fitted.detector.catalogue
+                before = model._fitted.detector.label_map
                 after = _inherited(earlier, model, photos, records, labelled, progress)
-                model._set_catalogue(after)
+                model._set_label_map(after)
                 records = [after.applied(record, before) for record in records]
             readable = {n: own for n, own in by_photo.items() if records[n].error is None}
-            records = corrected(records, readable, model._fitted.detector.catalogue)
+            records = corrected(records, readable, model._fitted.detector.label_map)
             records = [_divided(record, min_probability) for record in records]
             run.write(model, records, kept, progress)
     model._file = folder.absolute() / MODEL
@@ -132,17 +132,17 @@ def _inherited(
     records: list[Detection],
     labelled: set[str | None],
     progress: Progress,
-) -> Catalogue:
+) -> LabelMap:
     old, new = earlier._fitted.detector, model._fitted.detector
-    if old.digest == new.digest and not any(new.catalogue.names):
-        return old.catalogue
-    (unedited := copy.copy(earlier))._set_catalogue(None)
+    if old.digest == new.digest and not any(new.label_map.names):
+        return old.label_map
+    (unedited := copy.copy(earlier))._set_label_map(None)
     before = unedited.detect(
         photos,
         min_probability=DOUBTFUL,
         progress=lambda _, done, total: progress("Keeping the names", done, total),
     )
-    return inherited_catalogue(old, before, new, records, labelled)
+    return inherited_label_map(old, before, new, records, labelled)
 
 
 def _divided(record: Detection, least: float) -> Detection:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pgmm._runtime.errors import InputError
 from pgmm.curation.corrections import SAME
 from pgmm.curation.run_folder import KeptLabels
-from pgmm.detection.catalogue import Catalogue, Key
+from pgmm.detection.label_map import Key, LabelMap
 from pgmm.detection.records import Detection
 from pgmm.detection.truth import intersection_over_union
 from pgmm.features.images.files import digest_of
@@ -38,24 +38,24 @@ def _same_box(first: Label, second: Label) -> bool:
 
 def edited_keys(detector: Detector) -> dict[int, Key]:
     """The key of each group whose category was named, merged, split or dropped."""
-    catalogue, kinds = detector.catalogue, detector.groups.kinds.tolist()
-    pairs = {*zip(kinds, catalogue.of_group, strict=True)}
+    label_map, kinds = detector.label_map, detector.groups.kinds.tolist()
+    pairs = {*zip(kinds, label_map.of_group, strict=True)}
     halves, members = (Counter(pair[side] for pair in pairs) for side in (0, 1))
     return {
-        group: catalogue.key(group)
-        for group, (kind, category) in enumerate(zip(kinds, catalogue.of_group, strict=True))
-        if not isinstance(catalogue.key(group), int) or halves[kind] > 1 or members[category] > 1
+        group: label_map.key(group)
+        for group, (kind, category) in enumerate(zip(kinds, label_map.of_group, strict=True))
+        if not isinstance(label_map.key(group), int) or halves[kind] > 1 or members[category] > 1
         if kind >= 0
     }
 
 
-def inherited_catalogue(
+def inherited_label_map(
     old: Detector,
     before: Sequence[Detection],
     new: Detector,
     after: Sequence[Detection],
     labelled: Collection[str | None],
-) -> Catalogue:
+) -> LabelMap:
     """Each new group without a name takes the edit that most of its objects had.
 
     Args:
@@ -63,7 +63,7 @@ def inherited_catalogue(
             the new model.
         labelled: the names that labels hold, and so are not lost if no category has them.
     """
-    edits, catalogue = edited_keys(old), new.catalogue
+    edits, label_map = edited_keys(old), new.label_map
     votes, by_category = (defaultdict[int, Counter[Key]](Counter) for _ in range(2))
     for earlier, record in zip(before, after, strict=True):
         for found in record.objects:
@@ -77,20 +77,20 @@ def inherited_catalogue(
                 by_category[found.category].update(vote)
 
     def key_of(group: int) -> Key:
-        category, key = catalogue.of_group[group], catalogue.key(group)
+        category, key = label_map.of_group[group], label_map.key(group)
         if not isinstance(key, int):
             return key
         usual = [winner for winner, _ in by_category[category].most_common(1)] or [UNTOUCHED]
         [(winner, _)] = (Counter({usual[0]: 0.5}) + votes[group]).most_common(1)
         return UNTOUCHED - 1 - category if winner == UNTOUCHED else winner
 
-    keys = [*map(key_of, range(len(catalogue.of_group)))]
-    renamed = {key for n, own in by_category.items() if catalogue.names[n] for key in own}
+    keys = [*map(key_of, range(len(label_map.of_group)))]
+    renamed = {key for n, own in by_category.items() if label_map.names[n] for key in own}
     names = {key for key in edits.values() if isinstance(key, str)}
     if lost := sorted(names - {*keys, *renamed, *labelled}):
         raise InputError(
             f"no category that was now found is the earlier run's {', '.join(map(repr, lost))}, so "
             "that run is left as it was; give it as --start, or give another folder"
         )
-    order = [key for n, name in enumerate(old.catalogue.names) if (key := name or n) in keys]
-    return Catalogue.of(keys, first=order)
+    order = [key for n, name in enumerate(old.label_map.names) if (key := name or n) in keys]
+    return LabelMap.of(keys, first=order)

@@ -21,9 +21,9 @@ from pgmm.curation.export_formats import WRITERS, DataSet, ExportedPhoto, Writte
 from pgmm.curation.file_names import FileNames
 from pgmm.curation.metadata import exported_file
 from pgmm.curation.split import held_out, small_grey
-from pgmm.detection.catalogue import is_unnamed
 from pgmm.detection.coco import category_names
 from pgmm.detection.found import Findings, folder_of, photo_of, read_found
+from pgmm.detection.label_map import is_unnamed
 from pgmm.detection.records import Detection
 from pgmm.features.images.decoding import UnreadablePhotoError, decode
 from pgmm.features.images.files import digest_of

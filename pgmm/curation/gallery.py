@@ -18,10 +18,10 @@ from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.work import map_tasks
-from pgmm.detection.catalogue import unnamed
 from pgmm.detection.coco import category_names
 from pgmm.detection.drawing import outlines_of
 from pgmm.detection.found import Findings, folder_of, found_lines, photo_of, read_found
+from pgmm.detection.label_map import unnamed
 from pgmm.detection.records import DetectedObject, Detection
 from pgmm.features.images.decoding import UnreadablePhotoError, decode
 from pgmm.io.escaping import visible

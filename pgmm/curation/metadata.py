@@ -34,7 +34,7 @@ def exported_file(content: bytes, pixels: Array, keep_metadata: bool) -> tuple[s
 
 
 def _without_metadata(jpeg: bytes) -> bytes:
-    """Without coding it again, which would lose detail. What follows its end is left out too."""
+    """Strip a JPEG's metadata and what follows its end, without coding its pixels again."""
     pieces, place = [jpeg[:2]], 2
     while (marker := MARKER.search(jpeg, place)) and (kind := marker[0][1]) != END:
         start = marker.start()

@@ -12,14 +12,14 @@ from typing import Any
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.progress import Progress
 from pgmm.curation.gallery import page_key, page_text
-from pgmm.detection.catalogue import Catalogue
 from pgmm.detection.coco import to_coco
 from pgmm.detection.found import found_lines, photo_of, read_found
+from pgmm.detection.label_map import LabelMap
 from pgmm.detection.records import Detection
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.images.decoding import UnreadablePhotoError
 from pgmm.features.images.files import digest_of
-from pgmm.grammar.choices import Choices
+from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.detector import parameter_digest
 from pgmm.grammar.estimator import GrammarModel, load_grammar
 from pgmm.io.folders import locked, replacing_together, settle
@@ -65,25 +65,25 @@ class RunFolder:
                     "move it elsewhere first, or use another folder"
                 )
 
-    def edited_model(self, choices: Choices) -> GrammarModel | None:
-        """The last run's, if it has names or edits. The user's own code is that of ``choices``."""
+    def edited_model(self, config: Configuration) -> GrammarModel | None:
+        """The last run's, if it has names or edits. The user's own code is that of ``config``."""
         if not (path := self.path / MODEL).exists():
             return None
         header, _ = content = read_file(path, "grammar")
         if not header["catalogue"]:
             return None
-        parts = {"features": choices.extractor, "geometry": choices.geometry}
-        parts |= {"appearance": choices.appearance}
+        parts = {"features": config.extractor, "geometry": config.geometry}
+        parts |= {"appearance": config.appearance}
         own: dict[str, Any] = {role: each for role, each in parts.items() if "own" in header[role]}
-        own |= {role: getattr(choices, role) for role in ("factors", "program") if header[role]}
+        own |= {role: getattr(config, role) for role in ("factors", "program") if header[role]}
         if any("own" in prior for prior in header["priors"].values()):
-            own["priors"] = choices.priors
-        if header["features"].get("class") == "Dinov2" and isinstance(choices.extractor, Dinov2):
-            own["features"] = Dinov2(weights=choices.extractor.weights)  # which may have moved
+            own["priors"] = config.priors
+        if header["features"].get("class") == "Dinov2" and isinstance(config.extractor, Dinov2):
+            own["features"] = Dinov2(weights=config.extractor.weights)  # which may have moved
         return load_grammar(path, content, **own)
 
     def findings(self) -> list[Detection]:
-        """Those of the last run, if there was one."""
+        """The findings of the last run, if there was one."""
         return read_found(self.path / FOUND) if (self.path / FOUND).is_file() else []
 
     def labels(self) -> KeptLabels:
@@ -133,7 +133,7 @@ class RunFolder:
             raise InputError(f"{path}: is damaged; delete it") from error
 
     def _digests_by_agreement(self) -> dict[str, str | None]:
-        """For a folder without a record. The page names the findings, and those give the COCO."""
+        """Digests where there is no record: the page names the findings, which give the COCO."""
         with suppress(OSError, ValueError):
             found = (self.path / FOUND).read_bytes()
             if page_key(found).encode() in (self.path / PAGE).read_bytes():
@@ -162,9 +162,9 @@ def edit_in_place(
         raise InputError(f"{path}: no such file; check the path")
     linked = path.is_symlink() and not (path.parent / RECORD).exists()
     with RunFolder.held(path := path.resolve() if linked else path) as run:
-        before = (model := load_grammar(path))._fitted.detector.catalogue
+        before = (model := load_grammar(path))._fitted.detector.label_map
         edit(model)
-        after = model._fitted.detector.catalogue
+        after = model._fitted.detector.label_map
         if path.name == MODEL and run.holds_run_of(model):
             run.check_unedited()
             records = run.findings()
@@ -178,9 +178,9 @@ def edit_in_place(
     return model, False
 
 
-def _was_made_under(record: Detection, catalogue: Catalogue) -> bool:
+def _was_made_under(record: Detection, label_map: LabelMap) -> bool:
     own = record.objects + record.doubtful
-    known = all(each.group in range(len(catalogue.of_group)) for each in own)
+    known = all(each.group in range(len(label_map.of_group)) for each in own)
     return record.error is not None or (
-        known and record.names == catalogue.titles and own == catalogue.shown(own)
+        known and record.names == label_map.titles and own == label_map.shown(own)
     )

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pgmm._runtime.errors import InputError
-from pgmm.detection.catalogue import unnamed
+from pgmm.detection.label_map import unnamed
 from pgmm.detection.records import Detection
 
 MOST_CATEGORIES = 100_000
 
 
 def category_names(records: Sequence[Detection], least: int = 0) -> list[str]:
-    """Those of the model that made the records. Records of several models are refused."""
+    """The names in the model that made the records. Records of several models are refused."""
     named: dict[int, str] = {}
     for record in records:
         objects = record.objects + record.doubtful

@@ -14,8 +14,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.files import PathName
-from pgmm._runtime.turns import exclusive
-from pgmm.detection.catalogue import unnamed
+from pgmm._runtime.locks import exclusive
+from pgmm.detection.label_map import unnamed
 from pgmm.detection.records import DetectedObject, Detection
 from pgmm.features.attributed import Features
 from pgmm.features.images.files import read_photo
@@ -65,7 +65,7 @@ def draw_objects(photo: Array, record: Detection, parts: bool = False) -> Array:
 
 
 def outlines_of(found: DetectedObject) -> list[Array]:
-    """Its mask as polygons, each ``(corners, 2)``."""
+    """An object's mask as polygons, each ``(corners, 2)``."""
     if not found.mask:
         return []
     from pycocotools.mask import decode

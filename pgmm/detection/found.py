@@ -53,13 +53,13 @@ def read_found(
 
 
 def found_line(record: Detection, number: int, count: int) -> str:
-    """That of a photo. If it was read, the line also says which it is of how many, from 1."""
+    """A photo's line of JSON. If it was read, the line says which it is of how many, from 1."""
     place = {"line": [number, count]} if record.error is None else {}
     return json.dumps(record.to_dict() | place, allow_nan=False) + "\n"
 
 
 def found_lines(records: Sequence[Detection]) -> str:
-    """The file's text."""
+    """The text of a file of findings."""
     return "".join(found_line(each, n, len(records)) for n, each in enumerate(records, 1))
 
 

@@ -111,7 +111,7 @@ class Detection:
 
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any]) -> "Detection":
-        """The reverse. Unknown fields are passed over, and impossible values are refused."""
+        """Undo ``to_dict``. Unknown fields are passed over, and impossible values are refused."""
         if "error" in plain:
             return cls(os.fspath(plain["image"]), error=str(plain["error"]))
         size = operator.index(plain["width"]), operator.index(plain["height"])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from pgmm._runtime.errors import PgmmWarning
-from pgmm.detection.catalogue import unnamed
+from pgmm.detection.label_map import unnamed
 from pgmm.detection.records import DetectedObject, Detection
 from pgmm.features.attributed import Box
 from pgmm.labels.label import Label
@@ -26,7 +26,7 @@ def _common_area(first: Box, second: Box) -> float:
 
 
 def intersection_over_union(first: Box, second: Box) -> float:
-    """Of two boxes."""
+    """The area that two boxes share, over the area that they cover."""
     common = _common_area(first, second)
     return common and common / (_area(first) + _area(second) - common)
 
@@ -72,7 +72,7 @@ def ap50(found: Objects, truth: Truths) -> float:
 
 
 def class_ap50(found: Objects, truth: Truths, names: Sequence[str]) -> dict[str, float]:
-    """Each true class's. Categories go by name, or without one by the best match to the rest."""
+    """Each true class's AP50. Categories go by name, or else by the best match to the rest."""
     classes = sorted({str(each.name) for own in truth for each in own if not each.difficult})
 
     def score(category: int, name: str) -> float:

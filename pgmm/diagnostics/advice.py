@@ -31,7 +31,7 @@ class Advice:
     command: bool
 
     def __call__(self, text: str) -> str:
-        """With each ``<option>`` as the user would write it."""
+        """The text, with each ``<option>`` as the user would write it."""
         return re.sub(r"<([a-z ]+)>", lambda found: OPTIONS[found[1]][not self.command], text)
 
     def remedy(self, check: str) -> str:

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from pgmm._runtime.arrays import Array
-from pgmm._runtime.turns import exclusive
+from pgmm._runtime.locks import exclusive
 from pgmm.diagnostics.arviz_data import as_inference_data, groups_of
 from pgmm.models.dyadic.axes import CLUSTER, NODE
 

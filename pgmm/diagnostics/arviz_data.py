@@ -20,7 +20,7 @@ from pgmm.io.storage import check_writable, writing
 
 @cache
 def arviz() -> Any:
-    """The module. Version 0.23 warns on import, and fails if it cannot write to its cache."""
+    """Import ArviZ. Version 0.23 warns on import, and fails if it cannot write to its cache."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         try:
@@ -47,7 +47,7 @@ def dataset(
     *,
     sampled: bool = True,
 ) -> xr.Dataset:
-    """One group. If ``sampled``, each array starts with the axes of chains and draws."""
+    """One of ArviZ's groups. If ``sampled``, each array starts with the chains and draws."""
     leading = ["chain", "draw"] * sampled
     variables = {}
     for name, array in values.items():
@@ -77,7 +77,7 @@ def as_inference_data(groups: Mapping[str, xr.Dataset]) -> Any:
 
 
 def groups_of(result: Any) -> dict[str, xr.Dataset]:
-    """A container's groups."""
+    """The groups of an ``InferenceData`` or a ``DataTree``, by name."""
     if isinstance(result, xr.DataTree):
         groups = {str(name): child.to_dataset() for name, child in result.children.items()}
     else:
@@ -88,7 +88,7 @@ def groups_of(result: Any) -> dict[str, xr.Dataset]:
 
 
 def write_netcdf(result: Any, path: PathName) -> None:
-    """Write atomically."""
+    """Write a result's groups to a netCDF file, atomically."""
     check_writable(path)
     with writing(path), replacing(Path(path)) as temporary:
         xr.DataTree.from_dict(groups_of(result)).to_netcdf(temporary, engine="h5netcdf")

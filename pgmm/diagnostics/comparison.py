@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from pgmm._runtime.errors import InputError, PgmmWarning
-from pgmm._runtime.turns import exclusive
+from pgmm._runtime.locks import exclusive
 from pgmm.diagnostics.arviz_data import arviz, groups_of
 
 REMEDIES = {

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pgmm._runtime.turns import exclusive
+from pgmm._runtime.locks import exclusive
 from pgmm.diagnostics.advice import Advice
 from pgmm.diagnostics.arviz_data import arviz, groups_of, leave_one_out
 from pgmm.diagnostics.finding import UNCHECKED, Finding

@@ -13,14 +13,14 @@ import xarray as xr
 from pyro import poutine
 
 from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.locks import exclusive
 from pgmm._runtime.progress import Progress, silent
-from pgmm._runtime.turns import exclusive
+from pgmm.diagnostics.adapter import POINTWISE, REALISED, Adapter, Values
 from pgmm.diagnostics.alignment import aligned
 from pgmm.diagnostics.arviz_data import as_inference_data, dataset
-from pgmm.diagnostics.of_dyads import DyadicSubject
-from pgmm.diagnostics.of_grammar import GrammarSubject
-from pgmm.diagnostics.of_program import ProgramSubject
-from pgmm.diagnostics.subject import POINTWISE, REALISED, Subject, Values
+from pgmm.diagnostics.of_dyads import DyadicAdapter
+from pgmm.diagnostics.of_grammar import GrammarAdapter
+from pgmm.diagnostics.of_program import ProgramAdapter
 from pgmm.dyads.base import DyadicModel
 from pgmm.features.extraction import extract
 from pgmm.grammar.estimator import GrammarModel
@@ -60,42 +60,42 @@ def diagnose(
     method = as_method(inference)
     if isinstance(method, PointMethod):
         raise InputError(f'{method.name} gives no posterior; use "svi", "gibbs" or "nuts"')
-    subject = _subject(model, data, method, unit, progress)
-    result = method.run(subject.problem, seed=seed, progress=progress)
+    adapter = _adapter(model, data, method, unit, progress)
+    result = method.run(adapter.problem, seed=seed, progress=progress)
     with isolated(seed), torch.no_grad():
-        subject.problem = subject.problem.for_posterior(result.parameters)
-        if isinstance(subject, ProgramSubject):
-            subject.problem.start = result.parameters
-        groups = _groups(subject, result, progress)
-    groups["posterior"].attrs |= _for_advice(model, subject, result)
+        adapter.problem = adapter.problem.for_posterior(result.parameters)
+        if isinstance(adapter, ProgramAdapter):
+            adapter.problem.start = result.parameters
+        groups = _groups(adapter, result, progress)
+    groups["posterior"].attrs |= _for_advice(model, adapter, result)
     return as_inference_data(groups)
 
 
-def _for_advice(model: Any, subject: Subject, result: Result) -> dict[str, Any]:
+def _for_advice(model: Any, adapter: Adapter, result: Result) -> dict[str, Any]:
     """The kind of model, and after a guide, a sampler that would take it."""
     known: dict[str, Any] = {"model": "grammar" if isinstance(model, GrammarModel) else "program"}
-    if isinstance(subject, DyadicSubject):
-        weighting = model._fitted.intake.weighting
-        known = {"model": model.name, "weighting": weighting, "whole": int(subject.whole)}
+    if isinstance(adapter, DyadicAdapter):
+        weighting = model._fitted.preprocessor.weighting
+        known = {"model": model.name, "weighting": weighting, "whole": int(adapter.whole)}
     for sampler in (Gibbs(), NUTS()) if result.method == "svi" else ():
         with suppress(InputError), isolated(0):
-            sampler.check(subject.problem)
+            sampler.check(adapter.problem)
             if isinstance(sampler, Gibbs):  # which refuses only when it first draws
-                kind = FamilySweeps if subject.problem.families else SiteSweeps
-                kind(copy.copy(subject.problem), result.parameters, [*result.parameters], 0)
+                kind = FamilySweeps if adapter.problem.families else SiteSweeps
+                kind(copy.copy(adapter.problem), result.parameters, [*result.parameters], 0)
             return known | {"sampler": sampler.name}
     return known
 
 
-def _subject(
+def _adapter(
     model: Any, data: Any, method: Method, unit: str | None, progress: Progress
-) -> Subject:
+) -> Adapter:
     if isinstance(model, DyadicModel):
         problem = model.problem(data)
         assert isinstance(problem, DyadicProblem)
-        return DyadicSubject(problem, unit)
+        return DyadicAdapter(problem, unit)
     if isinstance(model, Problem) and data is None and unit is None:
-        return ProgramSubject(model)
+        return ProgramAdapter(model)
     if not isinstance(model, GrammarModel):
         raise InputError(f"give a fitted model, or a Problem without data and unit, not {model!r}")
     if data is None or unit not in (None, "photo"):
@@ -108,28 +108,28 @@ def _subject(
     read = [item for item in extract(data, model._fitted.extractor, progress) if not item.error]
     problem = model.problem([item.features for item in read if item.features is not None])
     assert isinstance(problem, GrammarProblem)
-    return GrammarSubject(problem, [item.name for item in read])
+    return GrammarAdapter(problem, [item.name for item in read])
 
 
-def _groups(subject: Subject, result: Result, progress: Progress) -> dict[str, xr.Dataset]:
+def _groups(adapter: Adapter, result: Result, progress: Progress) -> dict[str, xr.Dataset]:
     def group(values: Values, sampled: bool = True) -> xr.Dataset:
         arrays = {k: (v.float() if v.numel() > LARGE else v).numpy() for k, v in values.items()}
-        return dataset(arrays, subject.dims, subject.coords, sampled=sampled)
+        return dataset(arrays, adapter.dims, adapter.coords, sampled=sampled)
 
-    problem, free = subject.problem, [*result.draws]
+    problem, free = adapter.problem, [*result.draws]
     chains, draws = next(iter(result.draws.values())).shape[:2]
     pointwise, replicated = [], []
     for done, (chain, draw) in enumerate(np.ndindex(chains, draws)):
         progress("Checking the draws", done, chains * draws)
         point = result.parameters | {site: v[chain, draw] for site, v in result.draws.items()}
-        log_likelihood, checked = subject.evaluate(point)
+        log_likelihood, checked = adapter.evaluate(point)
         pointwise.append({} if log_likelihood is None else {POINTWISE: log_likelihood})
         replicated.append(checked)
     drawn = _stacked(replicated, chains)
     realised = {k.removeprefix(REALISED): drawn.pop(k) for k in [*drawn] if k.startswith(REALISED)}
     before = _prior_draws(problem, result, min(draws, PRIOR_DRAWS))
 
-    posterior = group(subject.variables(result.draws)).assign_attrs(
+    posterior = group(adapter.variables(result.draws)).assign_attrs(
         inference_library="pgmm",
         inference_library_version=version("pgmm"),
         method=result.method,
@@ -139,12 +139,12 @@ def _groups(subject: Subject, result: Result, progress: Progress) -> dict[str, x
         concentrations=", ".join(
             f"{name} {value:.3g}" for name, value in getattr(problem, "concentrations", {}).items()
         ),
-        **subject.symmetries(free),
+        **adapter.symmetries(free),
     )
     unnormalised = (
-        f"{what} not normalised, so neither is its likelihood" for what in subject.caveats
+        f"{what} not normalised, so neither is its likelihood" for what in adapter.caveats
     )
-    described = {"unit": subject.unit, "caveat": next(unnormalised, ""), **subject.comparable}
+    described = {"unit": adapter.unit, "caveat": next(unnormalised, ""), **adapter.comparable}
     elbo = {"elbo": torch.tensor(result.objectives)} if result.method == "svi" else {}
     groups = {
         "posterior": aligned(posterior),
@@ -156,9 +156,9 @@ def _groups(subject: Subject, result: Result, progress: Progress) -> dict[str, x
             dict.fromkeys(realised, ("of",)),
             {"of": ("data", "replicate")},
         ),
-        "prior": group(subject.variables(_stacked([{k: p[k] for k in free} for p in before], 1))),
-        "prior_predictive": group(_stacked([*map(subject.imagine, before)], 1)),
-        "observed_data": group(subject.observed(), sampled=False),
+        "prior": group(adapter.variables(_stacked([{k: p[k] for k in free} for p in before], 1))),
+        "prior_predictive": group(_stacked([*map(adapter.simulate, before)], 1)),
+        "observed_data": group(adapter.observed(), sampled=False),
         "optimisation": dataset(
             {k: v.numpy() for k, v in elbo.items()}, {"elbo": ["step"]}, {}, sampled=False
         ),

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pgmm.diagnostics.adapter import POINTWISE
 from pgmm.diagnostics.advice import Advice
 from pgmm.diagnostics.finding import Finding
-from pgmm.diagnostics.subject import POINTWISE
 
 FEWEST_DRAWS = 5
 DEVIATIONS = 3.5  # from the replicates' mean; a sound model seldom goes further in a dozen checks

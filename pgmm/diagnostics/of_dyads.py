@@ -10,9 +10,9 @@ from pyro import poutine
 from torch import Tensor
 
 from pgmm._runtime.errors import InputError
+from pgmm.diagnostics.adapter import POINTWISE, REALISED, Adapter, Values, data_digest, untied
 from pgmm.diagnostics.of_program import exchangeable_classes
 from pgmm.diagnostics.residuals import association, blending, deviance
-from pgmm.diagnostics.subject import POINTWISE, REALISED, Subject, Values, data_digest, untied
 from pgmm.features.tables.table import label_text
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
 from pgmm.inference.dyadic.finishing import names_classes
@@ -30,7 +30,7 @@ GIVEN_TOTALS = "RowMultinomial", "Multinomial", "DirichletMultinomial"
 CHUNK = 2**22  # entries of observations × levels × leaves
 
 
-class DyadicSubject(Subject):
+class DyadicAdapter(Adapter):
     """Counts that are not whole have no observations to leave out or to draw again."""
 
     def __init__(self, problem: DyadicProblem, unit: str | None) -> None:
@@ -100,7 +100,7 @@ class DyadicSubject(Subject):
         }
         return pointwise, self._checked(table) | realised
 
-    def imagine(self, parameters: Parameters) -> Values:
+    def simulate(self, parameters: Parameters) -> Values:
         return self._checked(self._drawn(parameters)) if self.whole else {}
 
     def _drawn(self, given: Parameters) -> Dyads:

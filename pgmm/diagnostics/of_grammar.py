@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pgmm.diagnostics.subject import POINTWISE, Subject, Values, data_digest, gaussian_baseline
+from pgmm.diagnostics.adapter import POINTWISE, Adapter, Values, data_digest, gaussian_baseline
 from pgmm.inference.grammar.em import GrammarProblem, grammar_posterior
 from pgmm.io.codec import flatten
 from pgmm.models.families.base import Parameters
@@ -24,7 +24,7 @@ ENTRIES = {
 }
 
 
-class GrammarSubject(Subject):
+class GrammarAdapter(Adapter):
     """The unit is the photo. The data's parses are one draw at the fitted parameters."""
 
     def __init__(self, problem: GrammarProblem, names: Sequence[str]) -> None:
@@ -107,9 +107,9 @@ class GrammarSubject(Subject):
         return checked | self._shapes(cliques, measured[..., [*self.triplets[0].columns]])
 
     def evaluate(self, parameters: Parameters) -> tuple[Tensor | None, Values]:
-        return self._log_likelihood(self.problem, parameters), self.imagine(parameters)
+        return self._log_likelihood(self.problem, parameters), self.simulate(parameters)
 
-    def imagine(self, parameters: Parameters) -> Values:
+    def simulate(self, parameters: Parameters) -> Values:
         chains, photos = self.grammar.chains, len(self.problem.scenes)
         aspect = torch.multinomial(parameters["aspect_probability"], photos, replacement=True)
         nodes = chains.draw(aspect, chains.move_log_probs(parameters["observed_probability"]))

@@ -12,7 +12,7 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
-from pgmm.diagnostics.subject import POINTWISE, Subject, Values, gaussian_baseline
+from pgmm.diagnostics.adapter import POINTWISE, Adapter, Values, gaussian_baseline
 from pgmm.inference.conjugacy.sweep import sweep_of
 from pgmm.inference.handlers.chain.handler import Marginalised
 from pgmm.inference.handlers.collapse.handler import Collapsed
@@ -66,7 +66,7 @@ def exchangeable_classes(problem: Problem, free: Sequence[str]) -> Mapping[str, 
     return {}
 
 
-class ProgramSubject(Subject):
+class ProgramAdapter(Adapter):
     """A program with a factor or a scale cannot be drawn from, and gets no checks."""
 
     def __init__(self, problem: Problem) -> None:
@@ -83,9 +83,9 @@ class ProgramSubject(Subject):
         return self._checked(self._seen)
 
     def evaluate(self, parameters: Parameters) -> tuple[Tensor | None, Values]:
-        return self._log_likelihood(self.problem, parameters), self.imagine(parameters)
+        return self._log_likelihood(self.problem, parameters), self.simulate(parameters)
 
-    def imagine(self, parameters: Parameters) -> Values:
+    def simulate(self, parameters: Parameters) -> Values:
         return self._checked(self._gathered(parameters, 1)) if self._seen else {}
 
     @cached_property

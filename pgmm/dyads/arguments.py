@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from pgmm._runtime.errors import InputError, whole_number
+from pgmm.inference.dyadic.initialiser import Initialiser, Settings, Sizes
 from pgmm.inference.dyadic.learning import Plan
-from pgmm.inference.dyadic.recipe import Recipe, Settings, Sizes
 from pgmm.inference.methods.choice import as_method
 from pgmm.inference.methods.point import EM
 
@@ -60,10 +60,12 @@ def seed_of(seed: Any, random_state: Any) -> Any:
     return seed if random_state is None else whole_number("random_state", random_state, 0)
 
 
-def with_prediction_beta(arguments: Mapping[str, Any], recipe: Recipe) -> Mapping[str, Any]:
+def with_prediction_beta(
+    arguments: Mapping[str, Any], initialiser: Initialiser
+) -> Mapping[str, Any]:
     """P(a|x) already follows a ``beta`` that was given, so it is not softened again."""
     plain = arguments["prediction_beta"] is None and isinstance(arguments["beta"], Real)
-    if plain and not recipe.program_type.cluster_sites:
+    if plain and not initialiser.program_type.cluster_sites:
         return {**arguments, "prediction_beta": 1.0}
     return arguments
 

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from pgmm._runtime.arrays import Array
 from pgmm.dyads.fitted import FittedDyads
-from pgmm.inference.dyadic.recipe import in_float64
+from pgmm.inference.dyadic.initialiser import in_float64
 from pgmm.inference.handlers.collapse.handler import Collapse
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.program import DyadicProgram
@@ -17,7 +17,7 @@ from pgmm.models.families.base import Parameters
 
 
 class FittedAttributes(BaseEstimator):  # type: ignore[misc]
-    """Those of an ensemble are its likeliest member's."""
+    """A fitted dyadic estimator's attributes. An ensemble's are its likeliest member's."""
 
     _model: FittedDyads
 
@@ -38,7 +38,7 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_names_in_(self) -> Array:
-        """The same as ``y_labels_``, where those are all text."""
+        """``y_labels_`` under scikit-learn's name, where they are all text."""
         if not all(isinstance(label, str) for label in self.y_labels_):
             raise AttributeError("the training columns had no names")
         return self.y_labels_.to_numpy(object)
@@ -111,7 +111,7 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
     def handler_(self) -> Collapse:
         """The handler at the temperatures of the fit."""
         fitted = self._fitted
-        handler = fitted.recipe.handler(self.dyads_, fitted.settings, self.dyads_)
+        handler = fitted.initialiser.handler(self.dyads_, fitted.settings, self.dyads_)
         return replace(handler, columns=fitted.rows.fits[0].memberships.get("y_cluster"))
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -14,16 +14,16 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
 from pgmm._runtime.files import PathName
+from pgmm._runtime.locks import exclusive_methods
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.threads import own_threads
-from pgmm._runtime.turns import exclusive_methods
 from pgmm.dyads import listings
 from pgmm.dyads.arguments import given_settings, make_plan, seed_of, with_prediction_beta
 from pgmm.dyads.attributes import FittedAttributes
 from pgmm.dyads.coherence import coherence
 from pgmm.dyads.files import save_fitted
 from pgmm.dyads.growing import grown
-from pgmm.dyads.intake import Intake
+from pgmm.dyads.preprocessor import Preprocessor
 from pgmm.dyads.recommending import recommendations
 from pgmm.dyads.scoring import evaluate_table, plain_number
 from pgmm.dyads.training import covariate_names, train
@@ -31,7 +31,7 @@ from pgmm.features.tables.columns import Columns, Layout
 from pgmm.features.tables.inputs import as_table
 from pgmm.features.tables.table import Pairs, Table, any_text, find_labels
 from pgmm.features.tables.texts import Text
-from pgmm.inference.dyadic.recipe import Recipe
+from pgmm.inference.dyadic.initialiser import Initialiser
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.choice import as_method
 from pgmm.inference.problem import Problem
@@ -58,7 +58,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
     """
 
     name: ClassVar[str] = "own"
-    recipe_type: ClassVar[type[Recipe] | None] = None
+    initialiser_type: ClassVar[type[Initialiser] | None] = None
     factors: Mapping[str, DyadicFactor] | None
     priors: Priors | None
 
@@ -88,11 +88,15 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
 
     def fit(self, X: Any, y: object = None, *, progress: Progress = silent) -> Self:
         """Choose the settings that were left open, and learn the parameters."""
-        recipe = self._recipe() if self.recipe_type else None
+        initialiser = self._initialiser() if self.initialiser_type else None
         columns = Columns(covariates=covariate_names(getattr(self, "covariates", None)))
         arguments = self.get_params(deep=False) | {"seed": seed_of(self.seed, self.random_state)}
-        data = Intake.of(arguments).read(X, Layout(columns, encoding=self.encoding, training=True))
-        self._model = replace(train(recipe, data, arguments, progress), title=type(self).__name__)
+        data = Preprocessor.of(arguments).read(
+            X, Layout(columns, encoding=self.encoding, training=True)
+        )
+        self._model = replace(
+            train(initialiser, data, arguments, progress), title=type(self).__name__
+        )
         plain = {k: v for k, v in arguments.items() if k not in (*OBJECTS, "encoding")}
         self._arguments = plain | {"inference": self._model.record["inference"]}
         return self
@@ -113,7 +117,9 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
             zip(("n_components", "y_components"), self._fitted.record["sizes"], strict=False)
         )
         arguments = {"max_components": 1, **self._arguments, **sizes, "priors": None}
-        plan = make_plan(with_prediction_beta(arguments, self._fitted.recipe), (*sizes.values(),))
+        plan = make_plan(
+            with_prediction_beta(arguments, self._fitted.initialiser), (*sizes.values(),)
+        )
         with own_threads():
             self._model = grown(self._fitted, batch, plan)
         return self
@@ -127,7 +133,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         return rows.memberships.numpy().copy()
 
     def transform(self, X: Any) -> Any:
-        """The same as ``predict_proba``."""
+        """The class memberships of ``predict_proba``, as a scikit-learn transformer gives them."""
         table = self._table(X)
         memberships = self.predict_proba(table)
         output = getattr(self, "_sklearn_output_config", {}).get("transform")
@@ -211,7 +217,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         return evaluate_table(self._fitted, self._table(X))
 
     def perplexity(self, X: Any) -> float:
-        """exp(-score)."""
+        """The perplexity of the pairs, exp(-score)."""
         figures = self.evaluate(X)
         _count_unseen(figures["unseen_y"], "observations have an unseen y, and are left out")
         return figures["perplexity"]
@@ -255,7 +261,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         if ((chosen := find_labels(labels, dyads.x_labels)) < 0).any():
             known = "a training x; give a new row's pairs as X" if X is None else "in X"
             raise InputError(f"{labels[int(chosen.argmin())]!r} is not {known}")
-        voting = fitted.intake.baskets if neighbours is None else neighbours
+        voting = fitted.preprocessor.baskets if neighbours is None else neighbours
         return recommendations(fitted, rows, dyads, torch.tensor(chosen), count, voting)
 
     def sample(self, count: int | None = None, *, seed: int = 0) -> pd.DataFrame:
@@ -287,10 +293,10 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
             "settings": self.settings_,
             "steps": self.n_iter_,
             "converged": self.converged_,
-            "factors": sorted(fitted.recipe.factors),
+            "factors": sorted(fitted.initialiser.factors),
             "priors": prior_names(self.program_.priors),
             "seed": int(self._arguments["seed"]),
-            **fitted.intake.described(),
+            **fitted.preprocessor.described(),
             **fitted.record,
             **({"covariates": [*fitted.covariate_names]} if fitted.covariate_names else {}),
         }
@@ -312,19 +318,19 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
     def _n_features_out(self) -> int:
         return self.n_components_
 
-    def _recipe(self) -> Recipe:
-        assert self.recipe_type
-        return self.recipe_type(dict(self.factors or {}))
+    def _initialiser(self) -> Initialiser:
+        assert self.initialiser_type
+        return self.initialiser_type(dict(self.factors or {}))
 
     def _recognise(self, X: Any) -> Pairs | Table:
         usual = tuple(self._fitted.record["columns"])
         columns = Columns(usual=usual, usual_covariates=self._fitted.covariate_names)
         layout = Layout(columns, encoding=self.encoding)
-        return self._fitted.intake.read(X, layout, self.y_labels_)
+        return self._fitted.preprocessor.read(X, layout, self.y_labels_)
 
     def _table(self, X: Any) -> Table:
         table = as_table(self._recognise(X))
-        return self._fitted.intake.weighted(table, self._fitted.find_columns(table))
+        return self._fitted.preprocessor.weighted(table, self._fitted.find_columns(table))
 
     def _align(self, X: Any) -> Dyads:
         table = self._table(X)

@@ -8,8 +8,8 @@ from pgmm._runtime.progress import Progress
 from pgmm.dyads.fitted import FittedDyads, Rows
 from pgmm.dyads.listings import top_items
 from pgmm.features.tables.table import find_labels
+from pgmm.inference.dyadic.initialiser import Initialiser, for_prediction
 from pgmm.inference.dyadic.learning import Plan
-from pgmm.inference.dyadic.recipe import Recipe, for_prediction
 from pgmm.models.dyadic.dyads import Dyads
 
 LISTED = 10
@@ -38,13 +38,13 @@ def coherence(fitted: FittedDyads, count: int = LISTED) -> tuple[list[float], fl
 
 
 def most_coherent(
-    recipe: Recipe, dyads: Dyads, plan: Plan, progress: Progress
+    initialiser: Initialiser, dyads: Dyads, plan: Plan, progress: Progress
 ) -> tuple[Plan, list[dict[str, float]]]:
     """The plan with its open sizes filled in, and NPMI × diversity for each that was tried.
 
     It takes the most classes that are within a standard error of the best.
     """
-    random, largest = np.random.default_rng(plan.seed), recipe.largest(dyads)
+    random, largest = np.random.default_rng(plan.seed), initialiser.largest(dyads)
     most, tried, errors = min(*largest, plan.max_classes), dict[int, float](), dict[int, float]()
 
     def sizes_at(size: int) -> tuple[int, ...]:
@@ -52,11 +52,11 @@ def most_coherent(
 
     for size in sorted({min(rung, most) for rung in LADDER}):
         progress("Choosing the number of classes", len(tried), None)
-        settings = recipe.defaults(dyads, sizes := sizes_at(size)) | plan.given
-        fit = recipe.best_start(dyads, sizes, settings, 1, random, STEPS)
+        settings = initialiser.defaults(dyads, sizes := sizes_at(size)) | plan.given
+        fit = initialiser.best_start(dyads, sizes, settings, 1, random, STEPS)
         rows = Rows([for_prediction(fit, dyads, settings, dyads)])
         whole = replace(dyads, count=dyads.count.double())
-        scores, diversity = coherence(FittedDyads(recipe, whole, settings, rows, {}))
+        scores, diversity = coherence(FittedDyads(initialiser, whole, settings, rows, {}))
         mean = float(np.mean(scores))
         tried[size] = mean * diversity if mean > 0 else mean
         errors[size], best = float(np.std(scores)) / size**0.5, max(tried, key=tried.__getitem__)

@@ -8,13 +8,13 @@ import pandas as pd
 
 from pgmm.dyads.base import DyadicModel
 from pgmm.features.tables.texts import Text
-from pgmm.inference.dyadic.covariate_recipe import CovariateRecipe
-from pgmm.inference.dyadic.recipe import Recipe
-from pgmm.inference.dyadic.recipes import (
-    AspectRecipe,
-    HierarchyRecipe,
-    OneSidedRecipe,
-    TwoSidedRecipe,
+from pgmm.inference.dyadic.covariate_initialiser import CovariateInitialiser
+from pgmm.inference.dyadic.initialiser import Initialiser
+from pgmm.inference.dyadic.initialisers import (
+    AspectInitialiser,
+    HierarchyInitialiser,
+    OneSidedInitialiser,
+    TwoSidedInitialiser,
 )
 from pgmm.inference.methods.base import Method
 from pgmm.models.dyadic.covariates import CovariateAspects
@@ -84,16 +84,18 @@ class AspectModel(_Arguments):
     covariates: Any = None
 
     name: ClassVar[str] = "aspect"
-    recipe_type: ClassVar[type[Recipe]] = AspectRecipe
+    initialiser_type: ClassVar[type[Initialiser]] = AspectInitialiser
 
     @property
     def covariate_effects_(self) -> pd.DataFrame:
         """What a level, or one standard deviation, adds to each class's prior log odds."""
-        recipe, program = self._fitted.recipe, self.program_
-        if not (isinstance(recipe, CovariateRecipe) and isinstance(program, CovariateAspects)):
+        initialiser, program = self._fitted.initialiser, self.program_
+        if not (
+            isinstance(initialiser, CovariateInitialiser) and isinstance(program, CovariateAspects)
+        ):
             raise AttributeError("this model was fitted without covariates")
         effects = program.effects[1:] - program.effects[1:].mean(1, keepdim=True)
-        return pd.DataFrame(effects.numpy(), recipe.covariates.names)
+        return pd.DataFrame(effects.numpy(), initialiser.covariates.names)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -108,7 +110,7 @@ class OneSidedClustering(_Arguments):
     prediction_beta: float | Auto | None = None
 
     name: ClassVar[str] = "one-sided"
-    recipe_type: ClassVar[type[Recipe]] = OneSidedRecipe
+    initialiser_type: ClassVar[type[Initialiser]] = OneSidedInitialiser
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -126,7 +128,7 @@ class TwoSidedClustering(_Arguments):
     prediction_beta: float | Auto | None = None
 
     name: ClassVar[str] = "two-sided"
-    recipe_type: ClassVar[type[Recipe]] = TwoSidedRecipe
+    initialiser_type: ClassVar[type[Initialiser]] = TwoSidedInitialiser
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -144,7 +146,7 @@ class HierarchicalClustering(_Arguments):
     prediction_beta: float | Auto | None = None
 
     name: ClassVar[str] = "hierarchical"
-    recipe_type: ClassVar[type[Recipe]] = HierarchyRecipe
+    initialiser_type: ClassVar[type[Initialiser]] = HierarchyInitialiser
 
 
 ESTIMATORS: dict[str, Any] = {

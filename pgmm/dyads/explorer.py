@@ -66,7 +66,7 @@ def explorer_content(fitted: FittedDyads, given: Table | None) -> dict[str, Any]
 def _typical(fitted: FittedDyads, given: Table | None, usual: Array) -> list[list[list[Any]]]:
     """For each class, some rows' labels and shares, with the start of a text or telling items."""
     dyads, rows, labels = fitted.training, fitted.rows, fitted.training.x_labels
-    texts = fitted.intake.excerpts
+    texts = fitted.preprocessor.excerpts
     if given and len(given.texts):
         rows, labels = fitted.fold_in(dyads := fitted.align(given)), given.x_labels
         texts = dict(enumerate(given.texts))

@@ -16,15 +16,15 @@ from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
 from pgmm.dyads.fitted import FittedDyads, Rows
-from pgmm.dyads.intake import Intake
 from pgmm.dyads.own_files import OtherProgramError, describe_own, restore_own
+from pgmm.dyads.preprocessor import Preprocessor
 from pgmm.features.tables.covariates import Covariates
 from pgmm.features.tables.table import Table, label_text
-from pgmm.inference.dyadic.covariate_recipe import CovariateRecipe
+from pgmm.inference.dyadic.covariate_initialiser import CovariateInitialiser
 from pgmm.inference.dyadic.em import DyadicFit
+from pgmm.inference.dyadic.initialiser import Initialiser
+from pgmm.inference.dyadic.own_initialiser import OwnInitialiser
 from pgmm.inference.dyadic.own_program import OwnProgram, bound
-from pgmm.inference.dyadic.own_recipe import OwnRecipe
-from pgmm.inference.dyadic.recipe import Recipe
 from pgmm.io.codec import flatten, unflatten
 from pgmm.io.prior_files import describe_priors, restore_priors
 from pgmm.io.storage import write_file
@@ -38,7 +38,7 @@ RECORD = ("sizes", "curve", "held_out_perplexity", "columns", "inference")
 def save_fitted(
     path: PathName, fitted: FittedDyads, model: str, arguments: Mapping[str, Any]
 ) -> None:
-    """Write it. Of the user's factors, only the names are kept."""
+    """Write a fitted dyadic model. Of the user's factors, only the names are kept."""
     training, members = fitted.training, []
     arrays = flatten("pairs", {"x": training.x, "y": training.y, "count": training.count})
     for number, fit in enumerate(fitted.rows.fits):
@@ -60,20 +60,20 @@ def save_fitted(
         "priors": priors,
         "model": model,
         "arguments": arguments,
-        "factors": sorted(fitted.recipe.factors),
+        "factors": sorted(fitted.initialiser.factors),
         "settings": fitted.settings,
         "record": fitted.record,
         "members": members,
         "x_labels": _plain(training.x_labels),
         "y_labels": _plain(training.y_labels),
     }
-    if isinstance(fitted.recipe, CovariateRecipe):
-        known = fitted.recipe.covariates
+    if isinstance(fitted.initialiser, CovariateInitialiser):
+        known = fitted.initialiser.covariates
         header["covariates"] = {"columns": known.columns, "labels": known.labels.tolist()}
         arrays["covariates"] = known.features
-    header["intake"] = fitted.intake.described()
-    if fitted.intake.rarity is not None:
-        arrays["rarity"] = fitted.intake.rarity
+    header["intake"] = fitted.preprocessor.described()
+    if fitted.preprocessor.rarity is not None:
+        arrays["rarity"] = fitted.preprocessor.rarity
     write_file(path, KIND, header, prior_arrays | arrays)
 
 
@@ -81,11 +81,11 @@ def restore_fitted(
     path: PathName,
     header: Mapping[str, Any],
     arrays: Mapping[str, Array],
-    recipe: Recipe,
+    initialiser: Initialiser,
     own: Priors | None,
 ) -> FittedDyads:
-    """Rebuild it. Damage raises ``KeyError``, ``TypeError`` or ``ValueError``."""
-    if missing := set(header["factors"]) ^ set(recipe.factors):
+    """Rebuild a fitted model. Damage raises ``KeyError``, ``TypeError`` or ``ValueError``."""
+    if missing := set(header["factors"]) ^ set(initialiser.factors):
         raise InputError(
             f"{os.fspath(path)}: was fitted with the factors {header['factors']}, and "
             f"{sorted(missing)} do not match; give them as pgmm.load(path, factors=...)"
@@ -95,7 +95,7 @@ def restore_fitted(
     except InputError as error:
         raise InputError(f"{os.fspath(path)}: {error}") from error
     try:
-        return _restore(header, arrays, recipe, priors)
+        return _restore(header, arrays, initialiser, priors)
     except OtherProgramError as error:
         raise InputError(f"{os.fspath(path)}: {error}") from error
     except InputError as error:
@@ -103,7 +103,7 @@ def restore_fitted(
 
 
 def _restore(
-    header: Mapping[str, Any], arrays: Mapping[str, Array], recipe: Recipe, priors: Priors
+    header: Mapping[str, Any], arrays: Mapping[str, Array], initialiser: Initialiser, priors: Priors
 ) -> FittedDyads:
     labels = header["x_labels"], header["y_labels"]
     if not all({*map(type, side)} <= {str, int} for side in labels):
@@ -117,7 +117,7 @@ def _restore(
         )
         if known.features.shape != (len(known.labels), len(known.names)):
             raise ValueError("the covariates do not fit their labels")
-        recipe = CovariateRecipe(recipe.factors, covariates=known)
+        initialiser = CovariateInitialiser(initialiser.factors, covariates=known)
 
     def group(number: int, name: str, least: float = 0) -> dict[str, Tensor]:
         chosen = unflatten(f"{number}.{name}", arrays)
@@ -131,20 +131,26 @@ def _restore(
     fits = []
     for number, member in enumerate(header["members"]):
         trace, converged = [*map(float, member["trace"])], bool(member["converged"])
-        if isinstance(recipe, OwnRecipe):
+        if isinstance(initialiser, OwnInitialiser):
             values, classes = group(number, "parameters", -np.inf), group(number, "memberships")
             fit = DyadicFit(
-                bound(None, recipe.layout, training), values, {}, classes, trace, converged
+                bound(None, initialiser.layout, training), values, {}, classes, trace, converged
             )
             fits.append(
-                restore_own(recipe.function, recipe.layout, training, group(number, "program"), fit)
+                restore_own(
+                    initialiser.function,
+                    initialiser.layout,
+                    training,
+                    group(number, "program"),
+                    fit,
+                )
             )
             continue
         plain = {k: tuple(v) if isinstance(v, list) else v for k, v in member["program"].items()}
-        program = recipe.program_type(
+        program = initialiser.program_type(
             **plain,
             **group(number, "program", -np.inf if described else 0),
-            factors=recipe.factors,
+            factors=initialiser.factors,
             priors=priors,
         )
         parameters, memberships = group(number, "parameters"), group(number, "memberships")
@@ -168,14 +174,16 @@ def _restore(
     if record["held_out_perplexity"] is not None:
         record["held_out_perplexity"] = float(record["held_out_perplexity"])
     record["columns"] = [*record["columns"]]
-    names = recipe.defaults(training, tuple(record["sizes"]))
+    names = initialiser.defaults(training, tuple(record["sizes"]))
     settings = {name: float(header["settings"][name]) for name in names}
     if points := header["record"].get("coherence_curve"):
         record["coherence_curve"] = [
             {"classes": int(p["classes"]), "coherence": float(p["coherence"])} for p in points
         ]
-    intake = Intake.restored(header, arrays.get("rarity"))
-    fitted = FittedDyads(recipe, training, settings, Rows(fits), record, intake=intake)
+    preprocessor = Preprocessor.restored(header, arrays.get("rarity"))
+    fitted = FittedDyads(
+        initialiser, training, settings, Rows(fits), record, preprocessor=preprocessor
+    )
     if not math.isclose(fitted.y_share.sum(), 1, rel_tol=1e-6):
         raise ValueError("the probabilities do not sum to one")
     return fitted

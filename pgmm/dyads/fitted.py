@@ -12,13 +12,13 @@ from torch import Tensor
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
-from pgmm.dyads.intake import Intake
+from pgmm.dyads.preprocessor import Preprocessor
 from pgmm.features.tables.table import Table, find_labels
-from pgmm.inference.dyadic.covariate_recipe import CovariateRecipe
+from pgmm.inference.dyadic.covariate_initialiser import CovariateInitialiser
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
 from pgmm.inference.dyadic.finishing import untempered
+from pgmm.inference.dyadic.initialiser import Initialiser, Settings, for_prediction
 from pgmm.inference.dyadic.predicting import ensemble_at
-from pgmm.inference.dyadic.recipe import Recipe, Settings, for_prediction
 from pgmm.models.dyadic.distributions import Mixture
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.families.base import Parameters
@@ -32,7 +32,7 @@ class Rows:
 
     @cached_property
     def mixtures(self) -> list[Mixture]:
-        """Each member's P(y|x)."""
+        """The P(y|x) of each member of the ensemble."""
         mixtures = (fit.program.mixture(fit.parameters, fit.memberships) for fit in self.fits)
         return [Mixture(*map(normalised, mixture)) for mixture in mixtures]
 
@@ -56,13 +56,13 @@ class Rows:
 class FittedDyads:
     """The fits with their training pairs. ``record`` is JSON about how they were learnt."""
 
-    recipe: Recipe
+    initialiser: Initialiser
     training: Dyads
     settings: Settings
     rows: Rows
     record: dict[str, Any]
     draws: Parameters = field(default_factory=dict)
-    intake: Intake = field(default_factory=Intake)
+    preprocessor: Preprocessor = field(default_factory=Preprocessor)
     title: str = "the model"  # its estimator's, for messages
 
     def problem(
@@ -77,7 +77,7 @@ class FittedDyads:
         else:
             raise InputError("no observation has a y that the model knows; check the columns")
         settings = self.settings if tempered else untempered(self.settings, {})
-        problem = self.recipe.problem(fit, dyads, settings)
+        problem = self.initialiser.problem(fit, dyads, settings)
         problem.open_settings = () if tempered else open_settings
         return problem
 
@@ -85,12 +85,14 @@ class FittedDyads:
     def covariate_names(self) -> tuple[str, ...]:
         """The columns that shape the rows' priors."""
         return (
-            (*self.recipe.covariates.columns,) if isinstance(self.recipe, CovariateRecipe) else ()
+            (*self.initialiser.covariates.columns,)
+            if isinstance(self.initialiser, CovariateInitialiser)
+            else ()
         )
 
     @cached_property
     def x_share(self) -> Tensor:
-        """P(x)."""
+        """Each x's share of the training observations, P(x)."""
         return self.training.row_totals / self.training.total
 
     @cached_property
@@ -105,7 +107,7 @@ class FittedDyads:
         for fit in self.rows.fits:
             kind = next(iter(fit.memberships.values())).dtype
             rows = replace(dyads, count=dyads.count.to(kind))
-            folded = self.recipe.fold_in(fit, rows, self.settings, self.training)
+            folded = self.initialiser.fold_in(fit, rows, self.settings, self.training)
             fits.append(for_prediction(folded, rows, self.settings, self.training))
         return Rows(fits)
 

@@ -12,10 +12,10 @@ from torch import Tensor
 from pgmm._runtime.progress import silent
 from pgmm.dyads.fitted import FittedDyads, Rows
 from pgmm.features.tables.table import Table, any_text, find_labels
-from pgmm.inference.dyadic.covariate_recipe import CovariateRecipe
+from pgmm.inference.dyadic.covariate_initialiser import CovariateInitialiser
 from pgmm.inference.dyadic.em import DyadicFit
+from pgmm.inference.dyadic.initialiser import for_prediction
 from pgmm.inference.dyadic.learning import Plan, choose_settings
-from pgmm.inference.dyadic.recipe import for_prediction
 from pgmm.inference.dyadic.tuning import rescaled
 from pgmm.models.dyadic.dyads import Dyads
 
@@ -28,27 +28,31 @@ def grown(fitted: FittedDyads, batch: Table, plan: Plan) -> FittedDyads:
     Open settings are chosen again whenever the total passes a power of two, on a fit of their own:
     this one has seen whatever could be held out.
     """
-    old, recipe = fitted.training, fitted.recipe
+    old, initialiser = fitted.training, fitted.initialiser
     table = _joined(fitted, batch)
     if batch.new and batch.covariates is not None:  # its rows get the next numbers
         batch.covariates.index = table.x_labels[old.shape[0] :].astype(str)
     dyads, rows = Dyads.of(table), old.shape[0]
-    if isinstance(recipe, CovariateRecipe):
-        recipe = replace(recipe, covariates=recipe.covariates.extended(batch.covariates))
-    fitted, sizes = replace(fitted, recipe=recipe), tuple(fitted.record["sizes"])
-    before, after = (recipe.defaults(each, sizes) for each in (old, dyads))
+    if isinstance(initialiser, CovariateInitialiser):
+        initialiser = replace(
+            initialiser, covariates=initialiser.covariates.extended(batch.covariates)
+        )
+    fitted, sizes = replace(fitted, initialiser=initialiser), tuple(fitted.record["sizes"])
+    before, after = (initialiser.defaults(each, sizes) for each in (old, dyads))
     settings = rescaled(fitted.settings, before, after, [k for k in before if k not in plan.given])
     if math.frexp(dyads.total)[1] > math.frexp(old.total)[1]:
         random = np.random.default_rng(plan.seed)
-        settings = choose_settings(recipe, dyads, replace(plan, sizes=sizes), random, silent)[1]
+        settings = choose_settings(initialiser, dyads, replace(plan, sizes=sizes), random, silent)[
+            1
+        ]
     fits = fitted.rows.fits
     if dyads.shape[0] > rows:
         known = table.counts[rows:, : old.shape[1]]
         new = fitted.fold_in(Dyads.of(Table(known, table.x_labels[rows:], old.y_labels))).fits
         fits = [*map(_stacked, fits, new)]
     steps = max(math.ceil(STEPS * (1 - old.total / dyads.total)), FEWEST_STEPS)
-    fits = [recipe.on_rows(_widened(fit, dyads.shape[1]), dyads) for fit in fits]
-    fits = [recipe.advance(fit, dyads, settings, steps, plan.tolerance) for fit in fits]
+    fits = [initialiser.on_rows(_widened(fit, dyads.shape[1]), dyads) for fit in fits]
+    fits = [initialiser.advance(fit, dyads, settings, steps, plan.tolerance) for fit in fits]
     fits = [for_prediction(fit, dyads, settings, dyads) for fit in fits]
     record = fitted.record | {"held_out_perplexity": None}
     return replace(fitted, training=dyads, settings=settings, rows=Rows(fits), record=record)
@@ -71,8 +75,10 @@ def _joined(fitted: FittedDyads, batch: Table) -> Table:
     entries, shape = batch.counts.tocoo(), (len(labels[0]), len(labels[1]))
     old.counts.resize(shape)
     more = sparse.coo_array((entries.data, (places[0][entries.row], places[1][entries.col])), shape)
-    counts = fitted.intake.unweighted(old.counts) + fitted.intake.unweighted(more.tocsr())
-    return fitted.intake.weighted(Table(counts, *labels), np.arange(shape[1]))
+    counts = fitted.preprocessor.unweighted(old.counts) + fitted.preprocessor.unweighted(
+        more.tocsr()
+    )
+    return fitted.preprocessor.weighted(Table(counts, *labels), np.arange(shape[1]))
 
 
 def _stacked(fit: DyadicFit, new: DyadicFit) -> DyadicFit:

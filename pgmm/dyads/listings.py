@@ -72,7 +72,7 @@ def typical_rows(weights: Tensor, totals: Tensor) -> list[list[int]]:
     """For each class, the rows that are most surely of it. A short row is not sure of anything."""
     sure = weights.T * totals / (totals + totals[totals > 0].median() / 2)
     best, rows = sure.topk(min(TYPICAL, len(totals)))
-    return [own[worth > 0].tolist() for worth, own in zip(best, rows, strict=True)]
+    return [own[weight > 0].tolist() for weight, own in zip(best, rows, strict=True)]
 
 
 @any_text()

@@ -22,7 +22,7 @@ def describe_own(fit: DyadicFit) -> dict[str, Any]:
 
 
 def layout_in(header: Mapping[str, Any]) -> OwnSites:
-    """As it was saved."""
+    """The sites of a user's program, as a file's header gives them."""
     plain = header["members"][0]["program"]
     return OwnSites(**plain | {"axes": {k: tuple(v) for k, v in plain["axes"].items()}})
 

@@ -17,18 +17,18 @@ from pgmm.dyads.arguments import make_plan, with_prediction_beta
 from pgmm.dyads.coherence import most_coherent
 from pgmm.dyads.copies import describe_copies
 from pgmm.dyads.fitted import FittedDyads, Rows
-from pgmm.dyads.intake import Intake
 from pgmm.dyads.limits import within_limits
+from pgmm.dyads.preprocessor import Preprocessor
 from pgmm.features.tables.covariates import Covariates, by_label
 from pgmm.features.tables.inputs import as_table
 from pgmm.features.tables.table import Pairs, Table
-from pgmm.inference.dyadic.covariate_recipe import CovariateRecipe
+from pgmm.inference.dyadic.covariate_initialiser import CovariateInitialiser
 from pgmm.inference.dyadic.em import information
+from pgmm.inference.dyadic.initialiser import Initialiser
+from pgmm.inference.dyadic.initialisers import HierarchyInitialiser
 from pgmm.inference.dyadic.learning import Plan, tune_and_fit
-from pgmm.inference.dyadic.own_recipe import recipe_for
+from pgmm.inference.dyadic.own_initialiser import initialiser_for
 from pgmm.inference.dyadic.own_sites import read_sites
-from pgmm.inference.dyadic.recipe import Recipe
-from pgmm.inference.dyadic.recipes import HierarchyRecipe
 from pgmm.inference.methods.reporting import NotConvergedWarning, warn_unless_converged
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.families.base import is_within
@@ -38,36 +38,45 @@ COLLAPSED = 1e-5  # nats that the classes tell about y
 
 
 def train(
-    recipe: Recipe | None, data: Pairs | Table, arguments: Mapping[str, Any], progress: Progress
+    initialiser: Initialiser | None,
+    data: Pairs | Table,
+    arguments: Mapping[str, Any],
+    progress: Progress,
 ) -> FittedDyads:
-    """Check, learn and report. Without a recipe, the arguments hold a user's program."""
-    intake = Intake.of(arguments).fitted_to(table := as_table(data))
-    dyads = Dyads.of(intake.weighted(table, np.arange(table.shape[1])))
+    """Check, learn and report. Without an initialiser, the arguments hold a user's program."""
+    preprocessor = Preprocessor.of(arguments).fitted_to(table := as_table(data))
+    dyads = Dyads.of(preprocessor.weighted(table, np.arange(table.shape[1])))
     if not dyads.shape[1]:
         raise InputError(f"0 feature(s) (shape={dyads.shape}) while a minimum of 1 is required.")
     if not dyads.total:
         raise InputError(f"the table, of shape {dyads.shape}, has no count above 0; give some")
-    if recipe is None:
+    if initialiser is None:
         layout = read_sites(arguments["program"], dyads)
-        recipe, sizes = recipe_for(arguments["program"], layout), ("n_components", "max_components")
+        initialiser, sizes = (
+            initialiser_for(arguments["program"], layout),
+            ("n_components", "max_components"),
+        )
         arguments = {**arguments, **dict.fromkeys(sizes, layout.classes), "priors": None}
     if arguments.get("covariates") is not None:
         covariates = _covariates(arguments["covariates"], dyads, table.new)
-        recipe = CovariateRecipe(recipe.factors, covariates=covariates)
-    plan = make_plan(with_prediction_beta(arguments, recipe), recipe.largest(dyads))
+        initialiser = CovariateInitialiser(initialiser.factors, covariates=covariates)
+    plan = make_plan(with_prediction_beta(arguments, initialiser), initialiser.largest(dyads))
     named = plan.priors if isinstance(plan.priors, Mapping) else ()
     depths = [name for name in named if is_within(str(name), "level_probability")]  # of the tree
-    check_priors(plan.priors, [*recipe.program_type.sites, *depths])
-    precision = _precision(dyads, plan) if recipe.program_type.sites else torch.float64
+    check_priors(plan.priors, [*initialiser.program_type.sites, *depths])
+    precision = _precision(dyads, plan) if initialiser.program_type.sites else torch.float64
     working = replace(dyads, count=dyads.count.to(precision))
-    plan = within_limits(plan, working, isinstance(recipe, HierarchyRecipe))
+    plan = within_limits(plan, working, isinstance(initialiser, HierarchyInitialiser))
     if (choose_by := arguments.get("choose_by")) not in (None, "perplexity", "coherence"):
         raise InputError(f'choose_by must be "perplexity" or "coherence", not {choose_by!r}')
-    by_coherence, curve = choose_by == "coherence" if choose_by else bool(intake.text), list[Any]()
+    by_coherence, curve = (
+        choose_by == "coherence" if choose_by else bool(preprocessor.text),
+        list[Any](),
+    )
     with own_threads():
         if by_coherence and plan.sizes[0] is None:
-            plan, curve = most_coherent(recipe, working, plan, progress)
-        learnt = tune_and_fit(recipe, working, plan, progress)
+            plan, curve = most_coherent(initialiser, working, plan, progress)
+        learnt = tune_and_fit(initialiser, working, plan, progress)
     record = {
         "sizes": [*learnt.sizes],
         "curve": [{"sizes": [*k], "perplexity": value} for k, value in learnt.curve.items()],
@@ -77,7 +86,9 @@ def train(
     }
     record |= {"coherence_curve": curve} if curve else {}
     draws = learnt.result.draws if learnt.result else {}
-    fitted = FittedDyads(recipe, dyads, learnt.settings, Rows(learnt.fits), record, draws, intake)
+    fitted = FittedDyads(
+        initialiser, dyads, learnt.settings, Rows(learnt.fits), record, draws, preprocessor
+    )
     if learnt.result:
         warn_unless_converged(learnt.result)
     elif not all(fit.converged for fit in learnt.fits):

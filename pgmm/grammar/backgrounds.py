@@ -14,7 +14,7 @@ from pgmm.features.attributed import Extractor, Features
 from pgmm.features.extraction import Images
 from pgmm.features.extractors.views import opposite_of
 from pgmm.features.photo_set import HELD, PhotoSet
-from pgmm.grammar.choices import Choices
+from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.generic import generic_for
 from pgmm.models.grammar.background import Background
 
@@ -33,16 +33,16 @@ class ChosenBackground(NamedTuple):
 
 
 def choose_background(
-    choices: Choices, training: Sequence[Features], seed: int, progress: Progress
+    config: Configuration, training: Sequence[Features], seed: int, progress: Progress
 ) -> ChosenBackground:
     """Carry out ``background=``: "generic", "self", "uniform", or the user's own photos."""
-    choice, extractor, rng = choices.background, choices.extractor, np.random.default_rng(seed)
+    choice, extractor, rng = config.background, config.extractor, np.random.default_rng(seed)
     name = choice if isinstance(choice, str) and choice in NAMED else None
     generic = generic_for(extractor, length := training[0].descriptor.shape[1])
-    opposite = None if choices.appearance.signed else opposite_of(extractor, length)
+    opposite = None if config.appearance.signed else opposite_of(extractor, length)
 
-    if choices.kept_background:
-        name, density = choices.kept_background
+    if config.kept_background:
+        name, density = config.kept_background
         if name == "sketch":
             _check_scale(training)
         return ChosenBackground(
@@ -50,16 +50,16 @@ def choose_background(
         )
 
     def blended(density: Background) -> Background:
-        return density.blended(training, seed, choices.appearance.variance_floor)
+        return density.blended(training, seed, config.appearance.variance_floor)
 
     def fit(photos: Sequence[Features]) -> Background:
-        dimensions = choices.appearance.dimensions
+        dimensions = config.appearance.dimensions
         density = Background.fit(
             photos,
             dimensions,
             uniform=name == "uniform",
-            sized=choices.geometry.uses_sizes,
-            variance_floor=choices.appearance.variance_floor,
+            sized=config.geometry.uses_sizes,
+            variance_floor=config.appearance.variance_floor,
             seed=seed,
             opposite=opposite,
         )

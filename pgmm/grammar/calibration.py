@@ -33,7 +33,7 @@ class Calibration:
         return np.asarray(expit(self.log_odds(scores)))
 
     def log_odds(self, scores: Array) -> Array:
-        """The same, before the logistic function."""
+        """The calibrated log odds of the object, for these scores."""
         shift = self._compress(scores) - self._compress(np.asarray(self.threshold))
         return np.asarray(self.slope * shift)
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from pgmm._runtime.arrays import Array
-from pgmm.detection.catalogue import Catalogue, Groups
+from pgmm.detection.label_map import Groups, LabelMap
 from pgmm.detection.records import Part, Pose
 from pgmm.features.attributed import Box, Features
 from pgmm.grammar.calibration import Calibration
@@ -93,7 +93,7 @@ class Detector:
     ownership: Ownership | None = None
     strays: Strays | None = None
     parts: tuple[tuple[int, ...], ...] = ()
-    edited: Catalogue | None = None
+    edited: LabelMap | None = None
 
     @cached_property
     def digest(self) -> str:
@@ -115,17 +115,17 @@ class Detector:
         return Groups(np.array(self.categories), means.numpy(), shares)
 
     @cached_property
-    def catalogue(self) -> Catalogue:
+    def label_map(self) -> LabelMap:
         """The categories that are reported."""
         kinds = self.groups.kinds.tolist()
-        return self.edited or Catalogue(tuple(kinds), (None,) * (max(kinds) + 1))
+        return self.edited or LabelMap(tuple(kinds), (None,) * (max(kinds) + 1))
 
     def category_of(self, aspect: int) -> int:
         """The reported category that holds most of an aspect's objects, or -1."""
         if not self.ownership:
-            return self.catalogue.of_group[aspect]
+            return self.label_map.of_group[aspect]
         kind = self.categories[aspect]
-        return self.catalogue.of_group[
+        return self.label_map.of_group[
             GROUPS * kind + int(self.ownership.group_shares[kind].argmax())
         ]
 
@@ -139,7 +139,7 @@ class Detector:
 
     @property
     def finder(self) -> Finder:
-        """Both layers."""
+        """What finds objects by both the ownership layer and the grammar."""
         assert self.ownership
         assert self.strays
         return Finder(self.ownership, Parser(self.grammar, self.parameters, self.strays, self.dp))

@@ -14,16 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, whole_number
 from pgmm._runtime.files import PathName
+from pgmm._runtime.locks import exclusive
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.threads import own_threads, runs_of
-from pgmm._runtime.turns import exclusive
-from pgmm.detection.catalogue import Catalogue
+from pgmm.detection.label_map import LabelMap
 from pgmm.detection.records import Detection
 from pgmm.features.attributed import Extractor, Features
 from pgmm.features.extraction import Extracted, Image, Images, extract, list_images
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.photo_set import PhotoSet
-from pgmm.grammar.choices import Choices
+from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.explanation import Explanation, explain
 from pgmm.grammar.files import FittedGrammar
 from pgmm.grammar.layered_scanning import LayeredScanner
@@ -143,44 +143,44 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         ``labels``, for DINOv2, are files or folders, ``Label`` objects, or names by photo.
         ``encoding`` is that of their files.
         """
-        choices, images = Choices.of(self.get_params(deep=False)), list_images(images)
+        config, images = Configuration.of(self.get_params(deep=False)), list_images(images)
         if labels is not None:
-            choices = with_labels(choices, labels, images, encoding)
-        photos = PhotoSet.of(images, choices.extractor, progress, choices.labels)
-        _enough(photos, 1 if choices.labels else FEWEST_PHOTOS)
+            config = with_labels(config, labels, images, encoding)
+        photos = PhotoSet.of(images, config.extractor, progress, config.labels)
+        _enough(photos, 1 if config.labels else FEWEST_PHOTOS)
         with poutine.block(), own_threads():
-            detector, background, history, result = learn(photos, choices, progress)
+            detector, background, history, result = learn(photos, config, progress)
 
         warn_unless_converged(result)
-        if not choices.labels:
-            warn_unless_something_recurs(history, choices)
-        if isinstance(self.start, GrammarModel) and not choices.layered:
-            detector = named_like(self.start._fitted.detector, detector, choices.extractor, photos)
-        if self.start and (count := len(detector.catalogue.names)) > (choices.categories or count):
+        if not config.labels:
+            warn_unless_something_recurs(history, config)
+        if isinstance(self.start, GrammarModel) and not config.layered:
+            detector = named_like(self.start._fitted.detector, detector, config.extractor, photos)
+        if self.start and (count := len(detector.label_map.names)) > (config.categories or count):
             raise InputError(
                 f"with those that the start keeps there are {count} categories; raise categories "
                 "(--categories), or merge some with pgmm categories"
             )
-        training = self._record(choices, len(photos), background, history)
-        self._learnt = FittedGrammar(choices.extractor, detector, training)
+        training = self._record(config, len(photos), background, history)
+        self._learnt = FittedGrammar(config.extractor, detector, training)
         self._draws = result.draws
         return self
 
     def _record(
-        self, choices: Choices, photos: int, background: str, history: list[Step]
+        self, config: Configuration, photos: int, background: str, history: list[Step]
     ) -> dict[str, Any]:
         return {
             "photos": photos,
             "background": background,
             "preset": self.preset,
-            "max_aspects": choices.max_aspects,
+            "max_aspects": config.max_aspects,
             "arguments": {
-                "categories": choices.categories or "auto",
+                "categories": config.categories or "auto",
                 "mirror": self.mirror,
                 "zoom": self.zoom,
             },
-            "seed": choices.seed,
-            "inference": choices.method.name,
+            "seed": config.seed,
+            "inference": config.method.name,
             "history": [{**step._asdict(), "nodes": [*step.nodes]} for step in history],
         }
 
@@ -218,13 +218,13 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
     @property
     def category_names_(self) -> list[str]:
         """What each category is called in every output."""
-        return self._fitted.detector.catalogue.titles
+        return self._fitted.detector.label_map.titles
 
     @property
     def category_shares_(self) -> Array:
         """Each category's share of the objects that were learnt from."""
         detector = self._fitted.detector
-        shares = np.bincount(np.add(detector.catalogue.of_group, 1), detector.groups.shares)[1:]
+        shares = np.bincount(np.add(detector.label_map.of_group, 1), detector.groups.shares)[1:]
         return np.asarray(shares / shares.sum())
 
     def edit_categories(
@@ -240,11 +240,11 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         The numbers are those before the edit. The lesser half of a split comes last.
         """
         detector = self._fitted.detector
-        edited = detector.catalogue.edited(detector.groups, names or {}, merge, split, drop)
-        self._set_catalogue(edited)
+        edited = detector.label_map.edited(detector.groups, names or {}, merge, split, drop)
+        self._set_label_map(edited)
         return self
 
-    def _set_catalogue(self, edited: Catalogue | None) -> None:
+    def _set_label_map(self, edited: LabelMap | None) -> None:
         self._learnt = replace(self._fitted, detector=replace(self._fitted.detector, edited=edited))
 
     @property
@@ -405,7 +405,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
     def _as_start(self) -> Start:
         learnt, background = self._fitted, self._fitted.training["background"]
         own = learnt.detector
-        lower = own.ownership, own.parts, own.catalogue if own.ownership else own.edited, own.strays
+        lower = own.ownership, own.parts, own.label_map if own.ownership else own.edited, own.strays
         return Start(self.grammar_, self.parameters_, learnt.extractor, background, *lower)
 
 

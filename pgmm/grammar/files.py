@@ -14,7 +14,7 @@ from pyro import poutine
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.files import PathName
-from pgmm.detection.catalogue import Catalogue
+from pgmm.detection.label_map import LabelMap
 from pgmm.features.attributed import Extractor
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.extractors.sift import KadirBradySift
@@ -73,7 +73,7 @@ class FittedGrammar:
     training: dict[str, Any]
 
     def save(self, path: PathName) -> None:
-        """Write it. Of the user's own code, only the names are kept."""
+        """Write the model's file. Of the user's own code, only the names are kept."""
         detector, components = self.detector, self.detector.grammar.components
         priors, prior_arrays = describe_priors(components.priors, detector.parameters)
         mirror_cost = detector.grammar.mirror_cost if detector.searched.mirrors else None
@@ -201,7 +201,7 @@ def _detector(
         grammar = replace(grammar, categories=categories, mirrors=mirrors)
     if program:
         _check_program(grammar, usual, parameters)
-    edited = header["catalogue"] and Catalogue(
+    edited = header["catalogue"] and LabelMap(
         **{k: tuple(v) for k, v in header["catalogue"].items()}
     )
     if edited and len(edited.of_group) != (GROUPS * len(ownership.looks) if ownership else aspects):

@@ -10,7 +10,7 @@ from pgmm._runtime.progress import Progress
 from pgmm.features.extractors.views import Zooming
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.categories import categories_of
-from pgmm.grammar.choices import VIEW_COST, Choices
+from pgmm.grammar.configuration import VIEW_COST, Configuration
 from pgmm.grammar.detector import Detector, view_scores
 from pgmm.grammar.outlines import learn_outline
 from pgmm.grammar.training_sample import TrainingSample
@@ -27,11 +27,11 @@ def calibrate(
     grammar: Grammar,
     parameters: Parameters,
     sample: TrainingSample,
-    choices: Choices,
+    config: Configuration,
     progress: Progress,
 ) -> Detector:
     """Score the training photos and the null photos as detection will, and calibrate on them."""
-    dp, extractor, plain = choices.pursuit.dp, choices.extractor, replace(grammar, mirrors=False)
+    dp, extractor, plain = config.pursuit.dp, config.extractor, replace(grammar, mirrors=False)
     progress("Calibrating", 0, 3)
     mirrored = torch.zeros(len(sample.scenes), dtype=torch.bool)
     if grammar.mirrors:
@@ -47,7 +47,7 @@ def calibrate(
     present, level = np.zeros((len(faced), len(outlines))), null_level(absent)
     for own, without in fit.folds(dp):
         present[own.numpy()] = _scores(grammar, without, sample.scenes[own], dp).logsumexp(1)
-    categories, offsets = categories_of(present - level, choices.categories), level - level.min()
+    categories, offsets = categories_of(present - level, config.categories), level - level.min()
     scores = (logsumexp(own - offsets, 1).clip(LOWEST_SCORE) for own in (present, absent))
     progress("Calibrating", 3, 3)
     return Detector(
@@ -58,11 +58,11 @@ def calibrate(
         categories=categories,
         offsets=torch.from_numpy(offsets),
         outlines=outlines,
-        zoom_cost=VIEW_COST if choices.zoom and isinstance(extractor, Zooming) else None,
+        zoom_cost=VIEW_COST if config.zoom and isinstance(extractor, Zooming) else None,
     )
 
 
 def _scores(grammar: Grammar, parameters: Parameters, scenes: Scenes, dp: ChainDP) -> torch.Tensor:
-    """``(photos, views, aspects)``."""
+    """The ``(photos, views, aspects)`` log ratios to the background."""
     posterior = grammar_posterior(grammar, parameters, scenes, dp)
     return view_scores(grammar, parameters, posterior).clamp(min=LOWEST_SCORE)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple, Protocol, Self
 
 from pgmm._runtime.progress import Progress
-from pgmm.grammar.choices import Choices
+from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.detector import Detector
 from pgmm.inference.grammar.em import GrammarProblem, program_of
 from pgmm.inference.grammar.own_program import with_own_sites
@@ -36,7 +36,7 @@ class Reader(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
+class InitialModel:
     """A structure with rough parameters.
 
     Attributes:
@@ -61,11 +61,11 @@ class Fitted(NamedTuple):
     result: Result
 
 
-def fit_draft(draft: Draft, choices: Choices, progress: Progress) -> Fitted:
+def fit_parameters(initial: InitialModel, config: Configuration, progress: Progress) -> Fitted:
     """Fit the program that is saved. Other methods start from EM, if the structure has grown."""
-    grammar = draft.grammar.with_components(appearance=choices.appearance)
-    every, dp, method = draft.every, choices.pursuit.dp, choices.method
-    parameters = grammar.supported(draft.parameters)
+    grammar = initial.grammar.with_components(appearance=config.appearance)
+    every, dp, method = initial.every, config.pursuit.dp, config.method
+    parameters = grammar.supported(initial.parameters)
 
     def in_shards(start: Parameters) -> Problem:
         firsts = range(0, len(every), every.shard)
@@ -75,16 +75,16 @@ def fit_draft(draft: Draft, choices: Choices, progress: Progress) -> Fitted:
     def whole(start: Parameters) -> Problem:
         return GrammarProblem(grammar, scenes, start, dp).checked()
 
-    if isinstance(method, EM) and method.start is None and not choices.program:
-        return Fitted(grammar, _in_rounds(method, in_shards, parameters, choices.seed, progress))
-    if choices.grows:
-        parameters = _in_rounds(EM(), in_shards, parameters, choices.seed, progress).parameters
-    grammar, scenes = grammar.with_components(program=choices.program), every()
-    if choices.program:  # its own sites may depend on the structure, so it comes last
+    if isinstance(method, EM) and method.start is None and not config.program:
+        return Fitted(grammar, _in_rounds(method, in_shards, parameters, config.seed, progress))
+    if config.grows:
+        parameters = _in_rounds(EM(), in_shards, parameters, config.seed, progress).parameters
+    grammar, scenes = grammar.with_components(program=config.program), every()
+    if config.program:  # its own sites may depend on the structure, so it comes last
         parameters = with_own_sites(partial(dp(program_of(grammar)), grammar, scenes), parameters)
     if isinstance(method, EM):
-        return Fitted(grammar, _in_rounds(method, whole, parameters, choices.seed, progress))
-    return Fitted(grammar, method.run(whole(parameters), seed=choices.seed, progress=progress))
+        return Fitted(grammar, _in_rounds(method, whole, parameters, config.seed, progress))
+    return Fitted(grammar, method.run(whole(parameters), seed=config.seed, progress=progress))
 
 
 def _in_rounds(

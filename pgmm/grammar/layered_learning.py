@@ -13,20 +13,20 @@ import torch
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import Progress
 from pgmm._runtime.work import map_tasks
-from pgmm.detection.catalogue import Catalogue
+from pgmm.detection.label_map import LabelMap
 from pgmm.features.attributed import Features
 from pgmm.features.photo_set import HELD, PhotoSet
 from pgmm.features.token_grid import TokenGrid
 from pgmm.grammar.backgrounds import NAMED, background_photos
 from pgmm.grammar.calibration import Calibration
-from pgmm.grammar.choices import Choices
+from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.detector import Detector
-from pgmm.grammar.fitting import Draft
+from pgmm.grammar.fitting import InitialModel
 from pgmm.grammar.generic import generic_for
 from pgmm.grammar.starts import Start
 from pgmm.grammar.supervision import (
-    catalogue_of,
     crowds_of,
+    label_map_of,
     not_continued,
     observed_in,
     with_kinds_of,
@@ -42,7 +42,7 @@ from pgmm.objects.ownership import Ownership
 from pgmm.objects.parsing import Parser
 from pgmm.objects.salience import completed, learn_salience
 from pgmm.objects.strays import PART_VARIANCE, Strays, blob_background
-from pgmm.objects.vocabulary import Learner, learn_groups, learn_parts, without_bursts
+from pgmm.objects.vocabulary import Learner, learn_groups, learn_parts, without_near_duplicates
 
 MOST_PHOTOS = 3000  # that are learnt from; each takes 200 kB
 MOST_PARTS = 12  # a chain that may skip any node has a clique for every three
@@ -62,7 +62,7 @@ class _Lower(NamedTuple):
     regions: list[list[Region]]
     background: str
     history: list[Step]
-    catalogue: Catalogue | None
+    label_map: LabelMap | None
     kept: list[int]
 
 
@@ -83,33 +83,35 @@ class _Held:
         return self.scenes
 
 
-def draft_on_blobs(photos: PhotoSet, choices: Choices, progress: Progress) -> Draft:
+def initialise_on_blobs(
+    photos: PhotoSet, config: Configuration, progress: Progress
+) -> InitialModel:
     """Kinds, words and parts; then aspects; then the objects that those tell apart."""
-    photos, start = photos.sample(MOST_PHOTOS, choices.seed), choices.start
-    lower = _learnt(photos, choices, progress) if choices.grows else _kept(photos, start)
-    ownership, dp = lower.ownership, choices.pursuit.dp
+    photos, start = photos.sample(MOST_PHOTOS, config.seed), config.start
+    lower = _learnt(photos, config, progress) if config.grows else _kept(photos, start)
+    ownership, dp = lower.ownership, config.pursuit.dp
     blobs = [*map(ownership.blobs, lower.regions)]
-    components = _components(blobs, choices)
+    components = _components(blobs, config)
     # Until objects are told apart, all but the largest blob of each part count as strays.
     strays = Strays.fit([b.without(b.largest()) for own in blobs for b in own], len(blobs))
-    aspects = _aspects(blobs, lower.kept, components, strays, choices, progress)
+    aspects = _aspects(blobs, lower.kept, components, strays, config, progress)
 
     progress("Fitting", 0, None)
-    grammar, parameters = join_aspects(components, aspects, choices.mirror)
-    if start and not choices.grows:
+    grammar, parameters = join_aspects(components, aspects, config.mirror)
+    if start and not config.grows:
         parameters = start.under(components)[1]
     parser = Parser(grammar, parameters, strays, dp)
     by_region = parse_objects(ownership, parser, [each for own in blobs for each in own])
     parses = [parse for own in by_region for parse in own]
     if not parses:
         raise InputError("no object in these photos shows two parts; give closer photos")
-    if np.median([parse.explained for parse in parses]) < LEAST_EXPLAINED and not choices.labels:
+    if np.median([parse.explained for parse in parses]) < LEAST_EXPLAINED and not config.labels:
         _warn(
             "what was found has no steady parts, so it may be a texture or a crowd of small "
             "things; check the boxes, and box a few objects for --labels"
         )
     strays = Strays.fit([parse.others() for parse in parses], len(blobs))
-    if start and start.strays and choices.grows and lower.kept:
+    if start and start.strays and config.grows and lower.kept:
         strays = strays.ending_with(start.strays, lower.kept)
     scenes = strays.scenes(components.background, [parse.blobs for parse in parses])
     finish = partial(
@@ -118,13 +120,13 @@ def draft_on_blobs(photos: PhotoSet, choices: Choices, progress: Progress) -> Dr
         dp=dp,
         categories=grammar.categories,
         offsets=torch.zeros(len(grammar.categories), dtype=torch.float64),
-        zoom_cost=0.0 if choices.zoom else None,
+        zoom_cost=0.0 if config.zoom else None,
         ownership=ownership,
         strays=strays,
-        edited=lower.catalogue,
+        edited=lower.label_map,
         parts=tuple((*aspect.parts,) for own in aspects for aspect in own),
     )
-    return Draft(grammar, parameters, _Held(scenes), lower.background, lower.history, finish)
+    return InitialModel(grammar, parameters, _Held(scenes), lower.background, lower.history, finish)
 
 
 def _grids(
@@ -134,7 +136,7 @@ def _grids(
     runs = (photos[first : first + HELD].read() for first in range(0, len(photos), HELD))
     grids = [grid for run in runs for grid in map_tasks(lay_out, run)]
     first = {number for number, source in enumerate(photos.sources) if source.name in labelled}
-    return {number: grids[number] for number in without_bursts(grids, first)}
+    return {number: grids[number] for number in without_near_duplicates(grids, first)}
 
 
 def _objects(ownership: Ownership, grids: Sequence[TokenGrid]) -> list[list[Region]]:
@@ -153,15 +155,15 @@ def _kept(photos: PhotoSet, start: Start | None) -> _Lower:
     gain = sum(start.ownership.log_odds(region) for own in regions for region in own)
     step = Step("start", sizes, len(photos), gain / len(photos))
     return _Lower(
-        start.ownership, regions, start.background, [step], start.catalogue, [*range(len(regions))]
+        start.ownership, regions, start.background, [step], start.label_map, [*range(len(regions))]
     )
 
 
-def _learnt(photos: PhotoSet, choices: Choices, progress: Progress) -> _Lower:
+def _learnt(photos: PhotoSet, config: Configuration, progress: Progress) -> _Lower:
     progress("Finding kinds", 0, None)
     [first] = photos[:1].read()
-    generic = generic_for(choices.extractor, first.descriptor.shape[1])
-    start = choices.start.ownership if choices.start else None
+    generic = generic_for(config.extractor, first.descriptor.shape[1])
+    start = config.start.ownership if config.start else None
     if start:
         origin = start.origin
     elif generic:
@@ -169,30 +171,30 @@ def _learnt(photos: PhotoSet, choices: Choices, progress: Progress) -> _Lower:
     else:
         origin = np.zeros(first.descriptor.shape[1])
         _warn("these features are unlike DINOv2-small's, so kinds and probabilities are rough")
-    name, empty = choices.background, list[TokenGrid]()
+    name, empty = config.background, list[TokenGrid]()
     if not (isinstance(name, str) and name in NAMED):
-        name, given = background_photos(name, choices.extractor, choices.seed, progress)
+        name, given = background_photos(name, config.extractor, config.seed, progress)
         empty = [TokenGrid.of(photo, origin) for photo in given]
-    by_number = _grids(photos, partial(TokenGrid.of, origin=origin), choices.labels)
+    by_number = _grids(photos, partial(TokenGrid.of, origin=origin), config.labels)
     grids, names = [*by_number.values()], [photos.sources[number].name for number in by_number]
-    if len(grids) < 2 and not choices.labels:
+    if len(grids) < 2 and not config.labels:
         raise InputError("these photos are all near-copies of one; give photos of several scenes")
-    labels = {n: choices.labels[own] for n, own in enumerate(names) if own in choices.labels}
-    before = choices.start.catalogue if choices.start else None
+    labels = {n: config.labels[own] for n, own in enumerate(names) if own in config.labels}
+    before = config.start.label_map if config.start else None
     observed = observed_in(grids, labels, (start, before) if start and before else None)
-    if choices.labels and not observed.anchors:
+    if config.labels and not observed.anchors:
         raise InputError("no label is left that names something in a usable photo; check them")
     salience = learn_salience(grids, [grids[n].looks(m.within(BODY)) for n, m in observed.boxed()])
     salience = (salience + start.salience) / 2 if start else salience
     grids = observed.standing_out([*map_tasks(partial(completed, usual=salience), grids)])
-    learner = Learner(grids, empty, origin, salience, choices.seed, observed)
-    ownership, kinds, salient = learner.run(choices.categories, choices.max_aspects)
-    if len(kinds.looks) < (choices.categories or 0):
-        _warn(f"found {len(kinds.looks)} categories, not {choices.categories}; give more photos")
+    learner = Learner(grids, empty, origin, salience, config.seed, observed)
+    ownership, kinds, salient = learner.run(config.categories, config.max_aspects)
+    if len(kinds.looks) < (config.categories or 0):
+        _warn(f"found {len(kinds.looks)} categories, not {config.categories}; give more photos")
 
     progress("Learning parts", 0, None)
-    parts = start.parts["part"].shape[1] if start else min(choices.pursuit.max_nodes, MOST_PARTS)
-    own_parts = learn_parts(salient, parts, choices.seed)
+    parts = start.parts["part"].shape[1] if start else min(config.pursuit.max_nodes, MOST_PARTS)
+    own_parts = learn_parts(salient, parts, config.seed)
     looks, shares = learn_groups(salient)
     crowds = crowds_of(grids, observed, kinds.anchors, start)
     ownership = replace(
@@ -204,10 +206,10 @@ def _learnt(photos: PhotoSet, choices: Choices, progress: Progress) -> _Lower:
     ]
     kept = not_continued(start, before, [*anchors, *observed.released]) if start and before else []
     ownership = with_kinds_of(ownership, start, kept) if start else ownership
-    catalogue = catalogue_of(anchors, before, kept) if observed.anchors or before else None
+    label_map = label_map_of(anchors, before, kept) if observed.anchors or before else None
     scores = [(count, score / len(grids) - BY_CHANCE) for count, score in kinds.scores]
     history = [Step("OR", (parts,) * count, len(photos), score) for count, score in scores]
-    return _Lower(ownership, regions + [[]] * len(kept), os.fspath(name), history, catalogue, kept)
+    return _Lower(ownership, regions + [[]] * len(kept), os.fspath(name), history, label_map, kept)
 
 
 def _examples(found: list[Region], salient: list[Region]) -> list[Region]:
@@ -217,21 +219,21 @@ def _examples(found: list[Region], salient: list[Region]) -> list[Region]:
     return boxed + [region for region in found if region.grid not in labelled] or salient
 
 
-def _components(blobs: Sequence[Sequence[Blobs]], choices: Choices) -> Components:
+def _components(blobs: Sequence[Sequence[Blobs]], config: Configuration) -> Components:
     every = [each for own in blobs for each in own]
-    start = choices.start and choices.start.grammar.components
-    density = start.background if start else blob_background(every, choices.geometry.uses_sizes)
+    start = config.start and config.start.grammar.components
+    density = start.background if start else blob_background(every, config.geometry.uses_sizes)
     components = Components(
         background=density,
         part_covariance=PART_VARIANCE * as_double(density.basis.axes),
         feature_count=1 + float(np.mean([len(each.parts) - len({*each.parts}) for each in every])),
-        geometry=choices.geometry,
-        appearance=choices.appearance.gaussian(),
-        clutter=choices.clutter,
-        factors=choices.factors,
-        priors=choices.priors,
+        geometry=config.geometry,
+        appearance=config.appearance.gaussian(),
+        clutter=config.clutter,
+        factors=config.factors,
+        priors=config.priors,
     )
-    choices.check_priors(components)
+    config.check_priors(components)
     return components
 
 
@@ -240,24 +242,24 @@ def _aspects(
     kept: list[int],
     components: Components,
     strays: Strays,
-    choices: Choices,
+    config: Configuration,
     progress: Progress,
 ) -> list[list[Aspect]]:
     """Each category's. The last are those of the start's ``kept`` kinds."""
     aspects: list[list[Aspect]] = [[] for _ in blobs]
-    if start := choices.start:
+    if start := config.start:
         own = zip(start.grammar.categories, start.aspects(components), start.parts, strict=True)
         for category, nodes, parts in own:
             if category in kept:
                 aspects[kept.index(category) - len(kept)].append(Aspect(nodes, [*parts]))
-    random = np.random.default_rng(choices.seed)
-    search = AspectSearch(components, strays, choices.pursuit, choices.mirror, random)
-    for category, objects in enumerate(blobs if choices.grows else ()):
+    random = np.random.default_rng(config.seed)
+    search = AspectSearch(components, strays, config.pursuit, config.mirror, random)
+    for category, objects in enumerate(blobs if config.grows else ()):
         progress("Finding aspects", category, len(blobs))
         others = sum(max(len(own), 1) for n, own in enumerate(aspects) if n != category)
-        most = len(objects) // choices.pursuit.aspect_photos
+        most = len(objects) // config.pursuit.aspect_photos
         if objects:
-            spare = choices.max_aspects - others if choices.max_aspects else most
+            spare = config.max_aspects - others if config.max_aspects else most
             aspects[category] = search.run(objects, min(most, spare))
     return aspects
 

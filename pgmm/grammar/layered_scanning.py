@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import expit, softmax
 
-from pgmm.detection.catalogue import DROPPED
+from pgmm.detection.label_map import DROPPED
 from pgmm.detection.records import DetectedObject, Detection
 from pgmm.features.attributed import Features
 from pgmm.grammar.scanning import Read, Scanner
@@ -42,12 +42,12 @@ class LayeredScanner(Scanner):
         return self.detector.ownership.group(found.parse.blobs.region)
 
     def _category(self, found: Found) -> int:
-        return self.detector.catalogue.of_group[self._group(found)]
+        return self.detector.label_map.of_group[self._group(found)]
 
     def _record(self, photo: Read, found: list[Found]) -> Detection:
-        catalogue = self.detector.catalogue
-        objects = catalogue.shown(map(self._object, found[: self.max_objects]))
-        scores = np.full(len(catalogue.names), LOWEST_SCORE)
+        label_map = self.detector.label_map
+        objects = label_map.shown(map(self._object, found[: self.max_objects]))
+        scores = np.full(len(label_map.names), LOWEST_SCORE)
         for each in found[::-1]:
             scores[self._category(each)] = each.score
         probability = objects[0].probability if objects else 0.0

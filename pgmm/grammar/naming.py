@@ -9,12 +9,12 @@ import numpy as np
 
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import silent
-from pgmm.detection.catalogue import DROPPED, Catalogue
+from pgmm.detection.label_map import DROPPED, LabelMap
 from pgmm.features.attributed import Extractor
 from pgmm.features.extraction import Images, extract_sources, list_sources
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.photo_set import PhotoSet
-from pgmm.grammar.choices import Choices
+from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.detector import Detector
 from pgmm.grammar.sparse_scanning import SparseScanner
 from pgmm.labels.placing import place_labels
@@ -25,10 +25,10 @@ SMALL = 16  # patches in a box
 
 
 def with_labels(
-    choices: Choices, given: GivenLabels, images: Images, encoding: str | None = None
-) -> Choices:
+    config: Configuration, given: GivenLabels, images: Images, encoding: str | None = None
+) -> Configuration:
     """Read and match them before the work. A start then grows, and small boxes get a finer grid."""
-    if not choices.layered:
+    if not config.layered:
         raise InputError("labels need an ownership layer; use --features dinov2, or such a start")
     sources = list_sources(images)
     by_photo = place_labels(read_labels(given, encoding), sources)
@@ -41,12 +41,12 @@ def with_labels(
             "set that to 0 for single objects"
         )
     names = {each.name for each in named if not (each.rejected or each.difficult)}
-    if len(names) > (choices.categories or len(names)):
+    if len(names) > (config.categories or len(names)):
         message = f"names are never joined, so there are {len(names)} categories or more"
         warnings.warn(message, PgmmWarning, stacklevel=4)
     labels = {sources[n].name: own for n, own in by_photo.items() if any(each.name for each in own)}
-    choices, extractor = replace(choices, labels=labels, grows=True), choices.extractor
-    if isinstance(extractor, Dinov2) and extractor.count == Dinov2.count and not choices.start:
+    config, extractor = replace(config, labels=labels, grows=True), config.extractor
+    if isinstance(extractor, Dinov2) and extractor.count == Dinov2.count and not config.start:
         boxed = [n for n, own in by_photo.items() if any(each.box for each in own)][:MEASURED]
         seen = zip(boxed, extract_sources([sources[n] for n in boxed], extractor), strict=True)
         areas = [
@@ -57,8 +57,8 @@ def with_labels(
             if (box := each.box)
         ]
         if areas and np.quantile(areas, 0.75) * extractor.count < SMALL:
-            return replace(choices, extractor=extractor.zoomed())
-    return choices
+            return replace(config, extractor=extractor.zoomed())
+    return config
 
 
 def named_like(start: Detector, new: Detector, extractor: Extractor, photos: PhotoSet) -> Detector:
@@ -75,4 +75,4 @@ def named_like(start: Detector, new: Detector, extractor: Extractor, photos: Pho
             votes[after.objects[0].aspect][start.edited.key(known[0].aspect) if known else own] += 1
     own_keys = (DROPPED - category for category in new.categories)
     keys = [votes[n].most_common(1)[0][0] if votes[n] else own for n, own in enumerate(own_keys)]
-    return replace(new, edited=Catalogue.of(keys))
+    return replace(new, edited=LabelMap.of(keys))

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
+from pgmm._runtime.locks import exclusive
 from pgmm._runtime.progress import Progress
 from pgmm._runtime.threads import runs_of
-from pgmm._runtime.turns import exclusive
 from pgmm._runtime.work import map_runs
 from pgmm.detection.records import Detection
 from pgmm.features.attributed import Extractor, Features

@@ -8,15 +8,15 @@ from pgmm._runtime.cache import cache_folder
 from pgmm._runtime.progress import Progress
 from pgmm._version import VERSION
 from pgmm.features.photo_set import PhotoSet
-from pgmm.grammar.choices import VIEW_COST, Choices
+from pgmm.grammar.configuration import VIEW_COST, Configuration
 from pgmm.grammar.detector import Detector
 from pgmm.grammar.files import BUILT_IN
 from pgmm.grammar.finishing import calibrate
-from pgmm.grammar.fitting import Draft
+from pgmm.grammar.fitting import InitialModel
 from pgmm.grammar.seeding import photo_clusters
 from pgmm.grammar.training_sample import encode_sample
 from pgmm.inference.grammar.em import fit_grammar
-from pgmm.inference.grammar.pursuit.journal import Journal, digest
+from pgmm.inference.grammar.pursuit.checkpoint import Checkpoint, digest
 from pgmm.inference.grammar.pursuit.search import Search
 from pgmm.inference.grammar.pursuit.structure import StructureFit, assemble
 from pgmm.inference.grammar.pursuit.words import Words
@@ -30,24 +30,26 @@ GUIDE_COMPONENTS = 12
 SKETCH_ROUNDS, ROUND_STEPS = 4, 2  # a sketch's candidates are chosen again as its looks sharpen
 
 
-def draft_on_features(photos: PhotoSet, choices: Choices, progress: Progress) -> Draft:
+def initialise_on_features(
+    photos: PhotoSet, config: Configuration, progress: Progress
+) -> InitialModel:
     """Grow a structure by pursuit, from nothing or from the start that was given."""
-    sample = encode_sample(photos, choices, progress)
+    sample = encode_sample(photos, config, progress)
     density = sample.background.density
     scenes, null = sample.scenes.plain(), sample.null.plain()
-    if choices.grows and isinstance(density.appearance, UniformBox):
-        scenes, null = _against_clutter(scenes, null, choices.seed)
-    search = _search(scenes, choices, density, choices.seed, progress)
-    grammar, parameters = _structure(search, null, choices)
+    if config.grows and isinstance(density.appearance, UniformBox):
+        scenes, null = _against_clutter(scenes, null, config.seed)
+    search = _search(scenes, config, density, config.seed, progress)
+    grammar, parameters = _structure(search, null, config)
     grammar = replace(grammar, mirrors=density.mirror is not None, mirror_cost=VIEW_COST)
     every = _Reader(photos, density, sample.scenes if len(sample.scenes) == len(photos) else None)
 
     def finish(grammar: Grammar, parameters: Parameters) -> Detector:
-        detector = calibrate(grammar, parameters, sample, choices, progress)
-        search.journal.discard()
+        detector = calibrate(grammar, parameters, sample, config, progress)
+        search.checkpoint.discard()
         return detector
 
-    return Draft(grammar, parameters, every, sample.background.name, search.history, finish)
+    return InitialModel(grammar, parameters, every, sample.background.name, search.history, finish)
 
 
 def _against_clutter(scenes: Scenes, null: Scenes, seed: int) -> tuple[Scenes, Scenes]:
@@ -67,10 +69,10 @@ def _against_clutter(scenes: Scenes, null: Scenes, seed: int) -> tuple[Scenes, S
 
 
 def _search(
-    scenes: Scenes, choices: Choices, density: Background, seed: int, progress: Progress
+    scenes: Scenes, config: Configuration, density: Background, seed: int, progress: Progress
 ) -> Search:
-    generator, start = torch.Generator().manual_seed(seed), choices.start
-    words = Words.learn(scenes, choices.pursuit.words, choices.appearance.gaussian(), generator)
+    generator, start = torch.Generator().manual_seed(seed), config.start
+    words = Words.learn(scenes, config.pursuit.words, config.appearance.gaussian(), generator)
     covariance = words.pooled_covariance
     if start and start.grammar.components.background.appearance is density.appearance:
         covariance = start.grammar.components.part_covariance
@@ -78,41 +80,45 @@ def _search(
         background=density,
         part_covariance=covariance,
         feature_count=float(scenes.count.double().mean()),
-        geometry=choices.geometry,
-        appearance=choices.appearance.gaussian(),
-        clutter=choices.clutter,
-        factors=choices.factors,
-        priors=choices.priors,
+        geometry=config.geometry,
+        appearance=config.appearance.gaussian(),
+        clutter=config.clutter,
+        factors=config.factors,
+        priors=config.priors,
     )
-    choices.check_priors(components)
-    journal = _journal(components, scenes, choices, seed)
-    return Search(components, scenes, words, choices.pursuit, generator, progress, journal=journal)
+    config.check_priors(components)
+    checkpoint = _checkpoint(components, scenes, config, seed)
+    return Search(
+        components, scenes, words, config.pursuit, generator, progress, checkpoint=checkpoint
+    )
 
 
-def _journal(components: Components, scenes: Scenes, choices: Choices, seed: int) -> Journal:
+def _checkpoint(
+    components: Components, scenes: Scenes, config: Configuration, seed: int
+) -> Checkpoint:
     """None is kept beside the user's own code or priors, which may have changed since."""
     parts = components.geometry, components.appearance, components.clutter
     if components.factors or components.priors or not {*map(type, parts)} <= {*BUILT_IN.values()}:
-        return Journal()
-    settings = repr((VERSION, seed, choices.pursuit, *parts))
+        return Checkpoint()
+    settings = repr((VERSION, seed, config.pursuit, *parts))
     looks = scenes.appearance_background, scenes.size_background, components.part_covariance
     name = digest([settings, scenes.position, scenes.log_size, scenes.angle, *looks])
-    return Journal(cache_folder() / "searches" / name)
+    return Checkpoint(cache_folder() / "searches" / name)
 
 
-def _structure(search: Search, null: Scenes, choices: Choices) -> tuple[Grammar, Parameters]:
-    components, scenes, start = search.components, search.scenes, choices.start
+def _structure(search: Search, null: Scenes, config: Configuration) -> tuple[Grammar, Parameters]:
+    components, scenes, start = search.components, search.scenes, config.start
     if start is None:
-        most = choices.max_aspects or len(scenes)
-        clusters = photo_clusters(search.words, choices.pursuit, most, choices.seed)
-        return assemble(components, search.run(choices.max_aspects, None, clusters, null))
+        most = config.max_aspects or len(scenes)
+        clusters = photo_clusters(search.words, config.pursuit, most, config.seed)
+        return assemble(components, search.run(config.max_aspects, None, clusters, null))
     grammar, parameters = start.under(components)
     for steps in [0] if start.extractor else [ROUND_STEPS] * SKETCH_ROUNDS:
-        em = fit_grammar(grammar, parameters, scenes, dp=choices.pursuit.dp, max_steps=steps)
+        em = fit_grammar(grammar, parameters, scenes, dp=config.pursuit.dp, max_steps=steps)
         parameters = em.parameters
     fit = search.accept("start", StructureFit(grammar, scenes, em))
-    if choices.grows:
-        return assemble(components, search.run(choices.max_aspects, fit, null=null))
+    if config.grows:
+        return assemble(components, search.run(config.max_aspects, fit, null=null))
     return grammar, parameters
 
 

@@ -110,7 +110,7 @@ class SparseScanner(Scanner):
             scene = run.scenes[row : row + 1]
             place = detector.locate(look.photo, scene, aspect, run.parse(row), bool(mirrored))
             found = DetectedObject(0, aspect, float(terms.max()), probability, *place, group=aspect)
-            objects = detector.catalogue.shown([found])
+            objects = detector.label_map.shown([found])
         shares = (probability * self._category_shares(terms)).tolist()
         return Detection(
             photo.name, *photo.features.size, score, probability, objects, None, shares
@@ -118,7 +118,7 @@ class SparseScanner(Scanner):
 
     def _category_shares(self, terms: Tensor) -> Array:
         """Raw ratios are overconfident, so the categories compete on the calibrated scale."""
-        categories = torch.tensor(self.detector.catalogue.of_group)
+        categories = torch.tensor(self.detector.label_map.of_group)
         scores = [
             photo_scores(terms[..., categories == kind].reshape(1, -1))
             for kind in range(int(categories.max()) + 1)
@@ -164,7 +164,7 @@ class SparseScanner(Scanner):
         """Add each look, which is given by its row of the scenes, to its photo's views."""
         detector = self.detector
         scores = view_scores(detector.searched, detector.parameters, posterior) - detector.offsets
-        scores[..., torch.tensor(detector.catalogue.of_group) == NONE] = -torch.inf
+        scores[..., torch.tensor(detector.label_map.of_group) == NONE] = -torch.inf
         run = _Run(scenes, posterior, left, scores.flatten(1).argmax(1))
         for row, look in looks.items():
             views[look.number].append(_View(look, scores[row] - look.cost, run, row))

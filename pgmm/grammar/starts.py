@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pgmm.detection.catalogue import Catalogue
+from pgmm.detection.label_map import LabelMap
 from pgmm.features.attributed import Extractor
 from pgmm.inference.grammar.pursuit.structure import Nodes, assemble
 from pgmm.models.families.base import Parameters
@@ -21,7 +21,7 @@ class Start:
         extractor: that of a fitted model; a sketch has none.
         background: the name of its background, if learning keeps that unless it is given another.
         ownership, parts, strays: as in a ``Detector``.
-        catalogue: its categories, if learning keeps them: with an ownership layer, or if edited.
+        label_map: its categories, if learning keeps them: with an ownership layer, or if edited.
     """
 
     grammar: Grammar
@@ -30,7 +30,7 @@ class Start:
     background: str | None
     ownership: Ownership | None = None
     parts: tuple[tuple[int, ...], ...] = ()
-    catalogue: Catalogue | None = None
+    label_map: LabelMap | None = None
     strays: Strays | None = None
 
     def aspects(self, components: Components) -> list[Nodes]:

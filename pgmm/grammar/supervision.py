@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from pgmm._runtime.arrays import Array
-from pgmm.detection.catalogue import Catalogue, is_unnamed
+from pgmm.detection.label_map import LabelMap, is_unnamed
 from pgmm.features.token_grid import TokenGrid
 from pgmm.labels.label import Label
 from pgmm.objects.blobs import Region
@@ -27,7 +27,7 @@ FEWEST_FINDINGS = 5  # from which a start's kind is learnt again
 def observed_in(
     grids: Sequence[TokenGrid],
     labels: Mapping[int, Sequence[Label]],
-    start: tuple[Ownership, Catalogue] | None,
+    start: tuple[Ownership, LabelMap] | None,
 ) -> Observed:
     """What is rejected or dropped is a kind that is learnt, and not reported."""
     own = {
@@ -75,7 +75,7 @@ def _contested(region: Region, key: object, labels: Sequence[Label], marks: Sequ
 def _findings(
     grids: Sequence[TokenGrid],
     ownership: Ownership,
-    catalogue: Catalogue,
+    label_map: LabelMap,
 ) -> dict[tuple[int, str | int | None], list[tuple[int, Region]]]:
     """What the start is sure of, by its kind and its category's key."""
     seen = [completed(grid, ownership.salience) for grid in grids]
@@ -83,7 +83,7 @@ def _findings(
     for region in joined(ownership, [r for own in ownership.regions(seen, STRANGERS) for r in own]):
         photo = numbers[region.grid]
         if ownership.log_odds(region) > SURE:
-            found[region.category, catalogue.key(ownership.group(region))].append((photo, region))
+            found[region.category, label_map.key(ownership.group(region))].append((photo, region))
     return dict(sorted(found.items(), key=lambda item: -len(item[1])))
 
 
@@ -104,14 +104,14 @@ def crowds_of(
     return crowds
 
 
-def not_continued(start: Ownership, catalogue: Catalogue, anchors: Sequence[Anchor]) -> list[int]:
+def not_continued(start: Ownership, label_map: LabelMap, anchors: Sequence[Anchor]) -> list[int]:
     """The start's kinds that hold a category of which these photos show too little."""
     continued = {(kind, anchor.key) for anchor in anchors for kind in anchor.kinds}
     used = np.flatnonzero(start.group_shares.ravel() > 0).tolist()
-    return sorted({g // GROUPS for g in used if (g // GROUPS, catalogue.key(g)) not in continued})
+    return sorted({g // GROUPS for g in used if (g // GROUPS, label_map.key(g)) not in continued})
 
 
-def catalogue_of(anchors: Sequence[Anchor], start: Catalogue | None, kept: list[int]) -> Catalogue:
+def label_map_of(anchors: Sequence[Anchor], start: LabelMap | None, kept: list[int]) -> LabelMap:
     """For new kinds, followed by the start's ``kept``. Its categories come first, then names."""
     own = [anchor.key for anchor in anchors]
     plain = [-len(own) - 1 - own.index(key) if is_unnamed(key) else key for key in own]
@@ -120,7 +120,7 @@ def catalogue_of(anchors: Sequence[Anchor], start: Catalogue | None, kept: list[
         keys += [start.key(GROUPS * kind + group) for kind in kept for group in range(GROUPS)]
         order = [key for n, name in enumerate(start.names) if (key := name or n) in keys]
     order += sorted(key for key in keys if isinstance(key, str))
-    return Catalogue.of(keys, first=order)
+    return LabelMap.of(keys, first=order)
 
 
 def with_kinds_of(new: Ownership, old: Ownership, kinds: list[int]) -> Ownership:

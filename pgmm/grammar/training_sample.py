@@ -8,7 +8,7 @@ from pgmm.features.attributed import Features
 from pgmm.features.extractors.views import mirror_of
 from pgmm.features.photo_set import HELD, PhotoSet
 from pgmm.grammar.backgrounds import ChosenBackground, choose_background
-from pgmm.grammar.choices import Choices
+from pgmm.grammar.configuration import Configuration
 from pgmm.models.grammar.scenes import Scenes
 
 
@@ -21,12 +21,12 @@ class TrainingSample(NamedTuple):
     null: Scenes
 
 
-def encode_sample(photos: PhotoSet, choices: Choices, progress: Progress) -> TrainingSample:
+def encode_sample(photos: PhotoSet, config: Configuration, progress: Progress) -> TrainingSample:
     """Choose the background, and put the sample's features into its appearance space."""
-    sample = photos.sample(HELD, choices.seed).read()
-    background = choose_background(choices, sample, choices.seed, progress)
+    sample = photos.sample(HELD, config.seed).read()
+    background = choose_background(config, sample, config.seed, progress)
     progress("Growing the model", 0, None)
-    mirror = mirror_of(choices.extractor, sample[0].descriptor.shape[1]) if choices.mirror else None
+    mirror = mirror_of(config.extractor, sample[0].descriptor.shape[1]) if config.mirror else None
     density = replace(background.density, mirror=mirror)
     scenes, null = map(density.encode, (sample, background.null))
     return TrainingSample(sample, background._replace(density=density), scenes, null)

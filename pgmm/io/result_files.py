@@ -28,7 +28,7 @@ def save(result: Result, path: PathName) -> None:
 
 
 def restore_result(path: PathName, content: Content) -> Result:
-    """Rebuild it."""
+    """Rebuild a ``Result`` from its file's content."""
     header, arrays = content
     try:
         stored = {group: unflatten(group, arrays) for group in GROUPS}

@@ -73,7 +73,7 @@ def write_file(
 
 
 def write_text(path: PathName, text: str) -> None:
-    """As UTF-8, atomically."""
+    """Write text as UTF-8, atomically."""
     with writing(path), replacing(Path(path)) as temporary:
         temporary.write_text(text, "utf-8", newline="")
 

@@ -88,7 +88,7 @@ class _Photos:
         return {digest: cycle(numbers) for digest, numbers in found.items()}
 
     def find(self, key: str, origin: Origin, uploads: bool) -> _Match:
-        """With ``uploads``, a name may have Label Studio's prefix."""
+        """Find a label's photo. With ``uploads``, its name may have Label Studio's prefix."""
         own, absolute = _steps(key), re.match(r"[/\\]|[A-Za-z]:", key)
         path = own if absolute else (*origin.folders, *own)
         steps = ("/" if absolute else ".", *_without_suffix(path))

@@ -56,7 +56,7 @@ def has_label_header(file: LabelFile, text: str) -> bool:
 
 
 def table_labels(file: LabelFile, text: str, name: str | None = None) -> list[Label]:
-    """Without a header, the columns are ``image,label,x0,y0,x1,y1``.
+    """The labels in a table. Without a header, its columns are ``image,label,x0,y0,x1,y1``.
 
     With a ``name``, every line is a box of that, and a column ``category`` is its photo's folder.
     """

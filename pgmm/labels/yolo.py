@@ -29,7 +29,7 @@ def holds_yolo_lines(path: Path) -> bool | None:
 
 
 def yolo_labels(files: Sequence[LabelFile], names: ClassNames | None = None) -> list[Label]:
-    """Those of a set's files. Without ``names``, each folder's own are sought."""
+    """The labels in a YOLO set's files. Without ``names``, each folder's own are sought."""
     rows = {file: [*_rows(file)] for file in files}
     lines = [values for own in rows.values() for _, (_, *values) in own]
     box_of, labels = _LineReader(lines), []

@@ -28,7 +28,7 @@ class ClassNames(NamedTuple):
     paths: tuple[PathParts, ...] = ()
 
     def name(self, number: int) -> str:
-        """That of a class."""
+        """The name of the class with this number."""
         if number not in self.names:
             raise InputError(f"the class {number} is not among the names in {self.file}")
         return self.names[number]

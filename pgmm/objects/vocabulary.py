@@ -106,7 +106,9 @@ def _weights(regions: Sequence[Region]) -> Array:
     return np.where([region.core is not None for region in regions], BOXED, weights)
 
 
-def without_bursts(grids: Sequence[TokenGrid], labelled: Collection[int] = ()) -> list[int]:
+def without_near_duplicates(
+    grids: Sequence[TokenGrid], labelled: Collection[int] = ()
+) -> list[int]:
     """The numbers of the first of each run of near-copies, and of all that are labelled."""
     means = unit(np.stack([grid.looks().mean(0) for grid in grids]))
     alike, kept = means @ means.T > BURST, np.ones(len(grids), bool)

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, whole_number
-from pgmm._runtime.turns import exclusive
+from pgmm._runtime.locks import exclusive
 from pgmm.dyads.base import DyadicModel
 from pgmm.dyads.estimators import HierarchicalClustering
 from pgmm.plots.style import BLUE, GREY, RED, canvas, require, short

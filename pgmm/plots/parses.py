@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, whole_number
-from pgmm._runtime.turns import exclusive
+from pgmm._runtime.locks import exclusive
 from pgmm.detection.drawing import draw_objects
 from pgmm.detection.records import DetectedObject, Detection, Part
 from pgmm.features.attributed import Features

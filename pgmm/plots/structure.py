@@ -6,7 +6,7 @@ from matplotlib.patches import Circle, Polygon
 from matplotlib.ticker import MaxNLocator
 
 from pgmm._runtime.errors import whole_number
-from pgmm._runtime.turns import exclusive
+from pgmm._runtime.locks import exclusive
 from pgmm.grammar.estimator import GrammarModel
 from pgmm.grammar.outlines import corners
 from pgmm.io.escaping import visible
@@ -17,7 +17,7 @@ FIRST_LEAF = 7  # steps
 
 
 def aspect_title(model: GrammarModel, aspect: int) -> str:
-    """Its number and its category."""
+    """An aspect's title in a plot: its number and its category."""
     kind = model.summary()["aspects"][aspect]["category"]
     name = "background" if kind < 0 else visible(model.category_names_[kind])[:40]
     return f"Aspect {aspect}, " + name.replace("$", r"\$")  # which would start a formula

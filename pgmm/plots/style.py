@@ -27,7 +27,7 @@ def canvas(width: float = 4.6, height: float = 3.2, *, bare: bool = False) -> tu
 
 
 def node_colour(node: int) -> tuple[float, float, float]:
-    """That of the drawn parses."""
+    """A node's colour, which is the same as in the drawn parses."""
     red, green, blue = (value / 255 for value in colour(node))
     return red, green, blue
 

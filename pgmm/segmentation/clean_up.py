@@ -9,7 +9,7 @@ from scipy import sparse
 
 from pgmm._runtime.arrays import Array
 from pgmm.inference.dyadic.em import fit_program
-from pgmm.inference.dyadic.recipes import OneSidedRecipe
+from pgmm.inference.dyadic.initialisers import OneSidedInitialiser
 from pgmm.inference.handlers.collapse.handler import Collapse
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import Labels, XFactor
@@ -41,7 +41,7 @@ def neighbours(colours: Array) -> sparse.csr_array:
 def clean_up(sites: Dyads, links: sparse.csr_array, memberships: Array) -> Array:
     """Mean field for a Potts prior, with EM steps between. Returns each site's memberships."""
     rows = torch.from_numpy(memberships).to(sites.count)
-    fit = OneSidedRecipe().start_at(sites, rows, SMOOTHING)
+    fit = OneSidedInitialiser().start_at(sites, rows, SMOOTHING)
     for _ in range(ROUNDS):
         pull = AGREEMENT * torch.from_numpy(links @ fit.memberships["cluster"].numpy())
         potts = XFactor(partial(_entries, pull))

@@ -21,7 +21,7 @@ def join_regions(textures: Textures, labels: Array) -> dict[int, tuple[float, Ar
 
     Returns:
         For each number, each site's class, after the cost of a site: minus its log likelihood,
-        plus charges for borders and for classes.
+        plus penalties for borders and for classes.
     """
     region, sites, most = _regions(labels), labels.size, len(np.unique(labels))
     members = sparse.csr_array((np.ones(sites), (region, np.arange(sites))))

@@ -12,12 +12,12 @@ import torch
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
 from pgmm._runtime.files import PathName
+from pgmm._runtime.locks import exclusive
 from pgmm._runtime.progress import Progress, silent
-from pgmm._runtime.turns import exclusive
 from pgmm.features.images.decoding import UnreadablePhotoError, as_rgb
 from pgmm.features.images.files import read_photo
 from pgmm.features.tables.textures import Textures
-from pgmm.inference.dyadic.recipes import OneSidedRecipe
+from pgmm.inference.dyadic.initialisers import OneSidedInitialiser
 from pgmm.io.pictures import colour
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.segmentation.clean_up import SMOOTHING, clean_up, neighbours
@@ -103,7 +103,7 @@ def _cluster_windows(textures: Textures, classes: int, random: np.random.Generat
     """Annealed one-sided clustering of overlapping windows. Returns each site's memberships."""
     windows = Dyads.of(textures.table(WINDOW, STRIDE).counts * WINDOW_WORTH, torch.float32)
     sizes, settings = (min(classes, windows.shape[0]),), {"beta": 1.0, "smoothing": SMOOTHING}
-    fit = OneSidedRecipe().best_start(windows, sizes, settings, 1, random)
+    fit = OneSidedInitialiser().best_start(windows, sizes, settings, 1, random)
     row, column = np.indices(textures.counts.shape[:2]) // STRIDE
     return fit.memberships["cluster"].numpy()[(row * (column.max() + 1) + column).ravel()]  # type: ignore[no-any-return]
 

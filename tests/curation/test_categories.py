@@ -12,9 +12,9 @@ from painted import Painted, album, discover
 from problems import ARROW, KITE
 
 import pgmm
-from pgmm.detection.catalogue import Catalogue, Groups
 from pgmm.detection.drawing import draw_objects
 from pgmm.detection.found import read_found
+from pgmm.detection.label_map import Groups, LabelMap
 
 
 def test_it_writes_four_files_that_agree_and_extracts_each_photo_once(tmp_path, monkeypatch):
@@ -110,8 +110,8 @@ def test_aspects_of_sparse_features_are_split_and_dropped():
 
 def test_findings_follow_an_edit_as_a_new_detection_would(discovered):
     model = copy.copy(discovered.run.model)
-    before, records = model._fitted.detector.catalogue, model.detect(discovered.photos)
-    after = model.edit_categories(names={0: "a"}, drop=[1], split=[2])._fitted.detector.catalogue
+    before, records = model._fitted.detector.label_map, model.detect(discovered.photos)
+    after = model.edit_categories(names={0: "a"}, drop=[1], split=[2])._fitted.detector.label_map
     for old, new in zip(records, model.detect(discovered.photos), strict=True):
         followed = after.applied(old, before)
         assert (followed.objects, followed.names) == (new.objects, new.names)
@@ -120,8 +120,8 @@ def test_findings_follow_an_edit_as_a_new_detection_would(discovered):
 
 @given(st.lists(st.lists(st.integers(0, 5), min_size=2, max_size=3, unique=True), max_size=3))
 def test_merges_give_the_connected_groups_whatever_their_order(merges):
-    catalogue = Catalogue(tuple(range(6)), (None, "b", None, "d", None, None))
-    edited = catalogue.edited(Groups(np.arange(6), np.eye(6), np.ones(6)), {}, merges, (), ())
+    label_map = LabelMap(tuple(range(6)), (None, "b", None, "d", None, None))
+    edited = label_map.edited(Groups(np.arange(6), np.eye(6), np.ones(6)), {}, merges, (), ())
     joined = np.eye(6)
     for own in merges:
         joined[np.ix_(own, own)] = 1

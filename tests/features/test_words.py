@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pgmm import PgmmWarning, Text
-from pgmm.dyads.intake import Intake
+from pgmm.dyads.preprocessor import Preprocessor
 from pgmm.features import as_table
 from pgmm.features.tables.columns import Layout
 from pgmm.features.tables.documents import words
@@ -29,7 +29,7 @@ SPACED = [
 
 def vocabulary(text, way, folder):
     if way == "column":
-        return {*Intake(Text(stop_words=None)).read([text], Layout()).y_labels}
+        return {*Preprocessor(Text(stop_words=None)).read([text], Layout()).y_labels}
     (folder / "a.txt").write_text(text, "utf-8")
     return {*as_table(folder).y_labels}
 

@@ -13,7 +13,7 @@ from sklearn.base import clone
 from token_scenes import Grid, fit, folder
 
 import pgmm
-from pgmm.grammar.choices import BLOBS, Choices
+from pgmm.grammar.configuration import BLOBS, Configuration
 from pgmm.inference import EM, MAP
 from pgmm.models import NodeFactor, StudentTAppearance, score_scenes
 
@@ -106,7 +106,7 @@ def test_a_clone_keeps_the_fit_of_its_start():
 def test_an_appearance_takes_the_features_own_defaults_for_what_is_left_out():
     def chosen(features, **given):
         model = clone(pgmm.GrammarModel(features=features, appearance=StudentTAppearance(**given)))
-        return Choices.of(model.get_params(deep=False)).appearance
+        return Configuration.of(model.get_params(deep=False)).appearance
 
     assert chosen("dinov2").covariance_strength == BLOBS.appearance.covariance_strength
     assert chosen("sift").covariance_strength == 50

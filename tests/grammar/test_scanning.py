@@ -22,7 +22,7 @@ from pgmm.features import Features, KadirBradySift
 from pgmm.features.extractors.descriptor import describe
 from pgmm.grammar import outlines
 from pgmm.grammar.calibration import Calibration
-from pgmm.grammar.choices import Choices
+from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.silhouettes import region_corners
 from pgmm.inference.grammar.pursuit.alignment import Alignment
 from pgmm.models import NodeFactor
@@ -107,8 +107,8 @@ def test_a_users_factor_turns_the_other_views_off_unless_they_are_asked_for():
     left = {"left": NodeFactor(lambda part: -part.x)}
 
     def views(**arguments):
-        recipe = Choices.of(pgmm.GrammarModel(start=sketch, **arguments).get_params(False))
-        return recipe.mirror, recipe.zoom
+        config = Configuration.of(pgmm.GrammarModel(start=sketch, **arguments).get_params(False))
+        return config.mirror, config.zoom
 
     assert views() == (True, True) and views(factors=left) == (False, False)
     assert views(factors=left, mirror=True) == (True, False)

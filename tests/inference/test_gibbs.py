@@ -76,7 +76,7 @@ def test_each_rule_draws_what_importance_sampling_finds(name):
         reading, state, draws = sweep.expect(problem.start)[1], problem.start, []
         for _ in range(1200):
             draws.append((state := sweep.update(state, reading, draw=True))["own"])
-    assert not sweep.loose
+    assert not sweep.non_conjugate
     for summary in (lambda v: v.tanh()), (lambda v: (v.abs() + 1e-3).log().square()):
         assert_mean(summary(torch.stack(draws)), torch.tensordot(weights, summary(proposals), 1))
 

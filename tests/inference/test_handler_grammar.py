@@ -311,12 +311,12 @@ def test_a_beam_is_not_used_beside_factors_that_could_make_up_for_a_lag():
 
 
 @backends
-def test_each_aspect_pays_its_luck(backend):
+def test_each_aspect_loses_its_null_score_offset(backend):
     c = case("upright")
     weights = (
         ChainDP(backend=backend)
-        .posterior(c.program.func, replace(c.grammar, luck=luck), c.scenes)
+        .posterior(c.program.func, replace(c.grammar, null_offsets=null_offsets), c.scenes)
         .branch_log_weights()[:2]
-        for luck in ((), (3.0, 7.0))
+        for null_offsets in ((), (3.0, 7.0))
     )
     close(torch.sub(*weights), torch.tensor([[3.0, 7, 0]] * 2).double())

@@ -14,10 +14,10 @@ KINDS = np.repeat(["a", "b", "c", "none"], [600, 280, 20, 100])
 
 @dataclass
 class Planted:
-    """An aspect is the name of the kind that it answers. Clutter gives each some ``luck``."""
+    """An aspect is the name of the kind that it answers. Clutter gives each some ``null_score``."""
 
     further: list
-    luck: float = 0.0
+    null_score: float = 0.0
 
     def more(self, aspects):
         if self.further:
@@ -28,14 +28,23 @@ class Planted:
 
     def evidence(self, aspects):
         seeds = [[ord(name[0]), len(name)] for name in aspects]
-        luck = self.luck * np.array([np.random.default_rng(s).normal(2, 1, 5000) for s in seeds]).T
+        null_score = (
+            self.null_score
+            * np.array([np.random.default_rng(s).normal(2, 1, 5000) for s in seeds]).T
+        )
         own = np.where(KINDS[:, None] == np.array([name[0] for name in aspects]), 300, -20)
-        return AspectEvidence(own + luck[:1000], luck[1000:] - 20 if self.luck else luck[:0])
+        return AspectEvidence(
+            own + null_score[:1000], null_score[1000:] - 20 if self.null_score else null_score[:0]
+        )
 
 
-@pytest.mark.parametrize("luck", [0, 30])
-def test_a_rare_kind_is_added_and_what_only_clutter_answers_is_deleted(luck):
-    assert select_aspects(Planted(["b", "c", "y"], luck), ["x", "a"], 9, 0.3) == ["a", "b", "c"]
+@pytest.mark.parametrize("null_score", [0, 30])
+def test_a_rare_kind_is_added_and_what_only_clutter_answers_is_deleted(null_score):
+    assert select_aspects(Planted(["b", "c", "y"], null_score), ["x", "a"], 9, 0.3) == [
+        "a",
+        "b",
+        "c",
+    ]
 
 
 def test_a_second_aspect_for_the_same_objects_is_merged_away():

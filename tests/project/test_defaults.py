@@ -17,7 +17,7 @@ from token_scenes import Grid, folder
 
 import pgmm
 from pgmm.features import KadirBradySift
-from pgmm.grammar.choices import Choices
+from pgmm.grammar.configuration import Configuration
 from pgmm.inference import EM, Pursuit
 from pgmm.models import ConditionalGeometry, GaussianAppearance, score_scenes
 
@@ -59,7 +59,7 @@ def test_a_grammar_on_sparse_features(spelt):
 
 def test_the_default_extractor_and_background_are_the_named_ones():
     def chosen(**arguments):
-        own = Choices.of(pgmm.GrammarModel(**arguments).get_params(deep=False))
+        own = Configuration.of(pgmm.GrammarModel(**arguments).get_params(deep=False))
         return own.extractor, own.background
 
     assert chosen() == chosen(features=KadirBradySift(), background="generic")

@@ -25,7 +25,7 @@ from pages import PAGES, blocks
 from planted import QUICK, as_pairs, plant
 
 import pgmm
-from pgmm.grammar import choices
+from pgmm.grammar import configuration
 from pgmm.inference import NUTS, Gibbs, Variational
 from pgmm.inference.methods.base import Method
 
@@ -82,9 +82,9 @@ def files(demo, tmp_path_factory):
 def reader(files, tmp_path, monkeypatch):
     """In a copy of the files, with short searches and short chains."""
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "files"))
-    usual, whole = choices.PRESETS[None], Method.run
+    usual, whole = configuration.PRESETS[None], Method.run
     monkeypatch.setitem(
-        choices.PRESETS, None, replace(usual, pursuit=replace(usual.pursuit, max_nodes=4))
+        configuration.PRESETS, None, replace(usual, pursuit=replace(usual.pursuit, max_nodes=4))
     )
     monkeypatch.setattr(
         Method,

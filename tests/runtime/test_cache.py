@@ -15,7 +15,7 @@ from pgmm._runtime.cache import cache_folder
 from pgmm._runtime.kernels import compiled
 from pgmm.features import Features, cached, extraction
 from pgmm.features.cached import SHELVES, CachedFeatures
-from pgmm.inference.grammar.pursuit.journal import Journal, digest
+from pgmm.inference.grammar.pursuit.checkpoint import Checkpoint, digest
 
 
 @dataclass
@@ -78,7 +78,7 @@ def halved(value):
 
 def test_clearing_takes_what_pgmm_can_make_again_and_nothing_else(folder):
     next(places()).write(Blank()(None))
-    Journal(folder / "searches" / digest(["a"])).about("b").write(1, {})
+    Checkpoint(folder / "searches" / digest(["a"])).about("b").write(1, {})
     compiled(halved)(1)
     others = "features/ab/notes.txt", "features/cached.py", "kernels/a.nbi", "datasets/a.jpg"
     for name in others:

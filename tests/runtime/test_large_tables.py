@@ -8,14 +8,14 @@ import torch
 
 import pgmm
 from pgmm._runtime import elementwise
-from pgmm.inference.dyadic import recipe
+from pgmm.inference.dyadic import initialiser
 from pgmm.inference.handlers.collapse.by_member import sum_by_member
 from pgmm.models import Dyads
 
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    for module in elementwise, recipe:
+    for module in elementwise, initialiser:
         monkeypatch.setattr(module, "PIECE", 20)
     torch.manual_seed(0)
     with pgmm.using(jobs=3):
@@ -55,7 +55,7 @@ def test_a_member_without_any_cluster_is_impossible():
 def test_noise_is_log_normal_repeats_no_piece_and_is_the_same_on_any_threads():
     def twice():
         random, like = np.random.default_rng(0), torch.empty(0).double()
-        return torch.stack([recipe.noise(random, (70, 30), 0.5, like) for _ in range(2)])
+        return torch.stack([initialiser.noise(random, (70, 30), 0.5, like) for _ in range(2)])
 
     values = twice()
     assert len(values.unique()) == values.numel()

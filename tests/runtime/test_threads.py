@@ -28,8 +28,8 @@ from skimage import data
 from threadpoolctl import threadpool_info
 
 import pgmm
+from pgmm._runtime.locks import held_locks
 from pgmm._runtime.threads import own_threads, thread_map
-from pgmm._runtime.turns import open_turns
 from pgmm.inference import EM, MAP, NUTS, ChainDP, Gibbs, Problem, Pursuit, Variational
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -91,7 +91,7 @@ def outside_a_turn(monkeypatch):
 
     class Watched(list):
         def note(self):
-            if not open_turns():
+            if not held_locks():
                 places.append([frame.function for frame in inspect.stack(0)[:12]])
 
         def append(self, handler):

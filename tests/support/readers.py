@@ -6,7 +6,7 @@ from typing import NamedTuple
 from table_samples import cells
 
 from pgmm import PgmmWarning, Text
-from pgmm.dyads.intake import Intake
+from pgmm.dyads.preprocessor import Preprocessor
 from pgmm.features import as_table
 from pgmm.features.tables.columns import Columns, Layout
 from pgmm.labels.matching import match_labels
@@ -19,13 +19,15 @@ class Reader(NamedTuple):
     expected: object
 
 
-def through(intake, **options):
-    return lambda path, encoding: cells(intake.read(path, Layout(**options, encoding=encoding)))
+def through(preprocessor, **options):
+    return lambda path, encoding: cells(
+        preprocessor.read(path, Layout(**options, encoding=encoding))
+    )
 
 
 def covariates(path, encoding):
     layout = Layout(Columns(covariates=("town",)), encoding=encoding)
-    table = as_table(Intake().read(path, layout))
+    table = as_table(Preprocessor().read(path, layout))
     return cells(table), table.covariates["town"].to_dict()
 
 
@@ -46,16 +48,16 @@ def boxes_of(path, photos, encoding=None):
 PAIRS = {("ann", "café"): 2, ("ann", "tea"): 1, ("bob", "tea"): 3}
 ONCE = dict.fromkeys(PAIRS, 1)
 READERS = {
-    "pairs": Reader(through(Intake()), "user,item\nann,café\nann,tea\nbob,tea\n", ONCE),
+    "pairs": Reader(through(Preprocessor()), "user,item\nann,café\nann,tea\nbob,tea\n", ONCE),
     "counts": Reader(
-        through(Intake()), "who,what,often\nann,café,2\nann,tea,1\nbob,tea,3\n", PAIRS
+        through(Preprocessor()), "who,what,often\nann,café,2\nann,tea,1\nbob,tea,3\n", PAIRS
     ),
-    "wide": Reader(through(Intake(), wide=True), "user,café,tea\nann,2,1\nbob,0,3\n", PAIRS),
+    "wide": Reader(through(Preprocessor(), wide=True), "user,café,tea\nann,2,1\nbob,0,3\n", PAIRS),
     "text": Reader(
-        through(Intake(Text("body"))), "id,body\nann,café tea café\nbob,tea tea tea\n", PAIRS
+        through(Preprocessor(Text("body"))), "id,body\nann,café tea café\nbob,tea tea tea\n", PAIRS
     ),
     "baskets": Reader(
-        through(Intake(baskets=True)),
+        through(Preprocessor(baskets=True)),
         "café,tea\ntea\n",
         {(1, "café"): 1, (1, "tea"): 1, (2, "tea"): 1},
     ),

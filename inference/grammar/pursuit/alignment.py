@@ -47,8 +47,10 @@ class Alignment:
 
 def first_guess(position: Tensor, log_size: Tensor, angle: Tensor) -> Template:
     """A template at the given places, with spreads that suit a single example."""
-    loose = torch.full_like(log_size, 0.3)
-    return Template(position, log_size, angle, 0.6 * log_size.exp(), loose, loose * 1.5)
+    non_conjugate = torch.full_like(log_size, 0.3)
+    return Template(
+        position, log_size, angle, 0.6 * log_size.exp(), non_conjugate, non_conjugate * 1.5
+    )
 
 
 def estimate_template(examples: Iterable[Tensor], weight: Tensor, prior: Template) -> Template:

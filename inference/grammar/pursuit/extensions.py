@@ -82,8 +82,8 @@ def _proposed(
         real = setting.scenes.real[aligned.images]
         gains = gains * _occupancy(proposals.template, aligned, real) ** 4
 
-    worth = gains if len(setting.own) else gains - gains.min().clamp(max=0)
-    order = _spread_out(setting.own, proposals.template, worth, spacing)
+    priority = gains if len(setting.own) else gains - gains.min().clamp(max=0)
+    order = _spread_out(setting.own, proposals.template, priority, spacing)
     return proposals[order], gains[order]
 
 
@@ -106,8 +106,8 @@ def _spread_out(own: Template, new: Template, gains: Tensor, spacing: float) -> 
     taken = list(range(len(own)))
     while (free := (gaps[:, taken] >= spacing).all(1) & (gaps[:, taken] > 0).all(1)).any():
         crowding = torch.exp(-((gaps[:, taken] / CROWDING_RANGE) ** 2) / 2).sum(1)
-        worth = (gains / (1 + crowding)).masked_fill(~free, -torch.inf)
-        taken.append(len(own) + int(worth.argmax()))
+        priority = (gains / (1 + crowding)).masked_fill(~free, -torch.inf)
+        taken.append(len(own) + int(priority.argmax()))
     return torch.tensor(taken[len(own) :], dtype=torch.long) - len(own)
 
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from pgmm._runtime.progress import Progress, silent
 from pgmm.inference.grammar.em import grammar_posterior
 from pgmm.inference.grammar.pursuit.alignment import Alignment, separation
+from pgmm.inference.grammar.pursuit.checkpoint import Checkpoint
 from pgmm.inference.grammar.pursuit.extensions import framed_nodes, propose_nodes
-from pgmm.inference.grammar.pursuit.journal import Journal
 from pgmm.inference.grammar.pursuit.ordering import chain_order
 from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.grammar.pursuit.structure import Nodes, StructureFit, assemble
@@ -51,12 +51,12 @@ class Growth:
     generator: torch.Generator
     progress: Progress = silent
     history: list[Step] = field(default_factory=list)
-    journal: Journal = field(default_factory=Journal)
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
     def on(self, images: Tensor) -> Self:
-        """The same growth, on some of the photos."""
+        """This search, restricted to some of the photos."""
         scenes, words = self.scenes[images], self.words.of_images(images)
-        return replace(self, scenes=scenes, words=words, journal=self.journal.about(images))
+        return replace(self, scenes=scenes, words=words, checkpoint=self.checkpoint.about(images))
 
     def aspect(self, opening: str | Nodes) -> StructureFit | None:
         """The OR extension: a new aspect, grown on these photos alone."""
@@ -86,7 +86,7 @@ class Growth:
 
     def _seeds(self) -> list[Nodes]:
         """A few fitted triplets, the best first."""
-        note = self.journal.about("seeds")
+        note = self.checkpoint.about("seeds")
         if noted := note.read():
             joined = Nodes.from_tensors(noted[1])
             return [joined[first : first + 3] for first in range(0, len(joined), 3)]
@@ -107,7 +107,7 @@ class Growth:
 
     def grow(self, start: Nodes, *, seed: bool) -> StructureFit:
         """Extend a lone aspect while that pays, from where an interrupted run left it."""
-        note, earlier = self.journal.about(*start.tensors().values()), len(self.history)
+        note, earlier = self.checkpoint.about(*start.tensors().values()), len(self.history)
         if noted := note.read():
             (steps, done), tensors = noted
             best = StructureFit.from_tensors(
@@ -162,9 +162,14 @@ class Growth:
         return nodes[kept]
 
     def _fit(
-        self, aspects: Sequence[Nodes], steps: int = TRIAL_STEPS, luck: tuple[float, ...] = ()
+        self,
+        aspects: Sequence[Nodes],
+        steps: int = TRIAL_STEPS,
+        null_offsets: tuple[float, ...] = (),
     ) -> StructureFit:
-        return StructureFit.of(self.components, aspects, self.scenes, self.settings.dp, steps, luck)
+        return StructureFit.of(
+            self.components, aspects, self.scenes, self.settings.dp, steps, null_offsets
+        )
 
     def accept(self, move: str, fit: StructureFit) -> StructureFit:
         """Note a structure in the history."""

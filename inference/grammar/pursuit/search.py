@@ -11,8 +11,8 @@ from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.work import Shared
 from pgmm.inference.grammar.pursuit.growth import Growth, Step
-from pgmm.inference.grammar.pursuit.structure import Nodes, StructureFit, node_charge
-from pgmm.inference.grammar.pursuit.trials import AspectTrial, Candidate, Grounds
+from pgmm.inference.grammar.pursuit.structure import Nodes, StructureFit, node_penalty
+from pgmm.inference.grammar.pursuit.trials import AspectTrial, Candidate, SearchContext
 from pgmm.inference.grammar.selection import AspectEvidence, null_level, select_aspects
 from pgmm.models.grammar.scenes import Scenes
 
@@ -36,20 +36,20 @@ class Search(Growth):
 
         Without a start, the first ones are grown in ``clusters`` of photos.
         """
-        moves = _Moves(self, Shared(Grounds(self, null)), limited=max_aspects is None)
+        moves = _Moves(self, Shared(SearchContext(self, null)), limited=max_aspects is None)
         if start:
             first = moves.continued(start)
-        elif not (first := moves.founders(clusters)):
-            first = moves.founders([torch.arange(len(self.scenes))])
+        elif not (first := moves.initial_components(clusters)):
+            first = moves.initial_components([torch.arange(len(self.scenes))])
         if not first:
             raise InputError("no three features recur in these photos; give more varied ones")
         most, given = max_aspects or len(first) + FURTHER_ASPECTS, len(first) if start else 0
         best = select_aspects(moves, first, most, self.settings.min_gain, given)
         aspects, evidence = [candidate.nodes for candidate in best], moves.evidence(best)
         self.note([Step("OR", tuple(map(len, aspects)), len(self.scenes), evidence.score())])
-        luck = tuple(null_level(evidence.null).tolist())
+        null_offsets = tuple(null_level(evidence.null).tolist())
         for _ in range(SHARING_ROUNDS * (len(aspects) > 1)):
-            aspects = self._fit(aspects, luck=luck).aspects
+            aspects = self._fit(aspects, null_offsets=null_offsets).aspects
         return aspects
 
 
@@ -58,17 +58,17 @@ class _Moves:
     """The ``Proposals`` of a search. If ``limited``, an aspect is sought only in enough photos."""
 
     search: Search
-    grounds: Shared[Grounds]
+    context: Shared[SearchContext]
     limited: bool
 
-    def founders(self, clusters: Sequence[Tensor]) -> list[Candidate]:
+    def initial_components(self, clusters: Sequence[Tensor]) -> list[Candidate]:
         """Aspects for each cluster, unless earlier ones explain most of its photos."""
-        found, rivals = list[Candidate](), np.zeros(len(self.search.scenes))
+        found, competing_scores = list[Candidate](), np.zeros(len(self.search.scenes))
         for cluster in clusters:
             claimed = np.any([candidate.claims[cluster.numpy()] for candidate in found], 0)
             if 2 * np.sum(claimed) < len(cluster):
-                found += self._tried(self._openings(cluster, rivals))
-                rivals = self._margins(found) if found else rivals
+                found += self._tried(self._openings(cluster, competing_scores))
+                competing_scores = self._margins(found) if found else competing_scores
         return found
 
     def continued(self, start: StructureFit) -> list[Candidate]:
@@ -97,22 +97,23 @@ class _Moves:
     def evidence(self, aspects: list[Candidate]) -> AspectEvidence:
         held, null = np.stack([a.held for a in aspects], 1), np.stack([a.null for a in aspects], 1)
         sizes = np.array([len(aspect.nodes) for aspect in aspects])
-        return AspectEvidence(held, null, sizes * node_charge(len(held)) / len(held))
+        return AspectEvidence(held, null, sizes * node_penalty(len(held)) / len(held))
 
     def _margins(self, aspects: list[Candidate]) -> Array:
-        """By how much each photo's best aspect is above what that gains by luck."""
+        """By how much each photo's best aspect is above its null-score offset."""
         held, null, _ = self.evidence(aspects)
         return np.asarray((held - null_level(null)).max(1))
 
-    def _openings(self, images: Tensor, rivals: Array) -> list[AspectTrial]:
+    def _openings(self, images: Tensor, competing_scores: Array) -> list[AspectTrial]:
         seed = int(torch.randint(2**31, (), generator=self.search.generator))
         return [
-            AspectTrial(images, opening, rivals, seed) for opening in self.search.settings.openings
+            AspectTrial(images, opening, competing_scores, seed)
+            for opening in self.search.settings.openings
         ]
 
     def _tried(self, trials: Iterable[AspectTrial]) -> list[Candidate]:
         found = []
-        for candidate in filter(None, self.grounds.map(Grounds.run, trials)):
+        for candidate in filter(None, self.context.map(SearchContext.run, trials)):
             self.search.note(candidate.history)
             found.append(candidate)
         return found

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pgmm.inference.grammar.em import EStep, GrammarProblem, fit_grammar
 from pgmm.inference.grammar.pursuit.alignment import Alignment, estimate_template
-from pgmm.inference.grammar.pursuit.journal import Tensors, taken_template, template_tensors
+from pgmm.inference.grammar.pursuit.checkpoint import Tensors, taken_template, template_tensors
 from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.inference.methods.em import EMResult
 from pgmm.inference.methods.m_step import MStep
@@ -42,7 +42,7 @@ class Nodes:
     def of(
         cls, grammar: Grammar, parameters: Parameters, templates: Sequence[Template]
     ) -> list["Nodes"]:
-        """Each aspect's nodes."""
+        """Split a grammar's parameters into each aspect's nodes."""
         observed = parameters["observed_probability"][:, 0]
         nodes = cls(Template.join(templates), *grammar.appearance.unpack(parameters), observed)
         return [nodes[first:last] for first, last in pairwise(grammar.chains.first_row.tolist())]
@@ -71,17 +71,17 @@ class Nodes:
         return Nodes(*(column[nodes] for column in columns))  # type: ignore[arg-type]
 
 
-def node_charge(photos: int) -> float:
-    """What a node pays for having been chosen and placed on so many photos."""
+def node_penalty(photos: int) -> float:
+    """The complexity penalty, in nats, of a node that was chosen and placed on so many photos."""
     return NUMBERS_PER_NODE * math.log(photos) / 2
 
 
 def assemble(
-    components: Components, aspects: Sequence[Nodes], luck: tuple[float, ...] = ()
+    components: Components, aspects: Sequence[Nodes], null_offsets: tuple[float, ...] = ()
 ) -> tuple[Grammar, Parameters]:
     """A grammar, with its geometry at the templates and its aspects equally likely."""
     templates = tuple(aspect.template.normalised() for aspect in aspects)
-    grammar = Grammar(components, templates, luck=luck)
+    grammar = Grammar(components, templates, null_offsets=null_offsets)
     nodes = Nodes.join(aspects)
     parameters = grammar.maximise() | grammar.appearance.pack(nodes.mean, nodes.precision)
     parameters["observed_probability"] = torch.stack([nodes.observed, 1 - nodes.observed], 1)
@@ -104,10 +104,10 @@ class StructureFit:
         scenes: Scenes,
         dp: ChainDP,
         steps: int,
-        luck: tuple[float, ...] = (),
+        null_offsets: tuple[float, ...] = (),
     ) -> "StructureFit":
         """Run up to ``steps`` of EM from the given aspects."""
-        grammar, start = assemble(components, aspects, luck)
+        grammar, start = assemble(components, aspects, null_offsets)
         em = fit_grammar(grammar, start, scenes, dp=dp, max_steps=steps, tolerance=EM_TOLERANCE)
         return cls(grammar, scenes, em)
 
@@ -121,7 +121,7 @@ class StructureFit:
         return cls(grammar, scenes, fit_grammar(grammar, rest, scenes, dp=frozen, max_steps=0))
 
     def tensors(self) -> Tensors:
-        """What :meth:`from_tensors` needs."""
+        """The tensors from which :meth:`from_tensors` makes this fit again."""
         [template], candidates = self.grammar.templates, self.em.statistics.expected.candidates
         return template_tensors(template) | self.em.parameters | {"candidates": candidates}
 
@@ -141,8 +141,8 @@ class StructureFit:
         usual = grammar.with_components(priors={}) if grammar.components.priors else grammar
         gaussians = [group for group in usual.families if isinstance(group, Gaussians)]
         occam = sum(g.log_occam_factors(step.statistics[g.name]).sum() for g in gaussians)
-        charge = node_charge(len(self.scenes)) * len(grammar.chains.node_of)
-        return float(step.log_ratio.sum() + OCCAM_WEIGHT * occam) - charge
+        penalty = node_penalty(len(self.scenes)) * len(grammar.chains.node_of)
+        return float(step.log_ratio.sum() + OCCAM_WEIGHT * occam) - penalty
 
     def folds(self, dp: ChainDP) -> Iterator[tuple[Tensor, Parameters]]:
         """Each of a few parts of the photos, with the parameters of an M-step without it."""

@@ -10,8 +10,8 @@ from torch import Tensor
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.progress import silent
 from pgmm.inference.grammar.em import aspect_ratios
+from pgmm.inference.grammar.pursuit.checkpoint import Checkpoint
 from pgmm.inference.grammar.pursuit.growth import Growth, Step
-from pgmm.inference.grammar.pursuit.journal import Journal
 from pgmm.inference.grammar.pursuit.ordering import chain_order
 from pgmm.inference.grammar.pursuit.structure import Nodes, StructureFit
 from pgmm.inference.problem import validation
@@ -28,12 +28,12 @@ class AspectTrial(NamedTuple):
 
     Attributes:
         opening: one of ``Pursuit.openings``, or nodes to go on from.
-        rivals: each photo's log ratio under the aspects that there are already.
+        competing_scores: each photo's log ratio under the aspects that there are already.
     """
 
     images: Tensor
     opening: str | Nodes
-    rivals: Array
+    competing_scores: Array
     seed: int
 
 
@@ -52,15 +52,15 @@ class Candidate(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Grounds:
+class SearchContext:
     """All that trials share: the photos, and others without the object."""
 
     growth: Growth
     null: Scenes | None
 
     def portable(self) -> Self:
-        """Without the caller's progress bar and disk."""
-        return replace(self, growth=replace(self.growth, progress=silent, journal=Journal()))
+        """A copy for a worker, without the caller's progress bar and checkpoint."""
+        return replace(self, growth=replace(self.growth, progress=silent, checkpoint=Checkpoint()))
 
     def run(self, trial: AspectTrial) -> Candidate | None:
         """Grow on a sample, and then on the photos that the aspect has come to explain."""
@@ -79,7 +79,9 @@ class Grounds:
                 return None
             scores = self._scores(scored := fit, own, fit.em.statistics.log_ratio.numpy())
             claims = scores >= CLAIM * np.median(scores[own.numpy()])
-            won = torch.from_numpy(np.flatnonzero(claims & (scores > trial.rivals.clip(0))))
+            won = torch.from_numpy(
+                np.flatnonzero(claims & (scores > trial.competing_scores.clip(0)))
+            )
             if not given and len(won) > WIDER * max(int(np.isin(won, own).sum()), FEWEST_PHOTOS):
                 own, [nodes] = sample(won, GROWTH_PHOTOS), fit.aspects
                 fit = (local := growth.on(own)).grow(nodes[chain_order(nodes.template)], seed=True)

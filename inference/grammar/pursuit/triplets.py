@@ -38,14 +38,14 @@ def propose_aspects(
         at = (image := images[image])[:, None], feature
         cell = _cells(scenes.position[at], words.word[at], len(words.mean), rotate)
         firsts = torch.from_numpy(np.unique(cell * len(scenes) + image, return_index=True)[1])
-        worth = words.evidence[at].clamp(-3, 6).sum(1) + 15
-        return image[firsts], feature[firsts], cell[firsts], worth[firsts]
+        weight = words.evidence[at].clamp(-3, 6).sum(1) + 15
+        return image[firsts], feature[firsts], cell[firsts], weight[firsts]
 
     runs = map_tasks(counted, torch.arange(len(scenes)).split(AT_ONCE))
-    image, feature, cell, worth = map(torch.cat, zip(*runs, strict=True))
+    image, feature, cell, weight = map(torch.cat, zip(*runs, strict=True))
     proposals: list[Nodes] = []
     uses: Counter[int] = Counter()
-    for members in _recurring(cell, worth, settings.triplets):
+    for members in _recurring(cell, weight, settings.triplets):
         own = words.word[image[members[0]], feature[members[0]]]
         if max(uses[w] for w in own.tolist()) >= USES_OF_A_WORD:
             continue
@@ -98,13 +98,13 @@ def _cells(position: Tensor, word: Tensor, words: int, rotate: bool) -> Tensor:
     return cell
 
 
-def _recurring(cell: Tensor, worth: Tensor, size: int) -> Iterator[Tensor]:
+def _recurring(cell: Tensor, weight: Tensor, size: int) -> Iterator[Tensor]:
     """The ``size`` cells worth most, each as one member from every photo that has it."""
     if not len(cell):
         return
     members = cell.argsort(stable=True)
     _, group, counts = cell[members].unique_consecutive(return_inverse=True, return_counts=True)
-    totals = torch.bincount(group, worth[members])
+    totals = torch.bincount(group, weight[members])
     best = totals.topk(min(size, len(totals))).indices
     starts = counts.cumsum(0) - counts
     yield from (members[starts[g] : starts[g] + counts[g]] for g in best.tolist())

@@ -78,6 +78,6 @@ class Words:
         return cls(mean, precision, pooled, padded(word, 0), padded(evidence, -torch.inf))
 
     def of_images(self, images: Tensor) -> "Words":
-        """The same vocabulary, for some of the photos."""
+        """This vocabulary, with the words of only some of the photos."""
         own = self.word[images], self.evidence[images]
         return Words(self.mean, self.precision, self.pooled_covariance, *own)

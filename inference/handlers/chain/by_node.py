@@ -68,7 +68,7 @@ class MoveIndex(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class NodePosterior(ChainPosterior):
-    """Its marginals are those of the switches, and ``"correspondence"``.
+    """A chain's posterior by node. Its marginals are the switches', and ``"correspondence"``.
 
     That is ``(images, nodes, features)``: the probability that a node is matched to a feature,
     with the nodes of all branches numbered in turn. A later run given ``candidates`` keeps them.

@@ -17,7 +17,7 @@ from pgmm.models.protocol import IMPOSSIBLE
 
 @dataclass(frozen=True, eq=False)
 class StepPosterior(ChainPosterior):
-    """Its marginals are ``(images, support)`` probabilities for each site."""
+    """A chain's posterior by step, whose marginals are ``(images, support)`` for each site."""
 
     recording: Recording
 

@@ -14,7 +14,7 @@ Potentials = Callable[..., Tensor]
 
 
 class Declared(NamedTuple):
-    """A chain with its branch, and its factors by where they are paid.
+    """A chain with its branch, and its factors by where they are added.
 
     Attributes:
         everywhere: those on every one, two and three matches in a row.
@@ -34,7 +34,7 @@ def declared(recording: Recording) -> Declared | None:
     head = terms[0].offer if terms else None
     if head is None or len(sites) != head.chain.steps:
         return None
-    paid: dict[Potentials, list[tuple[int, int]]] = {}
+    added: dict[Potentials, list[tuple[int, int]]] = {}
     drawn = []
     for term in terms:
         offer, step = term.offer, term.steps[-1]
@@ -42,7 +42,7 @@ def declared(recording: Recording) -> Declared | None:
             return None
         if offer.factor is not None:
             expected = sites[: step + 1][-len(offer.states) :]
-            paid.setdefault(offer.factor, []).append((step, len(offer.states)))
+            added.setdefault(offer.factor, []).append((step, len(offer.states)))
         else:
             expected = sites[:step][-2:]
             drawn.append(term.name)
@@ -51,7 +51,7 @@ def declared(recording: Recording) -> Declared | None:
     branch = detach_provenance(head.branch)
     if _has_two_ways(recording, branch) or drawn != [site.name for site in sites]:
         return None
-    return _sorted(Declared(head.chain, branch, {1: [], 2: [], 3: []}, [], None), paid)
+    return _sorted(Declared(head.chain, branch, {1: [], 2: [], 3: []}, [], None), added)
 
 
 def _has_two_ways(recording: Recording, branch: Tensor) -> bool:
@@ -69,10 +69,10 @@ def _are_values_of(states: Sequence[Tensor], sites: Sequence[Variable]) -> bool:
     )
 
 
-def _sorted(found: Declared, paid: dict[Potentials, list[tuple[int, int]]]) -> Declared | None:
-    """Place each factor by the steps that pay it, and the number of states that it then joins."""
+def _sorted(found: Declared, added: dict[Potentials, list[tuple[int, int]]]) -> Declared | None:
+    """Place each factor by the steps that add it, and the number of states that it then joins."""
     steps = found.chain.steps
-    for factor, uses in paid.items():
+    for factor, uses in added.items():
         arity = uses[0][1]
         if uses == [(step, arity) for step in range(arity - 1, steps)]:
             found.everywhere[arity].append(factor)

@@ -16,7 +16,7 @@ from pgmm.models.protocol import IMPOSSIBLE
 
 @dataclass(frozen=True, eq=False)
 class FirstOrder:
-    """Its edge table is ``(images, branches, slots, old, new)``. The first two may be 1.
+    """A chain of first order, with edges ``(images or 1, branches or 1, slots, old, new)``.
 
     Attributes:
         slot: that of each step, so that steps can share a table.
@@ -51,7 +51,7 @@ class FirstOrder:
 
 
 class _Passes(torch.autograd.Function):
-    """From the tables to the last step's messages."""
+    """The forward-backward algorithm, from the tables to the last step's messages."""
 
     @staticmethod
     def forward(ctx: Any, unary: Tensor, pairs: Tensor, which: Tensor, semiring: int) -> Tensor:

@@ -17,7 +17,7 @@ TRUSTED = 1e-200
 
 
 class Steps(NamedTuple):
-    """Some chains.
+    """The log potentials of some chains of first order, as the kernel takes them.
 
     Attributes:
         unary: ``(chains, steps, states)`` log weights.

@@ -160,7 +160,7 @@ def combine_lanes(terms: Array, rows: int, k: int, semiring: int, cut: float) ->
 
 @compiled_inner
 def combine(terms: Array, rows: int, semiring: int, cut: float) -> float:
-    """The same for a single column."""
+    """Reduce a single column of terms by the semiring."""
     best = IMPOSSIBLE
     for row in range(rows):
         best = max(best, terms[row, 0])

@@ -17,7 +17,7 @@ TABLE_BUDGET, ON_A_GPU = 2**21, 8  # entries of triplet tables that are held at 
 
 
 class Semiring(IntEnum):
-    """How alternatives combine. The total's gradient is then a marginal or an indicator."""
+    """Sum-product, Viterbi or sampling. The total's gradient is a marginal or an indicator."""
 
     SUM = 0
     MAX = 1
@@ -72,7 +72,7 @@ class Fused(NamedTuple):
 
     @classmethod
     def of(cls, offer: Measurement, shape: torch.Size) -> "Fused":
-        """With the attributes in one tensor."""
+        """A measurement for the kernel, with its attributes stacked in one tensor."""
         attributes = torch.stack([each.double().expand(shape) for each in offer.attributes], 2)
         return cls(offer.formulas, attributes, offer.guides, offer.entries)
 

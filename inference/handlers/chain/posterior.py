@@ -77,7 +77,7 @@ class ChainPosterior(ABC):
         return self.solver.totals(self.lattice).total
 
     def marginals(self) -> dict[str, Tensor]:
-        """Posterior probabilities."""
+        """The posterior probabilities of the chain's latent variables, by name."""
         return self._marginals(self.solver.flows(self.lattice, Semiring.SUM)[1])
 
     def best(self) -> dict[str, Tensor]:

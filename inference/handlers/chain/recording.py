@@ -99,7 +99,7 @@ class Recording:
         return math.prod(variable.size for variable in self.switches)
 
     def arrange(self, values: Tensor, chain: list[Variable]) -> Tensor:
-        """From the program's dimensions to ``(images, branches, *chain)``."""
+        """Move values from the program's dimensions to ``(images, branches, *chain)``."""
         sizes = (variable.size for variable in chain)
         return self._moved(values[None], chain, "a site")[0].expand(
             self.images, self.branches, *sizes

@@ -37,7 +37,7 @@ class StepTables:
 
     @cached_property
     def site_of(self) -> Tensor:
-        """Each step's."""
+        """The number of the site that each step belongs to."""
         return torch.repeat_interleave(self.repeats)
 
     @cached_property

@@ -39,7 +39,7 @@ class Stretch:
     finished: bool = False
 
     def by_step(self, name: str, table: Tensor) -> Tensor:
-        """With one first axis, for the steps. Its size is 1 if they share the table."""
+        """The table with one first axis for the steps, of size 1 if they share it."""
         if table.shape[: -self.rank].numel() not in (1, self.count - 1):
             raise refusal(name, "has the steps on the wrong axis (index as data[t, rows])")
         return table.reshape(-1, *table.shape[-self.rank :])

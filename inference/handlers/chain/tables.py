@@ -75,6 +75,6 @@ class FactorTables:
 
 
 def _along(values: Tensor, axis: int, axes: int) -> Tensor:
-    """With the last axis as one of several."""
+    """The values with their last axis as number ``axis`` of so many, for broadcasting."""
     *rest, size = values.shape
     return values.reshape(*rest, *(size if other == axis else 1 for other in range(axes)))

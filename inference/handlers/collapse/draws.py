@@ -32,8 +32,8 @@ def drawn_pairs(left: Tensor, right: Tensor, x: Tensor, y: Tensor, count: Tensor
     counts = [torch.zeros(table.shape, dtype=torch.float64) for table in tables]
     seed, pairs = int(torch.randint(2**31, ())), arrays(x.long(), y.long(), count)
     total = allocate(tuple(arrays(*tables)), *pairs, seed, tuple(arrays(*counts)))  # type: ignore[arg-type, call-arg]
-    slopes = [(n / t.detach()).nan_to_num_() for n, t in zip(counts, tables, strict=True)]
-    return with_gradients(torch.tensor(total).double(), *zip(tables, slopes, strict=True))
+    gradients = [(n / t.detach()).nan_to_num_() for n, t in zip(counts, tables, strict=True)]
+    return with_gradients(torch.tensor(total).double(), *zip(tables, gradients, strict=True))
 
 
 def drawn_levels(site: str, paths: PathSite, rows: Tensor, leaf: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ class ClassTerm(NamedTuple):
     offer: TableSite | PathSite | None
 
     def log_prob(self) -> Tensor:
-        """Its log probability, in plain torch."""
+        """The site's log probability, in plain torch."""
         return self.distribution.log_prob(self.value) if self.computed is None else self.computed
 
 
@@ -52,12 +52,12 @@ class Latent:
     terms: list[ClassTerm] = field(default_factory=list)
 
     def tables(self, log_probs: list[Tensor]) -> list[Tensor]:
-        """Its terms, each as ``(members, classes)``."""
+        """The log probabilities that depend on this class, each as ``(members, classes)``."""
         shape = *self.value.shape[:-1], len(self.index)
         return [each.expand(shape).reshape(self.classes, -1).T for each in log_probs]
 
     def logits(self, log_probs: list[Tensor]) -> Tensor:
-        """Their sum."""
+        """The ``(members, classes)`` sum of those log probabilities."""
         tables = self.tables(log_probs)
         return sum(tables[-2::-1], tables[-1]).contiguous()
 

@@ -18,7 +18,7 @@ CHUNK = 2**25  # entries of pairs × classes that a GPU holds at once
 
 
 def arrays(*tensors: Tensor) -> list[Array]:
-    """For a kernel. A contiguous tensor shares its memory."""
+    """The tensors as a kernel's arrays. A contiguous tensor shares its memory."""
     return [np.ascontiguousarray(tensor.numpy(force=True)) for tensor in tensors]
 
 

@@ -22,7 +22,7 @@ REALISED = "discrepancy."  # starts the name of a pair of values: of the data, a
 JITTER = 1e-4  # breaks the ties of a discrete quantity, and survives single precision
 
 
-class Subject:
+class Adapter:
     """A problem, with names for its axes and with quantities to check.
 
     Attributes:
@@ -57,7 +57,7 @@ class Subject:
         """The pointwise log likelihood, and the checked quantities on data drawn again."""
         return self._log_likelihood(self.problem, parameters), {}
 
-    def imagine(self, parameters: Parameters) -> Values:
+    def simulate(self, parameters: Parameters) -> Values:
         """The checked quantities on data that is drawn without a look at the real data."""
         return {}
 
@@ -86,7 +86,7 @@ def gaussian_baseline(values: Tensor, seen: Tensor) -> Tensor:
 
 
 def data_digest(arrays: Iterable[Any]) -> str:
-    """A short fingerprint."""
+    """A short hash of the arrays' values."""
     hashed = hashlib.sha256()
     for array in arrays:
         hashed.update(np.ascontiguousarray(array).tobytes())

@@ -1,4 +1,4 @@
-"""The recipes of the four models."""
+"""The initialisers of the four models."""
 
 from dataclasses import dataclass, replace
 from types import MappingProxyType
@@ -11,9 +11,16 @@ from torch.special import entr
 
 from pgmm._runtime.elementwise import elementwise, normalised
 from pgmm.inference.dyadic.em import DyadicFit
+from pgmm.inference.dyadic.initialiser import (
+    Initialiser,
+    Settings,
+    Sizes,
+    item_smoothing,
+    noise,
+    start_from,
+)
 from pgmm.inference.dyadic.merging import merge_clusters, roots
 from pgmm.inference.dyadic.predicting import mixture_at
-from pgmm.inference.dyadic.recipe import Recipe, Settings, Sizes, item_smoothing, noise, start_from
 from pgmm.inference.dyadic.temperatures import (
     STAGE_RATIO,
     filled_rows,
@@ -37,7 +44,7 @@ MOST_SPARE_ASPECTS = 32  # more cost time, and the aspects' own steps end no bet
 
 
 @dataclass(frozen=True, eq=False)
-class AspectRecipe(Recipe):
+class AspectInitialiser(Initialiser):
     """Starts near an annealed clustering of the rows."""
 
     program_type, momentum = Aspects, True
@@ -74,7 +81,9 @@ class AspectRecipe(Recipe):
     ) -> DyadicFit:
         [classes] = sizes
         filled = min(classes, filled_rows(dyads))
-        clusters = OneSidedRecipe().clusters(dyads, filled, random, most_spare=MOST_SPARE_ASPECTS)
+        clusters = OneSidedInitialiser().clusters(
+            dyads, filled, random, most_spare=MOST_SPARE_ASPECTS
+        )
         clusters = torch.nn.functional.pad(clusters, (0, classes - clusters.shape[1]))
         if self.factors:  # they name aspects, and the clusters' numbers are arbitrary
             clusters = torch.full_like(clusters, 1 / classes)
@@ -85,7 +94,7 @@ class AspectRecipe(Recipe):
 
 
 @dataclass(frozen=True, eq=False)
-class OneSidedRecipe(Recipe):
+class OneSidedInitialiser(Initialiser):
     """Anneals too many clusters and merges them, which escapes most local optima."""
 
     program_type = OneSided
@@ -148,14 +157,14 @@ class OneSidedRecipe(Recipe):
 
 
 @dataclass(frozen=True, eq=False)
-class TwoSidedRecipe(Recipe):
+class TwoSidedInitialiser(Initialiser):
     """Starts from one-sided fits, because a random start collapses to φ = 1."""
 
     program_type = TwoSided
     search_steps = MappingProxyType({"beta": -0.8, "y_beta": -1.0, "smoothing": 1.2})
 
     def defaults(self, dyads: Dyads, sizes: Sizes) -> Settings:
-        beta = OneSidedRecipe().defaults(dyads, sizes)["beta"]
+        beta = OneSidedInitialiser().defaults(dyads, sizes)["beta"]
         beta = 4 * beta / (1 + 3 * beta)
         return {"beta": beta, "y_beta": 0.7, "smoothing": 1.0, "prediction_beta": beta / 2}
 
@@ -182,20 +191,20 @@ class TwoSidedRecipe(Recipe):
             {name: XFactor(f.function) for name, f in self.factors.items() if isinstance(f, kind)}
             for kind in (XFactor, YFactor)
         )
-        rows = OneSidedRecipe(on_x).clusters(dyads, sizes[0], random)
+        rows = OneSidedInitialiser(on_x).clusters(dyads, sizes[0], random)
         # Soft rows would hide the columns' differences. Noise parts the rows that are tied.
         likeliest = (rows * noise(random, rows.shape, 0.01, rows)).argmax(1)
         rows = torch.eye(sizes[0], dtype=rows.dtype)[likeliest]
         by_cluster = Dyads.of(dyads.transposed.times(rows).numpy(), dyads.count.dtype)
         by_cluster = replace(by_cluster, x_labels=dyads.y_labels)
-        columns = OneSidedRecipe(on_y).clusters(by_cluster, sizes[1], random)
+        columns = OneSidedInitialiser(on_y).clusters(by_cluster, sizes[1], random)
         constants = self.constants(dyads, settings)
         program = TwoSided(sizes[0], sizes[1], **constants, factors=self.factors)
         return start_from(program, dyads, {}, {"cluster": rows, "y_cluster": columns})
 
 
 @dataclass(frozen=True, eq=False)
-class HierarchyRecipe(Recipe):
+class HierarchyInitialiser(Initialiser):
     """Takes its leaves from a one-sided fit, and its tree from merging them."""
 
     program_type = Hierarchy
@@ -204,8 +213,8 @@ class HierarchyRecipe(Recipe):
     )
 
     def defaults(self, dyads: Dyads, sizes: Sizes) -> Settings:
-        flat = OneSidedRecipe().defaults(dyads, sizes)
-        level_beta = AspectRecipe().defaults(dyads, sizes)["beta"]
+        flat = OneSidedInitialiser().defaults(dyads, sizes)
+        level_beta = AspectInitialiser().defaults(dyads, sizes)["beta"]
         smoothing = item_smoothing(dyads, sizes[0], 0.04)
         of_rows = min(0.01 * dyads.total / filled_rows(dyads), 0.5)
         return flat | {"smoothing": smoothing, "level_beta": level_beta, "x_smoothing": of_rows}
@@ -221,7 +230,7 @@ class HierarchyRecipe(Recipe):
     def begin(
         self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
     ) -> DyadicFit:
-        rows = OneSidedRecipe(self.factors).clusters(dyads, sizes[0], random, settings["beta"])
+        rows = OneSidedInitialiser(self.factors).clusters(dyads, sizes[0], random, settings["beta"])
         by_leaf = dyads.transposed.times(rows)
         tree = merge_clusters(by_leaf.T, 1)
         program = Hierarchy(tree, **self.constants(dyads, settings), factors=self.factors)

@@ -10,17 +10,17 @@ from pyro import poutine
 from pyro.infer.autoguide.initialization import InitMessenger, init_to_feasible
 
 from pgmm._runtime.errors import InputError
-from pgmm._runtime.turns import exclusive_methods
+from pgmm._runtime.locks import exclusive_methods
 from pgmm.inference.conjugacy.sweep import sweep_of
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
+from pgmm.inference.dyadic.initialiser import FOLDING_STEPS, ROUGH, Initialiser, Settings, Sizes
+from pgmm.inference.dyadic.initialisers import AspectInitialiser, OneSidedInitialiser
 from pgmm.inference.dyadic.own_program import NO_CODE, OwnAspects, OwnClusters, bound, rebound
 from pgmm.inference.dyadic.own_sites import OwnSites
-from pgmm.inference.dyadic.recipe import FOLDING_STEPS, ROUGH, Recipe, Settings, Sizes
-from pgmm.inference.dyadic.recipes import AspectRecipe, OneSidedRecipe
 from pgmm.inference.dyadic.temperatures import row_betas
 from pgmm.inference.handlers.collapse.handler import Collapse
 from pgmm.inference.methods.any_em import AnyEM
-from pgmm.inference.methods.m_step import Climb
+from pgmm.inference.methods.m_step import GradientMStep
 from pgmm.inference.methods.starts import Starts
 from pgmm.inference.problem import Problem, isolated
 from pgmm.models.dyadic.dyads import Dyads
@@ -45,7 +45,7 @@ class OwnProblem(DyadicProblem):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class OwnRecipe(Recipe):
+class OwnInitialiser(Initialiser):
     """Only the temperatures can be tuned: the priors are the program's."""
 
     function: Any
@@ -55,7 +55,9 @@ class OwnRecipe(Recipe):
     search_steps = MappingProxyType({"beta": -0.16})
 
     def defaults(self, dyads: Dyads, sizes: Sizes) -> Settings:
-        usual = (OneSidedRecipe if self.layout.by_rows else AspectRecipe)().defaults(dyads, sizes)
+        usual = (OneSidedInitialiser if self.layout.by_rows else AspectInitialiser)().defaults(
+            dyads, sizes
+        )
         return {name: usual[name] for name in ("beta", "prediction_beta")}
 
     def largest(self, dyads: Dyads) -> Sizes:
@@ -85,7 +87,7 @@ class OwnRecipe(Recipe):
         self, fit: DyadicFit, dyads: Dyads, settings: Settings, steps: int, tolerance: float = ROUGH
     ) -> DyadicFit:
         problem = self.problem(fit, dyads, settings)
-        return problem.fit_at(*_climbed(problem, fit.parameters, steps, tolerance * dyads.total))
+        return problem.fit_at(*_ascended(problem, fit.parameters, steps, tolerance * dyads.total))
 
     def fold_in(
         self, fit: DyadicFit, dyads: Dyads, settings: Settings, training: Dyads
@@ -107,22 +109,24 @@ class OwnRecipe(Recipe):
             even = InitMessenger(init_to_feasible)(rows.model)
             nodes: Any = poutine.trace(even).get_trace().nodes
         rows.start = {site: nodes[site]["value"] for site in fit.parameters if site not in held}
-        own = _climbed(rows, rows.start, FOLDING_STEPS if dyads.total else 0, -np.inf)[0]
+        own = _ascended(rows, rows.start, FOLDING_STEPS if dyads.total else 0, -np.inf)[0]
         if not dyads.total:
             return DyadicFit(problem.program, held | own, {}, {}, [], True)
         return problem.fit_at(held | own, [], True)
 
 
-class OwnClusterRecipe(OwnRecipe):
-    """The same, with a class for each x."""
+class OwnClusterInitialiser(OwnInitialiser):
+    """The initialiser of a user's program that has a class for each x."""
 
     program_type = OwnClusters  # type: ignore[assignment]
     search_steps = MappingProxyType({"beta": -0.5})
 
 
-def recipe_for(function: Any, layout: OwnSites) -> OwnRecipe:
+def initialiser_for(function: Any, layout: OwnSites) -> OwnInitialiser:
     """``function`` is ``None`` for a file that was opened without it."""
-    return (OwnClusterRecipe if layout.by_rows else OwnRecipe)(function=function, layout=layout)
+    return (OwnClusterInitialiser if layout.by_rows else OwnInitialiser)(
+        function=function, layout=layout
+    )
 
 
 def _with_one_pair(dyads: Dyads) -> Dyads:
@@ -130,10 +134,10 @@ def _with_one_pair(dyads: Dyads) -> Dyads:
     return replace(dyads, x=first, y=first, count=first + 1.0)
 
 
-def _climbed(
+def _ascended(
     problem: Problem, start: Parameters, steps: int, least_gain: float
 ) -> tuple[Parameters, list[float], bool]:
     with isolated(0):
         sweep = sweep_of(problem)
         sweep.check_whole()
-        return AnyEM(sweep, Climb()).run(start, steps, least_gain, lambda: None)
+        return AnyEM(sweep, GradientMStep()).run(start, steps, least_gain, lambda: None)

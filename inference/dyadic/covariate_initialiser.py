@@ -8,9 +8,9 @@ import torch
 
 from pgmm.features.tables.covariates import Covariates
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
-from pgmm.inference.dyadic.recipe import ROUGH, Settings, Sizes
-from pgmm.inference.dyadic.recipes import AspectRecipe
-from pgmm.inference.methods.m_step import Climb
+from pgmm.inference.dyadic.initialiser import ROUGH, Settings, Sizes
+from pgmm.inference.dyadic.initialisers import AspectInitialiser
+from pgmm.inference.methods.m_step import GradientMStep
 from pgmm.inference.problem import Problem
 from pgmm.models.dyadic.covariates import CovariateAspects, regression
 from pgmm.models.dyadic.dyads import Dyads
@@ -21,7 +21,7 @@ TURN, TURNS = 15, 3  # steps of EM between the regressions, and how many of thos
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class CovariateRecipe(AspectRecipe):
+class CovariateInitialiser(AspectInitialiser):
     """The prior's strength is ``x_smoothing``, so held-out pairs say how far to trust it."""
 
     covariates: Covariates
@@ -68,5 +68,5 @@ class CovariateRecipe(AspectRecipe):
         counts = problem.expect(fit.parameters)[1].statistics["aspect_given_x"].double()
         counts = counts / (1 + counts.sum(1, keepdim=True) / ROW_WORTH)
         rows = Problem(regression, program.features, counts)
-        effects = Climb().on(rows, {"effects": program.effects}, ["effects"])["effects"]
+        effects = GradientMStep().on(rows, {"effects": program.effects}, ["effects"])["effects"]
         return fit._replace(program=replace(program, effects=effects.detach()))

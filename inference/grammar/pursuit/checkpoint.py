@@ -19,17 +19,17 @@ Tensors = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Journal:
+class Checkpoint:
     """Notes that are named by all that they depend on. Without a folder it keeps nothing."""
 
     folder: Path | None = None
     context: str = ""
 
-    def about(self, *causes: str | Tensor) -> "Journal":
+    def about(self, *causes: str | Tensor) -> "Checkpoint":
         """The note on something that also depends on these."""
         if self.folder is None:
             return self
-        return Journal(self.folder, digest([self.context, *causes]))
+        return Checkpoint(self.folder, digest([self.context, *causes]))
 
     def read(self) -> tuple[Any, Tensors] | None:
         """The note's JSON values and tensors, if it was written."""
@@ -41,7 +41,7 @@ class Journal:
         return values, tensors | {k: torch.view_as_complex(tensors[k]) for k in complex_ones}
 
     def write(self, values: Any, tensors: Tensors) -> None:
-        """Replace the note."""
+        """Replace the checkpoint's values and tensors."""
         if self.folder is not None:
             arrays = {
                 name: (torch.view_as_real(tensor) if tensor.is_complex() else tensor).numpy()
@@ -65,7 +65,7 @@ def digest(causes: Iterable[str | Tensor]) -> str:
 
 
 def template_tensors(template: Template) -> Tensors:
-    """Its columns, by name."""
+    """A template's tensors, by name."""
     return {f"template.{field.name}": getattr(template, field.name) for field in fields(Template)}
 
 

@@ -72,7 +72,7 @@ UNSIZED_GEOMETRY = ConditionalGeometry(sized=False, clearance=0.4, angled=False)
 
 
 @dataclass(frozen=True)
-class Choices:
+class Configuration:
     """The estimator's arguments, checked and completed."""
 
     extractor: Extractor
@@ -97,7 +97,7 @@ class Choices:
     labels: Mapping[str, Sequence[Label]] = field(default_factory=dict)  # by the photo's name
 
     @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> "Choices":
+    def of(cls, arguments: Mapping[str, Any]) -> "Configuration":
         """Fill in ``GrammarModel``'s arguments from its start, or else its preset."""
         pose, extractor = arguments["pose"], arguments["features"]
         _require("preset", arguments["preset"], arguments["preset"] in [*PRESETS], "'paper'")
@@ -219,7 +219,7 @@ def _check_room(start: Start, arguments: Mapping[str, Any]) -> None:
             f"the start has {aspects} aspects, and keeps them; raise max_aspects (--max-aspects), "
             "or learn without it"
         )
-    count = len(start.catalogue.names) if start.catalogue else 0
+    count = len(start.label_map.names) if start.label_map else 0
     if count and asked != "auto" and (asked < count if arguments["grow"] else asked != count):
         raise InputError(
             f"the start has {count} categories, and keeps them; leave out categories "

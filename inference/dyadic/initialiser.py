@@ -34,14 +34,14 @@ RESTART_STEPS, FOLDING_STEPS = 25, 40
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe(ABC):
-    """How one of the models is fitted."""
+class Initialiser(ABC):
+    """A dyadic model's starting values and hyperparameters."""
 
     factors: Mapping[str, DyadicFactor] = field(default_factory=dict)
 
     program_type: ClassVar[type[DyadicProgram]]
     search_steps: ClassVar[Mapping[str, float]]
-    """The first step of the search for each setting, in the log of its heat or pseudo-count."""
+    """The first step of the search for each setting, in log (1/β - 1) or in log pseudo-counts."""
     momentum: ClassVar[bool] = False
     """Whether EM has momentum, for which all the parameters must be probabilities."""
 

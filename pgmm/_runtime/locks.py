@@ -1,7 +1,7 @@
-"""Threads take turns at what is global to the process.
+"""A lock, which may be nested, on what is global to the process.
 
 That is Pyro's handler stack and param store, torch's random state and default precision, and the
-filters of warnings. A turn is never held across a ``yield`` to a caller.
+filters of warnings. It is never held across a ``yield`` to a caller.
 """
 
 import sys
@@ -16,29 +16,28 @@ from typing import Any, TypeVar
 
 Class = TypeVar("Class", bound=type)
 
-# Each open turn has a lock for the turns inside it. So the tasks of a turn, which inherit its
-# context, wait for each other and not for the thread that waits for them.
+# Each block that holds a lock makes a new one for the blocks inside it. So its tasks, which inherit
+# its context, wait for each other and not for the thread that waits for them.
 _LOCKS = {"": threading.Lock()}
-_INSIDE = ContextVar[tuple[str, ...]]("turns", default=())
+_INSIDE = ContextVar[tuple[str, ...]]("locks", default=())
 THREAD_COUNTS = threading.Lock()  # held while those of torch and other libraries are being changed
 
 
-def open_turns() -> tuple[str, ...]:
-    """The names of those that this code runs inside, the innermost first."""
+def held_locks() -> tuple[str, ...]:
+    """The names of the locked blocks that this code runs inside, the innermost first."""
     return _INSIDE.get()
 
 
 @contextmanager
-def turn_inside(turns: tuple[str, ...]) -> Iterator[None]:
-    """Take a turn in the first of these that is open in this process, or else at the top."""
+def locked_inside(locks: tuple[str, ...]) -> Iterator[None]:
+    """Take the lock of the first of these blocks that is open here, or else the outermost lock."""
     name = uuid.uuid4().hex
-    if not turns and (count := getattr(sys.modules.get("torch"), "get_num_threads", None)):
-        with (
-            THREAD_COUNTS
-        ):  # at its first use of torch, a thread takes the process's count for good
+    if not locks and (count := getattr(sys.modules.get("torch"), "get_num_threads", None)):
+        # At its first use of torch, a thread takes the process's count for good.
+        with THREAD_COUNTS:
             count()
-    with next(filter(None, map(_LOCKS.get, (*turns, "")))):
-        _LOCKS[name], token = threading.Lock(), _INSIDE.set((name, *turns))
+    with next(filter(None, map(_LOCKS.get, (*locks, "")))):
+        _LOCKS[name], token = threading.Lock(), _INSIDE.set((name, *locks))
         try:
             yield
         finally:
@@ -52,12 +51,12 @@ def exclusive() -> Iterator[None]:
 
     Put Pyro code of your own in one, if other threads use pgmm. Blocks may nest.
     """
-    with turn_inside(open_turns()):
+    with locked_inside(held_locks()):
         yield
 
 
 class _ExclusiveProperty(cached_property[Any]):
-    """The turn comes first, since Python 3.11 holds a lock of its own while it computes one."""
+    """Our lock comes first, since Python 3.11 holds a lock of its own while it computes one."""
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         with exclusive():
@@ -65,7 +64,7 @@ class _ExclusiveProperty(cached_property[Any]):
 
 
 def exclusive_methods(kind: Class) -> Class:
-    """Let each of the class's own public methods and cached properties take a turn."""
+    """Let each of the class's own public methods and cached properties hold the lock."""
     for name, member in [*vars(kind).items()]:
         if isinstance(member, cached_property):
             setattr(kind, name, member := _ExclusiveProperty(member.func))

@@ -30,7 +30,7 @@ def is_unnamed(title: object) -> bool:
 
 
 @dataclass(frozen=True)
-class Catalogue:
+class LabelMap:
     """A *group* is the least that can be told apart: an aspect, or a quarter of a learnt kind.
 
     Attributes:
@@ -95,7 +95,7 @@ class Catalogue:
         merge: Iterable[Iterable[Any]],
         split: Iterable[Any],
         drop: Iterable[Any],
-    ) -> "Catalogue":
+    ) -> "LabelMap":
         """The numbers are those before the edit. Categories that get one name are merged."""
         given = {self.number(k): plain_name(name) for k, name in names.items()}
         merges = [sorted({*map(self.number, own)}) for own in merge]
@@ -122,15 +122,15 @@ class Catalogue:
                 raise InputError(
                     f"category {category} has no halves left; label some of each, and learn again"
                 )
-        return Catalogue.of(by_group, first=keys)
+        return LabelMap.of(by_group, first=keys)
 
     def shown(self, objects: Iterable[DetectedObject]) -> list[DetectedObject]:
         """With the category and name of each one's group, and without those that are dropped."""
         titles, pairs = self.titles, ((each, self.of_group[each.group or 0]) for each in objects)
         return [replace(each, category=c, name=titles[c]) for each, c in pairs if c != DROPPED]
 
-    def applied(self, record: Detection, before: "Catalogue") -> Detection:
-        """A record that was made under another catalogue of the same model."""
+    def applied(self, record: Detection, before: "LabelMap") -> Detection:
+        """A record that was made under another label map of the same model."""
         if record.error is not None:
             return record
         objects, doubtful = self.shown(record.objects), self.shown(record.doubtful)
@@ -155,9 +155,9 @@ class Catalogue:
         )
 
     def followed(
-        self, labels: Iterable[dict[str, Any]], before: "Catalogue"
+        self, labels: Iterable[dict[str, Any]], before: "LabelMap"
     ) -> list[dict[str, Any]]:
-        """Labels of a record, whose names were those of another catalogue of the same model."""
+        """Labels of a record, whose names were those of another label map of the same model."""
         heirs = (self.of_group[before.of_group.index(n)] for n in range(len(before.names)))
         follows = dict(zip(before.titles, heirs, strict=True))
         return [self._followed(each, follows) for each in labels]

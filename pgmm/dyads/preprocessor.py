@@ -21,7 +21,7 @@ WEIGHTINGS = "counts", "presence", "tfidf"
 
 
 @dataclass(frozen=True, eq=False)
-class Intake:
+class Preprocessor:
     """It is fixed by the training data, and then serves for all later data.
 
     Attributes:
@@ -40,8 +40,8 @@ class Intake:
     excerpts: dict[int, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> "Intake":
-        """From an estimator's arguments."""
+    def of(cls, arguments: Mapping[str, Any]) -> "Preprocessor":
+        """The preprocessor that an estimator's arguments ask for."""
         text, weighting = arguments["text"], arguments["weighting"]
         if not isinstance(text, Text | str | int | None):
             raise InputError(f"text must be a column's name, True or a pgmm.Text, not {text!r}")
@@ -67,8 +67,8 @@ class Intake:
             table.named, table.new = (False, table.named[1]), True
         return table
 
-    def fitted_to(self, table: Table) -> "Intake":
-        """With what the training table fixes."""
+    def fitted_to(self, table: Table) -> "Preprocessor":
+        """A copy with what the training table fixes: the separator, and tf-idf's weights."""
         rarity = None
         if self.weighting == "tfidf":
             present = np.bincount(table.counts.indices, minlength=table.shape[1])
@@ -104,7 +104,7 @@ class Intake:
         return np.asarray(np.where(known, self.rarity[columns * known], self.rarity.max()))
 
     def described(self) -> dict[str, Any]:
-        """As JSON values, without the rarity and the excerpts."""
+        """The settings as JSON values, without tf-idf's weights and the excerpts."""
         text = self.text and asdict(self.text) | {
             "max_df": self.text.max_df and float(self.text.max_df)
         }
@@ -117,8 +117,8 @@ class Intake:
         }
 
     @classmethod
-    def restored(cls, header: Mapping[str, Any], rarity: Array | None) -> "Intake":
-        """From a file's header."""
+    def restored(cls, header: Mapping[str, Any], rarity: Array | None) -> "Preprocessor":
+        """The preprocessor that a file's header describes."""
         plain = header["intake"]
         if (plain["weighting"] == "tfidf") != (rarity is not None):
             raise ValueError("its weighting has no weights")
