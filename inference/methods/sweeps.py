@@ -66,9 +66,8 @@ class Sweeps(ABC):
     def advance(self) -> float:
         """One sweep, and the log joint after it."""
         self._draw_given_discrete()
-        if (
-            non_conjugate := self._non_conjugate()
-        ):  # with the discrete sites summed out, so those come next
+        # These move with the discrete sites summed out, so those are drawn next.
+        if non_conjugate := self._non_conjugate():
             self._step(
                 non_conjugate,
                 lambda: holding(self.problem, self.values, non_conjugate, {})(),

@@ -39,9 +39,9 @@ class Aspects(DyadicProgram):
             choice = Lookup(parameters["aspect_given_x"], x)  # a ~ Categorical(P(a|x))
             aspect = pyro.sample("aspect", choice, infer=enumerated())
             pyro.sample("y", Lookup(parameters["y_given_aspect"], aspect), obs=y)  # P(y|a)
-            self.pay_factors(dyads, x, y, aspect)
+            self.add_factors(dyads, x, y, aspect)
 
-    def pay_factors(self, dyads: Dyads, x: Tensor, y: Tensor, aspect: Tensor) -> None:
+    def add_factors(self, dyads: Dyads, x: Tensor, y: Tensor, aspect: Tensor) -> None:
         """Declare the user's factors. Those on one side stay tables, which keeps them fast."""
         for name, factor in self.factors.items():
             if isinstance(factor, DyadFactor):
@@ -83,7 +83,7 @@ class SymmetricAspects(Aspects):
             aspect = pyro.sample("aspect", choice, infer=enumerated())
             pyro.sample("x", Lookup(parameters["x_given_aspect"], aspect), obs=x)  # P(x|a)
             pyro.sample("y", Lookup(parameters["y_given_aspect"], aspect), obs=y)  # P(y|a)
-            self.pay_factors(dyads, x, y, aspect)
+            self.add_factors(dyads, x, y, aspect)
 
     def row_families(self, shape: TableShape) -> list[Family]:
         return [

@@ -45,7 +45,7 @@ class Hierarchy(DyadicProgram):
         with pyro.plate(ROWS, dyads.shape[0]) as x:
             assert x is not None
             leaf = pyro.sample("cluster", Lookup(shares), infer=enumerated())
-            self.pay_cluster_factors("cluster", dyads.x_labels, x, leaf, shares)
+            self.add_cluster_factors("cluster", dyads.x_labels, x, leaf, shares)
             observations = PathMultinomial(levels, items, self.nodes, dyads, x, leaf)
             pyro.sample("items", observations, obs=torch.empty(0))
 

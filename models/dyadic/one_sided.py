@@ -34,7 +34,7 @@ class OneSided(DyadicProgram):
         with pyro.plate(ROWS, dyads.shape[0]) as x:
             assert x is not None
             cluster = pyro.sample("cluster", Lookup(shares), infer=enumerated())  # P(c)
-            self.pay_cluster_factors("cluster", dyads.x_labels, x, cluster, shares)
+            self.add_cluster_factors("cluster", dyads.x_labels, x, cluster, shares)
             observations = RowMultinomial(items, dyads, x, cluster)  # Π_y P(y|c)^n(x,y)
             pyro.sample("items", observations, obs=torch.empty(0))
 

@@ -137,7 +137,7 @@ class DyadicProgram(ABC):
         )
         return Dyads(x, y, count.double(), pd.RangeIndex(shape[0]), pd.RangeIndex(columns))
 
-    def pay_cluster_factors(
+    def add_cluster_factors(
         self, site: str, labels: pd.Index, members: Any, cluster: Tensor, prior: Tensor
     ) -> None:
         """Declare the user's factors on a cluster site, inside its plate."""
@@ -155,5 +155,5 @@ class DyadicProgram(ABC):
         with pyro.plate(SIDES[site][0], len(labels)) as members:
             assert members is not None
             cluster = pyro.sample(site, Lookup(prior), infer=enumerated())
-            self.pay_cluster_factors(site, labels, members, cluster, prior)
+            self.add_cluster_factors(site, labels, members, cluster, prior)
             yield members, cluster

@@ -43,10 +43,10 @@ class TwoSided(DyadicProgram):
         of_rows, of_columns = parameters["cluster_probability"], parameters["y_cluster_probability"]
         with pyro.plate(ROWS, dyads.shape[0]) as x:
             c = pyro.sample("cluster", Lookup(of_rows), infer=enumerated())  # P(c)
-            self.pay_cluster_factors("cluster", dyads.x_labels, x, c, of_rows)
+            self.add_cluster_factors("cluster", dyads.x_labels, x, c, of_rows)
         with pyro.plate(COLUMNS, dyads.shape[1]) as y:
             d = pyro.sample("y_cluster", Lookup(of_columns), infer=enumerated())  # P(d)
-            self.pay_cluster_factors("y_cluster", dyads.y_labels, y, d, of_columns)
+            self.add_cluster_factors("y_cluster", dyads.y_labels, y, d, of_columns)
         cells = BlockPoisson(dyads, self.y_share, parameters["association"], (c, d))
         pyro.sample("counts", cells, obs=dyads.count)  # Poisson(n(x) P(y) φ(c, d))
 

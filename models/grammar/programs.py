@@ -69,9 +69,8 @@ def score_scenes(
             add_factor(f"looks_{t}", looks, states[-1:])  # P(A | y, V)
             add_factor(f"claim_{t}", claim, states[-1:])
             if t >= 1:
-                add_factor(
-                    "opening_1" if t == 1 else f"shape_{t}", shape, states[-3:]
-                )  # P(z, θ | y, V)
+                site = "opening_1" if t == 1 else f"shape_{t}"
+                add_factor(site, shape, states[-3:])  # P(z, θ | y, V)
             for name, own in factors.items():
                 if own.applies(t):
                     add_factor(f"{name}_{t}", own, states[-own.arity :])
@@ -91,9 +90,7 @@ def _choose_object(grammar: Grammar, parameters: Parameters, owner: Tensor | Non
             pyro.factor("owned", torch.where(fits, 0.0, IMPOSSIBLE).double())
         logits = torch.where(grammar.category_of == category[..., None], logits, IMPOSSIBLE)
     aspect = choose("aspect", logits)
-    if (
-        grammar.null_offsets
-    ):  # overlapping features repeat their evidence, so even clutter gains this
+    if grammar.null_offsets:  # overlapping features repeat their evidence, so clutter gains too
         pyro.factor("null_offset", -as_double([*grammar.null_offsets, 0.0])[aspect])
     if not grammar.mirrors:
         return aspect

@@ -20,7 +20,7 @@ import pytest
 import torch
 from cats import paste_cats
 from commands import run_command
-from page_checks import CHECKS
+from page_checks import CHECKS, SUBJECTS
 from pages import PAGES, blocks
 from planted import QUICK, as_pairs, plant
 
@@ -73,6 +73,11 @@ def files(demo, tmp_path_factory):
     lines = "".join(f"{x},{y},{n}\n" for x, y, n in as_pairs(plant("aspect").train))
     for name in "pairs", "train", "test":
         (folder / f"{name}.csv").write_text(f"x,y,count\n{lines}")
+    for name in "train", "test":
+        shutil.copytree(demo.folder / name, folder / "pgmm-demo" / name)
+    random = np.random.default_rng(0)
+    posts = (" ".join(random.choice(words, 10)) for words in SUBJECTS * 20)
+    (folder / "posts.csv").write_text("\n".join(["text", *posts]))
     shutil.copy(demo.model, folder / "thing.pgmm")
     pgmm.AspectModel(3, **QUICK).fit(folder / "pairs.csv").save(folder / "topics.pgmm")
     return folder

@@ -3,6 +3,7 @@
 A check is given the names that the page has defined so far, and what its block printed.
 """
 
+import json
 from pathlib import Path
 
 import matplotlib.image
@@ -16,6 +17,9 @@ from synthetic import random_grammar, random_scenes
 
 import pgmm
 from pgmm.inference import EM, MAP, ChainDP
+
+SUBJECTS = [[f"{a}{b}{b}" for b in "abcdefghijkl"] for a in "pqrstuvz"]  # the words of posts.csv
+SUBJECTS[0][:3] = "shuttle", "orbit", "launch"
 
 
 def _lines_of(model, folder):
@@ -35,10 +39,62 @@ def _is_a_picture(path):
 
 def readme(ran, out):
     assert _has_learnt_the_photos(ran.model)
-    assert out.splitlines()[:2] == _lines_of(ran.model, "new-photos/")
-    seen, rows = plant("aspect").train, [line.split() for line in out.splitlines()[3:8]]
+    assert out.splitlines() == _lines_of(ran.model, "new-photos/")
+
+
+def recommended(ran, out):
+    seen, rows = plant("aspect").train, [line.split() for line in out.splitlines()[1:6]]
     assert [(x, rank) for _, x, _, rank, _ in rows] == [("d00", rank) for rank in "12345"]
     assert not any(seen[0, int(y[1:])] for _, _, y, _, _ in rows)
+
+
+def head_learnt(ran, out):
+    assert out.startswith("4 nodes") and ran.summary["no_object_share"] == pytest.approx(0.25, 0.4)
+
+
+def head_found(ran, out):
+    there, box, absent = out.splitlines()
+    assert float(there.split()[1]) > 0.5 > float(absent.split()[1]) and "box" in box
+
+
+def head_drawn(ran, out):
+    assert _is_a_picture("parts.jpg")
+
+
+def subjects_found(ran, out):
+    found = [{*line.split()[1:]} for line in out.splitlines()]
+    assert sorted(next(n for n, own in enumerate(SUBJECTS) if top <= {*own}) for top in found) == [
+        *range(8)
+    ]
+
+
+def subjects_cohere(ran, out):
+    assert min(json.loads(out)) > 0.3 and _is_a_picture("topics.png")
+
+
+def text_folded_in(ran, out):
+    top = ran.topics.top(5).query(f"cluster == {ran.shares.argmax()}")
+    assert {*top["y"]} <= {*SUBJECTS[0]} and ran.shares.max() > 0.5
+
+
+def weather_drawn(ran, out):
+    assert ran.rain.shape == (60, 30) and 0.5 < ran.rain.mean() < 4
+
+
+def weather_fitted(ran, out):
+    torch.testing.assert_close(ran.fit.parameters, ran.truth, atol=0.05, rtol=0.05)
+    assert out.count("exact") == 2
+
+
+def weather_inferred(ran, out):
+    truth = torch.stack([ran.drawn[f"state_{t}"]["value"] for t in range(60)])
+    found = torch.stack([ran.marginals[f"state_{t}"].argmax(1) for t in range(60)])
+    assert (found == truth).double().mean() > 0.9 and _is_a_picture("weather.png")
+
+
+def weather_checked(ran, out):
+    means = ran.result.posterior["rate"].mean(("chain", "draw")).values
+    assert means == pytest.approx([0.5, 4], rel=0.1) and "'rain.persistence': True" in out
 
 
 def diagnosis(ran, out):
@@ -177,7 +233,7 @@ def graphs(ran, out):
 
 
 CHECKS = {
-    "README.md": [readme],
+    "README.md": [readme, recommended],
     "diagnostics.md": [diagnosis, explanation],
     "dyads.md": [topics],
     "fast-paths.md": [own_table, own_formulas],
@@ -186,6 +242,9 @@ CHECKS = {
     "priors.md": [priors, own_appearance],
     "reports.md": [plots],
     "speed.md": [one_job],
+    "tutorial-photos.md": [head_learnt, head_found, head_drawn],
+    "tutorial-program.md": [weather_drawn, weather_fitted, weather_inferred, weather_checked],
+    "tutorial-topics.md": [subjects_found, subjects_cohere, text_folded_in],
     "usage.md": [saved_and_loaded, own_factor],
     "writing-a-model.md": [kite, pointed_at, graphs],
 }
