@@ -27,7 +27,7 @@ test-slow: install
 test-arviz-1: install
 	$(BIN)/python -m pip install --quiet --upgrade --ignore-requires-python --no-deps --target .venv/arviz-1 "arviz>=1.3,<1.4" "arviz-base>=1.3,<1.4" "arviz-stats>=1.3,<1.4" "arviz-plots>=1.3,<1.4"
 	PYTHONPATH=.venv/arviz-1 $(BIN)/python -c "import arviz; assert arviz.__version__[0] == '1'"
-	PYTHONPATH=.venv/arviz-1 $(PYTEST) -m "not slow" tests/diagnostics
+	PYTHONPATH=.venv/arviz-1 $(PYTEST) tests/diagnostics
 
 test-floors:
 	tests/floors.sh

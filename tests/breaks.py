@@ -133,7 +133,7 @@ BREAKS = [
 
 
 def first_failure(copy, tests):
-    command = [sys.executable, "-m", "pytest", "-xq", "-rfE", "-m", "not slow"]
+    command = [sys.executable, "-m", "pytest", "-xq", "-rfE"]
     variables = os.environ | {"PYTHONPATH": str(copy), "PYTHONDONTWRITEBYTECODE": "1"}
     paths = [f"tests/{name}" for name in tests.split()]
     done = subprocess.run(command + paths, cwd=copy, env=variables, capture_output=True, text=True)

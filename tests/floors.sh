@@ -10,4 +10,4 @@ work="${FLOORS:-.venv/floors}"
 install=("$work/bin/uv" pip install --quiet --native-tls --python "$work/bin/python")
 "${install[@]}" pytest hypothesis openpyxl playwright build setuptools
 "${install[@]}" --upgrade --resolution lowest-direct --editable ".[deep,distributed,formats]"
-PGMM_CACHE="$work/cache" OMP_NUM_THREADS=1 "$work/bin/python" -m pytest -m "not slow" "$@"
+PGMM_CACHE="$work/cache" OMP_NUM_THREADS=1 "$work/bin/python" -m pytest "$@"

@@ -10,6 +10,8 @@ from painted import discover
 
 import pgmm
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def page():

@@ -18,6 +18,8 @@ import pgmm
 from pgmm.detection.found import read_found
 from pgmm.grammar import files
 
+pytestmark = pytest.mark.slow
+
 FILES = {"model.pgmm", "found.jsonl", "coco.json", "report.html"}
 
 

@@ -25,7 +25,10 @@ from pgmm.inference import ChainDP, Gibbs, Problem, Variational
 from pgmm.models import Dyads
 from pgmm.models.dyadic.distributions import Mixture
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning"),
+]
 az, SHORT = arviz(), Gibbs(draws=40, thinning=1, warmup=10)
 
 

@@ -26,6 +26,7 @@ from pgmm.inference import NUTS, Problem, Variational
 from pgmm.models import Hierarchy, PairFactor
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::UserWarning"),
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),
 ]
@@ -300,7 +301,6 @@ def test_a_request_too_large_for_nuts_is_refused_before_any_photo_is_read():
         pgmm.diagnose(fitted("grammar"), photos(), inference=NUTS(max_parameters=5))
 
 
-@pytest.mark.slow
 def test_arviz_is_imported_even_where_it_cannot_make_its_cache(tmp_path):
     (tmp_path / "file").touch()
     code = "import os; from pgmm.diagnostics.arviz_data import arviz; arviz()"

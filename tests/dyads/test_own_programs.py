@@ -18,6 +18,8 @@ from pgmm.diagnostics import review
 from pgmm.inference import EM, Gibbs, Variational
 from pgmm.models import Aspects, Hierarchy, OneSided
 
+pytestmark = pytest.mark.slow
+
 PROGRAMS = {
     name: getattr(own_dyadic, name)
     for name in ("topics", "quick_topics", "clusters", "dense_clusters", "bursty", "poisson")

@@ -83,6 +83,7 @@ def box(model):
     return model.detect(PIXELS)[0].objects[0].box
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMS)
 def test_each_form_gives_the_clean_files_pixels_and_box(name, model, box, tmp_path):
     (tmp_path / name).write_bytes(content := FORMS[name]())
@@ -112,6 +113,7 @@ def test_what_is_transparent_is_white_whatever_it_hides():
     assert (shown[:50] == 255).all() and (shown[50:] == PIXELS[50:]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zoom", [0.4, 25.6], ids=["thumbnail", "50 megapixels"])
 def test_any_size_gives_the_box_in_its_own_pixels(zoom, model, box, tmp_path):
     method = cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR

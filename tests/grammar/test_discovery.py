@@ -17,6 +17,8 @@ from pgmm.grammar.seeding import photo_clusters
 from pgmm.inference import ChainDP, Pursuit
 from pgmm.inference.grammar.pursuit.words import Words
 
+pytestmark = pytest.mark.slow
+
 
 @cache
 def kind(number, count, seed):

@@ -17,6 +17,8 @@ from pgmm.grammar.configuration import BLOBS, Configuration
 from pgmm.inference import EM, MAP
 from pgmm.models import NodeFactor, StudentTAppearance, score_scenes
 
+pytestmark = pytest.mark.slow
+
 
 def centred(grammar, scenes):
     """Parts lie about a height of their own, where clutter is uniform."""

@@ -19,6 +19,8 @@ from pgmm.grammar.sampling import draw_scenes
 from pgmm.inference import ChainDP, Collapse
 from pgmm.models import ConditionalGeometry, draw_scene, score_scenes
 
+pytestmark = pytest.mark.slow
+
 BOTH = Sketch([KITE, ARROW], shares=[5, 3, 2], clutter=6)
 
 
@@ -69,7 +71,6 @@ def test_a_rough_sketch_is_fitted_to_the_truth_and_keeps_its_structure():
     assert (model.predict(present) >= 0).mean() > 0.8 and (model.predict(absent) >= 0).mean() < 0.1
 
 
-@pytest.mark.slow
 def test_a_sketch_or_a_fitted_model_grows_what_it_lacks():
     scenes, part = BOTH.sample(150), Sketch([KITE[:3]])
     small = pgmm.GrammarModel(start=part).fit(scenes)

@@ -19,6 +19,8 @@ from pgmm.inference.handlers.drawing import drawing
 from pgmm.inference.problem import isolated
 from pgmm.models.families.gaussians import Gaussians
 
+pytestmark = pytest.mark.slow
+
 
 def assert_mean(draws, expected, deviations=4.5):
     unseen = (draws == 0).all(0) * (expected.abs() * draws.max()).sqrt()  # bounds a rare lump's sd
@@ -201,7 +203,6 @@ def test_a_fit_by_gibbs_estimates_the_concentrations_that_were_left_open():
     assert not pgmm.AspectModel(4, smoothing=0.5).fit(table).problem().concentrations
 
 
-@pytest.mark.slow
 def test_it_passes_simulation_based_calibration():
     """Priors that name the classes, so that every parameter's own rank must be even."""
 

@@ -21,6 +21,8 @@ from pgmm.inference.methods.bijections import BetaOdds
 from pgmm.inference.methods.coordinates import posterior_coordinates
 from pgmm.models import Aspects, Dyads, OneSided
 
+pytestmark = pytest.mark.slow
+
 GRID = np.linspace(0, 1, 4001)[1:-1]
 ITEMS = np.array([[0.5, 0.3, 0.2], [0.2, 0.3, 0.5]])
 

@@ -18,6 +18,8 @@ from pgmm.inference.grammar.pursuit.words import Words
 from pgmm.models import GaussianAppearance, NodeFactor
 from pgmm.models.grammar.background import Background
 
+pytestmark = pytest.mark.slow
+
 
 def pursue(components, photos, max_aspects=4, **settings):
     scenes, generator = components.background.encode(photos), torch.Generator().manual_seed(0)

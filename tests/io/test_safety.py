@@ -112,6 +112,7 @@ def places(value, path=()):
 WRONG = None, -1, 0, 1.5, 10**12, "os.system", [], [[]], {}, {"class": "eval"}, True
 
 
+@pytest.mark.slow
 @settings(max_examples=200, phases=[Phase.generate])
 @given(st.sampled_from(MODELS), st.data())
 def test_a_wrong_value_anywhere_gives_an_input_error_or_a_working_model(
@@ -183,6 +184,7 @@ print(json.dumps([int(peak), [(each.exit_code, each.stderr) for each in results]
 """
 
 
+@pytest.mark.slow
 @posix
 def test_what_is_too_large_is_refused_before_its_memory_is_taken(tmp_path):
     market = "%%MatrixMarket matrix {} real general\n{}\n1 1 1\n".format
@@ -248,6 +250,7 @@ COMMANDS = [
 ]
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command[:16])
 def test_no_wrong_path_in_any_place_shows_a_traceback(command, tmp_path, monkeypatch):

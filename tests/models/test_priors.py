@@ -30,6 +30,8 @@ from pgmm.inference import EM, MAP, NUTS
 from pgmm.inference.methods.m_step import MStep
 from pgmm.models import Appearance, GaussianAppearance, StudentTAppearance
 
+pytestmark = pytest.mark.slow
+
 PROPORTIONS = {
     "aspect": "y_given_aspect",
     "one-sided": "y_given_cluster",
@@ -126,7 +128,6 @@ OTHER_PRIORS = {
 }
 
 
-@pytest.mark.slow
 def test_with_any_priors_em_and_map_agree_and_the_file_keeps_them(tmp_path):
     model = fit("grammar", priors=OTHER_PRIORS, inference=EM(tolerance=1e-6))
     problem = problem_of(model, "grammar")

@@ -30,7 +30,7 @@ from pgmm.objects.blobs import Region
 from pgmm.objects.crowds import Crowds
 from pgmm.objects.extent import box_around
 
-pytestmark = pytest.mark.filterwarnings("ignore:these features are unlike")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:these features are unlike")]
 
 
 def taught(photos, labels, **arguments):

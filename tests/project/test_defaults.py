@@ -21,6 +21,8 @@ from pgmm.grammar.configuration import Configuration
 from pgmm.inference import EM, Pursuit
 from pgmm.models import ConditionalGeometry, GaussianAppearance, score_scenes
 
+pytestmark = pytest.mark.slow
+
 GRAMMAR_EM = EM(max_steps=200, tolerance=1e-3, gradient_steps=20)
 DYADIC_EM = EM(max_steps=1000, tolerance=1e-5, gradient_steps=20)
 ONE = torch.ones((), dtype=torch.float64)

@@ -105,6 +105,7 @@ def chain(values):
         pyro.sample(f"value_{step}", dist.Normal(on * mean, 1.0), obs=values[step])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_a_pages_python_gives_what_it_says(page, reader, monkeypatch, capsys):
@@ -124,6 +125,7 @@ def test_a_pages_python_gives_what_it_says(page, reader, monkeypatch, capsys):
         check(SimpleNamespace(**names), capsys.readouterr().out)
 
 
+@pytest.mark.slow
 @pages_with_commands()
 def test_a_pages_commands_run(page, reader, monkeypatch):
     for words in commands(page):

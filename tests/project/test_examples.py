@@ -14,6 +14,8 @@ from pyro import poutine
 import pgmm
 from pgmm.diagnostics import review
 
+pytestmark = pytest.mark.slow
+
 
 def numbers(text):
     return [*map(float, re.findall(r"-?\d+\.\d+", text))]

@@ -19,6 +19,8 @@ from pgmm._runtime import cluster as clusters
 from pgmm._runtime.work import map_runs
 from pgmm.features.images.files import read_photo
 
+pytestmark = pytest.mark.slow
+
 distributed = pytest.importorskip("distributed")
 
 
@@ -27,6 +29,8 @@ def client(tmp_path_factory):
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     folder = str(tmp_path_factory.mktemp("dask"))
     with (
+        # Dask gives up a worker that is away 15 s after any loss, as when it is killed again.
+        pytest.importorskip("dask").config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         distributed.LocalCluster(n_workers=2, local_directory=folder, **options) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
@@ -50,12 +54,11 @@ def steps(client, monkeypatch):
         return on_placed(function, placed, arguments)
 
     monkeypatch.setattr(clusters, "on_placed", spy)
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     return seen
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.slow
 def test_a_dyadic_fit_is_the_local_one_and_its_shards_stay(kind, client, steps):
     steps.kill_at = 40 if kind == "hierarchical" else None
     model, table = KINDS[kind](3, **QUICK, max_steps=300), plant(kind).train
@@ -91,7 +94,7 @@ def test_a_search_runs_on_the_workers_and_survives_the_loss_of_one(client, monke
 
     monkeypatch.setattr(clusters, "anywhere", spy)
     monkeypatch.setattr(clusters, "_result", after_a_loss)
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     with pgmm.using(scheduler=client):
         found = fit()
     assert killed and [trial.opening for trial in trials] == ["frame", "triplet"]
