@@ -31,7 +31,9 @@ def is_unnamed(title: object) -> bool:
 
 @dataclass(frozen=True)
 class LabelMap:
-    """A *group* is the least that can be told apart: an aspect, or a quarter of a learnt kind.
+    """The reported category of each group, and the categories' names.
+
+    A *group* is the least that can be told apart: an aspect, or a quarter of a learnt kind.
 
     Attributes:
         of_group: each group's category, or ``DROPPED``.

@@ -22,7 +22,7 @@ WEIGHTINGS = "counts", "presence", "tfidf"
 
 @dataclass(frozen=True, eq=False)
 class Preprocessor:
-    """It is fixed by the training data, and then serves for all later data.
+    """How data are read and weighted. The training data fix it, and it serves for all later data.
 
     Attributes:
         separator: that of the training baskets.

@@ -20,19 +20,19 @@ Tensors = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Notes that are named by all that they depend on. Without a folder it keeps nothing."""
+    """A search's saved state, keyed by all that it depends on. Without a folder it keeps none."""
 
     folder: Path | None = None
     context: str = ""
 
     def about(self, *causes: str | Tensor) -> "Checkpoint":
-        """The note on something that also depends on these."""
+        """The checkpoint of a step that also depends on these."""
         if self.folder is None:
             return self
         return Checkpoint(self.folder, digest([self.context, *causes]))
 
     def read(self) -> tuple[Any, Tensors] | None:
-        """The note's JSON values and tensors, if it was written."""
+        """Its JSON values and tensors, if it was written."""
         if self.folder is None or not (arrays := Entry(self.folder / self.context).read()):
             return None
         values = json.loads(arrays.pop("values").tobytes())
@@ -51,7 +51,7 @@ class Checkpoint:
             Entry(self.folder / self.context).write({**arrays, "values": text})
 
     def discard(self) -> None:
-        """Remove every note of the search."""
+        """Remove every checkpoint of the search."""
         if self.folder is not None:
             shutil.rmtree(self.folder, ignore_errors=True)
 
