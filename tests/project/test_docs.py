@@ -84,13 +84,13 @@ def files(demo, tmp_path_factory):
 
 
 @pytest.fixture
-def reader(files, tmp_path, monkeypatch):
+def reader(page, files, tmp_path, monkeypatch):
     """In a copy of the files, with short searches and short chains."""
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "files"))
     usual, whole = configuration.PRESETS[None], Method.run
-    monkeypatch.setitem(
-        configuration.PRESETS, None, replace(usual, pursuit=replace(usual.pursuit, max_nodes=4))
-    )
+    if page != "tutorial-photos.md":  # whose printed figures are those of the whole search
+        short = replace(usual, pursuit=replace(usual.pursuit, max_nodes=4))
+        monkeypatch.setitem(configuration.PRESETS, None, short)
     monkeypatch.setattr(
         Method,
         "run",

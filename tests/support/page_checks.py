@@ -49,7 +49,8 @@ def recommended(ran, out):
 
 
 def head_learnt(ran, out):
-    assert out.startswith("4 nodes") and ran.summary["no_object_share"] == pytest.approx(0.25, 0.4)
+    assert out.startswith("20 nodes")
+    assert ran.summary["no_object_share"] == pytest.approx(0.25, abs=0.04)
 
 
 def head_found(ran, out):
