@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from torch import Tensor
+
 from pgmm._runtime.errors import InputError
 from pgmm.features.attributed import Extractor
 from pgmm.features.extractors.dinov2 import Dinov2
@@ -202,13 +204,29 @@ class Configuration:
             layered=layered,
         )
 
-    def check_priors(self, components: Components) -> None:
-        """Refuse, before the work, a prior that may not fit the structure that is learnt."""
+    def components(
+        self, background: Background, part_covariance: Tensor, feature_count: float
+    ) -> Components:
+        """The grammar's components, from the arguments and these estimates from the photos.
+
+        A prior that may not fit the structure to be learnt is refused here, before the work.
+        """
+        components = Components(
+            background=background,
+            part_covariance=part_covariance,
+            feature_count=feature_count,
+            geometry=self.geometry,
+            appearance=self.appearance.gaussian(),
+            clutter=self.clutter,
+            factors=self.factors,
+            priors=self.priors,
+        )
         structures = [self.start.grammar.templates] if self.start else []
         if self.grows and self.priors:
             structures += [(Template.ring(3),), (Template.ring(4),) * (self.max_aspects or 4)]
         for templates in structures:
             Grammar(components, templates).families  # noqa: B018
+        return components
 
 
 def _check_room(start: Start, arguments: Mapping[str, Any]) -> None:

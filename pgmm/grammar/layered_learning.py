@@ -223,18 +223,8 @@ def _components(blobs: Sequence[Sequence[Blobs]], config: Configuration) -> Comp
     every = [each for own in blobs for each in own]
     start = config.start and config.start.grammar.components
     density = start.background if start else blob_background(every, config.geometry.uses_sizes)
-    components = Components(
-        background=density,
-        part_covariance=PART_VARIANCE * as_double(density.basis.axes),
-        feature_count=1 + float(np.mean([len(each.parts) - len({*each.parts}) for each in every])),
-        geometry=config.geometry,
-        appearance=config.appearance.gaussian(),
-        clutter=config.clutter,
-        factors=config.factors,
-        priors=config.priors,
-    )
-    config.check_priors(components)
-    return components
+    feature_count = 1 + float(np.mean([len(each.parts) - len({*each.parts}) for each in every]))
+    return config.components(density, PART_VARIANCE * as_double(density.basis.axes), feature_count)
 
 
 def _aspects(

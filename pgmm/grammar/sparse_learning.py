@@ -76,17 +76,7 @@ def _search(
     covariance = words.pooled_covariance
     if start and start.grammar.components.background.appearance is density.appearance:
         covariance = start.grammar.components.part_covariance
-    components = Components(
-        background=density,
-        part_covariance=covariance,
-        feature_count=float(scenes.count.double().mean()),
-        geometry=config.geometry,
-        appearance=config.appearance.gaussian(),
-        clutter=config.clutter,
-        factors=config.factors,
-        priors=config.priors,
-    )
-    config.check_priors(components)
+    components = config.components(density, covariance, float(scenes.count.double().mean()))
     checkpoint = _checkpoint(components, scenes, config, seed)
     return Search(
         components, scenes, words, config.pursuit, generator, progress, checkpoint=checkpoint
