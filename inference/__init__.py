@@ -1,6 +1,6 @@
 """How it is computed: the handlers that sum out discrete sites, the methods, and pursuit."""
 
-from pgmm.inference.conjugacy.sweep import Evidence
+from pgmm.inference.conjugacy.conditionals import Evidence
 from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.handlers.chain.all_steps import all_steps
 from pgmm.inference.handlers.chain.handler import ChainDP

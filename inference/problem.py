@@ -1,11 +1,11 @@
 """What an inference method is given, and what it gives back."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import pyro
 import torch
@@ -27,12 +27,21 @@ Extrapolation = Callable[[str, Tensor, Tensor, float], Tensor]
 """From a site's name, value, earlier value and a share, to the value moved on by that share."""
 
 
-class Expected(Protocol):
-    """The outcome of an E-step."""
+Posterior = TypeVar("Posterior")
 
-    @property
-    def statistics(self) -> Mapping[str, Tensor]:
-        """Each group's expected sufficient statistics."""
+
+class EStep(NamedTuple, Generic[Posterior]):
+    """The outcome of an E-step.
+
+    Attributes:
+        objective: the log joint, with the discrete sites summed out.
+        statistics: what the updates need, such as each family's expected sufficient statistics.
+        posterior: that of the discrete sites, where the problem keeps it.
+    """
+
+    objective: float
+    statistics: Any
+    posterior: Posterior
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +96,7 @@ class Problem:
         sites = self._prototype.iter_stochastic_nodes()
         return {name: site["value"].detach() for name, site in sites if not site_is_subsample(site)}
 
-    def expect(self, parameters: Parameters) -> tuple[float, Expected]:
+    def e_step(self, parameters: Parameters) -> EStep[Any]:
         """The log joint, and the statistics of its ``families``."""
         raise InputError("this problem declares no families; EM().run(problem) finds its steps")
 
@@ -100,6 +109,10 @@ class Problem:
         if len(plates) != 1:
             raise InputError(f"minibatches need a program with one plate, not {len(plates)}")
         return plates[0]["name"], plates[0]["fn"].size
+
+    def for_run(self) -> Self:
+        """A problem that one run may change, as a declared E-step does when it starts warm."""
+        return copy.copy(self) if self.families else self
 
     def for_posterior(self, parameters: Parameters) -> Self:
         """The problem for many evaluations near ``parameters``."""

@@ -10,7 +10,7 @@ from pgmm.features.tables.covariates import Covariates
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
 from pgmm.inference.dyadic.initialiser import ROUGH, Settings, Sizes
 from pgmm.inference.dyadic.initialisers import AspectInitialiser
-from pgmm.inference.methods.m_step import GradientMStep
+from pgmm.inference.gradients.ascent import GradientMStep
 from pgmm.inference.problem import Problem
 from pgmm.models.dyadic.covariates import CovariateAspects, regression
 from pgmm.models.dyadic.dyads import Dyads
@@ -65,7 +65,7 @@ class CovariateInitialiser(AspectInitialiser):
         problem = DyadicProblem(
             program, dyads, fit.parameters, self.handler(dyads, {"beta": 1}, dyads)
         )
-        counts = problem.expect(fit.parameters)[1].statistics["aspect_given_x"].double()
+        counts = problem.e_step(fit.parameters).statistics["aspect_given_x"].double()
         counts = counts / (1 + counts.sum(1, keepdim=True) / ROW_WORTH)
         rows = Problem(regression, program.features, counts)
         effects = GradientMStep().on(rows, {"effects": program.effects}, ["effects"])["effects"]

@@ -20,9 +20,10 @@ from pgmm.inference.dyadic.concentrations import estimate_concentrations
 from pgmm.inference.dyadic.momentum import extrapolate_probabilities
 from pgmm.inference.handlers.collapse.handler import ClassPosterior, Collapse
 from pgmm.inference.handlers.collapse.sums import sum_of_logs
-from pgmm.inference.methods.em import run_em
-from pgmm.inference.methods.m_step import MStep
-from pgmm.inference.problem import Problem, isolated, validation
+from pgmm.inference.loops import em
+from pgmm.inference.problem import EStep, Problem, isolated, validation
+from pgmm.inference.sweep import Sweep, sweep_of
+from pgmm.inference.updates import family_updates
 from pgmm.models.dyadic.dyads import ROWS, Dyads
 from pgmm.models.dyadic.program import DyadicProgram
 from pgmm.models.families.base import Family, Parameters
@@ -46,11 +47,6 @@ class DyadicFit(NamedTuple):
     memberships: dict[str, Tensor]
     objectives: list[float]
     converged: bool
-
-
-class _EStep(NamedTuple):
-    posterior: ClassPosterior
-    statistics: dict[str, Tensor]
 
 
 class _Given(Messenger):
@@ -98,7 +94,7 @@ class DyadicProblem(Problem):
         handler: Collapse,
         free: list[Family] | None = None,
     ) -> None:
-        self.program: DyadicProgram = program
+        self.program: DyadicProgram = program.bound_to(dyads)
         self.dyads, self.start, self.handler, self.units = dyads, start, handler, dyads.total
         self.families = program.families(dyads.shape) if free is None else free
         self.two_sided = len(program.cluster_sites) == 2
@@ -107,7 +103,7 @@ class DyadicProblem(Problem):
     def model(self) -> None:
         self.handler(self.program)(self.dyads)
 
-    def expect(self, parameters: Parameters) -> tuple[float, _EStep]:
+    def e_step(self, parameters: Parameters) -> EStep[ClassPosterior]:
         moving = {family.name: parameters[family.name].detach() for family in self.families}
         with _Given(parameters | moving) as visible, torch.enable_grad():
             values = [value.requires_grad_() for value in moving.values()]
@@ -126,11 +122,11 @@ class DyadicProblem(Problem):
         if self.two_sided:
             self.handler = replace(self.handler, columns=posterior.memberships["y_cluster"])
         statistics = self.program.statistics(self.dyads, counts, posterior.memberships)
-        return visible.log_prob + total.item(), _EStep(posterior, statistics)
+        return EStep(visible.log_prob + total.item(), statistics, posterior)
 
     def refresh(self, parameters: Parameters) -> None:
         if self.two_sided:
-            self.expect(parameters)
+            self.e_step(parameters)
 
     @cached_property
     def concentrations(self) -> dict[str, float]:
@@ -147,7 +143,7 @@ class DyadicProblem(Problem):
         plain = DyadicProblem(program, self.dyads, self.start, Collapse())
         with isolated(0), torch.no_grad():
             found = estimate_concentrations(
-                lambda at: plain.expect(at)[1].statistics,
+                lambda at: plain.e_step(at).statistics,
                 self.families,
                 self.start,
                 {site: program.base_measure(site) for site in sites.values()},
@@ -188,14 +184,18 @@ class DyadicProblem(Problem):
 
     def small_groups(self) -> list[str]:
         """The groups without an entry for each x or y, or else the smallest."""
-        shared = [k for k in self.start if k.endswith("cluster_probability") or k == "association"]
+        shared = [site for site in self.start if not {"x", "y"} & {*self.program.axes(site)}]
         return shared or [min(self.start, key=lambda site: self.start[site].numel())]
 
     def fit_at(self, parameters: Parameters, objectives: list[float], converged: bool) -> DyadicFit:
         """The parameters with the posterior under them."""
         handler = replace(self.handler, sweeps=Collapse.sweeps)
         with _Given(parameters), torch.no_grad(), validation(False):
-            _, logits, memberships = handler.posterior(self.program, self.dyads)
+            _, *by_site = handler.posterior(self.program, self.dyads)
+        # A user's program may have another name for its cluster site.
+        logits, memberships = (
+            dict(zip(self.program.cluster_sites, each.values(), strict=False)) for each in by_site
+        )
         return DyadicFit(self.program, parameters, logits, memberships, objectives, converged)
 
 
@@ -212,15 +212,16 @@ def fit_program(
 ) -> DyadicFit:
     """Raise the tempered log joint until a step gains under ``tolerance`` an observation."""
     problem = DyadicProblem(program, dyads, parameters, handler, free)
-    with validation(False), torch.no_grad():
-        last, (posterior, _), objectives, converged = run_em(
-            problem.expect,
-            MStep(problem.families),
+    with isolated(0), torch.no_grad():
+        last, step, objectives, converged = em(
+            sweep_of(problem) if free is None else Sweep(problem.e_step, family_updates(free)),
             parameters,
             max_steps=max_steps,
             tolerance=tolerance * dyads.total,
             extrapolate=extrapolate_probabilities if momentum else None,
         )
+    if (posterior := step.posterior) is None:
+        return problem.fit_at(last, objectives, converged)
     return DyadicFit(program, last, posterior.logits, posterior.memberships, objectives, converged)
 
 

@@ -12,8 +12,8 @@ from pgmm._runtime.progress import Progress
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
 from pgmm.inference.dyadic.initialiser import Initialiser, Settings
 from pgmm.inference.methods.base import Method
-from pgmm.inference.methods.m_step import MStep
 from pgmm.inference.problem import Result
+from pgmm.inference.updates import Options, family_updates, m_step
 from pgmm.models.dyadic.axes import CLUSTER, Y_CLUSTER, axes_of, renumbered
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.hierarchy import Hierarchy
@@ -49,9 +49,9 @@ def run_final(
         free = [family for family in problem.families if family.name in result.draws]
         mean: Parameters = {}
         for seen, point in enumerate(points, 1):
-            for name, counts in problem.expect(point)[1].statistics.items():
+            for name, counts in problem.e_step(point).statistics.items():
                 mean[name] = mean.get(name, counts).lerp(counts, 1 / seen)
-        parameters = MStep(free, steps=200)(parameters, mean)
+        parameters = m_step(family_updates(free, Options(steps=200)), parameters, mean)
     return problem.fit_at(parameters, result.objectives, result.converged), result
 
 

@@ -15,7 +15,7 @@ from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem, fit_program
 from pgmm.inference.dyadic.temperatures import filled_rows, row_betas
 from pgmm.inference.handlers.collapse.handler import Collapse
 from pgmm.inference.handlers.collapse.mean_field import tempered_softmax
-from pgmm.inference.methods.m_step import MStep
+from pgmm.inference.updates import family_updates, m_step
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadicFactor
 from pgmm.models.dyadic.program import DyadicProgram
@@ -168,7 +168,7 @@ def start_from(
 ) -> DyadicFit:
     """The parameters that an M-step gives from guessed counts and memberships."""
     statistics = program.statistics(dyads, counts, memberships)
-    parameters = MStep(program.families(dyads.shape))({}, statistics)
+    parameters = m_step(family_updates(program.families(dyads.shape)), {}, statistics)
     return DyadicFit(program, parameters, {}, memberships, [], False)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmm._runtime.progress import Progress
+from pgmm.inference.degeneracy import refuse_collapse
 from pgmm.inference.dyadic.em import DyadicFit
 from pgmm.inference.dyadic.finishing import run_final, under_priors, untempered
 from pgmm.inference.dyadic.initialiser import (
@@ -20,7 +21,6 @@ from pgmm.inference.dyadic.initialiser import (
 from pgmm.inference.dyadic.sizes import choose_sizes
 from pgmm.inference.dyadic.tuning import Trial, Tuner
 from pgmm.inference.methods.base import Method
-from pgmm.inference.methods.degeneracy import refuse_collapse
 from pgmm.inference.methods.point import EM, PointMethod
 from pgmm.inference.problem import Result
 from pgmm.models.dyadic.dyads import Dyads

@@ -1,4 +1,4 @@
-"""Fitting a user's program by the EM that any program gets."""
+"""The starts and temperatures of a user's dyadic program."""
 
 from dataclasses import dataclass, replace
 from types import MappingProxyType
@@ -10,38 +10,18 @@ from pyro import poutine
 from pyro.infer.autoguide.initialization import InitMessenger, init_to_feasible
 
 from pgmm._runtime.errors import InputError
-from pgmm._runtime.locks import exclusive_methods
-from pgmm.inference.conjugacy.sweep import sweep_of
-from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
-from pgmm.inference.dyadic.initialiser import FOLDING_STEPS, ROUGH, Initialiser, Settings, Sizes
+from pgmm.inference.dyadic.em import DyadicFit
+from pgmm.inference.dyadic.initialiser import FOLDING_STEPS, Initialiser, Settings, Sizes
 from pgmm.inference.dyadic.initialisers import AspectInitialiser, OneSidedInitialiser
-from pgmm.inference.dyadic.own_program import NO_CODE, OwnAspects, OwnClusters, bound, rebound
+from pgmm.inference.dyadic.own_program import OwnAspects, OwnClusters, bound
 from pgmm.inference.dyadic.own_sites import OwnSites
 from pgmm.inference.dyadic.temperatures import row_betas
 from pgmm.inference.handlers.collapse.handler import Collapse
-from pgmm.inference.methods.any_em import AnyEM
-from pgmm.inference.methods.m_step import GradientMStep
+from pgmm.inference.loops import em
 from pgmm.inference.methods.starts import Starts
 from pgmm.inference.problem import Problem, isolated
+from pgmm.inference.sweep import sweep_of
 from pgmm.models.dyadic.dyads import Dyads
-from pgmm.models.families.base import Parameters
-
-
-@exclusive_methods
-class OwnProblem(DyadicProblem):
-    """It declares no families, and the fit calls its cluster site ``cluster``."""
-
-    def fit_at(self, parameters: Parameters, objectives: list[float], converged: bool) -> DyadicFit:
-        fit = super().fit_at(parameters, objectives, converged)
-        logits, memberships = (
-            dict(zip(["cluster"], each.values(), strict=False))
-            for each in (fit.logits, fit.memberships)
-        )
-        return fit._replace(logits=logits, memberships=memberships)
-
-    def small_groups(self) -> list[str]:
-        shared = [site for site in self.start if not {"x", "y"} & {*self.program.axes(site)}]
-        return shared or super().small_groups()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,25 +49,13 @@ class OwnInitialiser(Initialiser):
             return Collapse(beta)
         return Collapse({self.layout.site: row_betas(beta, dyads, training)})
 
-    def problem(self, fit: DyadicFit, dyads: Dyads, settings: Settings) -> DyadicProblem:
-        if self.function is None:
-            raise InputError(NO_CODE)
-        handler = self.handler(dyads, settings, dyads)
-        return OwnProblem(rebound(fit.program, dyads), dyads, fit.parameters, handler)
-
     def begin(
         self, dyads: Dyads, sizes: Sizes, settings: Settings, random: np.random.Generator
     ) -> DyadicFit:
         program = bound(self.function, self.layout, dyads)
         with isolated(int(random.integers(2**31))):
-            start = Starts(sweep_of(Problem(Collapse()(program), dyads))).draw()
+            start = Starts(Problem(Collapse()(program), dyads)).draw()
         return DyadicFit(program, start, {}, {}, [], False)
-
-    def advance(
-        self, fit: DyadicFit, dyads: Dyads, settings: Settings, steps: int, tolerance: float = ROUGH
-    ) -> DyadicFit:
-        problem = self.problem(fit, dyads, settings)
-        return problem.fit_at(*_ascended(problem, fit.parameters, steps, tolerance * dyads.total))
 
     def fold_in(
         self, fit: DyadicFit, dyads: Dyads, settings: Settings, training: Dyads
@@ -108,8 +76,9 @@ class OwnInitialiser(Initialiser):
         with isolated(0):
             even = InitMessenger(init_to_feasible)(rows.model)
             nodes: Any = poutine.trace(even).get_trace().nodes
-        rows.start = {site: nodes[site]["value"] for site in fit.parameters if site not in held}
-        own = _ascended(rows, rows.start, FOLDING_STEPS if dyads.total else 0, -np.inf)[0]
+            rows.start = {s: nodes[s]["value"] for s in fit.parameters if s not in held}
+            steps = FOLDING_STEPS if dyads.total else 0
+            own = em(sweep_of(rows), rows.start, max_steps=steps, tolerance=-np.inf).parameters
         if not dyads.total:
             return DyadicFit(problem.program, held | own, {}, {}, [], True)
         return problem.fit_at(held | own, [], True)
@@ -132,12 +101,3 @@ def initialiser_for(function: Any, layout: OwnSites) -> OwnInitialiser:
 def _with_one_pair(dyads: Dyads) -> Dyads:
     first = torch.zeros(1).long()
     return replace(dyads, x=first, y=first, count=first + 1.0)
-
-
-def _ascended(
-    problem: Problem, start: Parameters, steps: int, least_gain: float
-) -> tuple[Parameters, list[float], bool]:
-    with isolated(0):
-        sweep = sweep_of(problem)
-        sweep.check_whole()
-        return AnyEM(sweep, GradientMStep()).run(start, steps, least_gain, lambda: None)

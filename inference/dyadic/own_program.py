@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 import pyro
@@ -44,6 +44,11 @@ class OwnProgram(DyadicProgram):
         if self.function is None:
             raise InputError(NO_CODE)
         in_double(self.function)(dyads)
+
+    def bound_to(self, dyads: Dyads) -> Self:
+        if self.function is None:
+            raise InputError(NO_CODE)
+        return replace(self, dyads=dyads)
 
     def default_families(self, shape: TableShape) -> list[Family]:
         return []
@@ -182,9 +187,3 @@ class OwnClusters(OwnProgram):
 def bound(function: Any, layout: OwnSites, dyads: Dyads, items: Tensor | None = None) -> OwnProgram:
     """The adapter for this kind of function."""
     return (OwnClusters if layout.by_rows else OwnAspects)(function, layout, dyads, items)
-
-
-def rebound(program: DyadicProgram, dyads: Dyads) -> OwnProgram:
-    """A user's program, bound to another table."""
-    assert isinstance(program, OwnProgram)
-    return replace(program, dyads=dyads)

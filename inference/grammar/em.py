@@ -17,9 +17,9 @@ from pgmm.inference.grammar.own_program import unchanged_families
 from pgmm.inference.handlers.chain.by_node import NodePosterior
 from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.inference.handlers.outer_stack import UnsupportedProgramError
-from pgmm.inference.methods.em import EMResult, run_em
-from pgmm.inference.methods.m_step import MStep
-from pgmm.inference.problem import Problem, default_dtype, validation
+from pgmm.inference.loops import EMResult, em
+from pgmm.inference.problem import EStep, Problem, default_dtype, validation
+from pgmm.inference.sweep import sweep_of
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.programs import IMAGES, score_scenes
@@ -35,13 +35,12 @@ TRIMMING_LOSS = 0.02  # nats a photo
 NEGLIGIBLE = 1e-9  # the probability of a match
 
 
-class EStep(NamedTuple):
-    """The posterior under some parameters, with each photo's log ratio to the background."""
+class Parses(NamedTuple):
+    """The posterior over parses, each photo's log ratio to the background, and the marginals."""
 
-    posterior: NodePosterior
+    lattice: NodePosterior
     log_ratio: Tensor
     expected: Expectations
-    statistics: dict[str, Tensor]
 
 
 def grammar_posterior(
@@ -111,7 +110,7 @@ class GrammarProblem(Problem):
     def model(self) -> None:
         self.dp(program_of(self.grammar))(self.grammar, self.scenes)
 
-    def expect(self, parameters: Parameters) -> tuple[float, EStep]:
+    def e_step(self, parameters: Parameters) -> EStep[Parses]:
         choosing = parameters is self.start and "dp" not in vars(self)  # this run can freeze them
         dp = self._unfrozen if choosing else self.dp
         with poutine.block(), poutine.trace() as visible:
@@ -121,7 +120,7 @@ class GrammarProblem(Problem):
         log_ratio, expected = posterior.expectations()
         statistics = self.grammar.statistics(self.scenes, expected)
         objective = float(visible.trace.log_prob_sum() + log_ratio.sum())
-        return objective, EStep(posterior, log_ratio, expected, statistics)
+        return EStep(objective, statistics, Parses(posterior, log_ratio, expected))
 
     def batch_plate(self) -> tuple[str, int]:
         return IMAGES, len(self.scenes)
@@ -141,13 +140,15 @@ class GrammarProblem(Problem):
         if len(self.scenes) * len(self.grammar.chains.cliques) * width**3 < CHEAP:
             return trimmed
         trimmed.dp = replace(self.dp, tolerance=min(self.dp.tolerance, NEGLIGIBLE))
-        step = trimmed.expect(parameters)[1]
+        step = trimmed.e_step(parameters).posterior
         share, order = step.expected.correspondence.sort(dim=-1, descending=True, stable=True)
         ranked = candidates.gather(-1, order).masked_fill(share < NEGLIGIBLE, self.scenes.width)
         trimmed.scenes = self.scenes.widened()
         for kept in range(2, width + 1):
             trimmed.dp = replace(self.dp, candidates=ranked[..., :kept])
-            if (step.log_ratio - trimmed.expect(parameters)[1].log_ratio).mean() < TRIMMING_LOSS:
+            if (
+                step.log_ratio - trimmed.e_step(parameters).posterior.log_ratio
+            ).mean() < TRIMMING_LOSS:
                 return trimmed
         return copy.copy(self)
 
@@ -160,12 +161,7 @@ def fit_grammar(
     dp: ChainDP = EM_DP,
     max_steps: int = 50,
     tolerance: float = 1e-3,
-) -> EMResult[EStep]:
+) -> EMResult[Parses]:
     """Run EM from ``parameters``, until a step gains under ``tolerance`` a photo."""
-    return run_em(
-        GrammarProblem(grammar, scenes, parameters, dp).expect,
-        MStep(grammar.families),
-        parameters,
-        max_steps=max_steps,
-        tolerance=tolerance * len(scenes),
-    )
+    sweep = sweep_of(GrammarProblem(grammar, scenes, parameters, dp))
+    return em(sweep, parameters, max_steps=max_steps, tolerance=tolerance * len(scenes))

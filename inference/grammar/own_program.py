@@ -11,7 +11,7 @@ from pyro.infer.autoguide.initialization import InitMessenger
 from pyro.poutine.util import site_is_subsample
 
 from pgmm._runtime.errors import InputError
-from pgmm.inference.methods.coordinates import centred_coordinates
+from pgmm.inference.gradients.coordinates import centred_coordinates
 from pgmm.inference.problem import Problem, default_dtype, isolated, median_or_refusal
 from pgmm.models.families.base import Family, Parameters, is_within
 
@@ -42,7 +42,7 @@ def unchanged_families(problem: Problem, families: list[Family]) -> list[Family]
         free = {site: own.inv(problem.start[site]) for site, own in maps.items()}
         free = {k: (NUDGE * torch.randn_like(v)).requires_grad_() for k, v in free.items()}
         values = {site: maps[site](each) for site, each in free.items()}
-        statistics = problem.expect({k: v.detach() for k, v in values.items()})[1].statistics
+        statistics = problem.e_step({k: v.detach() for k, v in values.items()}).statistics
         usual = Problem(partial(_expected, families, statistics)).log_joint(values)
         first, second = (_gradients(total, free) for total in (problem.log_joint(values), usual))
     changed = [

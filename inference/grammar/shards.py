@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from pyro import poutine
@@ -13,19 +13,13 @@ from torch.distributions import Transform, transform_to
 from pgmm._runtime.work import Resident, portable
 from pgmm.inference.grammar.em import GrammarProblem
 from pgmm.inference.handlers.chain.handler import ChainDP
-from pgmm.inference.problem import Problem
+from pgmm.inference.problem import EStep, Problem
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
 
 SHARD = 128  # photos
 KEPT = 5  # shards whose scenes stay in memory on one machine
-
-
-class Summed(NamedTuple):
-    """The statistics of all the photos."""
-
-    statistics: dict[str, Tensor]
 
 
 @dataclass(eq=False)
@@ -43,12 +37,12 @@ class _SceneShard:
         bare = replace(self.grammar)  # without its caches
         return replace(self, grammar=bare, read=portable(self.read), keeps=True)
 
-    def expect(self, parameters: Parameters | None) -> tuple[float, dict[str, Tensor]]:
+    def e_step(self, parameters: Parameters | None) -> tuple[float, dict[str, Tensor]]:
         scenes = self.read() if self.scenes is None else self.scenes
         problem = GrammarProblem(self.grammar, scenes, self.start, self.dp)
-        objective, step = problem.expect(parameters or self.start)
+        objective, statistics, _ = problem.e_step(parameters or self.start)
         self.dp, self.scenes = problem.dp, scenes if self.keeps else None
-        return objective, step.statistics
+        return objective, statistics
 
 
 class ShardedProblem(Problem):
@@ -77,12 +71,12 @@ class ShardedProblem(Problem):
         )
 
     def log_joint(self, parameters: Parameters) -> Tensor:
-        return torch.tensor(self.expect(parameters)[0])
+        return torch.tensor(self.e_step(parameters).objective)
 
-    def expect(self, parameters: Parameters) -> tuple[float, Summed]:
+    def e_step(self, parameters: Parameters) -> EStep[None]:
         objective, total = 0.0, dict[str, Tensor]()
         sent = [None if parameters is self.start else parameters] * len(self._shards)
-        for own, statistics in self._shards.map(_SceneShard.expect, sent, pyro=True):
+        for own, statistics in self._shards.map(_SceneShard.e_step, sent, pyro=True):
             objective += own
             for family in self.families:
                 more = statistics[family.name]
@@ -91,7 +85,7 @@ class ShardedProblem(Problem):
                 )
         if repeats := len(self._shards) - 1:  # every shard's program has declared the priors
             objective -= repeats * float(self._priors(parameters).log_prob_sum())
-        return objective, Summed(total)
+        return EStep(objective, total, None)
 
     def _priors(self, parameters: Parameters) -> Any:
         declared = poutine.condition(self.grammar.sample_parameters, parameters)

@@ -11,10 +11,10 @@ import torch
 from pgmm._runtime.errors import InputError, whole_number
 from pgmm._runtime.locks import exclusive
 from pgmm._runtime.progress import Progress, silent
-from pgmm.inference.conjugacy.sweep import sweep_of
-from pgmm.inference.methods.degeneracy import refuse_collapse
+from pgmm.inference.degeneracy import refuse_collapse
 from pgmm.inference.methods.starts import RESTARTS, Starts
 from pgmm.inference.problem import Problem, Result, isolated
+from pgmm.inference.sweep import plan_for
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.priors import WithPriors
 
@@ -67,8 +67,7 @@ class Method(ABC):
 
     def _drawn_start(self, problem: Problem) -> Parameters:
         """A start for a user's program: the best of several draws, if it has classes."""
-        sweep = sweep_of(problem)
-        return Starts(sweep).best(RESTARTS) if sweep.plan.classes else problem.start
+        return Starts(problem).best(RESTARTS) if plan_for(problem).classes else problem.start
 
     def _start(self, problem: Problem, seed: int, progress: Progress) -> Parameters:
         given, start = self.start, dict(problem.start)

@@ -1,9 +1,9 @@
 """Blocked Gibbs sampling: the handlers draw every discrete site, and conjugacy gives the rest."""
 
-import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import ClassVar
 
 import numpy as np
@@ -12,10 +12,12 @@ from pyro.ops.stats import split_gelman_rubin
 
 from pgmm._runtime.errors import whole_number
 from pgmm._runtime.progress import Progress
+from pgmm.inference.loops import gibbs
 from pgmm.inference.methods.base import Method, group_names
 from pgmm.inference.methods.nuts import MOST_R_HAT
-from pgmm.inference.methods.sweeps import FamilySweeps, SiteSweeps, Sweeps
 from pgmm.inference.problem import Problem, Result
+from pgmm.inference.sweep import sweep_of
+from pgmm.inference.updates import Options
 from pgmm.models.families.base import Parameters
 
 DRAWS, FEWEST_DRAWS, MOST_NUMBERS = 500, 20, 4e7
@@ -57,39 +59,24 @@ class Gibbs(Method):
         return problem.sites([*problem.start] if self.groups is None else group_names(self.groups))
 
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
-        free, kind = self._free(problem), FamilySweeps if problem.families else SiteSweeps
+        free = self._free(problem)
         problem = problem.for_posterior(start) if problem.families else problem
         size = self.chains * sum(start[site].numel() for site in free)
         count = self.draws or int(np.clip(MOST_NUMBERS // size, FEWEST_DRAWS, DRAWS))
+        thinning = self.thinning or math.ceil(problem.sweeps / count)
+        total = self.warmup + thinning * count
         draws = {s: start[s].new_empty(self.chains, count, *start[s].shape) for s in free}
         lp = torch.empty(self.chains, count, dtype=torch.float64)
+        options = Options(warmup=self.warmup, held=[site for site in start if site not in free])
         for chain in range(self.chains):
-            own = copy.copy(problem) if problem.families else problem
-            sweeps = kind(own, start, free, self.warmup)
-            self._chain(
-                sweeps,
-                {site: values[chain] for site, values in draws.items()},
-                lp[chain],
-                lambda done, total: progress(f"Gibbs, chain {chain + 1}", done, total),  # noqa: B023
-            )
+            sweep = sweep_of(problem.for_run(), options)
+            for done, (objective, values) in enumerate(islice(gibbs(sweep, start), 1, total + 1)):
+                progress(f"Gibbs, chain {chain + 1}", done, total)
+                number, phase = divmod(done - self.warmup, thinning)
+                if number >= 0 and phase == thinning - 1:
+                    lp[chain, number] = objective
+                    for site in free:
+                        draws[site][chain, number] = values[site]
         mean = start | {site: values[0].mean(0) for site, values in draws.items()}
         mixed = bool(lp.std() == 0 or split_gelman_rubin(lp) < 2 * MOST_R_HAT - 1)
-        return Result(self.name, mean, lp[0].tolist(), mixed, draws, {"lp": lp}, sweeps.kinds())
-
-    def _chain(
-        self,
-        sweeps: Sweeps,
-        draws: Parameters,
-        lp: torch.Tensor,
-        report: Callable[[int, int], None],
-    ) -> None:
-        thinning = self.thinning or math.ceil(sweeps.problem.sweeps / len(lp))
-        total = self.warmup + thinning * len(lp)
-        for done in range(total):
-            report(done, total)
-            objective = sweeps.advance()
-            number, phase = divmod(done - self.warmup, thinning)
-            if number >= 0 and phase == thinning - 1:
-                lp[number] = objective
-                for site, values in draws.items():
-                    values[number] = sweeps.values[site]
+        return Result(self.name, mean, lp[0].tolist(), mixed, draws, {"lp": lp}, sweep.kinds(free))

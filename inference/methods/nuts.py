@@ -12,13 +12,13 @@ import torch
 from pyro.infer.autoguide import init_to_value
 from pyro.infer.mcmc.util import initialize_model
 from pyro.ops.stats import split_gelman_rubin
-from torch import Tensor
 
 from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
 from pgmm._runtime.progress import Progress
+from pgmm.inference.gradients.coordinates import holding, posterior_coordinates
+from pgmm.inference.gradients.hamiltonian import Energy
 from pgmm.inference.methods.base import Method, group_names
-from pgmm.inference.methods.coordinates import holding, posterior_coordinates
-from pgmm.inference.problem import SINGULAR, Problem, Result
+from pgmm.inference.problem import Problem, Result
 from pgmm.models.families.base import Parameters
 
 MOST_R_HAT = 1.05
@@ -112,7 +112,7 @@ class NUTS(Method):
 
     def _chain(
         self,
-        energy: "Energy",
+        energy: Energy,
         start: Parameters,
         draws: int,
         unscaled: bool,
@@ -166,25 +166,3 @@ class _Kernel(pyro.infer.NUTS):
         point = super().sample(params)  # type: ignore[no-untyped-call]
         self.energy = potential + self.kinetic
         return point
-
-
-class Energy:
-    """A potential that counts its calls, and is infinite where the numbers overflow."""
-
-    def __init__(self, potential: Callable[[Parameters], Tensor]) -> None:
-        self.potential, self.calls = potential, 0
-
-    def __call__(self, point: Parameters) -> Tensor:
-        self.calls += 1
-        try:
-            return self.potential(point)
-        except (SINGULAR, InputError):
-            return torch.stack([0 * value.sum() for value in point.values()]).sum() + math.inf
-
-    def scattered(self, origin: Parameters, spread: float) -> Parameters:
-        """A random point near ``origin`` that has a finite energy."""
-        for narrowing in range(8):
-            point = {k: v + spread / 4**narrowing * torch.randn_like(v) for k, v in origin.items()}
-            if self(point).isfinite():
-                return point
-        return origin

@@ -1,6 +1,5 @@
 """Three ways to the posterior mode."""
 
-import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,20 +8,18 @@ from numbers import Real
 from typing import ClassVar
 
 from pyro.optim import PyroOptim
-from torch import Tensor
 
 from pgmm._runtime.errors import InputError, whole_number
 from pgmm._runtime.progress import Progress
-from pgmm.inference.conjugacy.sweep import OwnStep, Sweep, sweep_of
-from pgmm.inference.methods.any_em import AnyEM
-from pgmm.inference.methods.ascent import ascend, check_optimiser
+from pgmm.inference.gradients.ascent import STEPS, ascend, check_optimiser
+from pgmm.inference.gradients.coordinates import coordinates_of, shrunk
+from pgmm.inference.loops import em
 from pgmm.inference.methods.base import Method
-from pgmm.inference.methods.coordinates import coordinates_of, shrunk
-from pgmm.inference.methods.em import run_em
-from pgmm.inference.methods.m_step import STEPS, GradientMStep, MStep
 from pgmm.inference.methods.starts import RESTARTS, Starts, warn_of_copies
-from pgmm.inference.problem import Expected, Problem, Result
-from pgmm.models.families.base import Parameters, is_within
+from pgmm.inference.problem import Problem, Result
+from pgmm.inference.sweep import sweep_of
+from pgmm.inference.updates import Options, OwnStep
+from pgmm.models.families.base import Parameters
 
 WINDOW = 10  # the gradient steps that count as one step of EM
 REFINEMENTS, SHRINKING = 2, 0.1
@@ -55,11 +52,11 @@ class PointMethod(Method):
                 "has its own argument restarts"
             )
 
-    def _sweep(self, problem: Problem) -> Sweep:
-        return sweep_of(problem)
+    def _own_steps(self) -> Mapping[str, OwnStep] | None:
+        return None
 
     def _drawn_start(self, problem: Problem) -> Parameters:
-        starts = Starts(self._sweep(problem))
+        starts = Starts(problem, self._own_steps())
         return starts.best(self.restarts or (RESTARTS if starts.reading.classes else 1))
 
     def _least_gain(self, problem: Problem) -> float:
@@ -94,48 +91,26 @@ class EM(PointMethod):
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
-        if not problem.families:
-            self._sweep(problem).check_whole()
-        elif self.m_steps:
-            raise InputError("m_steps are for a program of your own; give this model a family")
+        sweep_of(problem, own_steps=self.m_steps)  # refuses what EM cannot fit
 
-    def _sweep(self, problem: Problem) -> Sweep:
-        return sweep_of(problem, self.m_steps)
+    def _own_steps(self) -> Mapping[str, OwnStep] | None:
+        return self.m_steps
 
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
-        steps, gradient_step = count(), GradientMStep(self.optimiser, self.gradient_steps)
-        most = problem.max_steps if self.max_steps is None else self.max_steps
-        least = self._least_gain(problem)
-        if not problem.families:
-            sweep = self._sweep(problem)
-            for site in () if self.analytic else [*sweep.plan.rules]:
-                sweep.plan.mark_non_conjugate(site, "as was asked")
-            found = AnyEM(sweep, gradient_step).run(
-                start, most, least, lambda: progress("EM", next(steps), None)
-            )
-            warn_of_copies(found[0], sweep.plan.classes)
-            return Result(self.name, *found, m_steps=sweep.kinds())
-        problem = copy.copy(problem)
-        by_family = MStep(problem.families, self.optimiser, self.gradient_steps, self.analytic)
-
-        def expect(parameters: Parameters) -> tuple[float, Expected]:
-            progress("EM", next(steps), None)
-            return problem.expect(parameters)
-
-        def maximise(parameters: Parameters, statistics: Mapping[str, Tensor]) -> Parameters:
-            return gradient_step.on(problem, by_family(parameters, statistics), problem.own_sites())
-
-        parameters, _, objectives, converged = run_em(
-            expect,
-            maximise,
-            start,
-            max_steps=most,
-            tolerance=least,
-            extrapolate=problem.extrapolate,
+        options = Options(
+            optimiser=self.optimiser, steps=self.gradient_steps, analytic=self.analytic
         )
-        exact = [f.name for f in problem.families if f.exact and self.analytic]
-        kinds = {s: "exact" if any(is_within(s, f) for f in exact) else "gradient" for s in start}
-        return Result(self.name, parameters, objectives, converged, m_steps=kinds)
+        sweep, steps = sweep_of(problem.for_run(), options, self.m_steps), count()
+        parameters, _, objectives, converged = em(
+            sweep,
+            start,
+            max_steps=problem.max_steps if self.max_steps is None else self.max_steps,
+            tolerance=self._least_gain(problem),
+            extrapolate=problem.extrapolate,
+            report=lambda: progress("EM", next(steps), None),
+        )
+        warn_of_copies(problem, parameters)
+        return Result(self.name, parameters, objectives, converged, m_steps=sweep.kinds(start))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,7 +137,7 @@ class MAP(PointMethod):
     name: ClassVar[str] = "map"
 
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
-        given, problem = problem, copy.copy(problem)
+        problem = problem.for_run()
         objectives: list[float] = []
         most = 1 + (WINDOW * problem.max_steps if self.max_steps is None else self.max_steps)
         top, best = -math.inf, start
@@ -183,7 +158,6 @@ class MAP(PointMethod):
                 before = level
             if len(objectives) >= most:
                 break
-        if not problem.families:
-            warn_of_copies(best, sweep_of(given).plan.classes)
+        warn_of_copies(problem, best)
         diverged = objectives[-1] < top - 1 - 0.01 * abs(top)
         return Result(self.name, best, [*objectives, top], len(objectives) < most and not diverged)

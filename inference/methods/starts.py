@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from itertools import combinations, product
 from typing import Any
 
@@ -13,12 +14,14 @@ from torch import Tensor
 from torch.distributions import transform_to
 
 from pgmm._runtime.errors import PgmmWarning
+from pgmm.inference.conjugacy.plan import UpdatePlan
 from pgmm.inference.conjugacy.reading import SiteReading
 from pgmm.inference.conjugacy.rules import Location
-from pgmm.inference.conjugacy.sweep import Sweep
-from pgmm.inference.methods.any_em import AnyEM
-from pgmm.inference.methods.degeneracy import collapsed_scale
-from pgmm.inference.methods.m_step import GradientMStep
+from pgmm.inference.degeneracy import collapsed_scale
+from pgmm.inference.loops import em
+from pgmm.inference.problem import Problem
+from pgmm.inference.sweep import DiscoveredSweep, plan_for
+from pgmm.inference.updates import ConjugateSite, Options, OwnStep, m_step
 from pgmm.models.families.base import Parameters
 
 RESTARTS, TRIAL_STEPS, TRIAL_GRADIENT_STEPS = 4, 3, 10
@@ -31,14 +34,19 @@ SPREADS = {"scale": 0.5, "precision_matrix": -1}  # as powers of the variance
 class Starts:
     """Draws around the fit that all classes would share. Use it inside ``isolated``."""
 
-    def __init__(self, sweep: Sweep) -> None:
-        self.sweep, problem = sweep, sweep.problem
+    def __init__(self, problem: Problem, own_steps: Mapping[str, OwnStep] | None = None) -> None:
+        self.problem, self.own_steps, sweep = (
+            problem,
+            own_steps,
+            DiscoveredSweep(problem, None, own_steps),
+        )
         trace: Any = poutine.trace(InitMessenger(init_to_feasible)(problem.model)).get_trace()
         even = {site: trace.nodes[site]["value"].detach() for site in sweep.plan.rules}
-        self.centre = problem.start | even
-        objective, self.reading = sweep.expect(self.centre)
-        if math.isfinite(objective) and not sweep.plan.varies:
-            pooled = Sweep(problem, sweep.plan, {}).update(self.centre, self.reading)
+        self.centre, self.plan = problem.start | even, sweep.plan
+        objective, self.reading, _ = sweep.e_step(self.centre)
+        if math.isfinite(objective) and not self.plan.varies:
+            exact = [update for update in sweep.updates if isinstance(update, ConjugateSite)]
+            pooled = m_step(exact, self.centre, self.reading)
             self.centre |= {site: value for site, value in pooled.items() if _usable(value)}
         else:
             self.centre = problem.start
@@ -48,7 +56,7 @@ class Starts:
         """Draw one set of starting values."""
         start = {site: self._moved(site, value) for site, value in self.centre.items()}
         for site, value in self.centre.items():
-            if (points := _explained(self.sweep, self.reading, site, value)) is not None:
+            if (points := _explained(self.plan, self.reading, site, value)) is not None:
                 centres = _centres(points, len(value))
                 start[site] = centres.view(value.shape).to(value)
                 within = torch.cdist(points, centres).amin(1).square().mean() / points.var(0).sum()
@@ -60,7 +68,7 @@ class Starts:
 
         Classes as wide as all the data would merge again in the first step.
         """
-        plan, found = self.sweep.plan, {}
+        plan, found = self.plan, {}
         for (key, _), (role, power) in product(plan.uses[means], SPREADS.items()):
             if (pick := plan.picks.get((key, role))) and pick.site in plan.rules:
                 found[pick.site] = self.centre[pick.site] * share ** (power / pick.power)
@@ -69,18 +77,19 @@ class Starts:
     def best(self, restarts: int) -> Parameters:
         """The most promising of several starts, after a few steps of EM on each."""
         trials = []
-        steps = 0 if restarts == 1 or self.sweep.plan.varies else TRIAL_STEPS
+        steps = 0 if restarts == 1 or self.plan.varies else TRIAL_STEPS
         for _ in range(restarts):
-            trial = AnyEM(self.sweep, GradientMStep(steps=TRIAL_GRADIENT_STEPS))
-            parameters, objectives, _ = trial.run(self.draw(), steps, 0, lambda: None)
+            options = Options(steps=TRIAL_GRADIENT_STEPS)
+            sweep = DiscoveredSweep(self.problem, options, self.own_steps, self.plan)
+            parameters, _, objectives, _ = em(sweep, self.draw(), max_steps=steps, tolerance=0)
             if math.isfinite(objectives[-1]):
                 trials.append((objectives[-1], parameters))
         ranked = [start for _, start in sorted(trials, key=lambda trial: -trial[0])]
-        sound = (start for start in ranked if not collapsed_scale(self.sweep.problem, start))
-        return next(sound, ranked[0] if ranked else self.sweep.problem.start)
+        sound = (start for start in ranked if not collapsed_scale(self.problem, start))
+        return next(sound, ranked[0] if ranked else self.problem.start)
 
     def _moved(self, site: str, value: Tensor) -> Tensor:
-        if self.sweep.plan.rules.get(site) is Location and not self.reading.classes:
+        if self.plan.rules.get(site) is Location and not self.reading.classes:
             return value
         transform = transform_to(self.supports[site])
         free = transform.inv(value).clamp(-20, 20)
@@ -91,10 +100,10 @@ def _usable(value: Tensor) -> bool:
     return bool(value.isfinite().all())
 
 
-def _explained(sweep: Sweep, reading: SiteReading, site: str, value: Tensor) -> Tensor | None:
+def _explained(plan: UpdatePlan, reading: SiteReading, site: str, value: Tensor) -> Tensor | None:
     """The observations, if the site holds a mean of them for each of several classes."""
     found = []
-    for key, role in sweep.plan.uses.get(site, ()) if value.dim() else ():
+    for key, role in plan.uses.get(site, ()) if value.dim() else ():
         term = reading.terms[key]
         seen, event = term.arguments["value"].detach(), value.shape[1:]
         shared = term.table.numel() * term.distribution.event_shape.numel() > seen.numel()
@@ -117,9 +126,9 @@ def _centres(points: Tensor, count: int) -> Tensor:
     return centres
 
 
-def warn_of_copies(parameters: Parameters, classes: set[int]) -> None:
-    """Say so if two classes came out alike in every site that has a row for each."""
-    for size in classes:
+def warn_of_copies(problem: Problem, parameters: Parameters) -> None:
+    """Say so if two classes of a user's program are alike in every site with a row for each."""
+    for size in () if problem.families else plan_for(problem).classes:
         rows = {k: v for k, v in parameters.items() if v.dim() and len(v) == size}
         telling = [v for v in rows.values() if not _is_shares(v)]
         for first, second in combinations(range(size), 2) if telling else ():

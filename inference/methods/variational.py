@@ -17,9 +17,9 @@ from pyro.poutine.util import site_is_subsample
 
 from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
 from pgmm._runtime.progress import Progress
-from pgmm.inference.methods.ascent import check_optimiser, stepper
+from pgmm.inference.gradients.ascent import check_optimiser, stepper
+from pgmm.inference.gradients.coordinates import holding, posterior_coordinates
 from pgmm.inference.methods.base import Method, group_names
-from pgmm.inference.methods.coordinates import holding, posterior_coordinates
 from pgmm.inference.problem import SINGULAR, Problem, Result, default_dtype
 from pgmm.models.families.base import Parameters
 

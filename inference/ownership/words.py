@@ -1,8 +1,8 @@
 """EM for the ownership layer's programs. Its E-steps run them under ``Collapse``."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from pyro import poutine
@@ -11,19 +11,14 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pgmm.inference.handlers.collapse.handler import ClassPosterior, Collapse
-from pgmm.inference.methods.em import EMResult, run_em
-from pgmm.inference.methods.m_step import MStep
-from pgmm.inference.problem import validation
+from pgmm.inference.loops import EMResult, em
+from pgmm.inference.problem import EStep, validation
+from pgmm.inference.sweep import Sweep
+from pgmm.inference.updates import family_updates
 from pgmm.models.families.base import Family, Parameters, is_within, prior_modes, sample_all
 from pgmm.models.ownership.programs import Anatomy, Tokens, Vocabulary, divide_objects, own_tokens
 
 AT_ONCE = 4096  # tokens
-
-
-class TokenTotals(NamedTuple):
-    """The statistics of all the tokens."""
-
-    statistics: Mapping[str, Tensor]
 
 
 def token_posterior(
@@ -47,16 +42,14 @@ def first_words(looks: Tensor, count: int, generator: torch.Generator) -> Tensor
 
 def fit_words(
     vocabulary: Vocabulary, tokens: Tokens, start: Parameters, owner: str, steps: int
-) -> EMResult[TokenTotals]:
+) -> EMResult[None]:
     """Fit the words of the ``"category"`` or of the ``"background"``, and hold the others."""
     batches = [*map(Tokens, *(each.split(AT_ONCE) for each in tokens if each is not None))]
     free = [family for family in vocabulary.families if is_within(family.name, owner)]
     return _fit(own_tokens, vocabulary, batches, start, free, steps)
 
 
-def fit_parts(
-    anatomy: Anatomy, departures: Tensor, parts: Tensor, steps: int
-) -> EMResult[TokenTotals]:
+def fit_parts(anatomy: Anatomy, departures: Tensor, parts: Tensor, steps: int) -> EMResult[None]:
     """Fit ``divide_objects``, from some parts' directions."""
     return _fit(divide_objects, anatomy, [departures], {"part": parts}, anatomy.families, steps)
 
@@ -68,10 +61,10 @@ def _fit(
     start: Parameters,
     free: Sequence[Family],
     steps: int,
-) -> EMResult[TokenTotals]:
+) -> EMResult[None]:
     """Probabilities that ``start`` lacks begin equal."""
 
-    def expect(parameters: Parameters) -> tuple[float, TokenTotals]:
+    def e_step(parameters: Parameters) -> EStep[None]:
         priors = poutine.condition(partial(sample_all, free), parameters)
         with poutine.block(), validation(False):
             objective = float(poutine.trace(priors).get_trace().log_prob_sum())
@@ -81,7 +74,7 @@ def _fit(
             objective += float(posterior.log_likelihood)
             for name, sums in model.statistics(batch, *posterior.memberships.values()).items():
                 totals[name] = totals.get(name, 0) + sums
-        return objective, TokenTotals(totals)
+        return EStep(objective, totals, None)
 
     start = {site: value.float() for site, value in prior_modes(model.families).items()} | start
-    return run_em(expect, MStep(free), start, max_steps=steps, tolerance=0.0)
+    return em(Sweep(e_step, family_updates(free)), start, max_steps=steps, tolerance=0.0)

@@ -87,6 +87,10 @@ class DyadicProgram(ABC):
     def _families(self) -> dict[TableShape, list[Family]]:
         return {}
 
+    def bound_to(self, dyads: Dyads) -> Self:
+        """The program that is to run on this table, if it keeps one."""
+        return self
+
     def axes(self, site: str) -> tuple[str, ...]:
         """The names of a continuous site's axes."""
         return axes_of(site)

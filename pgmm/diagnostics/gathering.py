@@ -1,6 +1,5 @@
 """From a model and its data to a posterior with all of ArviZ's groups."""
 
-import copy
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,13 +25,15 @@ from pgmm.features.extraction import extract
 from pgmm.grammar.estimator import GrammarModel
 from pgmm.inference.dyadic.em import DyadicProblem
 from pgmm.inference.grammar.em import GrammarProblem
+from pgmm.inference.loops import gibbs
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.choice import as_method
 from pgmm.inference.methods.gibbs import Gibbs
 from pgmm.inference.methods.nuts import NUTS
 from pgmm.inference.methods.point import PointMethod
-from pgmm.inference.methods.sweeps import FamilySweeps, SiteSweeps
 from pgmm.inference.problem import SINGULAR, Problem, Result, isolated
+from pgmm.inference.sweep import sweep_of
+from pgmm.inference.updates import Options
 from pgmm.models.families.base import Parameters, sample_all
 
 PRIOR_DRAWS = 100
@@ -81,8 +82,9 @@ def _for_advice(model: Any, adapter: Adapter, result: Result) -> dict[str, Any]:
         with suppress(InputError), isolated(0):
             sampler.check(adapter.problem)
             if isinstance(sampler, Gibbs):  # which refuses only when it first draws
-                kind = FamilySweeps if adapter.problem.families else SiteSweeps
-                kind(copy.copy(adapter.problem), result.parameters, [*result.parameters], 0)
+                next(
+                    gibbs(sweep_of(adapter.problem.for_run(), Options(warmup=0)), result.parameters)
+                )
             return known | {"sampler": sampler.name}
     return known
 

@@ -13,11 +13,11 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from pgmm.diagnostics.adapter import POINTWISE, Adapter, Values, gaussian_baseline
-from pgmm.inference.conjugacy.sweep import sweep_of
 from pgmm.inference.handlers.chain.handler import Marginalised
 from pgmm.inference.handlers.collapse.handler import Collapsed
 from pgmm.inference.handlers.outer_stack import same_values
 from pgmm.inference.problem import Problem
+from pgmm.inference.sweep import plan_for
 from pgmm.models.families.base import Parameters
 
 STEP = re.compile(r"[_.]?\d+$")  # at the end of a site's name
@@ -56,7 +56,7 @@ class Redrawn(Messenger):
 
 def exchangeable_classes(problem: Problem, free: Sequence[str]) -> Mapping[str, str]:
     """An axis as long as an enumerated site is exchangeable if the log joint says so."""
-    for size in sorted(sweep_of(problem).plan.classes) if free == [*problem.start] else ():
+    for size in sorted(plan_for(problem).classes) if free == [*problem.start] else ():
         turned = {}
         for site, value in problem.start.items():
             axes = [axis for axis, length in enumerate(value.shape) if length == size]

@@ -12,11 +12,11 @@ from scipy import sparse, stats
 
 import pgmm
 from pgmm.inference import EM, NUTS, ChainDP, Collapse, Gibbs, Problem, all_steps
-from pgmm.inference.conjugacy.sweep import sweep_of
 from pgmm.inference.dyadic.concentrations import likeliest_concentration
 from pgmm.inference.handlers.collapse.draws import drawn_pairs
 from pgmm.inference.handlers.drawing import drawing
 from pgmm.inference.problem import isolated
+from pgmm.inference.sweep import DiscoveredSweep
 from pgmm.models.families.gaussians import Gaussians
 
 pytestmark = pytest.mark.slow
@@ -37,12 +37,12 @@ def test_drawn_statistics_average_to_the_e_step(kind):
         site: (value**0.1 / (value**0.1).sum(-1, keepdim=True)) if "given" in site else value
         for site, value in problem.start.items()
     }
-    objective, step = problem.expect(vague)
+    objective, statistics, _ = problem.e_step(vague)
     with isolated(0), drawing():
-        runs = [problem.expect(vague) for _ in range(150)]
-    assert [each for each, _ in runs] == pytest.approx([objective] * 150, rel=1e-6)
-    for name, expected in step.statistics.items():
-        draws = torch.stack([each.statistics[name] for _, each in runs])
+        runs = [problem.e_step(vague) for _ in range(150)]
+    assert [each.objective for each in runs] == pytest.approx([objective] * 150, rel=1e-6)
+    for name, expected in statistics.items():
+        draws = torch.stack([each.statistics[name] for each in runs])
         assert_mean(draws, expected)
         if "probability" in name or "given" in name:
             torch.testing.assert_close(draws, draws.round(), rtol=0, atol=1e-6)
@@ -74,11 +74,12 @@ def test_each_rule_draws_what_importance_sampling_finds(name):
 
         proposals = prior.sample([60_000])
         weights = likelihood(proposals[:, None]).log_prob(values).sum(1).softmax(0)
-        sweep = sweep_of(problem := Problem(program))
-        reading, state, draws = sweep.expect(problem.start)[1], problem.start, []
+        sweep = DiscoveredSweep(problem := Problem(program))
+        reading, state, draws = sweep.e_step(problem.start).statistics, problem.start, []
+        [update] = sweep.updates
         for _ in range(1200):
-            draws.append((state := sweep.update(state, reading, draw=True))["own"])
-    assert not sweep.non_conjugate
+            draws.append((state := update.draw(state, reading))["own"])
+    assert update.kind == "exact"
     for summary in (lambda v: v.tanh()), (lambda v: (v.abs() + 1e-3).log().square()):
         assert_mean(summary(torch.stack(draws)), torch.tensordot(weights, summary(proposals), 1))
 

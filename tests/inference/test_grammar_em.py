@@ -51,7 +51,7 @@ def test_the_m_step_is_exact_for_the_programs_own_objective(variant):
     fit = fit_grammar(
         grammar, start, scenes, dp=ChainDP(candidates=4), max_steps=200, tolerance=1e-12
     )
-    dp = ChainDP(candidates=fit.statistics.posterior.candidates)
+    dp = ChainDP(candidates=fit.last.posterior.lattice.candidates)
 
     values = {site: value.clone().requires_grad_() for site, value in fit.parameters.items()}
     trace = poutine.trace(poutine.condition(dp(score_scenes), values)).get_trace(grammar, scenes)

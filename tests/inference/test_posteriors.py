@@ -16,9 +16,9 @@ from synthetic import GEOMETRIES, random_grammar, random_scenes
 from pgmm import PgmmWarning
 from pgmm.inference import NUTS, ChainDP, Collapse, Variational
 from pgmm.inference.dyadic.em import DyadicProblem
+from pgmm.inference.gradients.bijections import BetaOdds
+from pgmm.inference.gradients.coordinates import posterior_coordinates
 from pgmm.inference.grammar.em import GrammarProblem
-from pgmm.inference.methods.bijections import BetaOdds
-from pgmm.inference.methods.coordinates import posterior_coordinates
 from pgmm.models import Aspects, Dyads, OneSided
 
 pytestmark = pytest.mark.slow

@@ -13,9 +13,10 @@ from random_programs import BruteForce, random_program
 from torch.testing import assert_close
 
 from pgmm.inference import ChainDP, Collapse, Problem
-from pgmm.inference.conjugacy.sweep import sweep_of
+from pgmm.inference.conjugacy.conditionals import conditional_of
 from pgmm.inference.handlers.outer_stack import UnsupportedProgramError
 from pgmm.inference.problem import isolated
+from pgmm.inference.sweep import DiscoveredSweep
 
 HANDLERS = {"kernel": ChainDP(), "torch": ChainDP(backend="torch"), "collapse": Collapse()}
 
@@ -52,12 +53,12 @@ def check_steps(program, problem, point):
     """An exact step ends where the expected log joint is flat. Gives how many there were."""
     before = BruteForce.of(program, point)
     with isolated(0):
-        sweep = sweep_of(problem)
-        objective, reading = sweep.expect(point)
+        sweep = DiscoveredSweep(problem)
+        objective, reading, _ = sweep.e_step(point)
     assert objective == pytest.approx(float(before.log_joint), rel=1e-7)
-    assert sweep.kinds().keys() == point.keys()
+    assert sorted(site for update in sweep.updates for site in update.sites) == sorted(point)
     for site in sweep.plan.rules:
-        mode = sweep.conditional(site, point, reading).mode().view(point[site].shape)
+        mode = conditional_of(site, sweep.plan, point, reading).mode().view(point[site].shape)
         at = point | {site: mode}
         slope = slopes(program, lambda at: BruteForce.of(program, at).expected(before), at)[1]
         assert slope[site].abs().max() < 1e-6, site

@@ -27,7 +27,7 @@ from torch.testing import assert_close
 import pgmm
 from pgmm import InputError
 from pgmm.inference import EM, MAP, NUTS
-from pgmm.inference.methods.m_step import MStep
+from pgmm.inference.updates import Options, family_updates, m_step
 from pgmm.models import Appearance, GaussianAppearance, StudentTAppearance
 
 pytestmark = pytest.mark.slow
@@ -90,7 +90,7 @@ def test_the_grammars_conjugate_priors_move_its_estimates_as_their_formulas_say(
     model = fit("grammar", priors=priors, inference=TIGHT)
     problem, found = problem_of(model, "grammar"), model.parameters_
     assert all(family.exact for family in problem.families)
-    counts = problem.expect(found)[1].statistics
+    counts = problem.e_step(found).statistics
     close = {"rtol": 1e-4, "atol": 0}
     assert_close(
         found["aspect_probability"][0], (counts["aspect_probability"][0] + 4) / 54, **close
@@ -259,7 +259,9 @@ def test_student_t_has_scipys_density_and_the_mode_of_reweighted_least_squares()
     values = torch.tensor(np.random.default_rng(0).standard_t(2, (1, 200, 3))) + 1
     family = StudentTAppearance(freedom=3, covariance_strength=5).family(1, torch.eye(3).double())
     statistics = family.statistics(values, torch.ones(1, 200).double())
-    found = MStep([family], steps=150)(family.maximise(), {"appearance": statistics})
+    found = m_step(
+        family_updates([family], Options(steps=150)), family.maximise(), {"appearance": statistics}
+    )
     x, mean, scale = values[0].numpy(), np.zeros(3), np.eye(3)
     for _ in range(200):
         weight = 6 / (3 + np.einsum("nd,de,ne->n", x - mean, np.linalg.inv(scale), x - mean))

@@ -83,7 +83,7 @@ def test_the_saved_grammar_is_a_stationary_point_of_its_own_program(tmp_path):
     further = EM().run(problem)
     assert len(further.objectives) == 2 and further.converged
     # At a mode, the shares are the posterior's counts with the prior's one each.
-    counts = 1 + problem.expect(problem.start)[1].expected.branch.sum(0)
+    counts = 1 + problem.e_step(problem.start).posterior.expected.branch.sum(0)
     assert model.parameters_["aspect_probability"].tolist() == pytest.approx(
         (counts / counts.sum()).tolist(), abs=2e-3
     )

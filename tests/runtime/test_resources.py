@@ -75,10 +75,10 @@ def test_a_devices_e_step_is_the_kernels(geometry, device):
     factors = {"near": PairFactor(lambda a, b: -scale * (a.position - b.position).abs())}
     grammar, parameters = random_grammar([4, 5], GEOMETRIES[geometry], factors=factors)
     problem = GrammarProblem(grammar, random_scenes(grammar, [9, 2, 12]), parameters, ChainDP())
-    objective, step = problem.expect(parameters)
+    step = problem.e_step(parameters)
     with in_force(Resources(device=device)):
-        found, own = problem.expect(parameters)
-    assert found == pytest.approx(objective)
+        own = problem.e_step(parameters)
+    assert own.objective == pytest.approx(step.objective)
     torch.testing.assert_close(own.statistics, step.statistics)
 
 
@@ -128,9 +128,9 @@ def test_shards_that_are_read_again_add_up_to_the_whole_e_step(appearance, monke
     readers = [lambda n=n: reads.append(n) or scenes[n : n + 2] for n in (0, 2, 4)]
     sharded = shards.ShardedProblem(grammar, readers, 5, start, ChainDP())
     whole = GrammarProblem(grammar, scenes, start, ChainDP())
-    for parameters in start, grammar.maximise(whole.expect(start)[1].statistics):
-        (objective, step), (expected, true) = (p.expect(parameters) for p in (sharded, whole))
-        assert objective == pytest.approx(expected)
+    for parameters in start, grammar.maximise(whole.e_step(start).statistics):
+        step, true = (p.e_step(parameters) for p in (sharded, whole))
+        assert step.objective == pytest.approx(true.objective)
         torch.testing.assert_close(*(grammar.maximise(s.statistics) for s in (step, true)))
     assert reads == [0, 2, 4, 2, 4]
 

@@ -156,7 +156,7 @@ def test_one_grammar_that_six_threads_share(demo, outside_a_turn):
 
     def objective():
         problem = model.problem(files)
-        return problem.expect(problem.start)[0], float(problem.log_joint(problem.start))
+        return problem.e_step(problem.start).objective, float(problem.log_joint(problem.start))
 
     assert_as_in_turn(
         [

@@ -9,12 +9,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from pgmm.inference.grammar.em import EStep, GrammarProblem, fit_grammar
+from pgmm.inference.grammar.em import GrammarProblem, Parses, fit_grammar
 from pgmm.inference.grammar.pursuit.alignment import Alignment, estimate_template
 from pgmm.inference.grammar.pursuit.checkpoint import Tensors, taken_template, template_tensors
 from pgmm.inference.handlers.chain.handler import ChainDP
-from pgmm.inference.methods.em import EMResult
-from pgmm.inference.methods.m_step import MStep
+from pgmm.inference.loops import EMResult
+from pgmm.inference.updates import family_updates, m_step
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.gaussians import Gaussians
 from pgmm.models.grammar.grammar import Components, Grammar
@@ -94,7 +94,7 @@ class StructureFit:
 
     grammar: Grammar
     scenes: Scenes
-    em: EMResult[EStep]
+    em: EMResult[Parses]
 
     @classmethod
     def of(
@@ -108,8 +108,8 @@ class StructureFit:
     ) -> "StructureFit":
         """Run up to ``steps`` of EM from the given aspects."""
         grammar, start = assemble(components, aspects, null_offsets)
-        em = fit_grammar(grammar, start, scenes, dp=dp, max_steps=steps, tolerance=EM_TOLERANCE)
-        return cls(grammar, scenes, em)
+        fit = fit_grammar(grammar, start, scenes, dp=dp, max_steps=steps, tolerance=EM_TOLERANCE)
+        return cls(grammar, scenes, fit)
 
     @classmethod
     def from_tensors(
@@ -122,13 +122,18 @@ class StructureFit:
 
     def tensors(self) -> Tensors:
         """The tensors from which :meth:`from_tensors` makes this fit again."""
-        [template], candidates = self.grammar.templates, self.em.statistics.expected.candidates
+        [template], candidates = self.grammar.templates, self.parses.expected.candidates
         return template_tensors(template) | self.em.parameters | {"candidates": candidates}
+
+    @property
+    def parses(self) -> Parses:
+        """The posterior under the fitted parameters."""
+        return self.em.last.posterior
 
     @property
     def responsibility(self) -> Tensor:
         """``(images, aspects + 1)`` posterior probabilities."""
-        return self.em.statistics.expected.branch
+        return self.parses.expected.branch
 
     @cached_property
     def score(self) -> float:
@@ -137,35 +142,35 @@ class StructureFit:
         The maximised posterior would favour any extension. The penalty comes from integrating the
         Gaussians' parameters out under the default priors, at the expected correspondences.
         """
-        step, grammar = self.em.statistics, self.grammar
+        step, grammar = self.em.last, self.grammar
         usual = grammar.with_components(priors={}) if grammar.components.priors else grammar
         gaussians = [group for group in usual.families if isinstance(group, Gaussians)]
         occam = sum(g.log_occam_factors(step.statistics[g.name]).sum() for g in gaussians)
         penalty = node_penalty(len(self.scenes)) * len(grammar.chains.node_of)
-        return float(step.log_ratio.sum() + OCCAM_WEIGHT * occam) - penalty
+        return float(step.posterior.log_ratio.sum() + OCCAM_WEIGHT * occam) - penalty
 
     def folds(self, dp: ChainDP) -> Iterator[tuple[Tensor, Parameters]]:
         """Each of a few parts of the photos, with the parameters of an M-step without it."""
         grammar, parameters = self.grammar, self.em.parameters
-        candidates = self.em.statistics.expected.candidates
+        candidates = self.parses.expected.candidates
         count = min(FOLDS, len(self.scenes))
         folds, statistics = [torch.arange(n, len(self.scenes), count) for n in range(count)], []
         for own in folds:
             frozen = replace(dp, candidates=candidates[own])
             problem = GrammarProblem(grammar, self.scenes[own], parameters, frozen)
-            statistics.append(problem.expect(parameters)[1].statistics)
+            statistics.append(problem.e_step(parameters).statistics)
         for number, own in enumerate(folds):
             others = statistics[:number] + statistics[number + 1 :]
             total = {
                 f.name: reduce(f.combine, [s[f.name] for s in others]) for f in grammar.families
             }
-            yield own, MStep(grammar.families)(parameters, total)
+            yield own, m_step(family_updates(grammar.families), parameters, total)
 
     @cached_property
     def alignments(self) -> list[Alignment]:
         """For each aspect, the photos that it explains best, in its own frame."""
         weight, best = self.responsibility[:, :-1].max(1)
-        matched = self.em.statistics.posterior.parse(best)
+        matched = self.parses.lattice.parse(best)
         usable = (weight > 0.5) & ((matched >= 0).sum(1) >= 3)
         rotate = self.grammar.components.geometry.rotation_invariant
         return [

@@ -77,7 +77,7 @@ class SearchContext:
             own = sample(trial.images, GROWTH_PHOTOS if given else FIRST_PHOTOS)
             if (fit := (local := growth.on(own)).aspect(trial.opening)) is None:
                 return None
-            scores = self._scores(scored := fit, own, fit.em.statistics.log_ratio.numpy())
+            scores = self._scores(scored := fit, own, fit.parses.log_ratio.numpy())
             claims = scores >= CLAIM * np.median(scores[own.numpy()])
             won = torch.from_numpy(
                 np.flatnonzero(claims & (scores > trial.competing_scores.clip(0)))

@@ -2,7 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import pyro
@@ -14,9 +16,18 @@ from pyro.optim.lr_scheduler import PyroLRScheduler
 from pyro.poutine.messenger import Messenger
 
 from pgmm._runtime.errors import InputError
-from pgmm.inference.methods.coordinates import Coordinates, Through
-from pgmm.inference.problem import SINGULAR
+from pgmm.inference.gradients.coordinates import (
+    Coordinates,
+    Through,
+    centred_coordinates,
+    holding,
+    shrunk,
+)
+from pgmm.inference.problem import SINGULAR, Problem, isolated
 from pgmm.models.families.base import Parameters
+
+STEPS = 20  # of a gradient M-step
+GROWTH, RETRIES = 4.0, 3  # of the optimiser's units, when it overshoots
 
 
 def default_optimiser() -> PyroOptim:
@@ -85,3 +96,37 @@ def ascend(
             objective = step()
         except (SINGULAR, InputError):
             return
+
+
+@dataclass(eq=False)
+class GradientMStep:
+    """Gradient steps that keep the best point that they met, so the objective cannot fall.
+
+    Their units follow the size of the last move, which lets any optimiser close in on the optimum.
+    """
+
+    optimiser: PyroOptim | None = None
+    steps: int = STEPS
+    scale: float = 1.0
+
+    def __call__(
+        self, model: Callable[[], None], start: Parameters, around: Coordinates
+    ) -> Parameters:
+        for _ in range(RETRIES):
+            path = ascend(model, start, shrunk(around, self.scale), self.optimiser)
+            _, best = max(islice(path, self.steps + 1), key=lambda p: p[0], default=(0, start))
+            move = max(
+                float(transform.inv(best[site]).abs().max()) for site, transform in around.items()
+            )
+            if move > 1e-3 * self.scale:
+                self.scale = min(GROWTH * move, 1.0)
+                return best
+            self.scale = max(self.scale / GROWTH**2, 1e-7)
+        return best
+
+    def on(self, problem: Problem, parameters: Parameters, sites: Sequence[str]) -> Parameters:
+        """Values of these sites that raise the problem's log joint, with the others held."""
+        start = {site: parameters[site] for site in sites}
+        with isolated(0):
+            around = centred_coordinates(problem, parameters, sites)
+            return self(holding(problem, parameters, sites, {}), start, around)

@@ -24,7 +24,7 @@ from torch.distributions import (
     transform_to,
 )
 
-from pgmm.inference.methods.bijections import (
+from pgmm.inference.gradients.bijections import (
     BetaOdds,
     Congruent,
     Linear,
@@ -168,7 +168,7 @@ def posterior_coordinates(
     if all(isinstance(f, Proportions) for f in moving) and any(map(_is_sparse, moving)):
         return _around_draws(problem, start, moving)
     for _ in range(CENTRING_STEPS if problem.families else 0):
-        statistics = problem.expect(start)[1].statistics
+        statistics = problem.e_step(start).statistics
         for family in problem.families:
             own = statistics[family.name]
             every = coordinates_of(family, family.maximise(own) if family.exact else start, own)
@@ -189,10 +189,10 @@ def _around_draws(
     problem: Problem, start: Parameters, moving: list[Any]
 ) -> tuple[Coordinates, Parameters]:
     """E-steps at draws (Hoffman and Blei's structured SVI); at the centre they empty rare cells."""
-    counts = problem.expect(start)[1].statistics
+    counts = problem.e_step(start).statistics
     for _ in range(CENTRING_STEPS):
         drawn = {s: value for f in moving for s, value in f.draw(counts[f.name]).items()}
-        new = problem.expect(start | drawn)[1].statistics
+        new = problem.e_step(start | drawn).statistics
         counts = {name: own.lerp(new[name], AVERAGING) for name, own in counts.items()}
     found = {f.name: coordinates_of(f, start, counts[f.name])[f.name] for f in moving}
     return found, start | {s: found[s](torch.zeros_like(start[s][..., 1:])) for s in found}

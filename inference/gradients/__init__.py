@@ -1,0 +1,1 @@
+"""Pyro's optimisers and NUTS, in coordinates that suit each site."""
