@@ -4,11 +4,10 @@ import hashlib
 import json
 from dataclasses import fields
 
-from pgmm._runtime.cache import Entry, cache_folder, feature_limit, trim
+from pgmm._runtime.cache import Store, cache_folder, feature_limit
 from pgmm.features.attributed import Extractor, Features
 
 REVISION = 3  # raise it whenever the same photo and settings would give other features
-SHELVES = 256  # folders, each of which keeps to its share of the limit
 
 
 class CachedFeatures:
@@ -20,12 +19,14 @@ class CachedFeatures:
         self.cache_key = json.dumps(parts, sort_keys=True)
         digest = hashlib.sha256(self.cache_key.encode())
         digest.update(content)
-        key = digest.hexdigest()
-        self._entry = Entry(cache_folder() / "features" / key[:2] / key[2:40])
+        self._key, self._store = (
+            digest.hexdigest(),
+            Store(cache_folder() / "features", feature_limit()),
+        )
 
     def read(self) -> Features | None:
         """What is stored, if anything."""
-        if (stored := self._entry.read()) is None:
+        if (stored := self._store.read(self._key)) is None:
             return None
         frame, size = stored.pop("frame").tolist(), stored.pop("size").tolist()
         return Features(**stored, frame=tuple(frame), size=tuple(size))
@@ -33,6 +34,5 @@ class CachedFeatures:
     def write(self, features: Features) -> Features:
         """Store them, and hand them back."""
         values = {f.name: getattr(features, f.name) for f in fields(Features)}
-        self._entry.write({name: value for name, value in values.items() if value is not None})
-        trim(self._entry.path.parent, feature_limit() / SHELVES)
+        self._store.write(self._key, {k: value for k, value in values.items() if value is not None})
         return features

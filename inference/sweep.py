@@ -80,8 +80,9 @@ class DiscoveredSweep(Sweep[None]):
         self._follow_plan()
 
     def kinds(self, sites: Iterable[str]) -> dict[str, str]:
-        kinds = super().kinds(sites).items()
-        return {s: f"{k}: {self.plan.reasons[s]}" if k == "gradient" else k for s, k in kinds}
+        kinds = super().kinds(sites)
+        explained = (s for s in kinds if kinds[s] == "gradient" and self.options.warmup is None)
+        return kinds | {site: f"gradient: {self.plan.reasons[site]}" for site in explained}
 
     def check_whole(self) -> None:
         """Refuse a program that sees other data each time."""

@@ -124,8 +124,8 @@ BREAKS = [
     ),
     Break(
         "a documented name goes",
-        "pgmm/__init__.py",
-        '    "detection.coco": ("to_coco",),\n',
+        "pgmm/__init__.pyi",
+        "from .detection.coco import to_coco as to_coco\n",
         "",
         "project/test_reference.py",
     ),

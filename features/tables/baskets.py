@@ -14,11 +14,11 @@ from scipy import sparse
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
-from pgmm.features.tables import titles
-from pgmm.features.tables.cells import Record, elements, warn
 from pgmm.features.tables.columns import WRITTEN_LIST, Layout
 from pgmm.features.tables.counts import is_number
-from pgmm.features.tables.lines import whole_table
+from pgmm.features.tables.delimited import likeliest
+from pgmm.features.tables.formats import whole_frame
+from pgmm.features.tables.frame import MOST_TITLES, Frame, Record, elements, is_comment, warn
 from pgmm.features.tables.table import Table, any_text, encode_labels, label_text
 from pgmm.features.tables.texts import index_labels, rows_by_label
 
@@ -100,20 +100,22 @@ def _of_file(
 ) -> tuple[list[list[str]], list[str] | None, str | None]:
     def choose(lines: list[str]) -> str:
         """Spaces separate only where nothing else does, and the model's items have none."""
-        body = lines[titles.MOST_TITLES :] if len(lines) > 5 * titles.MOST_TITLES else lines
-        counts = {each: sum(each in line for line in body) for each in "\t;,|"}
-        best = max(counts, key=lambda each: (counts[each] and each == usual, counts[each]))
-        return best if counts[best] else usual or ("," if any(" " in n for n in known) else " ")
+        body = lines[MOST_TITLES:] if len(lines) > 5 * MOST_TITLES else lines
+        present = "".join(each for each in "\t;,|" if any(each in line for line in body))
+        if present and not (usual and usual in present):
+            return likeliest(body, present)
+        return usual or ("," if any(" " in name for name in known) else " ")
 
-    records, (_, source, separator, _) = whole_table(path, layout, choose)
-    if layout.header is not False and (marked := _of_marks(records, source)):
+    records, frame = whole_frame(path, layout, choose)
+    source, separator = frame.source, frame.separator
+    if layout.header is not False and (marked := _of_marks(frame)):
         return *marked, separator
     if spanning := [line for line, cells in records if separator and "\n" in "".join(cells)]:
         raise InputError(f"{source}, line {spanning[0]}: a quote spans lines; remove or close it")
     if records and not records[0][0]:
         records = records[1:]  # Parquet's names
     elif records and layout.header is not False:
-        records = _without_heading(records, source, separator or ",", layout.header, known)
+        records = _without_heading(frame, layout.header, known)
     rows = [[item for cell in cells for item in elements(cell)] for _, cells in records]
     if any(WRITTEN_LIST.fullmatch(",".join(row)) for row in rows[:100]):
         raise InputError(f"{source}: its cells hold lists as text; give an item in each cell")
@@ -135,11 +137,10 @@ def _of_file(
     return [[*filter(None, row[1:])] for row in rows], [row[0] for row in rows], separator
 
 
-def _of_marks(
-    records: list[Record], source: str
-) -> tuple[list[list[str]], list[str] | None] | None:
+def _of_marks(frame: Frame) -> tuple[list[list[str]], list[str] | None] | None:
     """The baskets and any labels, of a table that has a column for each item."""
-    top = titles.header_place(records, lambda own: not any(map(_is_mark, own[1:])))
+    records, source = [*frame.records], frame.source
+    top = frame.header_place(lambda own: not any(map(_is_mark, own[1:])))
     if top is None or len(names := records[top][1]) < 2:
         return None
     if any(row and all(map(is_number, row)) for _, row in records[:top]):  # baskets, not titles
@@ -152,7 +153,7 @@ def _of_marks(
     firsts = [row[0] for row in rows if row[0]]
     first = int(not (all(map(_is_mark, firsts)) or _are_mostly_marks(firsts)))
     baskets = []
-    for line, row in titles.below_header(titles.from_line(records, top, source), source):
+    for line, row in frame.under_header(top)[1].records:
         pairs = [*zip_longest(names[first:], row[first:], fillvalue="")]
         for name, cell in pairs:
             if cell and not (name and _is_mark(cell)):
@@ -185,18 +186,17 @@ def _begin_with_ids(rows: list[list[str]]) -> bool:
     return all(map(str.isdecimal, firsts)) and not any(map(str.isdecimal, later))
 
 
-def _without_heading(
-    records: list[Record], source: str, separator: str, header: bool | None, known: set[str]
-) -> list[Record]:
+def _without_heading(frame: Frame, header: bool | None, known: set[str]) -> list[Record]:
     """A title is told from a basket by its form, and by having no item of any other basket."""
-    if comments := [line for line, cells in records if titles.is_comment(cells)]:
+    records, source, separator = [*frame.records], frame.source, frame.separator
+    if comments := [line for line, cells in records if is_comment(cells)]:
         warn(f"{source}, line {comments[0]}: comments are skipped; else give --no-header")
-        records = [record for record in records if not titles.is_comment(record[1])]
+        records = [record for record in records if not is_comment(record[1])]
     seen, top = Counter(item for _, cells in records for item in {*cells}), 0
     common = {item for item in seen if item and (seen[item] > 1 or item in known)}
     sharing = [n for n, (_, cells) in enumerate(records) if not common.isdisjoint(cells)]
     start = sharing[0] if sharing and 2 * len(sharing) > len(records) - sharing[0] else 0
-    for place, (_, cells) in enumerate(records[: min(start, titles.MOST_TITLES)], 1):
+    for place, (_, cells) in enumerate(records[: min(start, MOST_TITLES)], 1):
         texts = [" ".join(cells)] if separator == " " else cells
         titled = len(texts) < 3 and any(TITLE.search(text[:200]) for text in texts)
         top = place if (titled and not cells[0].isdecimal()) or (place > 1 and not cells) else top
@@ -206,7 +206,7 @@ def _without_heading(
     if header or (len(first) > 2 and all(map(NUMBERED.fullmatch, first[1:]))):
         if not header:
             warn(f"{source}: its first line was taken for a header; else give --no-header")
-        return [*titles.below_header(records, source)] if records else []
+        return [*frame._replace(records=records).under_header()[1].records] if records else []
     if first and start > top:
         warn(f"{source}, line {records[0][0]}: shares no item; if it is a header, give --header")
     return records

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pgmm._runtime.errors import InputError
-from pgmm.features.tables.cells import warn
+from pgmm.features.tables.frame import warn
 
 NAMES = {
     "x": "x row source user uid customer doc document author",

@@ -9,8 +9,8 @@ import pandas as pd
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
-from pgmm.features.tables.cells import cell_text, warn
 from pgmm.features.tables.counts import MAYBE_THOUSANDS
+from pgmm.features.tables.frame import cell_text, warn
 from pgmm.features.tables.table import Pairs, Table, any_text, find_labels, label_text
 
 MOST_LEVELS = 200

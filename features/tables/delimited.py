@@ -6,10 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 
-from pgmm.features.tables.cells import BlankLine, Lines, Record, trimmed
-from pgmm.features.tables.columns import Layout, names_a_pair
-from pgmm.features.tables.records import SAMPLE, read_records
-from pgmm.features.tables.table import Pairs
+from pgmm.features.tables.columns import names_a_pair
+from pgmm.features.tables.frame import SAMPLE, BlankLine, Frame, Record, trimmed
 from pgmm.features.tables.text import LONGEST_LINE
 
 SEPARATORS = "\t;,| "  # in order of preference
@@ -18,12 +16,7 @@ WRAPPING = re.compile(r'"?sep=([\t;,|: ])?|```\w*')  # Excel's first line, and M
 Choice = Callable[[list[str]], str]  # says from the first lines what separates their cells
 
 
-def read_delimited(file: TextIO, source: str, layout: Layout) -> Pairs:
-    """The pairs in a stream of text."""
-    return read_records(delimited_lines(file, source), layout)
-
-
-def delimited_lines(file: TextIO, source: str, choose: Choice | None = None) -> Lines:
+def delimited_frame(file: TextIO, source: str, choose: Choice | None = None) -> Frame:
     """Find the separator. With ``choose``, cells may be long and may span lines."""
     start = file.read(100 * SAMPLE).removeprefix("\ufeff")
     file.seek(0)
@@ -57,7 +50,7 @@ def delimited_lines(file: TextIO, source: str, choose: Choice | None = None) -> 
             stray = f'a quote is out of place ({error}); quote the whole label, with "" for its own'
             raise table.fault(line, long if "limit" in str(error) else stray) from error
 
-    return (table := Lines(records(), source, separator, file))
+    return (table := Frame(records(), source, separator, file))
 
 
 def _has_stray_quote(lines: Iterable[str], separator: str, spanning: bool) -> bool:

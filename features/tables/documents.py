@@ -8,7 +8,7 @@ import regex
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName, files_under
-from pgmm.features.tables.cells import warn
+from pgmm.features.tables.frame import warn
 from pgmm.features.tables.text import read_text
 
 # Letters with their marks, and what binds them in Persian, Sinhala, Hebrew, Catalan and Ukrainian.

@@ -10,11 +10,11 @@ from scipy.io import mmread
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
-from pgmm.features.tables.cells import warn
 from pgmm.features.tables.columns import Layout
 from pgmm.features.tables.counts import Counts
-from pgmm.features.tables.lines import open_table, table_parts
-from pgmm.features.tables.records import read_records
+from pgmm.features.tables.formats import read_frame, table_parts
+from pgmm.features.tables.frame import warn
+from pgmm.features.tables.pairs import read_pairs
 from pgmm.features.tables.table import Pairs, Table, check_label_text
 from pgmm.features.tables.text import check_line_count
 from pgmm.features.tables.texts import read_documents
@@ -28,11 +28,11 @@ def read_dyads(path: PathName, layout: Layout) -> Pairs | Table:
     if os.path.isdir(path) and not table_parts(path):
         _refuse_columns(os.fspath(path), layout)
         return read_documents(os.fspath(path), layout)
-    with open_table(path, layout) as lines:
+    with read_frame(path, layout) as lines:
         if lines.text and "%%matrixmarket" in (banner := lines.text.readline().lower())[:15]:
             _refuse_columns(lines.source, layout)
             return _read_matrix_market(" ".join(banner.split()), lines.text, lines.source)
-        return read_records(lines, layout)
+        return read_pairs(lines, layout)
 
 
 def _refuse_columns(source: str, layout: Layout) -> None:

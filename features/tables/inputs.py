@@ -13,7 +13,7 @@ from pgmm._runtime.errors import InputError
 from pgmm.features.tables.columns import Columns, Layout, hint_at_cells, names_a_pair, role
 from pgmm.features.tables.covariates import DescribedPairs
 from pgmm.features.tables.files import read_dyads
-from pgmm.features.tables.records import ONE_LIST
+from pgmm.features.tables.pairs import ONE_LIST
 from pgmm.features.tables.table import Pairs, Table, any_text, check_counts
 
 BY_NAME = Layout()

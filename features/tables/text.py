@@ -1,6 +1,5 @@
 """Reading text files, and labels that a spreadsheet would run as formulas."""
 
-import codecs
 import gzip
 import io
 import os
@@ -11,11 +10,11 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain
+from functools import partial
 from math import inf
 from typing import IO, Any, TextIO
 
-from chardet import detect
+from bs4.dammit import UnicodeDammit
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
@@ -28,9 +27,11 @@ LONGEST_LINE, MOST_LINES = 2**24, 200_000_000
 BYTES_FOR_A_LINE = 80  # at the peak of reading a table
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-ASCII = bytes(range(128))
 SHAPES = bytes.maketrans(b"\t;|23456789", b",,,11111111")
-ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "cp1252"  # among more, a few accents are misjudged
+ENCODINGS = "utf-8", "latin-1"  # in turn, unless a byte order mark names another
+SUPERSETS = {"latin-1": "cp1252"}  # as browsers read it
+BINARY = "is not a text file; save it as UTF-8, or give --encoding"
+BYTES_TO_DECODE = 3  # of memory, for each of a file's
 
 
 @contextmanager
@@ -66,28 +67,30 @@ def as_text(
     most: float = inf,
     longest: float | None = None,
 ) -> TextIO:
-    """Decode a file in ``encoding``, or else in the one that chardet finds.
+    """Decode a file in ``encoding``, or else in the first of the usual ones that fits all of it.
 
     It is refused if it has over ``most`` bytes, or a line has over ``longest``.
     """
-    blocks = _blocks(file, source, most, longest or LONGEST_LINE)
-    telling = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    sample, errors = telling.lstrip(ASCII), "strict" if encoding else "surrogateescape"
-    name = encoding or detect(sample, include_encodings=ENCODINGS)["encoding"] or "cp1252"
+    _check_size(file, source, most, longest or LONGEST_LINE)
+    file.seek(0)
+    found = encoding or UnicodeDammit(file.read(), user_encodings=ENCODINGS).original_encoding
+    name = encoding or SUPERSETS.get(found or "", found)
+    file.seek(0)
     try:
-        "".encode(name)  # refuses a codec that is not of text
-        if any("\0" in each for each in codecs.iterdecode(chain([telling], blocks), name, errors)):
-            raise InputError(f"{source}: is not a text file; save it as UTF-8, or give --encoding")
+        text = io.TextIOWrapper(file, name, "strict" if encoding else "surrogateescape", "")
+        if any("\0" in block for block in iter(partial(text.read, BLOCK), "")):
+            raise InputError(f"{source}: {BINARY}")
     except (LookupError, UnicodeError) as error:
         raise InputError(f"{source}: is not {name} ({error}); give its --encoding") from error
-    file.seek(0)
-    return io.TextIOWrapper(file, name, errors, newline="")
+    text.seek(0)
+    return text
 
 
-def _blocks(file: IO[bytes], source: str, most: float, longest: float) -> Iterator[bytes]:
+def _check_size(file: IO[bytes], source: str, most: float, longest: float) -> None:
     lines = 0
     while block := file.read(BLOCK) + file.readline(LONGEST_LINE):
-        yield block
+        if bytes(8) in block:  # in no encoding of text; it spares reading a film to its end
+            raise InputError(f"{source}: {BINARY}")
         lines += block.count(b"\n") or block.count(b"\r")
         if len(block) - max(block.rfind(end, 0, -2) for end in b"\r\n") > longest:
             line = lines + (block[-1:] != b"\n")
@@ -95,6 +98,7 @@ def _blocks(file: IO[bytes], source: str, most: float, longest: float) -> Iterat
         if file.tell() > most:
             raise InputError(f"{source}: has over {most / 2**20:g} MB of text; divide it")
         check_line_count(lines, source)
+        check_memory(BYTES_TO_DECODE * file.tell(), f"{source}: its text", "divide it into parts")
 
 
 def check_cell_count(file: IO[Any], source: str) -> None:

@@ -14,13 +14,21 @@ import pandas as pd
 from scipy import sparse
 
 from pgmm._runtime.errors import InputError, whole_number
-from pgmm.features.tables import titles
-from pgmm.features.tables.cells import LIST, BlankLine, Lines, Record, as_records, cell_text, warn
 from pgmm.features.tables.columns import LONG_TEXT, Layout, position_of, role
 from pgmm.features.tables.counts import is_number
 from pgmm.features.tables.covariates import by_label
 from pgmm.features.tables.documents import english_stop_words, folder_texts, hint_at_clauses, words
-from pgmm.features.tables.lines import table_parts, whole_table
+from pgmm.features.tables.formats import table_parts, whole_frame
+from pgmm.features.tables.frame import (
+    LIST,
+    MOST_TITLES,
+    BlankLine,
+    Frame,
+    Record,
+    as_records,
+    cell_text,
+    warn,
+)
 from pgmm.features.tables.table import Table, any_text, factorize
 
 USUAL_LEAST, USUAL_SHARE, FEW = 5, 0.5, 20  # documents of a word; under FEW, none is too common
@@ -157,7 +165,7 @@ def read_texts(data: Any, column: str | int | None, layout: Layout) -> Documents
             return labelled  # a row without even a label holds no place
         return _of_rows(names, lines, column, layout)
     if isinstance(data, pd.DataFrame):
-        lines = Lines([*as_records(data.itertuples(index=False))], "the DataFrame")
+        lines = Frame([*as_records(data.itertuples(index=False))], "the DataFrame")
         return _of_rows([*map(str, data.columns)], lines, column, layout, index_labels(data))
     values = pd.Series([*data] if isinstance(data, Iterable) else [data], dtype=object)
     if wrong := [type(each).__name__ for each in values.dropna() if not isinstance(each, str)]:
@@ -173,19 +181,19 @@ def index_labels(data: Any) -> list[Any] | None:
     return (RowNumbers if numbers else list)(data.index) if data.index.is_unique else None
 
 
-def _file_rows(path: Any, column: str, layout: Layout) -> tuple[list[str], Lines]:
+def _file_rows(path: Any, column: str, layout: Layout) -> tuple[list[str], Frame]:
     def is_header(cells: list[str]) -> bool:
         return column in (cell.strip(' "').casefold() for cell in cells) and not column.isdecimal()
 
     def separator(lines: list[str]) -> str:
-        top = [line for line in lines[: titles.MOST_TITLES] if line.strip()] or [""]
+        top = [line for line in lines[:MOST_TITLES] if line.strip()] or [""]
         named = [(len(n.split(s)), s) for n in top for s in ",\t;|" if is_header(n.split(s))]
         if named:
             return max(named, key=lambda own: own[0])[1]
         prose = column == "1" and _is_prose(top[0]) and not OF_CELLS.match("\n".join(top))
         return "\t" if prose else max(",\t;|", key=top[0].count)  # a text on each line
 
-    records, lines = whole_table(path, layout, separator)
+    records, lines = whole_frame(path, layout, separator)
     source, stored = lines.source, bool(records) and not records[0][0]  # as Parquet's names are
     if not (filled := [n for n, (_, cells) in enumerate(records) if cells]):
         raise InputError(f"{source}: is empty; give a text in each row")
@@ -194,11 +202,11 @@ def _file_rows(path: Any, column: str, layout: Layout) -> tuple[list[str], Lines
     guessed = layout.header is None and place > 0 and not stored
     if layout.header is False or (guessed and not _has_header(records[first:], place, source)):
         names = [""] * max(len(cells) for _, cells in records)
-        records = records if layout.header is False else titles.from_line(records, first, source)
+        records = [*lines.without_titles(0 if layout.header is False else first).records]
     else:
-        top = 0 if stored else titles.header_place(records, is_header)
-        records = titles.from_line(records, first if top is None else top, source)
-        names, records = records[0][1], [*titles.below_header(records, source)]
+        top = 0 if stored else lines.header_place(is_header)
+        names, body = lines.under_header(first if top is None else top)
+        records = [*body.records]
     if len(names) == 1:
         records = [(n, own and [(lines.separator or " ").join(own)]) for n, own in records]
     # In one column, a blank line is an empty text, unless the whole file is double-spaced.
@@ -213,7 +221,7 @@ def _is_prose(text: str) -> bool:
 
 def _has_header(records: Sequence[Record], place: int, source: str) -> bool:
     """Whether the first line names the columns, where the text's is given by its position."""
-    (line, names), *rest = records[: titles.MOST_TITLES * 5]
+    (line, names), *rest = records[: MOST_TITLES * 5]
     first, *others = (
         cells[place - 1] if len(cells) >= place else "" for _, cells in [(line, names), *rest]
     )
@@ -228,7 +236,7 @@ def _has_header(records: Sequence[Record], place: int, source: str) -> bool:
 
 
 def _of_rows(
-    names: list[str], lines: Lines, column: str | int | None, layout: Layout, labels: Any = None
+    names: list[str], lines: Frame, column: str | int | None, layout: Layout, labels: Any = None
 ) -> Documents:
     """x is the column that was chosen, or one that is plainly an id."""
     source, chosen = lines.source, layout.columns.x

@@ -8,9 +8,9 @@ from itertools import zip_longest
 import numpy as np
 
 from pgmm._runtime.errors import InputError
-from pgmm.features.tables.cells import Lines, warn
 from pgmm.features.tables.columns import NO_COUNT, Columns, role
 from pgmm.features.tables.counts import Counts, is_number
+from pgmm.features.tables.frame import Frame, warn
 from pgmm.features.tables.text import check_cell_count, check_line_count
 
 PIVOT_CORNER = "Row Labels"  # as Excel writes it
@@ -51,7 +51,7 @@ def looks_wide(rows: list[list[str]], source: str, columns: Columns) -> bool:
     return False
 
 
-def triples(rows: list[list[str]], lines: Lines, header: bool) -> Iterator[tuple[str, str, float]]:
+def triples(rows: list[list[str]], lines: Frame, header: bool) -> Iterator[tuple[str, str, float]]:
     """x, y and the count of each cell above 0. What has no labels is numbered from 1."""
     body, source = rows[header:], lines.source
     names = _header(rows) if header else [*map(str, range(1, max(map(len, rows)) + 1))]

@@ -2,28 +2,30 @@
 
 import math
 import os
+import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
 
+import diskcache
 import numpy as np
 import platformdirs
-from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
-from pgmm._runtime.files import replacing
 
 GIGABYTES = 20  # of features, by default
 HEX = "[0-9a-f]"
-ENTRY = f"{HEX * 16}*"
+FAILURES = OSError, sqlite3.Error, diskcache.Timeout
 # By pattern, since PGMM_CACHE may name a folder that also holds the user's own files.
 PARTS = {
-    "features": f"features/{HEX * 2}/{ENTRY}",
-    "searches": f"searches/{ENTRY}/{ENTRY}",
+    "features": f"features/{HEX * 2}/**/{HEX * 16}*",
+    "searches": f"searches/{HEX * 2}*/**/{HEX * 16}*",
     "kernels": f"kernels/{HEX * 16}/**/*.nb[ci]",
 }
 
@@ -50,38 +52,39 @@ def stored(folder: Path, pattern: str) -> Iterator[tuple[Path, os.stat_result]]:
             yield path, path.stat()
 
 
-def trim(folder: Path, limit: float) -> None:
-    """Delete the entries that were used longest ago, until the rest take at most so many bytes."""
-    for path, status in sorted(stored(folder, ENTRY), key=lambda entry: -entry[1].st_mtime_ns):
-        limit -= status.st_size
-        if limit < 0:
-            with suppress(OSError):
-                path.unlink()
+@cache
+def _store(folder: Path, limit: float) -> Any:
+    """SQLite's default journal needs shared memory, which a network's file system lacks."""
+    journal = {"sqlite_journal_mode": "truncate", "sqlite_mmap_size": 0, "sqlite_synchronous": 0}
+    policy = {"size_limit": min(limit, 2**62), "eviction_policy": "least-recently-used"}
+    return diskcache.Cache(folder, disk_min_file_size=0, **policy, **journal)
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A file of arrays and their checksum. One that is damaged or unwritable only costs time."""
+class Store:
+    """Arrays by key, up to ``limit`` bytes. A damaged or unwritable store only costs time."""
 
-    path: Path
+    folder: Path
+    limit: float = math.inf
 
-    def read(self) -> dict[str, Array] | None:
-        """The arrays, if they are there and whole."""
-        with suppress(OSError, SafetensorError):
-            content = self.path.read_bytes()
+    def read(self, key: str) -> dict[str, Array] | None:
+        """The arrays, if they are there and match their checksum."""
+        with suppress(*FAILURES):
+            content = _store(self.folder, self.limit).get(key, b"")
             if content[:4] == _checksum(content[4:]):
-                with suppress(OSError):
-                    os.utime(self.path)  # marks it as used
                 return load(content[4:])
         return None
 
-    def write(self, arrays: dict[str, Array]) -> None:
-        """Replace the entry's arrays."""
+    def write(self, key: str, arrays: dict[str, Array], tag: str | None = None) -> None:
+        """Replace the key's arrays. Those that were used longest ago make room."""
         content = save({name: np.array(array, order="C") for name, array in arrays.items()})
-        with suppress(OSError):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(self.path) as temporary:
-                temporary.write_bytes(_checksum(content) + content)
+        with suppress(*FAILURES):
+            _store(self.folder, self.limit).set(key, _checksum(content) + content, tag=tag)
+
+    def discard(self, tag: str) -> None:
+        """Delete all that was written with this tag."""
+        with suppress(*FAILURES):
+            _store(self.folder, self.limit).evict(tag)
 
 
 def _checksum(content: bytes) -> bytes:

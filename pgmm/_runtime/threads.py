@@ -4,7 +4,6 @@ Work is cut into tasks by its size alone, and each task runs on one thread. So s
 the same order, and results are the same, on any number of cores.
 """
 
-import math
 import os
 import sys
 import threading
@@ -18,7 +17,6 @@ from functools import cache, lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
-from pgmm._runtime.cgroups import cpu_quota
 from pgmm._runtime.locks import THREAD_COUNTS, held_locks
 from pgmm._runtime.resources import current, in_force
 
@@ -28,13 +26,12 @@ BETWEEN_PAUSES = 64  # items, where a user's loop takes the results
 LOOK_AHEAD = 4  # tasks for each job that may be done before their results are wanted
 
 
-_quota = cache(cpu_quota)
-
-
+@cache
 def core_count() -> int:
-    """The number of cores that this process may use."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(cores or 1, _quota()))
+    """The number of cores that this process may use, by its affinity and its container's quota."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
 
 
 def job_count() -> int:

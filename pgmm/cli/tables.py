@@ -53,7 +53,7 @@ class Reading(NamedTuple):
         """Read a table as the options say, and otherwise as the model's own was read."""
         from pgmm.dyads.preprocessor import Preprocessor
         from pgmm.features.tables.columns import Columns, Layout
-        from pgmm.features.tables.lines import table_parts
+        from pgmm.features.tables.formats import table_parts
         from pgmm.features.tables.table import Pairs
 
         usual = () if model is None else tuple(model.summary()["columns"])

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from pgmm._runtime.cache import cache_folder
+from pgmm._runtime.cache import Store, cache_folder
 from pgmm._runtime.progress import Progress
 from pgmm._version import VERSION
 from pgmm.features.photo_set import PhotoSet
@@ -93,7 +93,7 @@ def _checkpoint(
     settings = repr((VERSION, seed, config.pursuit, *parts))
     looks = scenes.appearance_background, scenes.size_background, components.part_covariance
     name = digest([settings, scenes.position, scenes.log_size, scenes.angle, *looks])
-    return Checkpoint(cache_folder() / "searches" / name)
+    return Checkpoint(Store(cache_folder() / "searches"), name)
 
 
 def _structure(search: Search, null: Scenes, config: Configuration) -> tuple[Grammar, Parameters]:

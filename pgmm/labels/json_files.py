@@ -10,7 +10,7 @@ from globox import BoundingBox
 
 from pgmm._runtime.errors import InputError
 from pgmm.features.attributed import Box
-from pgmm.features.tables.cells import warn
+from pgmm.features.tables.frame import warn
 from pgmm.labels.files import LabelFile, extent, flag, naming, rotated
 from pgmm.labels.label import Label
 

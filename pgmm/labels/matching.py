@@ -14,7 +14,7 @@ from pgmm._runtime.errors import InputError
 from pgmm.features.images.decoding import UnreadablePhotoError
 from pgmm.features.images.duplicates import are_copies, thumbnail
 from pgmm.features.images.files import PHOTO_SUFFIXES, digest_of, read_photo
-from pgmm.features.tables.cells import warn
+from pgmm.features.tables.frame import warn
 from pgmm.labels.label import Label, Origin
 
 SHOWN = 5

@@ -12,7 +12,7 @@ from typing import Any
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName, files_under
-from pgmm.features.tables.cells import warn
+from pgmm.features.tables.frame import warn
 from pgmm.features.tables.text import STANDARD_INPUT, opened
 from pgmm.labels.files import LabelFile, naming
 from pgmm.labels.json_files import json_labels

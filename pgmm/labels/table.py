@@ -1,20 +1,20 @@
 """Labels from delimited text: ``image,label`` and a box, also as Open Images and Label Studio."""
 
-import io
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from urllib.parse import unquote
 
 from pgmm._runtime.errors import InputError
 from pgmm.features.attributed import Box
-from pgmm.features.tables import titles
-from pgmm.features.tables.cells import Lines
+from pgmm.features.tables.columns import Layout
 from pgmm.features.tables.counts import MAYBE_THOUSANDS, is_number
-from pgmm.features.tables.delimited import delimited_lines, likeliest
+from pgmm.features.tables.delimited import likeliest
+from pgmm.features.tables.formats import whole_frame
+from pgmm.features.tables.frame import Frame
 from pgmm.features.tables.text import unguard
 from pgmm.labels.files import LabelFile, extent, flag, naming, rotated, stated_size
 from pgmm.labels.label import Label
@@ -47,12 +47,8 @@ Row = Mapping[str, str]
 
 def has_label_header(file: LabelFile, text: str) -> bool:
     """Whether a line at its top names a column of photos, and one of labels."""
-    records = [
-        *_lines(
-            file, text[:65536].rpartition("\n")[0] + "\n" if len(text) > 65536 else text
-        ).records
-    ]
-    return titles.header_place(records, lambda c: {"image", "label"} <= {*_places(c)}) is not None
+    top = text[:65536].rpartition("\n")[0] + "\n" if len(text) > 65536 else text
+    return _frame(file, top).header_place(lambda c: {"image", "label"} <= {*_places(c)}) is not None
 
 
 def table_labels(file: LabelFile, text: str, name: str | None = None) -> list[Label]:
@@ -90,30 +86,27 @@ def table_labels(file: LabelFile, text: str, name: str | None = None) -> list[La
     return labels
 
 
-def _lines(file: LabelFile, text: str) -> Lines:
-    stream = io.StringIO(text, "")
-    return delimited_lines(stream, str(file.path), lambda first: likeliest(first, ",;\t|"))
+def _frame(file: LabelFile, text: str) -> Frame:
+    """Its records that are filled."""
+    records, frame = whole_frame(
+        file.path, Layout(raw=True), partial(likeliest, among=",;\t|"), text
+    )
+    return frame._replace(records=[each for each in records if each[1]])
 
 
 def _rows(file: LabelFile, text: str, boxes_only: bool) -> Iterator[tuple[str, Row, Box | None]]:
     """Each line's place, cells and box."""
-    lines, source = _lines(file, text), str(file.path)
-    records, expected = (
-        [each for each in lines.records if each[1]],
-        BOXES if boxes_only else EXPECTED,
-    )
-    top = titles.header_place(records, lambda cells: "image" in _places(cells))
+    frame, expected = _frame(file, text), BOXES if boxes_only else EXPECTED
+    source, top = frame.source, frame.header_place(lambda cells: "image" in _places(cells))
     if top is None and boxes_only:
         raise InputError(f"{source}: no header found; {expected}")
-    header = ["image", "label", *SIDES] if top is None else records[top][1]
-    if top is not None:
-        records = [*titles.below_header(titles.from_line(records, top, source), source)]
+    header, frame = (["image", "label", *SIDES], frame) if top is None else frame.under_header(top)
     places = _places(header)
     boxed = any(OTHER_BOX.fullmatch(name.casefold()) for name in header) or {*SIDES} & {*places}
     needed = SIDES if boxes_only else ("label", *SIDES * bool(boxed))
     if lacking := [name for name in needed if name not in places]:
         raise InputError(f"{source}: has no column {lacking[0]}; {expected}")
-    records = [*lines._replace(records=records).padded(len(header), ("image", places["image"]))]
+    records = [*frame.padded(len(header), ("image", places["image"]))]
     commas = any("," in cells[n] for _, cells in records for k, n in places.items() if k in SIDES)
     for line, cells in records:
         where, row = f"{source}, line {line}", {k: unguard(cells[n]) for k, n in places.items()}
@@ -148,7 +141,7 @@ def _gives_box_size(row: Row, box: Box) -> bool:
 
 def _descriptions(file: LabelFile) -> dict[str, str]:
     beside = (file._replace(path=path) for path in sorted(file.path.parent.glob(DESCRIPTIONS)))
-    records = (record for each in beside for record in _lines(each, each.text()).records)
+    records = (record for each in beside for record in _frame(each, each.text()).records)
     return {cells[0]: cells[1] for _, cells in records if len(cells) > 1}
 
 

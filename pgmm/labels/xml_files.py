@@ -12,7 +12,7 @@ from globox import BoundingBox
 
 from pgmm._runtime.errors import InputError
 from pgmm.features.attributed import Box
-from pgmm.features.tables.cells import warn
+from pgmm.features.tables.frame import warn
 from pgmm.features.tables.text import opened
 from pgmm.labels.files import LabelFile, extent, flag, naming, rotated
 from pgmm.labels.label import Label

@@ -22,7 +22,7 @@ from pgmm import InputError
 from pgmm.cli.main import app
 from pgmm.features import as_table
 from pgmm.features.tables import text as texts
-from pgmm.features.tables.delimited import delimited_lines
+from pgmm.features.tables.delimited import delimited_frame
 from pgmm.labels.reading import read_labels
 
 FUZZ = int(os.environ.get("PGMM_FUZZ", 60))
@@ -89,12 +89,21 @@ WESTERN = bytes(range(128, 256)).decode("cp1252", "ignore")
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     st.sampled_from(["", "BM", "ID3", "GIF89a", "<?xml encoding='latin-1'?>", "a\n" * 600_000]),
 )
-def test_the_usual_encodings_need_no_option_wherever_the_first_accent_is(words, encoding, start):
+def test_the_usual_encodings_need_no_option_wherever_the_first_accent_is(
+    tmp_path_factory, words, encoding, start
+):
     text = start + "".join(f"user,it{word}em\n" for word in words)
     content = text.encode(encoding)
     if encoding == "cp1252" and "\ufffd" not in content.decode(errors="replace"):
         return  # these bytes are UTF-8 too
-    assert texts.as_text(io.BytesIO(content), "it").read() == text
+    (path := tmp_path_factory.getbasetemp() / "accents").write_bytes(content)
+    assert texts.read_text(path) == text
+
+
+def test_bytes_that_could_be_utf_8_do_not_settle_the_encoding_of_later_lines(tmp_path):
+    text = "CAFÉ”,tea\n" + "a,b\n" * 300_000 + "café,tea\n"
+    (tmp_path / "late").write_bytes(text.encode("cp1252"))
+    assert texts.read_text(tmp_path / "late") == text
 
 
 def test_every_command_that_reads_text_takes_an_encoding():
@@ -164,7 +173,7 @@ def test_too_much_label_text_stops_a_fit_at_once_and_no_other_reading(tmp_path, 
 
 def test_a_read_that_ends_does_not_cut_short_the_long_cells_of_another():
     def begun(last):
-        records = iter(delimited_lines(io.StringIO(f"a\n{last}\n"), "it", lambda _: ",").records)
+        records = iter(delimited_frame(io.StringIO(f"a\n{last}\n"), "it", lambda _: ",").records)
         assert next(records) == (1, ["a"])
         return records
 

@@ -186,7 +186,7 @@ def test_the_cache_is_keyed_by_content_and_settings_and_survives_damage(tmp_path
     first.write_bytes(encoded(PHOTO[::-1]))
     next(extract(first, extractor))
     assert len(extractor.calls) == 3
-    for entry in (tmp_path / "cache").glob("*/*/*"):
+    for entry in (tmp_path / "cache").rglob("*.val"):
         entry.write_bytes(entry.read_bytes()[:100])
     np.testing.assert_equal(vars(next(extract(second, extractor)).features), vars(fresh.features))
 

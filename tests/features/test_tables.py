@@ -16,8 +16,9 @@ from pgmm import InputError, PgmmWarning
 from pgmm.cli.dyadic_console import write_csv
 from pgmm.features import as_table
 from pgmm.features.tables.columns import Columns, Layout
-from pgmm.features.tables.delimited import read_delimited
+from pgmm.features.tables.delimited import delimited_frame
 from pgmm.features.tables.files import read_dyads
+from pgmm.features.tables.pairs import read_pairs
 
 
 def read(tmp_path, content, header=None, **columns):
@@ -169,6 +170,10 @@ def test_a_folder_is_documents_by_words(tmp_path):
     }
     assert cells(table) == expected and table.shape[0] == 3
     assert cells(whole) == expected | {("a.txt", "the"): 2}
+
+
+def read_delimited(file, source, layout):
+    return read_pairs(delimited_frame(file, source), layout)
 
 
 labels = st.text("'=+-@\t\r\n,;\" a1.é", min_size=1, max_size=5).filter(lambda t: t == t.strip())

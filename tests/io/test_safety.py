@@ -24,7 +24,7 @@ from synthetic import random_features
 from table_samples import workbook
 
 import pgmm
-from pgmm._runtime.cache import Entry
+from pgmm._runtime.cache import Store
 from pgmm.io import storage
 
 MODELS = sorted(path.name for path in DATA.glob("*.pgmm"))
@@ -57,8 +57,8 @@ def test_a_save_that_stops_part_way_leaves_the_old_model(tmp_path, killed):
 
 def test_two_runs_that_share_a_cache_entry_only_ever_read_whole_ones(tmp_path):
     def work(value):
-        entry = Entry(tmp_path / "entry")
-        return [entry.write({"a": np.full(50_000, value)}) or entry.read()["a"] for _ in range(40)]
+        store, arrays = Store(tmp_path), {"a": np.full(50_000, value)}
+        return [store.write("key", arrays) or store.read("key")["a"] for _ in range(40)]
 
     with ThreadPoolExecutor(2) as pool:
         assert all(

@@ -41,7 +41,9 @@ def test_a_clone_without_links_builds_a_wheel_with_every_file(tmp_path):
 def test_every_public_name_exists_and_is_documented(package):
     for name in package.__all__:
         # In the source, since a dataclass or a named tuple makes up a __doc__ if it has none.
-        [definition] = ast.parse(inspect.getsource(getattr(package, name))).body
+        value = getattr(package, name)
+        tree = ast.parse(inspect.getsource(value))
+        [definition] = [tree] if inspect.ismodule(value) else tree.body
         assert ast.get_docstring(definition), name
 
 

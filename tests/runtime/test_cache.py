@@ -1,7 +1,6 @@
 """The cache keeps to its limit, and its command shows and clears it."""
 
 import json
-import os
 from dataclasses import dataclass
 from itertools import count, islice
 
@@ -11,10 +10,10 @@ from commands import run_command
 from skimage import data, io
 
 import pgmm
-from pgmm._runtime.cache import cache_folder
+from pgmm._runtime.cache import Store, cache_folder
 from pgmm._runtime.kernels import compiled
 from pgmm.features import Features, cached, extraction
-from pgmm.features.cached import SHELVES, CachedFeatures
+from pgmm.features.cached import CachedFeatures
 from pgmm.inference.grammar.pursuit.checkpoint import Checkpoint, digest
 
 
@@ -49,20 +48,18 @@ def test_features_keep_to_the_limit_and_use_much_of_it(folder, monkeypatch, giga
     monkeypatch.setenv("PGMM_CACHE_GB", str(gigabytes))
     for place in islice(places(), 600):
         assert len(place.write(Blank()(None))) == 9
-    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    size = sum(path.stat().st_size for path in folder.rglob("*.val"))
     assert 0.5e9 * gigabytes <= size <= 1e9 * gigabytes
     assert (shown()["features"]["bytes"], shown()["limit"]) == (size, round(1e9 * gigabytes))
 
 
 def test_what_was_used_longest_ago_goes_first(monkeypatch):
-    monkeypatch.setenv("PGMM_CACHE_GB", str(SHELVES * 20e3 / 1e9))  # two on each shelf
-    old, idle, new = islice((p for p in places() if p._entry.path.parent.name == "00"), 3)
-    for time, place in enumerate([old, idle]):
+    monkeypatch.setenv("PGMM_CACHE_GB", "0.0005")  # about fifty
+    used, idle, *later = islice(places(), 100)
+    for place in used, idle, *later:
         place.write(Blank()(None))
-        os.utime(place._entry.path, (time, time))
-    old.read()
-    new.write(Blank()(None))
-    assert [place.read() is None for place in (old, idle, new)] == [False, True, False]
+        used.read()
+    assert [place.read() is None for place in (used, idle, later[-1])] == [False, True, False]
 
 
 @pytest.mark.parametrize("limit", ["-1", "nan", "5 GB"])
@@ -78,7 +75,7 @@ def halved(value):
 
 def test_clearing_takes_what_pgmm_can_make_again_and_nothing_else(folder):
     next(places()).write(Blank()(None))
-    Checkpoint(folder / "searches" / digest(["a"])).about("b").write(1, {})
+    Checkpoint(Store(folder / "searches"), digest(["a"])).about("b").write(1, {})
     compiled(halved)(1)
     others = "features/ab/notes.txt", "features/cached.py", "kernels/a.nbi", "datasets/a.jpg"
     for name in others:
@@ -89,7 +86,8 @@ def test_clearing_takes_what_pgmm_can_make_again_and_nothing_else(folder):
     assert run_command("cache").stdout.startswith(f"{folder}\nfeatures")
     assert [shown("--clear")[part]["files"] for part in parts] == [0, 0, 0]
     left = {path for path in folder.rglob("*") if path.is_file() and path.stat().st_size}
-    assert left == {folder / name for name in others}
+    indexes = {folder / part / "cache.db" for part in parts[:2]}
+    assert left == {folder / name for name in others} | indexes
 
 
 @pytest.mark.parametrize("workers", ["here", "elsewhere"])

@@ -1,7 +1,6 @@
 """Systems that the tests do not run on, mocked as their own documents and sources describe them."""
 
 import errno
-import math
 import os
 import tempfile
 from types import SimpleNamespace
@@ -10,66 +9,51 @@ import pytest
 import torch
 
 import pgmm
-from pgmm._runtime import cgroups, threads
+from pgmm._runtime import limits, threads
 from pgmm._runtime.limits import memory_size
 from pgmm._runtime.resources import Resources, in_force
 from pgmm.inference.problem import isolated
 from pgmm.io.storage import make_folder
 
 MB = 10**6
-SYSTEMS = {  # /proc/self/cgroup, the files under /sys/fs/cgroup, the bytes, and the cores
-    "a container": ("0::/", {"memory.max": 5 * MB, "cpu.max": "150000 100000"}, 5 * MB, 2),
-    "no limit": ("0::/", {"memory.max": "max", "cpu.max": "max 100000"}, None, 64),
+SYSTEMS = {  # /proc/self/cgroup, the files under /sys/fs/cgroup, and the bytes
+    "a container": ("0::/", {"memory.max": 5 * MB}, 5 * MB),
+    "no limit": ("0::/", {"memory.max": "max"}, None),
     "a job inside a slice": (
         "0::/slice/job:1",
-        {
-            "slice/memory.max": 3 * MB,
-            "slice/job:1/memory.max": 9 * MB,
-            "slice/cpu.max": "max 100000",
-            "slice/job:1/cpu.max": "10000 100000",
-            "other/memory.max": MB,
-        },
+        {"slice/memory.max": 3 * MB, "slice/job:1/memory.max": 9 * MB, "other/memory.max": MB},
         3 * MB,
-        1,
     ),
     "a container of version 1": (
         "5:memory:/docker/a\n4:cpu,cpuacct:/docker/a\n3:cpuset:/\n0::/",
-        {
-            "memory/memory.limit_in_bytes": 7 * MB,
-            "cpu,cpuacct/cpu.cfs_quota_us": 200000,
-            "cpu,cpuacct/cpu.cfs_period_us": 50000,
-        },
+        {"memory/memory.limit_in_bytes": 7 * MB},
         7 * MB,
-        4,
     ),
     "a job of version 1": (
         "5:memory:/job\n4:cpu:/",
-        {
-            "memory/memory.limit_in_bytes": 2**63 - 4096,
-            "memory/job/memory.limit_in_bytes": 2 * MB,
-            "cpu/cpu.cfs_quota_us": -1,
-            "cpu/cpu.cfs_period_us": 100000,
-        },
+        {"memory/memory.limit_in_bytes": 2**63 - 4096, "memory/job/memory.limit_in_bytes": 2 * MB},
         2 * MB,
-        64,
     ),
-    "not Linux": (None, {}, None, 64),
+    "not Linux": (None, {}, None),
 }
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
-def test_control_groups_limit_the_memory_and_the_jobs(system, tmp_path, monkeypatch):
-    membership, files, size, cores = SYSTEMS[system]
-    monkeypatch.setattr(cgroups, "MOUNT", tmp_path)
-    monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "self")
-    monkeypatch.setattr(threads, "_quota", cgroups.cpu_quota)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+def test_control_groups_limit_the_memory(system, tmp_path, monkeypatch):
+    membership, files, size = SYSTEMS[system]
+    monkeypatch.setattr(limits, "MOUNT", tmp_path)
+    monkeypatch.setattr(limits, "MEMBERSHIP", tmp_path / "self")
     machine = memory_size()
     for name, content in (files | ({"self": membership} if membership else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    assert (memory_size(), threads.job_count()) == (size or machine, cores)
-    assert size or cgroups.memory_limit() == math.inf
+    assert memory_size() == (size or machine) > MB
+
+
+def test_the_jobs_are_as_many_as_the_cores_that_joblib_allows(monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    monkeypatch.setattr(threads, "core_count", threads.core_count.__wrapped__)
+    assert threads.job_count() == 1
 
 
 def test_a_folder_that_windows_denies_is_tried_once(tmp_path, monkeypatch):

@@ -169,10 +169,10 @@ def test_an_interrupted_search_goes_on_from_its_last_structure(steps, tmp_path, 
     trials.clear()
     with pytest.raises(KeyboardInterrupt):
         model.fit(photos("upright", 60, 0.7, 2), progress=interrupt)
-    assert trials
+    assert trials and [*tmp_path.glob("searches/**/*.val")]
     resumed, tests = fit(), photos("upright", 10, 1, 3)
     assert len(trials) <= needed + 1  # only the extension that was cut short is made twice
-    assert not [*tmp_path.glob("searches/*")]
+    assert not [*tmp_path.glob("searches/**/*.val")]
     assert resumed.summary() == expected.summary()
     assert records(resumed, tests) == records(expected, tests)
 

@@ -2,17 +2,15 @@
 
 import hashlib
 import json
-import shutil
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
-from pathlib import Path
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pgmm._runtime.cache import Entry
+from pgmm._runtime.cache import Store
 from pgmm.models.grammar.template import Template
 
 Tensors = dict[str, Tensor]
@@ -20,20 +18,21 @@ Tensors = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A search's saved state, keyed by all that it depends on. Without a folder it keeps none."""
+    """A search's saved state, keyed by all that it depends on. Without a store it keeps none."""
 
-    folder: Path | None = None
+    store: Store | None = None
+    search: str = ""
     context: str = ""
 
     def about(self, *causes: str | Tensor) -> "Checkpoint":
         """The checkpoint of a step that also depends on these."""
-        if self.folder is None:
+        if self.store is None:
             return self
-        return Checkpoint(self.folder, digest([self.context, *causes]))
+        return replace(self, context=digest([self.context, *causes]))
 
     def read(self) -> tuple[Any, Tensors] | None:
         """Its JSON values and tensors, if it was written."""
-        if self.folder is None or not (arrays := Entry(self.folder / self.context).read()):
+        if self.store is None or not (arrays := self.store.read(self.search + self.context)):
             return None
         values = json.loads(arrays.pop("values").tobytes())
         complex_ones = {name for name in arrays if name.endswith("position")}
@@ -42,18 +41,18 @@ class Checkpoint:
 
     def write(self, values: Any, tensors: Tensors) -> None:
         """Replace the checkpoint's values and tensors."""
-        if self.folder is not None:
+        if self.store is not None:
             arrays = {
                 name: (torch.view_as_real(tensor) if tensor.is_complex() else tensor).numpy()
                 for name, tensor in tensors.items()
             }
             text = np.frombuffer(json.dumps(values).encode(), np.uint8)
-            Entry(self.folder / self.context).write({**arrays, "values": text})
+            self.store.write(self.search + self.context, {**arrays, "values": text}, self.search)
 
     def discard(self) -> None:
         """Remove every checkpoint of the search."""
-        if self.folder is not None:
-            shutil.rmtree(self.folder, ignore_errors=True)
+        if self.store is not None:
+            self.store.discard(self.search)
 
 
 def digest(causes: Iterable[str | Tensor]) -> str:

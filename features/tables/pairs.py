@@ -11,20 +11,29 @@ import numpy as np
 import pandas as pd
 
 from pgmm._runtime.errors import InputError
-from pgmm.features.tables import titles, wide
-from pgmm.features.tables.cells import LIST, Lines, Record, elements, warn
-from pgmm.features.tables.columns import Layout, hint_at_cells, role
+from pgmm.features.tables import wide
+from pgmm.features.tables.columns import Layout, hint_at_cells, names_a_pair, role
 from pgmm.features.tables.counts import Counts, is_number
 from pgmm.features.tables.covariates import DescribedPairs
+from pgmm.features.tables.frame import (
+    LIST,
+    MOST_TITLES,
+    SAMPLE,
+    Frame,
+    Record,
+    elements,
+    is_comment,
+    warn,
+)
 from pgmm.features.tables.table import Pairs, any_text, check_label_text
 from pgmm.features.tables.text import unguard
 
-SAMPLE, SAMPLED_CELLS = 2000, 200_000  # the lines and cells from which the layout is judged
+SAMPLED_CELLS = 200_000  # at most, in those lines
 TIME = re.compile(r"[12]\d{9}(\d{3})?|(19|20)\d\d[01]\d[0-3]\d")  # from 1970, or as 20240131
 ONE_LIST = "give a list for only one of x and y, and as many counts or one"
 
 
-def read_records(lines: Lines, layout: Layout) -> Pairs:
+def read_pairs(lines: Frame, layout: Layout) -> Pairs:
     """A pair for each line, or for each filled cell of a wide table, in order."""
     records, source, sample, cells = (r for r in lines.records if r[1]), lines.source, [], 0
     for record in islice(records, SAMPLE):
@@ -35,8 +44,8 @@ def read_records(lines: Lines, layout: Layout) -> Pairs:
         raise InputError(f"{source}: is empty; give a line for each pair")
     header = layout.header if sample[0][0] else True  # Parquet's names are line 0
     if sample[0][0]:
-        top = titles.titles_of_pairs([cells for _, cells in sample], layout)
-        sample = titles.from_line(sample, top, source)
+        top = _titles([cells for _, cells in sample], layout)
+        sample = [*lines._replace(records=sample).without_titles(top).records]
     margin = 0 if layout.columns.chosen else min(_indent(cells) for _, cells in sample)
     rows, rest = [cells[margin:] for _, cells in sample], iter(chain(sample, records))
     body: Iterator[Record] = (
@@ -50,7 +59,8 @@ def read_records(lines: Lines, layout: Layout) -> Pairs:
         header = header is not False
     elif header is None:
         header = _has_header(once, source, layout, len(once) < len(rows))
-    lines = lines._replace(records=titles.below_header(body, source) if header else body)
+    lines = lines._replace(records=body)
+    lines = lines.under_header()[1] if header else lines
     if is_wide:
         return _collected(wide.triples(once if header else rows, lines, header), source, layout)
     return _long(once if header else rows, lines, layout, header)
@@ -80,7 +90,7 @@ def _collected(triples: Iterable[tuple[str, str, float]], source: str, layout: L
 
 
 @any_text()
-def _long(rows: list[list[str]], lines: Lines, layout: Layout, header: bool) -> Pairs:
+def _long(rows: list[list[str]], lines: Frame, layout: Layout, header: bool) -> Pairs:
     source, separator = lines.source, lines.separator
     width = len(rows[0]) if header else Counter(map(len, rows)).most_common(1)[0][0]
     names = rows[0] if header else [*map(str, range(1, width + 1))]
@@ -149,3 +159,34 @@ def _has_header(rows: list[list[str]], source: str, layout: Layout, repeated: bo
 
 def _holds_numbers(rows: list[list[str]], place: int) -> bool:
     return any(is_number(own) for row in rows if place < len(row) for own in elements(row[place]))
+
+
+def _titles(rows: list[list[str]], layout: Layout) -> int:
+    """How many lines stand above a table of pairs, or a wide one."""
+    start = next((n for n, row in enumerate(rows) if not is_comment(row)), 0)
+    start -= start and len(rows[start - 1]) == len(rows[start])  # numpy's header is a comment
+
+    def is_alone(n: int) -> bool:
+        below = (zip(rows[n], row, strict=False) for row in rows[n + 1 :] if row != rows[n])
+        return layout.header is not False and not any(a == b for own in below for a, b in own)
+
+    def is_title(n: int, header: list[str], known: bool) -> bool:
+        grouping = len({*rows[n]} - {""}) < len({*header} - {""}) and not is_number(rows[n][-1])
+        short = len(rows[n]) < len(header) or is_comment(rows[n])
+        return short or ((known or grouping) and is_alone(n))
+
+    for top, row in enumerate(rows[start : start + MOST_TITLES], start):
+        known = names_a_pair(row) or row[0] == wide.PIVOT_CORNER or layout.columns.are_in(row)
+        fits = known or _heads_numbers(row, rows[min(top + 1, len(rows) - 1)])
+        if fits and all(is_title(n, row, known and is_alone(top)) for n in range(start, top)):
+            return top
+    top = next((n for n in range(start, len(rows)) if sum(map(bool, rows[n])) > 1), 0)
+    numbered = [n for n, row in enumerate(rows[top:]) if any(map(is_number, row))]
+    dated = numbered == [0] and len(rows) > top + 3 and len(rows[top]) == 2 and is_alone(top)
+    return top + dated  # as "Report,2024" above words
+
+
+def _heads_numbers(names: list[str], below: list[str]) -> bool:
+    """Whether it is a line of words, above one as wide that ends in a number."""
+    words = len(names) > 2 and all(names[1:]) and not any(map(is_number, names))
+    return words and len(below) == len(names) and is_number(below[-1])

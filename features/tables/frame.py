@@ -1,7 +1,8 @@
-"""A table's lines as cells of text, whatever format held them."""
+"""A table's lines as cells of text, whatever format held them, with its titles and its header."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple, TextIO
 
 import numpy as np
@@ -11,6 +12,8 @@ from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm.features.tables.table import label_text
 
 LIST = "\0"  # stands before each element of a cell that holds a list
+SAMPLE = 2000  # the lines from which a table's layout is judged
+MOST_TITLES = 10  # lines above a header
 
 Record = tuple[int | str, list[str]]  # a line's number, and its cells
 
@@ -19,13 +22,44 @@ class BlankLine(list[str]):
     """The cells of a line of text without even a separator, which need not be a row."""
 
 
-class Lines(NamedTuple):
+class Frame(NamedTuple):
     """The records, the table's name for messages, and for text its separator and its file."""
 
     records: Iterable[Record]
     source: str
     separator: str | None = None
     text: TextIO | None = None
+
+    def header_place(self, fits: Callable[[list[str]], bool]) -> int | None:
+        """The first of the fullest top lines that fit, as a title may hold a column's name too."""
+        top = [cells for _, cells in islice(self.records, MOST_TITLES)]
+        fitting = (n for n, cells in enumerate(top) if cells and fits(cells))
+        return max(fitting, key=lambda n: len({*top[n][1:]} - {""}), default=None)
+
+    def without_titles(self, top: int) -> "Frame":
+        """From record ``top`` on. A warning tells of any that are filled above it."""
+        above, rest = [*islice(records := iter(self.records), top)], [*records]
+        if any(cells for _, cells in above):
+            warn(f"{self.source}: the table starts at line {rest[0][0]}; what is above is skipped")
+        return self._replace(records=rest)
+
+    def under_header(self, top: int = 0) -> tuple[list[str], "Frame"]:
+        """The names in record ``top``, and what is below it but for its repeats in joined files."""
+        records = iter((self.without_titles(top) if top else self).records)
+        _, names = next(records)
+
+        def body() -> Iterator[Record]:
+            repeats = []
+            for record in records:
+                if record[1] == names:
+                    repeats.append(record[0])
+                else:
+                    yield record
+            if repeats:
+                skipped = f"repeats the header; {len(repeats)} such are skipped"
+                warn(f"{self.source}, line {repeats[0]}: {skipped}")
+
+        return names, self._replace(records=body())
 
     def padded(self, width: int, *needed: tuple[str, int]) -> Iterator[Record]:
         """Each with so many cells, of which those that are ``needed`` are filled."""
@@ -74,3 +108,8 @@ def trimmed(row: Iterable[str]) -> list[str]:
 def elements(cell: str) -> list[str]:
     """Those of a cell that holds a list, or else the cell."""
     return [*filter(None, cell.split(LIST))] if cell.startswith(LIST) else [cell]
+
+
+def is_comment(cells: list[str]) -> bool:
+    """A hashtag is none."""
+    return bool(cells) and cells[0].partition(" ")[0] in ("#", "##")
