@@ -9,7 +9,6 @@ import pandas as pd
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro import poutine
 from torch import Tensor
 
 from pgmm._runtime.errors import InputError
@@ -22,7 +21,7 @@ from pgmm.models.dyadic.distributions import (
     numpy_generator,
 )
 from pgmm.models.dyadic.dyads import ROWS, Dyads
-from pgmm.models.dyadic.program import DyadicProgram, Memberships, TableShape
+from pgmm.models.dyadic.program import DyadicProgram, Forward, Memberships, TableShape
 from pgmm.models.families.base import Family, Parameters
 from pgmm.models.protocol import PAIRS
 
@@ -56,10 +55,8 @@ class OwnProgram(DyadicProgram):
     def axes(self, site: str) -> tuple[str, ...]:
         return self.layout.axes[site]
 
-    def sample_parameters(self, shape: TableShape) -> Parameters:
-        run = poutine.trace(poutine.block(self, expose=[*self.layout.axes]))
-        nodes: Any = run.get_trace(self.dyads).nodes
-        return {site: nodes[site]["value"] for site in self.layout.axes}
+    def blank_table(self, shape: TableShape) -> Dyads:
+        return self.dyads
 
     def mixture(self, parameters: Parameters, memberships: Memberships) -> Mixture:
         if self.items is not None:
@@ -78,10 +75,7 @@ class OwnProgram(DyadicProgram):
         weights, items = self.mixture({}, memberships)
         if self.layout.by_rows:
             weights = torch.eye(len(items)).to(items)[weights.multinomial(1)[:, 0]]
-        return self._table(MixtureMultinomial(Mixture(weights, items), totals).sample())
-
-    def _table(self, drawn: Tensor) -> Dyads:
-        x, y, count = drawn
+        x, y, count = MixtureMultinomial(Mixture(weights, items), totals).sample()
         return Dyads(x, y, count.double(), *map(pd.RangeIndex, self.dyads.shape))
 
 
@@ -126,24 +120,14 @@ class OwnAspects(OwnProgram):
             )
         return Mixture(memberships.get("aspect", of_x.softmax(0).T), of_y.softmax(1))
 
-    def draw(self, totals: Tensor, columns: int) -> Dyads:
-        mixture = self.mixture(self.sample_parameters(self.dyads.shape), {})
-        return self._table(pyro.sample("table", MixtureMultinomial(mixture, totals)))
-
 
 @dataclass(frozen=True, eq=False)
 class OwnClusters(OwnProgram):
     """A class for each x."""
 
-    def _sites(self, parameters: Parameters) -> tuple[Tensor, Any]:
-        """``(rows, classes)`` prior log probabilities, and the distribution of a row's counts."""
-        sites = {s["name"]: s for s in enumerated_run(self, self.dyads, parameters, ROWS)}
-        own, shape = sites[self.layout.site], (self.layout.classes, self.dyads.shape[0])
-        prior = own["fn"].log_prob(own["value"]).expand(shape).T
-        return prior, sites[self.layout.counts]["fn"] if self.layout.counts else None
-
     def _read_mixture(self, parameters: Parameters, memberships: Memberships) -> Mixture:
-        counts, (rows, columns) = self._sites(parameters)[1], self.dyads.shape
+        sites = {s["name"]: s["fn"] for s in enumerated_run(self, self.dyads, parameters, ROWS)}
+        counts, (rows, columns) = sites.get(self.layout.counts), self.dyads.shape
         if counts is None:
             raise InputError(
                 "no site observes dyads.dense() or has a RowMultinomial, so P(y|x) is unknown; "
@@ -164,24 +148,18 @@ class OwnClusters(OwnProgram):
             )
         return Mixture(memberships["cluster"], items[:, 0].double())
 
-    def draw(self, totals: Tensor, columns: int) -> Dyads:
+    def draw_counts(self, run: Forward, totals: Tensor) -> Tensor:
         """A distribution that is not told the rows' totals draws its own."""
-        parameters = self.sample_parameters(self.dyads.shape)
-        (prior, counts), rows = self._sites(parameters), torch.arange(len(totals))
-        with pyro.plate(ROWS, len(totals)):
-            cluster = pyro.sample("cluster", dist.Categorical(logits=prior))
-        if self.layout.multinomial or counts is None:
-            ones = torch.eye(self.layout.classes, dtype=torch.float64)[cluster]
-            mixture = self.mixture(parameters, {"cluster": ones})
-            return self._table(pyro.sample("table", MixtureMultinomial(mixture, totals)))
-        shape = self.layout.classes, len(totals)
+        if self.layout.multinomial or self.layout.counts is None:
+            return super().draw_counts(run, totals)
+        counts = run.observed[self.layout.counts]
         if isinstance(bursty := unwrapped(counts), dist.DirichletMultinomial):
-            own = bursty.concentration.expand(*shape, columns)[cluster, rows].double()
+            own = bursty.concentration.expand(self.dyads.shape).double()
             chances = dist.Dirichlet(own).sample().numpy()
             table = torch.from_numpy(numpy_generator().multinomial(totals.long().numpy(), chances))
         else:
-            table = counts.expand(shape).sample()[cluster, rows].long()
-        return self._table(torch.vstack([table.nonzero().T, table[table > 0]]))
+            table = counts.sample().long()
+        return torch.vstack([table.nonzero().T, table[table > 0]])
 
 
 def bound(function: Any, layout: OwnSites, dyads: Dyads, items: Tensor | None = None) -> OwnProgram:

@@ -10,7 +10,7 @@ from torch import Tensor
 from pgmm.models.dyadic.distributions import Lookup, Mixture, TableFactor, numpy_generator
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadFactor, Labels, XFactor, YFactor, tabulate
-from pgmm.models.dyadic.program import DyadicProgram, Memberships, TableShape, enumerated
+from pgmm.models.dyadic.program import DyadicProgram, Forward, Memberships, TableShape, enumerated
 from pgmm.models.families.base import Family, Parameters
 from pgmm.models.families.proportions import Proportions
 
@@ -94,12 +94,11 @@ class SymmetricAspects(Aspects):
     def mixture(self, parameters: Parameters, memberships: Memberships) -> Mixture:
         return super().mixture(to_asymmetric(parameters)[0], memberships)
 
-    def draw(self, totals: Tensor, columns: int) -> Dyads:
+    def draw_counts(self, run: Forward, totals: Tensor) -> Tensor:
         """This form draws x too, so only the number and the sum of the totals count."""
-        parameters, x_probability = to_asymmetric(self.sample_parameters((len(totals), columns)))
-        drawn = numpy_generator().multinomial(int(totals.sum()), x_probability.detach().numpy())
-        given_x = pyro.poutine.condition(Aspects(self.classes).draw, parameters)
-        return pyro.poutine.block(given_x, hide=[*parameters])(torch.from_numpy(drawn), columns)
+        x_probability = to_asymmetric(run.parameters)[1].detach().numpy()
+        drawn = numpy_generator().multinomial(int(totals.sum()), x_probability)
+        return super().draw_counts(run, torch.from_numpy(drawn))
 
 
 def to_symmetric(parameters: Parameters, x_probability: Tensor) -> Parameters:

@@ -1,8 +1,8 @@
 """What the four models share: parameters with priors, the user's factors, and drawing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -10,16 +10,19 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 import pyro
 import torch
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from pgmm._runtime.elementwise import pick
 from pgmm._runtime.errors import InputError
 from pgmm.models.dyadic.axes import axes_of
-from pgmm.models.dyadic.distributions import Lookup, Mixture, MixtureMultinomial
+from pgmm.models.dyadic.distributions import Mixture, MixtureMultinomial
 from pgmm.models.dyadic.dyads import COLUMNS, ROWS, Dyads
 from pgmm.models.dyadic.factors import DyadicFactor, XFactor, YFactor, tabulate
 from pgmm.models.families.base import Family, Parameters, sample_all
 from pgmm.models.families.priors import Priors, PriorShapeError, apply_priors, check_priors
+from pgmm.models.protocol import PAIRS
 
 TableShape = tuple[int, int]
 Memberships = Mapping[str, Tensor]
@@ -34,6 +37,42 @@ SIDES: dict[str, tuple[str, type[XFactor | YFactor]]] = {
 def enumerated() -> Any:
     """The ``infer`` argument of a discrete latent site."""
     return {"enumerate": "parallel"}
+
+
+class Forward(Messenger):
+    """Runs a dyadic program up to its observations, which are hidden with the plate of pairs.
+
+    Attributes:
+        parameters: the value of each continuous site.
+        memberships: each cluster that was drawn, as a one-hot row, by the usual name of its site.
+        observed: the distribution of each observed site, given all those.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.parameters: Parameters = {}
+        self.memberships: dict[str, Tensor] = {}
+        self.observed: dict[str, Any] = {}
+
+    def _pyro_sample(self, msg: Any) -> None:
+        plates = [frame.name for frame in msg["cond_indep_stack"]]
+        if msg["is_observed"]:
+            self.observed[msg["name"]], msg["stop"] = msg["fn"], True
+        elif site_is_subsample(msg):
+            msg["stop"] = msg["name"] == PAIRS
+        elif msg["infer"].get("enumerate") and PAIRS in plates:
+            msg["value"], msg["stop"] = torch.zeros(msg["fn"].batch_shape, dtype=torch.long), True
+        else:
+            if msg["infer"].get("enumerate"):
+                msg["name"] = "y_cluster" if COLUMNS in plates else "cluster"
+            msg["continuation"] = self._keep
+
+    def _keep(self, msg: Any) -> None:
+        if msg["infer"].get("enumerate"):
+            classes = len(msg["fn"].enumerate_support(expand=False))
+            self.memberships[msg["name"]] = torch.eye(classes).double()[msg["value"]]
+        else:
+            self.parameters[msg["name"]] = msg["value"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,18 +167,25 @@ class DyadicProgram(ABC):
         return sample_all(self.families(shape))
 
     def draw(self, totals: Tensor, columns: int) -> Dyads:
-        """A program that draws a table whose rows have these totals. Factors play no part."""
+        """A program that draws a table whose rows have these totals. Factors play no part.
+
+        The scoring program itself runs forward, and gives the parameters and the clusters.
+        """
         shape = len(totals), columns
-        parameters, memberships = self.sample_parameters(shape), {}
-        for site, size in zip(self.cluster_sites, shape, strict=False):
-            prior = parameters[f"{site}_probability"]
-            with pyro.plate(SIDES[site][0], size):
-                cluster = pyro.sample(site, Lookup(prior))
-            memberships[site] = torch.eye(len(prior), dtype=prior.dtype)[cluster]
-        x, y, count = pyro.sample(
-            "table", MixtureMultinomial(self.mixture(parameters, memberships), totals)
-        )
-        return Dyads(x, y, count.double(), pd.RangeIndex(shape[0]), pd.RangeIndex(columns))
+        with Forward() as run:
+            replace(self, factors={})(self.blank_table(shape))
+        x, y, count = self.draw_counts(run, totals)
+        return Dyads(x, y, count.double(), *map(pd.RangeIndex, shape))
+
+    def blank_table(self, shape: TableShape) -> Dyads:
+        """One from which the program takes only sizes."""
+        first = torch.zeros(1, dtype=torch.long)
+        return Dyads(first, first, torch.ones(1).double(), *map(pd.RangeIndex, shape))
+
+    def draw_counts(self, run: Forward, totals: Tensor) -> Tensor:
+        """x, y and the count of each pair. The class of each observation is drawn in bulk."""
+        mixture = self.mixture(run.parameters, run.memberships)
+        return pyro.sample("table", MixtureMultinomial(mixture, totals))
 
     def add_cluster_factors(
         self, site: str, labels: pd.Index, members: Any, cluster: Tensor, prior: Tensor
@@ -149,15 +195,3 @@ class DyadicProgram(ABC):
             if isinstance(factor, SIDES[site][1]):
                 table = tabulate(factor, labels, len(prior)).to(prior)
                 pyro.factor(f"factor.{name}", pick(table, members, cluster))
-
-    @contextmanager
-    def clusters(
-        self, site: str, parameters: Parameters, labels: pd.Index
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """For subclasses: a plate over one side, with each member's cluster and its factors."""
-        prior = parameters[f"{site}_probability"]
-        with pyro.plate(SIDES[site][0], len(labels)) as members:
-            assert members is not None
-            cluster = pyro.sample(site, Lookup(prior), infer=enumerated())
-            self.add_cluster_factors(site, labels, members, cluster, prior)
-            yield members, cluster

@@ -123,17 +123,6 @@ class Chains:
         terms = observed.log().ravel()[self._chosen]
         return torch.zeros(len(self.moves), dtype=terms.dtype).index_add(0, self._chooser, terms)
 
-    def draw(self, aspect: Tensor, move_log_probs: Tensor) -> Tensor:
-        """Each photo's observed nodes in turn, and then ``STOP``: ``(photos, longest aspect)``."""
-        options = torch.tensor([*range(max(self.sizes)), STOP])
-        path = [torch.full_like(aspect, START)] * 2
-        for _ in range(max(self.sizes)):
-            moves = self.move(aspect[:, None], path[-2][:, None], path[-1][:, None], options)
-            chances = torch.where(moves >= 0, move_log_probs[moves].exp(), 0)
-            chances[:, -1] += chances.sum(1) == 0  # it has stopped, or there is no object
-            path.append(options[torch.multinomial(chances, 1)[:, 0]])
-        return torch.stack(path[2:], 1)
-
     def choice_counts(self, move_counts: Tensor) -> Tensor:
         """How often each node was freely observed and missing, ``(nodes, 2)``."""
         counts = move_counts.new_zeros(2 * len(self.node_of))

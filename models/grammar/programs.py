@@ -118,8 +118,8 @@ def draw_scene(grammar: Grammar) -> DrawnScene:
     """
     parameters = grammar.sample_parameters()
     chains, components = grammar.chains, grammar.components
-    aspect = pyro.sample("aspect", dist.Categorical(parameters["aspect_probability"]))
-    nodes = _draw_nodes(grammar, parameters, aspect) if aspect < len(chains.sizes) else []
+    aspect, path = draw_parse(grammar, parameters)
+    nodes = path[path != STOP].tolist()
 
     placed: list[Placement] = []
     looks = []
@@ -128,18 +128,12 @@ def draw_scene(grammar: Grammar) -> DrawnScene:
             placed.append(_scatter("pose", grammar, ()))
         else:
             clique = chains.clique(aspect, *torch.tensor([START, *nodes][step - 1 : step + 2]))
-            values = {
-                family.name: pyro.sample(
-                    f"{family.name}_{step}", family.distribution(parameters, row)
-                )
-                for family, row in grammar.shape.families_of(int(clique))
-            }
+            values = draw_clique(grammar, parameters, step, clique)
             placed.append(components.geometry.place(placed, values))
         own = grammar.appearance.distribution(parameters, int(chains.first_row[aspect]) + node)
         looks.append(pyro.sample(f"looks_{step}", own)[None])
 
-    amount = components.clutter.distribution(parameters["clutter_rate"])
-    count = int(pyro.sample("clutter", amount))
+    count = int(draw_clutter_count(grammar, parameters))
     placed.append(_scatter("clutter", grammar, (count,)))
     looks.append(
         _draw_many("clutter_looks", components.background.appearance.distribution(), count)
@@ -155,18 +149,38 @@ def draw_scene(grammar: Grammar) -> DrawnScene:
     return DrawnScene(int(aspect), nodes, position, log_size, angle, appearance)
 
 
-def _draw_nodes(grammar: Grammar, parameters: Parameters, aspect: Tensor) -> list[int]:
-    """The observed nodes, by P(u | y)."""
+def draw_parse(grammar: Grammar, parameters: Parameters) -> tuple[Tensor, Tensor]:
+    """An aspect y, and by P(u | y) its observed nodes in turn, padded with ``STOP``.
+
+    Like the next two steps of the story, it can run in a plate of photos.
+    """
     chains = grammar.chains
+    aspect = pyro.sample("aspect", dist.Categorical(parameters["aspect_probability"]))
     log_probs = chains.move_log_probs(parameters["observed_probability"])
-    options = torch.tensor([*range(chains.sizes[aspect]), STOP])
-    path = [START, START]
-    while path[-1] != STOP:
-        moves = chains.move(aspect, torch.tensor(path[-2]), torch.tensor(path[-1]), options)
+    size, path = torch.tensor([*chains.sizes, 0])[aspect], [torch.full_like(aspect, START)] * 2
+    options, going = torch.tensor([*range(int(size.max())), STOP]), size > 0
+    while going.any():
+        moves = chains.move(aspect[..., None], path[-2][..., None], path[-1][..., None], options)
         logits = torch.where(moves >= 0, log_probs[moves], -math.inf)
-        choice = pyro.sample(f"node_{len(path) - 2}", dist.Categorical(logits=logits))
-        path.append(int(options[choice]))
-    return path[2:-1]
+        logits = torch.where(going[..., None], logits, (options == STOP).double().log())
+        path.append(options[pyro.sample(f"node_{len(path) - 2}", dist.Categorical(logits=logits))])
+        going = path[-1] != STOP
+    padded = path + [torch.full_like(aspect, STOP)] * max(chains.sizes)
+    return aspect, torch.stack(padded[2 : 2 + max(chains.sizes)], -1)
+
+
+def draw_clique(grammar: Grammar, parameters: Parameters, step: int, clique: Tensor) -> Parameters:
+    """The shape of a node with those before it, by the name of each term of the geometry."""
+    return {
+        family.name: pyro.sample(f"{family.name}_{step}", family.distribution(parameters, row))
+        for family, row in grammar.shape.families_of(clique)
+    }
+
+
+def draw_clutter_count(grammar: Grammar, parameters: Parameters) -> Tensor:
+    """The number of background features."""
+    amount = grammar.components.clutter.distribution(parameters["clutter_rate"])
+    return pyro.sample("clutter", amount)
 
 
 def _scatter(name: str, grammar: Grammar, shape: tuple[int, ...]) -> Placement:

@@ -73,13 +73,15 @@ class Shape:
         """Each term's sufficient statistics, from the cliques' expected y yᵀ."""
         return {term.name: _pool(term, clique_moments) for term in self.terms}
 
-    def families_of(self, clique: int) -> list[tuple[QuadraticFamily, int]]:
-        """The families that cover a clique, each with the clique's row in it."""
-        return [
-            (family, int(row))
-            for term, family in zip(self.terms, self.families, strict=True)
-            for row in term.rows[term.cliques == clique]
-        ]
+    def rows_of(self, term: Term, cliques: Tensor) -> Tensor:
+        """Each clique's row in a term's family, or -1 if the term does not cover it."""
+        rows = torch.full((len(self.chains.cliques) + 1,), -1)  # the last is for no clique
+        return rows.index_put_((term.cliques,), term.rows)[cliques]
+
+    def families_of(self, cliques: Tensor) -> list[tuple[QuadraticFamily, Tensor]]:
+        """The families that cover any of some cliques, each with the cliques' rows in it."""
+        pairs = zip(self.families, (self.rows_of(t, cliques) for t in self.terms), strict=True)
+        return [(family, rows) for family, rows in pairs if (rows >= 0).any()]
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pyro
 import torch
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from pgmm.io.codec import flatten
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.gaussians import Gaussians, symmetric_inverse
 from pgmm.models.grammar.conditional import ConditionalGeometry
+from pgmm.models.grammar.programs import IMAGES, draw_clique, draw_clutter_count, draw_parse
 from pgmm.models.grammar.scenes import Parts
 from pgmm.models.protocol import START, STOP
 
@@ -110,17 +112,21 @@ class GrammarAdapter(Adapter):
         return self._log_likelihood(self.problem, parameters), self.simulate(parameters)
 
     def simulate(self, parameters: Parameters) -> Values:
-        chains, photos = self.grammar.chains, len(self.problem.scenes)
-        aspect = torch.multinomial(parameters["aspect_probability"], photos, replacement=True)
-        nodes = chains.draw(aspect, chains.move_log_probs(parameters["observed_probability"]))
-        amount = self.grammar.components.clutter.distribution(parameters["clutter_rate"])
-        parts = (nodes != STOP).sum(1)
-        checked = self._counts(amount.sample((photos,)).long() + parts, parts)
-        if not self.triplets:
-            return checked
-        cliques = self._cliques(aspect, nodes)
-        drawn = self.triplets[1].distribution(parameters, self._rows(cliques)).sample()
-        return checked | self._shapes(cliques, drawn)
+        """The steps of ``draw_scene`` that the checks look at, for all the photos at once."""
+        grammar = self.grammar
+        with pyro.plate(IMAGES, len(self.problem.scenes)):
+            aspect, nodes = draw_parse(grammar, parameters)
+            parts = (nodes != STOP).sum(1)
+            checked = self._counts(draw_clutter_count(grammar, parameters).long() + parts, parts)
+            if not self.triplets:
+                return checked
+            term, cliques = self.triplets[0], self._cliques(aspect, nodes)
+            unseen = torch.zeros(len(nodes), len(term.columns), dtype=torch.float64)
+            shapes = [
+                draw_clique(grammar, parameters, step, own).get(term.name, unseen)
+                for step, own in enumerate(cliques.T, 2)
+            ]
+        return checked | self._shapes(cliques, torch.stack(shapes, 1))
 
     def _counts(self, features: Tensor, parts: Tensor) -> Values:
         baseline = gaussian_baseline(features, self.problem.scenes.count)
@@ -132,18 +138,12 @@ class GrammarAdapter(Adapter):
         cliques = self.grammar.chains.clique(aspect[:, None], first, second, third)
         return torch.where(third > START, cliques, -1)
 
-    def _rows(self, cliques: Tensor) -> Tensor:
-        assert self.triplets
-        term = self.triplets[0]
-        rows = torch.zeros(len(self.grammar.chains.cliques), dtype=torch.long)
-        return rows.index_put((term.cliques,), term.rows)[cliques]
-
     def _shapes(self, cliques: Tensor, values: Tensor) -> Values:
         """The first triplet's shape, and the largest Mahalanobis distance from the fitted ones."""
         assert self.triplets
-        mean, precision = (
-            v[self._rows(cliques)] for v in self.triplets[1].unpack(self.problem.start)
-        )
+        term, family = self.triplets
+        rows = self.grammar.shape.rows_of(term, cliques)
+        mean, precision = (each[rows] for each in family.unpack(self.problem.start))
         residual = values - mean
         distance = torch.einsum("...d,...de,...e->...", residual, precision, residual).sqrt()
         has_any = cliques[:, 0] >= 0

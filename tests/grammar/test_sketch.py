@@ -18,6 +18,7 @@ from pgmm.features import KadirBradySift, extract
 from pgmm.grammar.sampling import draw_scenes
 from pgmm.inference import ChainDP, Collapse
 from pgmm.models import ConditionalGeometry, draw_scene, score_scenes
+from pgmm.models.grammar.programs import draw_parse
 
 pytestmark = pytest.mark.slow
 
@@ -44,9 +45,9 @@ def test_drawn_scenes_have_the_declared_shares_shape_and_looks():
 
 
 def test_paths_drawn_in_a_batch_are_those_of_the_drawing_program():
-    parameters, chains = BOTH.parameters, BOTH.grammar.chains
-    aspects = torch.multinomial(parameters["aspect_probability"], 5000, True)
-    paths = chains.draw(aspects, chains.move_log_probs(parameters["observed_probability"]))
+    parameters = BOTH.parameters
+    with pyro.plate("photos", 5000):
+        aspects, paths = draw_parse(BOTH.grammar, parameters)
     batch = [(int(a), *path[path >= 0].tolist()) for a, path in zip(aspects, paths, strict=True)]
     single = [(s.aspect, *s.nodes) for s in draw_scenes(BOTH.grammar, parameters, 400, 0)]
     table = [[drawn.count(path) for path in sorted({*batch, *single})] for drawn in (batch, single)]

@@ -275,12 +275,14 @@ def test_a_users_coupling_gets_a_bound_that_is_tight_where_the_sides_are_indepen
     assert abs(gap(apart)) < 1e-9 and 0.01 < gap(apart + 3 * torch.eye(3)) < torch.tensor(3).log()
 
 
-def test_a_subclass_may_declare_its_clusters_by_the_inherited_plate():
+def test_a_subclass_may_score_its_rows_by_a_plain_factor():
     class Mine(OneSided):
         def __call__(self, dyads):
             parameters = self.sample_parameters(dyads.shape)
             table = dyads.times(parameters["y_given_cluster"].log().T)
-            with self.clusters("cluster", parameters, dyads.x_labels) as (x, cluster):
+            with pyro.plate("rows", dyads.shape[0]) as x:
+                shares = Lookup(parameters["cluster_probability"])
+                cluster = pyro.sample("cluster", shares, infer={"enumerate": "parallel"})
                 pyro.factor("items", table[x, cluster])
 
     _, dyads, parameters = tiny(OneSided(2))

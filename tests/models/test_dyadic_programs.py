@@ -28,6 +28,7 @@ from pgmm.models import (
     Hierarchy,
     Lookup,
     OneSided,
+    RowMultinomial,
     SymmetricAspects,
     TwoSided,
     XFactor,
@@ -312,3 +313,18 @@ def test_svi_and_the_graph_work_and_the_wrapper_can_be_sent(program):
     parents = get_model_relations(program, (dyads,))["sample_sample"]
     observed = next(name for name in ("y", "items", "counts") if name in parents)
     assert {"aspect", "cluster"} & set(parents[observed])
+
+
+def test_a_changed_program_draws_its_own_story():
+    class Sorted(OneSided):
+        """The first half of the rows is in the first cluster."""
+
+        def __call__(self, dyads):
+            items = self.sample_parameters(dyads.shape)["y_given_cluster"]
+            with pyro.plate("rows", dyads.shape[0]) as x:
+                halves = Lookup(torch.eye(2).double(), 2 * x // dyads.shape[0])
+                cluster = pyro.sample("cluster", halves, infer={"enumerate": "parallel"})
+                pyro.sample("items", RowMultinomial(items, dyads, x, cluster), obs=torch.empty(0))
+
+    draw = poutine.condition(Sorted(2).draw, {"y_given_cluster": torch.eye(2).double()})
+    assert draw(torch.full((20,), 3), 2).y.tolist() == [0] * 10 + [1] * 10
