@@ -12,7 +12,7 @@ from caltech import CATEGORIES, argument_parser, split
 
 import pgmm
 from pgmm.detection.evaluation import classification
-from pgmm.grammar.detector import photo_scores, view_scores
+from pgmm.grammar.keypoint_detector import photo_scores, view_scores
 from pgmm.inference import Pursuit
 from pgmm.inference.grammar.em import EM_DP, grammar_posterior
 from pgmm.inference.handlers.chain.handler import CANDIDATES

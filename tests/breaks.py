@@ -103,7 +103,7 @@ BREAKS = [
     ),
     Break(
         "a score keeps the prior odds of an object",
-        "pgmm/grammar/detector.py",
+        "pgmm/grammar/keypoint_detector.py",
         "[:, :-1] - present + plain",
         "[:, :-1] + plain",
         "release grammar",

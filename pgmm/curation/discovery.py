@@ -115,12 +115,12 @@ def _labels_of_start(start: object) -> KeptLabels:
 def _findings(
     model: GrammarModel, photos: list[str], least: float, progress: Progress
 ) -> list[Detection]:
-    least, layered = min(DOUBTFUL, least), model._fitted.detector.ownership is not None
+    least, masks = min(DOUBTFUL, least), model._fitted.detector.gives_masks
     return model.detect(
         photos,
         min_probability=least,
-        min_further=least if layered else 0.5,  # SIFT searches again for each that reaches it
-        masks=layered,
+        min_further=least if masks else 0.5,  # SIFT searches again for each that reaches it
+        masks=masks,
         progress=lambda _, done, total: progress("Finding objects", done, total),
     )
 

@@ -1,52 +1,40 @@
-"""A learnt grammar at work: scores, and best parses in the photo's pixels (equation 17)."""
+"""A learnt grammar at work, on keypoints or on tokens: one loop over the photos, in batches."""
 
 import cmath
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pgmm._runtime.arrays import Array
+from pgmm._runtime.locks import exclusive
+from pgmm._runtime.progress import Progress
+from pgmm._runtime.threads import runs_of
+from pgmm._runtime.work import map_runs
 from pgmm.detection.label_map import Groups, LabelMap
-from pgmm.detection.records import Part, Pose
-from pgmm.features.attributed import Box, Features
+from pgmm.detection.records import Detection, Part, Pose
+from pgmm.features.attributed import Extractor, Features
+from pgmm.features.extraction import Images, Source, extract_sources, list_sources, warn_skipped
+from pgmm.features.extractors.views import Zooming, has_detail
+from pgmm.features.images.files import digest_of
 from pgmm.grammar.calibration import Calibration
-from pgmm.grammar.outlines import box_of, relative_reach
-from pgmm.grammar.silhouettes import region_corners
+from pgmm.grammar.starts import Start
 from pgmm.inference.grammar.em import LOWEST_SCORE, grammar_posterior
 from pgmm.inference.handlers.chain.by_node import NodePosterior
 from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
-from pgmm.objects.finder import Finder
-from pgmm.objects.ownership import GROUPS, Ownership
-from pgmm.objects.parsing import Parser
-from pgmm.objects.strays import Strays
 
-NONE = -1  # in a file of format 3, the category of an aspect that only learnt some background
-
-
-def view_scores(grammar: Grammar, parameters: Parameters, posterior: NodePosterior) -> Tensor:
-    """``(images, views, aspects)`` terms of the log ratio, given that the object is there.
-
-    A mirror image adds its term, and takes nothing from that of the plain view.
-    """
-    present = parameters["aspect_probability"][:-1].sum().log()
-    plain = math.log1p(grammar.mirrors * math.exp(-grammar.mirror_cost))
-    weights = posterior.branch_log_weights()[:, :-1] - present + plain
-    return torch.unflatten(weights, 1, (grammar.views, -1))
-
-
-def photo_scores(by_aspect: Tensor) -> Array:
-    """The finite log ratio of "the object is there" to "all is background"."""
-    return by_aspect.logsumexp(1).clamp(min=LOWEST_SCORE).numpy()
+BATCH, MAX_OBJECTS = 32, 10  # photos, and objects in one
 
 
 def parameter_digest(parameters: Mapping[str, Array]) -> str:
@@ -57,27 +45,52 @@ def parameter_digest(parameters: Mapping[str, Array]) -> str:
     return digest.hexdigest()[:16]
 
 
-class Placed(NamedTuple):
-    """Where a parse lies in its photo."""
+class Read(NamedTuple):
+    """A photo that could be read."""
 
-    box: Box
+    source: Source
+    name: str
+    features: Features
+
+
+class Request(NamedTuple):
+    """What is to be found, in the features of this extractor.
+
+    Attributes:
+        min_further: the probability that an object after a photo's first needs.
+    """
+
+    extractor: Extractor
+    max_objects: int
+    min_further: float
+    masks: bool = False
+
+
+class Placed(NamedTuple):
+    """Where a parse lies in its photo.
+
+    Attributes:
+        discs: x, y and the radius of every node: of its feature, or where it was expected.
+        features: the one that each part took.
+        offset, stretch: the similarity from the template to the scene, as it faces.
+    """
+
     pose: Pose
     parts: list[Part]
+    discs: Array
+    features: Array
+    offset: Tensor
+    stretch: Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class Detector:
+class Detector(ABC):
     """All that detection needs, once the features are extracted.
 
     Attributes:
         categories: each aspect's, or -1 if it shows no object.
         offsets: taken from each aspect's scores, so that all score alike where there is no object.
-        outlines: each aspect's, or ``None`` for boxes around the nodes.
         zoom_cost: taken from the scores of a closer look; ``None`` leaves that out.
-        silhouettes: each aspect's, in a DINOv2 file of format 3.
-        ownership: the layer below the grammar, if its features are blobs of tokens.
-        strays: with that, the density of the blobs that no node takes.
-        parts: with that, the part of its category that each aspect's each node stands for.
         edited: the categories that are reported, if they are not simply those that were learnt.
     """
 
@@ -87,32 +100,54 @@ class Detector:
     dp: ChainDP
     categories: tuple[int, ...]
     offsets: Tensor
-    outlines: Array | None = None
-    zoom_cost: float | None = None
-    silhouettes: Array | None = None
-    ownership: Ownership | None = None
-    strays: Strays | None = None
-    parts: tuple[tuple[int, ...], ...] = ()
-    edited: LabelMap | None = None
+    zoom_cost: float | None
+    edited: LabelMap | None
+
+    batch: ClassVar[int] = BATCH
+    gives_masks: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def groups(self) -> Groups:
+        """The smallest units that categories are made of."""
+
+    @property
+    @abstractmethod
+    def usual_max_objects(self) -> int:
+        """The most objects that a photo is searched for by default."""
+
+    @abstractmethod
+    def group_of(self, aspect: int) -> int:
+        """The group that holds most of an aspect's objects."""
+
+    @abstractmethod
+    def scenes(self, photos: Sequence[Features]) -> tuple[Sequence[Features], Scenes]:
+        """The features that the grammar is given of each photo, in pixels and as a batch."""
+
+    @abstractmethod
+    def detect(self, photos: Sequence[Read], request: Request) -> list[Detection]:
+        """A record for each photo of a batch."""
+
+    @abstractmethod
+    def sample(self, count: int, seed: int) -> list[Features]:
+        """Draw the features of some photos."""
+
+    @abstractmethod
+    def stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """What this kind of detector adds to a model file's header and arrays."""
+
+    @abstractmethod
+    def as_start(self, extractor: Extractor, background: str) -> Start:
+        """What learning keeps of it."""
+
+    def outline(self, aspect: int) -> Array | None:
+        """How far an aspect's objects reach in each direction, if that was learnt."""
+        return None
 
     @cached_property
     def digest(self) -> str:
         """What the model is known by. An edit of its categories keeps it."""
         return parameter_digest({site: value.numpy() for site, value in self.parameters.items()})
-
-    @cached_property
-    def groups(self) -> Groups:
-        """The quarters of each kind with an ownership layer, and else the aspects."""
-        if self.ownership:
-            looks, shares = self.ownership.group_looks, self.ownership.group_shares
-            kinds = np.arange(len(looks)).repeat(GROUPS)
-            return Groups(kinds, looks.reshape(len(kinds), -1), shares.ravel())
-        shares = self.parameters["aspect_probability"][:-1].numpy()
-        sizes = self.grammar.chains.sizes
-        means = torch.stack(
-            [own.mean(0) for own in self.parameters["appearance.mean"].split(sizes)]
-        )
-        return Groups(np.array(self.categories), means.numpy(), shares)
 
     @cached_property
     def label_map(self) -> LabelMap:
@@ -122,12 +157,7 @@ class Detector:
 
     def category_of(self, aspect: int) -> int:
         """The reported category that holds most of an aspect's objects, or -1."""
-        if not self.ownership:
-            return self.label_map.of_group[aspect]
-        kind = self.categories[aspect]
-        return self.label_map.of_group[
-            GROUPS * kind + int(self.ownership.group_shares[kind].argmax())
-        ]
+        return self.label_map.of_group[self.group_of(aspect)]
 
     @cached_property
     def searched(self) -> Grammar:
@@ -137,27 +167,55 @@ class Detector:
             self.grammar if mirrors == self.grammar.mirrors else replace(self.grammar, mirrors=True)
         )
 
-    @property
-    def finder(self) -> Finder:
-        """What finds objects by both the ownership layer and the grammar."""
-        assert self.ownership
-        assert self.strays
-        return Finder(self.ownership, Parser(self.grammar, self.parameters, self.strays, self.dp))
-
-    def scenes(self, photos: Sequence[Features]) -> tuple[Sequence[Features], Scenes]:
-        """The features that the grammar is given of each photo, in pixels and as a batch."""
-        if self.ownership:
-            return self.finder.scenes(photos)
-        return photos, self.grammar.components.background.encode(photos)
-
     def posterior(self, photos: Sequence[Features]) -> NodePosterior:
         """The posterior over aspects and correspondences."""
         return grammar_posterior(self.grammar, self.parameters, self.scenes(photos)[1], self.dp)
 
+    def scan(self, images: Images, request: Request, progress: Progress) -> Iterator[Detection]:
+        """A record for each image, in order. Workers take a batch each."""
+        sources = list_sources(images)
+        for done, record in enumerate(
+            map_runs(partial(self._scan, request), sources, self.batch), 1
+        ):
+            if record.error:
+                warn_skipped(record.image, record.error)
+            progress("Reading photos", done, len(sources))
+            is_relative = record.digest and not os.path.isabs(record.image)
+            yield replace(record, path=os.path.abspath(record.image)) if is_relative else record
+
+    def _scan(self, request: Request, sources: Sequence[Source]) -> Iterator[Detection]:
+        results = zip(sources, extract_sources(sources, request.extractor), strict=True)
+        for batch in runs_of(results, self.batch):
+            read = [Read(s, name, photo) for s, (name, photo, _) in batch if photo is not None]
+            with exclusive():
+                found = iter(self.detect(read, request))
+            for source, (name, photo, error) in batch:
+                if photo is None:
+                    yield Detection(name, score=LOWEST_SCORE, error=error)
+                else:
+                    is_file = isinstance(source.image, str | bytes | os.PathLike)
+                    digest = digest_of(source.image) if is_file else None  # type: ignore[arg-type]
+                    yield replace(next(found), digest=digest, model=self.digest)
+
+    def closer_looks(
+        self, photos: Sequence[Read], wanted: Iterable[int], extractor: Extractor
+    ) -> dict[int, Features]:
+        """The features at a higher resolution, of those ``wanted`` photos that have the pixels."""
+        if self.zoom_cost is None or not isinstance(extractor, Zooming):
+            return {}
+        large = {
+            number: photos[number].source
+            for number in wanted
+            if not isinstance(photos[number].source.image, Features)
+            and has_detail(photos[number].features, extractor)
+        }
+        closer = zip(large, extract_sources([*large.values()], extractor.zoomed()), strict=True)
+        return {number: item.features for number, item in closer if item.features}
+
     def locate(
         self, photo: Features, scene: Scenes, aspect: int, matched: Tensor, mirrored: bool
     ) -> Placed:
-        """Put a parse of the photo's ``scene`` into pixels."""
+        """Put a parse of the photo's ``scene`` into pixels (equation 17)."""
         scene, template = scene.faced(torch.tensor([mirrored])), self.grammar.templates[aspect]
         rotate = self.grammar.components.geometry.rotation_invariant
         offset, stretch = template.poses(scene, matched[None, : len(template)], rotate)
@@ -176,21 +234,6 @@ class Detector:
         )
         radius = abs(turn) * template.log_size.exp().numpy()
         position[nodes], radius[nodes] = photo.position[features], photo.radius[features]
-        discs = np.column_stack([position, radius]).tolist()
-        parts = [Part(node, *discs[node]) for node in nodes.tolist()]
-        if self.outlines is None:
-            corners = np.vstack([position - radius[:, None], position + radius[:, None]])
-        else:
-            outline, real = self.outlines[aspect], slice(len(photo))
-            corners = np.sort(photo.centre + flip * box_of(outline, middle, turn).reshape(2, 2), 0)
-            if self.silhouettes is not None and self.silhouettes[aspect].any():
-                reach = relative_reach(
-                    outline, ((scene.position[0, real] - offset) / stretch).numpy()
-                )
-                looks = scene.appearance[0, real].numpy()
-                region = region_corners(self.silhouettes[aspect], photo, looks, reach, features)
-                corners = (corners + region) / 2
-            if not self.grammar.categories:  # a file of format 3, whose boxes hold stray parts too
-                corners = np.vstack([corners, position[nodes]])
-        x0, y0, x1, y1 = np.clip([corners.min(0), corners.max(0)], 0, photo.size).ravel().tolist()
-        return Placed((x0, y0, x1, y1), pose, parts)
+        discs = np.column_stack([position, radius])
+        parts = [Part(node, *discs[node].tolist()) for node in nodes.tolist()]
+        return Placed(pose, parts, discs, features, offset, stretch)

@@ -24,15 +24,12 @@ from pgmm.features.extraction import Extracted, Image, Images, extract, list_ima
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.photo_set import PhotoSet
 from pgmm.grammar.configuration import Configuration
+from pgmm.grammar.detector import BATCH, Request
 from pgmm.grammar.explanation import Explanation, explain
 from pgmm.grammar.files import FittedGrammar
-from pgmm.grammar.layered_scanning import LayeredScanner
 from pgmm.grammar.learning import learn, warn_unless_something_recurs
 from pgmm.grammar.naming import named_like, with_labels
-from pgmm.grammar.sampling import sample_features, sample_tokens
-from pgmm.grammar.scanning import BATCH
 from pgmm.grammar.sketch import Sketch
-from pgmm.grammar.sparse_scanning import SparseScanner
 from pgmm.grammar.starts import Start
 from pgmm.inference.grammar.em import GrammarProblem
 from pgmm.inference.grammar.pursuit.growth import Step
@@ -53,7 +50,6 @@ from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
 
 FEWEST_PHOTOS = 5
-MAX_OBJECTS, CROWD = 10, 100
 
 
 class GrammarModel(BaseEstimator):  # type: ignore[misc]
@@ -309,19 +305,11 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             if not 0 <= least <= 1:
                 raise InputError(f"{name} must be from 0 to 1, not {least}")
         detector, extractor = self._fitted.detector, self._fitted.extractor
-        if masks and not detector.ownership:
+        if masks and not detector.gives_masks:
             raise InputError("this model gives no masks; learn one with --features dinov2")
-        if max_objects is None:  # a file from before format 3 promised at most one
-            max_objects = MAX_OBJECTS if detector.ownership or detector.outlines is not None else 1
-            crowds = detector.ownership and detector.ownership.crowds
-            max_objects = CROWD if crowds and crowds.largest.min() < 1 else max_objects
-        most = whole_number("max_objects", max_objects, 1)
-        scanner = (
-            LayeredScanner(detector, extractor, most, masks)
-            if detector.ownership
-            else SparseScanner(detector, extractor, most, min_further)
-        )
-        for record in scanner.scan(images, progress):
+        most = detector.usual_max_objects if max_objects is None else max_objects
+        request = Request(extractor, whole_number("max_objects", most, 1), min_further, masks)
+        for record in detector.scan(images, request, progress):
             yield replace(record, names=self.category_names_).above(min_probability, min_further)
 
     def predict(self, images: Images) -> Array:
@@ -350,9 +338,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
     @exclusive()
     def sample(self, count: int = 1, *, seed: int = 0) -> list[Features]:
         """Draw scenes of features from the model."""
-        if (detector := self._fitted.detector).ownership:
-            return sample_tokens(detector, count, seed)
-        return sample_features(self.grammar_, self.parameters_, count, seed)
+        return self._fitted.detector.sample(count, seed)
 
     @exclusive()
     def scenes(self, images: Images, *, progress: Progress = silent) -> Scenes:
@@ -361,7 +347,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         if not photos:
             raise InputError("no readable photos to encode; give at least one")
         detector, extractor = self._fitted.detector, self._fitted.extractor
-        if isinstance(extractor, Dinov2) and not detector.ownership:
+        if isinstance(extractor, Dinov2) and not detector.gives_masks:  # a file of format 3
             photos = [*map(extractor.most_salient, photos)]
         return detector.scenes(photos)[1]
 
@@ -382,7 +368,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
             "threshold": learnt.detector.calibration.threshold,
             "categories": self.n_categories_,
             "names": self.category_names_,
-            "ownership": learnt.detector.ownership is not None,
+            "ownership": learnt.detector.gives_masks,
             "mirror": learnt.detector.searched.mirrors,
             "zoom": learnt.detector.zoom_cost is not None,
             "no_object_share": absent,
@@ -403,10 +389,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         self._fitted.save(path)
 
     def _as_start(self) -> Start:
-        learnt, background = self._fitted, self._fitted.training["background"]
-        own = learnt.detector
-        lower = own.ownership, own.parts, own.label_map if own.ownership else own.edited, own.strays
-        return Start(self.grammar_, self.parameters_, learnt.extractor, background, *lower)
+        learnt = self._fitted
+        return learnt.detector.as_start(learnt.extractor, learnt.training["background"])
 
 
 def load_grammar(path: PathName, content: Content | None = None, **own: Any) -> GrammarModel:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -21,20 +21,21 @@ from pgmm.features.extractors.sift import KadirBradySift
 from pgmm.features.extractors.views import mirror_of
 from pgmm.grammar.arrays import (
     background_from,
-    ownership_arrays,
     ownership_from,
     strays_from,
 )
 from pgmm.grammar.calibration import Calibration
-from pgmm.grammar.detector import NONE, Detector
+from pgmm.grammar.detector import Detector
+from pgmm.grammar.keypoint_detector import NONE, KeypointDetector
 from pgmm.grammar.outlines import DIRECTIONS
 from pgmm.grammar.sampling import sample_features
+from pgmm.grammar.token_detector import TokenDetector
 from pgmm.inference.grammar.em import program_of
 from pgmm.inference.grammar.own_program import with_own_sites
 from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.inference.problem import isolated, validation
 from pgmm.io.codec import flatten, unflatten
-from pgmm.io.migrations import Content
+from pgmm.io.migrations import Arrays, Content, Header
 from pgmm.io.prior_files import describe_priors, restore_priors
 from pgmm.io.storage import DAMAGE, write_file
 from pgmm.models.families.base import Parameters
@@ -45,7 +46,6 @@ from pgmm.models.grammar.grammar import Components, Grammar
 from pgmm.models.grammar.scenes import as_double
 from pgmm.models.grammar.template import Template
 from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
-from pgmm.objects.ownership import GROUPS
 
 TRAINING = ("photos", "background", "preset", "max_aspects", "seed", "history", "inference")
 ARGUMENTS = ("categories", "mirror", "zoom")  # kept as given, for learning again
@@ -93,7 +93,6 @@ class FittedGrammar:
             "calibration": asdict(detector.calibration),
             "categories": detector.categories,
             "offsets": detector.offsets.tolist(),
-            "outlines": None if detector.outlines is None else detector.outlines.tolist(),
             "views": {"mirror_cost": mirror_cost, "zoom_cost": detector.zoom_cost},
             "catalogue": detector.edited and asdict(detector.edited),
             "sites": bool(detector.grammar.categories),
@@ -106,12 +105,8 @@ class FittedGrammar:
             **flatten("template", Template.join(detector.grammar.templates)),
             **flatten("parameters", detector.parameters),
         }
-        if detector.silhouettes is not None:
-            arrays["silhouettes"] = detector.silhouettes
-        if detector.ownership:
-            header["parts"] = detector.parts
-            arrays |= ownership_arrays(detector.ownership) | flatten("strays", detector.strays)
-        write_file(path, "grammar", header, arrays)
+        own_header, own_arrays = detector.stored()
+        write_file(path, "grammar", header | own_header, arrays | own_arrays)
 
     @classmethod
     def restore(cls, path: PathName, content: Content, own: Mapping[str, Any]) -> "FittedGrammar":
@@ -181,21 +176,12 @@ def _detector(
     aspects, categories = len(grammar.templates), tuple(map(int, header["categories"]))
     if len(categories) != aspects or {*categories, NONE} != {*range(NONE, max(*categories, 0) + 1)}:
         raise ValueError("its categories do not fit its aspects")
-    if (outlines := header["outlines"]) is not None:
-        outlines = np.array(outlines, float).reshape(aspects, DIRECTIONS)
-    if (silhouettes := arrays.get("silhouettes")) is not None:
-        silhouettes = silhouettes.reshape(aspects, len(components.part_covariance) + 1)
-    ownership, strays = None, None
-    parts = tuple((*map(int, own),) for own in header["parts"] or ())
-    if header["parts"] is not None or "ownership.origin" in arrays:
-        every = {*range(len(components.part_covariance))}
-        distinct = [len(every & {*own}) for own in parts]
-        if not [*map(len, parts)] == distinct == header["nodes"]:
-            raise ValueError("its parts do not fit its nodes")
-        ownership = ownership_from(arrays, max(categories) + 1, len(every))
-        strays = strays_from(arrays, max(categories) + 1, len(every))
+    on_tokens = header["parts"] is not None or "ownership.origin" in arrays
+    kind = (_on_tokens if on_tokens else _on_keypoints)(
+        header, arrays, len(components.part_covariance)
+    )
     grammar = replace(grammar, mirror_cost=abs(costs.get("mirror_cost", 0.0)))
-    if ownership or header["sites"]:
+    if on_tokens or header["sites"]:
         if min(categories) < 0:
             raise ValueError("an aspect has no category")
         grammar = replace(grammar, categories=categories, mirrors=mirrors)
@@ -204,23 +190,38 @@ def _detector(
     edited = header["catalogue"] and LabelMap(
         **{k: tuple(v) for k, v in header["catalogue"].items()}
     )
-    if edited and len(edited.of_group) != (GROUPS * len(ownership.looks) if ownership else aspects):
-        raise ValueError("its categories do not fit its groups")
-    return Detector(
+    detector = kind(
         grammar,
         parameters,
         Calibration(**{name: float(value) for name, value in header["calibration"].items()}),
         ChainDP(**header["dp"]),
         categories,
         as_double(header["offsets"]).reshape(aspects),
-        outlines,
-        silhouettes=silhouettes,
-        ownership=ownership,
-        strays=strays,
-        parts=parts,
-        edited=edited,
-        zoom_cost=costs.get("zoom_cost"),
+        costs.get("zoom_cost"),
+        edited,
     )
+    if edited and len(edited.of_group) != len(detector.groups.kinds):
+        raise ValueError("its categories do not fit its groups")
+    return detector
+
+
+def _on_keypoints(header: Header, arrays: Arrays, dimensions: int) -> Callable[..., Detector]:
+    aspects = len(header["nodes"])
+    if (outlines := header["outlines"]) is not None:
+        outlines = np.array(outlines, float).reshape(aspects, DIRECTIONS)
+    if (silhouettes := arrays.get("silhouettes")) is not None:
+        silhouettes = silhouettes.reshape(aspects, dimensions + 1)
+    return partial(KeypointDetector, outlines=outlines, silhouettes=silhouettes)
+
+
+def _on_tokens(header: Header, arrays: Arrays, dimensions: int) -> Callable[..., Detector]:
+    parts = tuple((*map(int, own),) for own in header["parts"] or ())
+    distinct = [len({*range(dimensions)} & {*own}) for own in parts]
+    if not [*map(len, parts)] == distinct == header["nodes"]:
+        raise ValueError("its parts do not fit its nodes")
+    sizes = max(map(int, header["categories"])) + 1, dimensions
+    ownership, strays = ownership_from(arrays, *sizes), strays_from(arrays, *sizes)
+    return partial(TokenDetector, ownership=ownership, strays=strays, parts=parts)
 
 
 def _check_program(grammar: Grammar, usual: Parameters, saved: Parameters) -> None:

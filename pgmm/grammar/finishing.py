@@ -11,7 +11,7 @@ from pgmm.features.extractors.views import Zooming
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.categories import categories_of
 from pgmm.grammar.configuration import VIEW_COST, Configuration
-from pgmm.grammar.detector import Detector, view_scores
+from pgmm.grammar.keypoint_detector import KeypointDetector, view_scores
 from pgmm.grammar.outlines import learn_outline
 from pgmm.grammar.training_sample import TrainingSample
 from pgmm.inference.grammar.em import LOWEST_SCORE, fit_grammar, grammar_posterior
@@ -29,7 +29,7 @@ def calibrate(
     sample: TrainingSample,
     config: Configuration,
     progress: Progress,
-) -> Detector:
+) -> KeypointDetector:
     """Score the training photos and the null photos as detection will, and calibrate on them."""
     dp, extractor, plain = config.pursuit.dp, config.extractor, replace(grammar, mirrors=False)
     progress("Calibrating", 0, 3)
@@ -50,7 +50,7 @@ def calibrate(
     categories, offsets = categories_of(present - level, config.categories), level - level.min()
     scores = (logsumexp(own - offsets, 1).clip(LOWEST_SCORE) for own in (present, absent))
     progress("Calibrating", 3, 3)
-    return Detector(
+    return KeypointDetector(
         replace(grammar, categories=categories),
         parameters,
         Calibration.fit(*scores),
@@ -58,6 +58,7 @@ def calibrate(
         categories=categories,
         offsets=torch.from_numpy(offsets),
         outlines=outlines,
+        edited=None,
         zoom_cost=VIEW_COST if config.zoom and isinstance(extractor, Zooming) else None,
     )
 

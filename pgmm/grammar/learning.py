@@ -9,8 +9,8 @@ from pgmm.features.photo_set import PhotoSet
 from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.detector import Detector
 from pgmm.grammar.fitting import fit_parameters
-from pgmm.grammar.layered_learning import initialise_on_blobs
-from pgmm.grammar.sparse_learning import initialise_on_features
+from pgmm.grammar.keypoint_learning import initialise_on_features
+from pgmm.grammar.token_learning import initialise_on_blobs
 from pgmm.inference.grammar.pursuit.growth import Step
 from pgmm.inference.problem import Result, validation
 

@@ -15,8 +15,7 @@ from pgmm.features.extraction import Images, extract_sources, list_sources
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.photo_set import PhotoSet
 from pgmm.grammar.configuration import Configuration
-from pgmm.grammar.detector import Detector
-from pgmm.grammar.sparse_scanning import SparseScanner
+from pgmm.grammar.detector import Detector, Request
 from pgmm.labels.placing import place_labels
 from pgmm.labels.reading import GivenLabels, read_labels
 
@@ -67,8 +66,10 @@ def named_like(start: Detector, new: Detector, extractor: Extractor, photos: Pho
         return new
     some = photos.sample(VOTERS, 0).read()
     votes: dict[int, Counter[str | int | None]] = defaultdict(Counter)
-    scanners = (SparseScanner(replace(d, edited=None), extractor, 1, 1) for d in (start, new))
-    for before, after in zip(*(each.scan(some, silent) for each in scanners), strict=True):
+    records = (
+        replace(d, edited=None).scan(some, Request(extractor, 1, 1), silent) for d in (start, new)
+    )
+    for before, after in zip(*records, strict=True):
         if after.probability >= 0.5 and after.objects:
             known = before.probability >= 0.5 and before.objects
             own = DROPPED - after.objects[0].category

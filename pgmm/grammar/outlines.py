@@ -9,14 +9,20 @@ import math
 import numpy as np
 import torch
 from scipy import ndimage
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.work import map_tasks
+from pgmm.features.attributed import Features
 from pgmm.inference.grammar.pursuit.alignment import Alignment
 from pgmm.models.grammar.scenes import Scenes
 from pgmm.models.grammar.template import Template
 
+FARTHEST = 1.5  # in reaches of the outline
+NEIGHBOURS = 1.2  # in sides of a patch: not across a corner
+MARGIN = 0.8  # the same: a patch that lies across the object's edge is seldom marked
 DIRECTIONS = 16
 CELLS, SPAN = 48, 5.0  # of the grid; the nodes' root-mean-square distance from its middle is 1
 BLUR = 0.35  # in radii of a node
@@ -99,3 +105,19 @@ def corners(outline: Array) -> Array:
 def relative_reach(outline: Array, position: Array) -> Array:
     """For points in the object's frame: by how much the outline must be scaled to hold each."""
     return np.asarray(((position[:, None] * np.exp(-1j * ANGLES)).real / outline).max(1))
+
+
+def region_corners(
+    silhouette: Array, photo: Features, looks: Array, reach: Array, parts: Array
+) -> Array:
+    """The rectangle with the mean and spread of the region that holds the parts.
+
+    The ``silhouette``, from a DINOv2 file of format 3, is a linear classifier of tokens.
+    """
+    kept = (looks @ silhouette[:-1] + silhouette[-1] > 0) & (reach < FARTHEST)
+    kept[parts] = True
+    position, side = photo.position[kept], photo.radius[0]
+    region = connected_components(cdist(position, position) < NEIGHBOURS * side)[1]
+    position = position[np.isin(region, region[kept.cumsum()[parts] - 1])]
+    half = np.sqrt(3 * position.var(0) + side**2 / 4) + MARGIN * side
+    return np.asarray(position.mean(0) + np.outer([-1, 1], half))

@@ -63,11 +63,9 @@ def shape(model: GrammarModel, aspect: int = 0) -> Figure:
     templates = require(model, GrammarModel).grammar_.templates
     template = templates[aspect := whole_number("aspect", aspect, 0, len(templates) - 1)]
     figure, axes = canvas(4.2, 3.8, bare=True)
-    position, outlines = template.position.numpy(), model._fitted.detector.outlines
-    if outlines is not None:
-        axes.add_patch(
-            Polygon(corners(outlines[aspect]), facecolor="#f4f6f8", edgecolor=GREY, ls="--")
-        )
+    position, outline = template.position.numpy(), model._fitted.detector.outline(aspect)
+    if outline is not None:
+        axes.add_patch(Polygon(corners(outline), facecolor="#f4f6f8", edgecolor=GREY, ls="--"))
     axes.plot(position.real, position.imag, color=GREY, linewidth=0.8)
     sizes = zip(
         position, template.log_size.exp().tolist(), template.position_spread.tolist(), strict=True

@@ -8,7 +8,7 @@ import torch
 from synthetic import GEOMETRIES, planted, random_features, sampled_features
 
 from pgmm import InputError
-from pgmm.grammar.sparse_learning import _against_clutter
+from pgmm.grammar.keypoint_learning import _against_clutter
 from pgmm.inference.grammar.pursuit.alignment import Alignment
 from pgmm.inference.grammar.pursuit.search import Search
 from pgmm.inference.grammar.pursuit.settings import Pursuit

@@ -71,7 +71,7 @@ def use(path):
     if isinstance(model, pgmm.inference.Result):
         return model.method, model.objectives, [v.tolist() for v in model.draws.values()]
     if isinstance(model, pgmm.GrammarModel):
-        lower = model._fitted.detector.ownership
+        lower = getattr(model._fitted.detector, "ownership", None)
         size = len(lower.origin if lower else model.grammar_.components.background.basis.mean)
         model.detect(random_features(np.random.default_rng(0), 30, size), min_probability=0)
     else:

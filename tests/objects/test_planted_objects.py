@@ -14,7 +14,7 @@ from token_scenes import CELL, KINDS, LAYOUT, Grid, box, fit, folder, learnt, sc
 import pgmm
 from pgmm.detection.evaluation import intersection_over_union as overlap
 from pgmm.features.token_grid import TokenGrid
-from pgmm.grammar.scanning import Scanner
+from pgmm.grammar.detector import Detector
 from pgmm.inference import Variational
 from pgmm.io.storage import read_file, write_file
 from pgmm.models import ConditionalGeometry, NodeFactor, StudentTAppearance
@@ -207,7 +207,7 @@ def test_a_part_that_is_never_seen_is_no_node(tmp_path, monkeypatch):
         parts["part_probability"][0, 2] = 1e-30
         return parts
 
-    monkeypatch.setattr("pgmm.grammar.layered_learning.learn_parts", with_a_dead_part)
+    monkeypatch.setattr("pgmm.grammar.token_learning.learn_parts", with_a_dead_part)
     fit(folder([10])).save(tmp_path / "five.pgmm")
     model = pgmm.load(tmp_path / "five.pgmm", features=Grid())
     [[found]] = (record.objects for record in model.detect(photo((0, 5, 3, False))))
@@ -239,7 +239,9 @@ def test_a_doubtful_object_gets_a_closer_look(whole, closer, expected, monkeypat
         return [[found._replace(score=score) for score in next(scores)] for _ in photos]
 
     monkeypatch.setattr(Finder, "find", find)
-    monkeypatch.setattr(Scanner, "closer_looks", lambda _, __, wanted: dict.fromkeys(wanted, given))
+    monkeypatch.setattr(
+        Detector, "closer_looks", lambda _, __, wanted, ___: dict.fromkeys(wanted, given)
+    )
     [record] = learnt().detect(given, min_probability=0, min_further=0)
     assert [each.score for each in record.objects] == expected
 

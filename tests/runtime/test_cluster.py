@@ -70,7 +70,7 @@ def test_a_dyadic_fit_is_the_local_one_and_its_shards_stay(kind, client, steps):
 
 
 def test_a_grammar_is_the_local_one_though_a_worker_is_killed(client, steps, monkeypatch):
-    monkeypatch.setattr("pgmm.grammar.sparse_learning._Reader.shard", 16)
+    monkeypatch.setattr("pgmm.grammar.keypoint_learning._Reader.shard", 16)
     steps.kill_at = 2
     with pgmm.using(scheduler=client):
         found = fit()

@@ -20,7 +20,7 @@ from pgmm._runtime.resources import Resources, current, in_force
 from pgmm._runtime.threads import thread_map
 from pgmm.features import extraction, photo_set
 from pgmm.features.extractors import dinov2_network
-from pgmm.grammar import sparse_learning, training_sample
+from pgmm.grammar import keypoint_learning, training_sample
 from pgmm.inference import ChainDP
 from pgmm.inference.dyadic import merging
 from pgmm.inference.grammar import shards
@@ -156,7 +156,7 @@ def test_beyond_a_sample_features_stay_on_disk_and_all_are_fitted(demo, monkeypa
 
 @pytest.mark.parametrize("steps", [pytest.param(2, marks=pytest.mark.slow), 3])
 def test_an_interrupted_search_goes_on_from_its_last_structure(steps, tmp_path, monkeypatch):
-    monkeypatch.setattr(sparse_learning, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(keypoint_learning, "cache_folder", lambda: tmp_path)
     trials, extend = [], Search._extend
     monkeypatch.setattr(Search, "_extend", lambda *given: trials.append(1) or extend(*given))
     expected, needed = fit(), len(trials)

@@ -20,7 +20,6 @@ from pgmm.features.token_grid import TokenGrid
 from pgmm.grammar.backgrounds import NAMED, background_photos
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.configuration import Configuration
-from pgmm.grammar.detector import Detector
 from pgmm.grammar.fitting import InitialModel
 from pgmm.grammar.generic import generic_for
 from pgmm.grammar.starts import Start
@@ -31,6 +30,7 @@ from pgmm.grammar.supervision import (
     observed_in,
     with_kinds_of,
 )
+from pgmm.grammar.token_detector import TokenDetector
 from pgmm.inference.grammar.pursuit.growth import Step
 from pgmm.models.grammar.grammar import Components
 from pgmm.models.grammar.scenes import Scenes, as_double
@@ -115,7 +115,7 @@ def initialise_on_blobs(
         strays = strays.ending_with(start.strays, lower.kept)
     scenes = strays.scenes(components.background, [parse.blobs for parse in parses])
     finish = partial(
-        Detector,
+        TokenDetector,
         calibration=LOG_ODDS,
         dp=dp,
         categories=grammar.categories,
