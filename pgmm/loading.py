@@ -62,8 +62,7 @@ def load_dyadic(
     """Read a file that must hold a dyadic model."""
     from pgmm.dyads.base import DyadicModel
     from pgmm.dyads.estimators import ESTIMATORS
-    from pgmm.dyads.files import KIND, restore_fitted
-    from pgmm.dyads.own_files import layout_in
+    from pgmm.dyads.files import KIND, layout_in, restore_fitted
     from pgmm.inference.dyadic.own_initialiser import initialiser_for
 
     header, arrays = content or read_file(path, KIND)

@@ -12,8 +12,7 @@ from pgmm.features.extractors.descriptor import DIMENSIONS, describe
 from pgmm.features.extractors.orientation import dominant_orientations
 from pgmm.features.extractors.saliency import LARGEST_RADIUS, salient_regions
 from pgmm.features.extractors.views import with_frame_shrunk
-from pgmm.features.images.frames import working_image
-from pgmm.features.images.tilt import tilted_image
+from pgmm.features.images.frames import tilted_image, working_image
 
 REVISION = 1  # as that of the cache, for these features alone
 MOST_FEATURES, MOST_PIXELS, WIDEST = 1_000_000, 50_000_000, 100

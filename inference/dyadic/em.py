@@ -13,11 +13,10 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
-from pgmm._runtime.elementwise import elementwise
+from pgmm._runtime.elementwise import elementwise, normalised
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.locks import exclusive_methods
 from pgmm.inference.dyadic.concentrations import estimate_concentrations
-from pgmm.inference.dyadic.momentum import extrapolate_probabilities
 from pgmm.inference.handlers.collapse.handler import ClassPosterior, Collapse
 from pgmm.inference.handlers.collapse.sums import sum_of_logs
 from pgmm.inference.loops import em
@@ -36,6 +35,7 @@ MEAN_FIELD = (
     "the two-sided model's clusters cannot be summed out exactly, so this posterior rests on "
     "the mean-field bound, and is approximate"
 )
+MOST_RATIO = 4.0  # of one probability to its earlier value
 
 
 class DyadicFit(NamedTuple):
@@ -230,3 +230,13 @@ def information(fit: DyadicFit, dyads: Dyads) -> float:
     weights, items = fit.program.mixture(fit.parameters, fit.memberships)
     shares, items = dyads.row_totals.double() @ weights.double() / dyads.total, items.double()
     return float(shares @ (items * (items / (shares @ items)).log()).sum(1))
+
+
+def extrapolate_probabilities(_: str, now: Tensor, before: Tensor, share: float) -> Tensor:
+    """Each probability repeats a share of its last relative change, so it stays above 0."""
+
+    def moved(now: Tensor, before: Tensor, out: Tensor | None = None) -> Tensor:
+        ratio = torch.div(now, before, out=out).clamp_(max=MOST_RATIO)
+        return ratio.mul_(share).add_(1 - share).mul_(now)
+
+    return normalised(elementwise(moved, now, before))

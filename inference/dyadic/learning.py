@@ -18,8 +18,7 @@ from pgmm.inference.dyadic.initialiser import (
     Sizes,
     for_prediction,
 )
-from pgmm.inference.dyadic.sizes import choose_sizes
-from pgmm.inference.dyadic.tuning import Trial, Tuner
+from pgmm.inference.dyadic.tuning import Trial, Tuner, choose_sizes
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.point import EM, PointMethod
 from pgmm.inference.problem import Result

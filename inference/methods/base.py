@@ -1,14 +1,16 @@
 """What every inference method shares: its start, its seed, and leaving the caller's state alone."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
+from sklearn.exceptions import ConvergenceWarning
 
-from pgmm._runtime.errors import InputError, whole_number
+from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
 from pgmm._runtime.locks import exclusive
 from pgmm._runtime.progress import Progress, silent
 from pgmm.inference.degeneracy import refuse_collapse
@@ -17,6 +19,12 @@ from pgmm.inference.problem import Problem, Result, isolated
 from pgmm.inference.sweep import plan_for
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.priors import WithPriors
+
+REMEDIES = {
+    "svi": "the ELBO was still rising; give more steps, as Variational(steps=2000) does",
+    "gibbs": "the chains did not settle; give more warmup and draws, and see pgmm.diagnose",
+    "nuts": "the chains did not mix, or diverged; give more draws, and see pgmm.diagnose",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,3 +113,14 @@ def group_names(groups: Sequence[str]) -> list[str]:
     if not groups:
         raise InputError("groups names no parameter; give at least one, or None for the default")
     return [groups] if isinstance(groups, str) else [*groups]
+
+
+class NotConvergedWarning(PgmmWarning, ConvergenceWarning):  # type: ignore[misc]
+    """A method ran out of steps."""
+
+
+def warn_unless_converged(result: Result) -> None:
+    """Say what went wrong and what to change."""
+    if not result.converged:
+        usual = f"{result.method} did not converge in its steps; raise max_steps"
+        warnings.warn(REMEDIES.get(result.method, usual), NotConvergedWarning, stacklevel=4)

@@ -1,6 +1,9 @@
 """What the package raises and warns when the input, not the code, is at fault."""
 
 import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -23,3 +26,20 @@ def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> i
         upper = "up" if most == math.inf else f"to {most}"
         raise InputError(f"{name} must be a whole number from {least} {upper}, not {value!r}")
     return int(value)
+
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """Show a warning only the first time that its text comes."""
+    show, seen = warnings.showwarning, set[str]()
+
+    def once(message: Any, *details: Any, **more: Any) -> None:
+        if str(message) not in seen:
+            seen.add(str(message))
+            show(message, *details, **more)
+
+    warnings.showwarning = once
+    try:
+        yield
+    finally:
+        warnings.showwarning = show

@@ -123,7 +123,7 @@ def _readable(photos: list[str], result: Any) -> list[str]:
 
 
 def _print(findings: list["Finding"]) -> None:
-    from pgmm.diagnostics.finding import UNCHECKED
+    from pgmm.diagnostics.findings import UNCHECKED
 
     for key, heading in [(UNCHECKED, "Not checked"), *HEADINGS.items()]:
         own = (f for f in findings if key == (UNCHECKED if f.check == UNCHECKED else f.sound))

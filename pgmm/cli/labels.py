@@ -24,7 +24,7 @@ def labels(
 ) -> None:
     """Print labels as pgmm understands them, as CSV: image,label,x0,y0,x1,y1."""
     with reporting():
-        from pgmm._runtime.repeats import each_warning_once
+        from pgmm._runtime.errors import each_warning_once
         from pgmm.features.extraction import list_sources
         from pgmm.features.tables.text import guard
         from pgmm.labels.placing import place_labels

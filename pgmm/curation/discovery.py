@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pgmm._runtime.errors import InputError
+from pgmm._runtime.errors import InputError, each_warning_once
 from pgmm._runtime.files import PathName
 from pgmm._runtime.locks import exclusive
 from pgmm._runtime.progress import Progress, silent
-from pgmm._runtime.repeats import each_warning_once
 from pgmm.curation.corrections import corrected
 from pgmm.curation.earlier_work import inherited_label_map, with_kept_labels
 from pgmm.curation.run_folder import FILES, MODEL, KeptLabels, RunFolder

@@ -17,9 +17,8 @@ from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.files import PathName, files_under
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.work import map_tasks
+from pgmm.curation.export_files import FileNames, exported_file
 from pgmm.curation.export_formats import WRITERS, DataSet, ExportedPhoto, Written, describe
-from pgmm.curation.file_names import FileNames
-from pgmm.curation.metadata import exported_file
 from pgmm.curation.split import held_out, small_grey
 from pgmm.detection.coco import category_names
 from pgmm.detection.found import Findings, folder_of, photo_of, read_found

@@ -23,8 +23,8 @@ from pgmm.dyads.attributes import FittedAttributes
 from pgmm.dyads.coherence import coherence
 from pgmm.dyads.files import save_fitted
 from pgmm.dyads.growing import grown
+from pgmm.dyads.listings import recommendations
 from pgmm.dyads.preprocessor import Preprocessor
-from pgmm.dyads.recommending import recommendations
 from pgmm.dyads.scoring import evaluate_table, plain_number
 from pgmm.dyads.training import covariate_names, train
 from pgmm.features.tables.columns import Columns, Layout

@@ -1,5 +1,7 @@
 """From the user's data and arguments to a fitted model, with warnings about what went wrong."""
 
+import json
+import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,19 +11,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
 
 from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.limits import check_memory, memory_size
 from pgmm._runtime.progress import Progress
 from pgmm._runtime.threads import own_threads
 from pgmm.dyads.arguments import make_plan, with_prediction_beta
 from pgmm.dyads.coherence import most_coherent
-from pgmm.dyads.copies import describe_copies
-from pgmm.dyads.fitted import FittedDyads, Rows
-from pgmm.dyads.limits import within_limits
+from pgmm.dyads.fitted import FittedDyads, Rows, normalised
 from pgmm.dyads.preprocessor import Preprocessor
 from pgmm.features.tables.covariates import Covariates, by_label
 from pgmm.features.tables.inputs import as_table
-from pgmm.features.tables.table import Pairs, Table
+from pgmm.features.tables.table import Pairs, Table, check_label_text
 from pgmm.inference.dyadic.covariate_initialiser import CovariateInitialiser
 from pgmm.inference.dyadic.em import information
 from pgmm.inference.dyadic.initialiser import Initialiser
@@ -29,12 +32,19 @@ from pgmm.inference.dyadic.initialisers import HierarchyInitialiser
 from pgmm.inference.dyadic.learning import Plan, tune_and_fit
 from pgmm.inference.dyadic.own_initialiser import initialiser_for
 from pgmm.inference.dyadic.own_sites import read_sites
-from pgmm.inference.methods.reporting import NotConvergedWarning, warn_unless_converged
+from pgmm.inference.methods.base import NotConvergedWarning, warn_unless_converged
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.families.base import is_within
 from pgmm.models.families.priors import check_priors
 
 COLLAPSED = 1e-5  # nats that the classes tell about y
+# Squared Hellinger distances. Between them, clusters are copies if a row cannot tell them apart.
+SAME, DISTINCT = 1e-6, 2e-3
+SHOWN = 5  # groups
+MOST_PARAMETERS = 2**31
+COPIES, MEMBER_COPIES = 12, 4  # of the parameters that a fit holds, and each further member
+LABELS_AT_ONCE = 10_000
+LEAST_CLASSES = 16  # that the kernels' tables are padded to
 
 
 def train(
@@ -140,3 +150,64 @@ def _warn(fitted: FittedDyads, plan: Plan) -> None:
         warn("too few observations to choose the number of classes, so it is 1; give it (-k)")
     if (None, plan.max_classes) in zip(plan.sizes, sizes, strict=True):
         warn(f"over {plan.max_classes} classes may predict better; raise max_components (--max-k)")
+
+
+def describe_copies(fitted: FittedDyads) -> str | None:
+    """A warning's text, if some classes have the same P(y|class)."""
+    fit, (weights, items) = fitted.rows.fits[0], fitted.rows.mixtures[0]
+    members = fitted.rows.memberships.T * fitted.x_share + 1e-300
+    if len(items) != len(members):  # a tree's leaf blends the nodes on its path
+        items = normalised(members) @ weights @ items
+    rows, columns = (fitted.training.total / size for size in fitted.training.shape)
+    sides = [("classes", "-k", items, rows if "cluster" in fit.memberships else 1)]
+    if "y_cluster" in fit.memberships:
+        given_y = normalised(fit.parameters["association"].T * members.sum(1))
+        sides.append(("clusters of y", "--ky", given_y, columns))
+    for name, option, distributions, length in sides:
+        if groups := _groups(distributions, length):
+            distinct = len(distributions) - sum(len(group) - 1 for group in groups)
+            return (
+                f"some {name} are copies of each other ({', '.join(map(str, groups[:SHOWN]))}), so "
+                f"only {distinct} of the {len(distributions)} differ; give fewer ({option})"
+            )
+    return None
+
+
+def _groups(distributions: Tensor, length: float) -> list[list[int]]:
+    """``length`` observations tell two apart by about 4 × length × their distance, in nats."""
+    roots, limit = distributions.sqrt(), min(max(1 / (4 * length), SAME), DISTINCT)
+    count, labels = connected_components((1 - roots @ roots.T < limit).numpy(), directed=False)
+    groups = ((labels == label).nonzero()[0].tolist() for label in range(count))
+    return [group for group in groups if len(group) > 1]
+
+
+def within_limits(plan: Plan, dyads: Dyads, is_tree: bool) -> Plan:
+    """Refuse sizes that are given and too large, and keep those that are chosen small enough."""
+    check_label_text(len('"0", ') * sum(dyads.shape))
+    text = 0
+    for side in dyads.x_labels, dyads.y_labels:
+        for start in range(0, len(side), LABELS_AT_ONCE):
+            text += len(json.dumps([*map(str, side[start : start + LABELS_AT_ONCE])]))
+            check_label_text(text)
+
+    def parameters(classes: int) -> float:
+        sizes = [size or classes for size in plan.sizes] * 2
+        depth = math.log2(sizes[0]) / 2 + 2 if is_tree else 1
+        return depth * sum(
+            n * max(k, LEAST_CLASSES) for n, k in zip(dyads.shape, sizes, strict=False)
+        )
+
+    def size(classes: int) -> float:
+        copies = COPIES + MEMBER_COPIES * (plan.ensemble - 1)
+        return copies * dyads.count.element_size() * parameters(classes)
+
+    what = "{:,} x by {:,} y with {} classes".format(*dyads.shape, plan.sizes[0] or "any")
+    what += f", in {plan.ensemble:,} fits," * (plan.ensemble > 1)
+    remedy = "give fewer classes (-k) or fits (--ensemble), or drop rare labels"
+    if plan.ensemble * parameters(1) > MOST_PARAMETERS:
+        raise InputError(f"{what} need over {MOST_PARAMETERS:,} parameters; {remedy}")
+    check_memory(size(1), what, remedy)
+    most = plan.max_classes
+    while size(most) > memory_size() or plan.ensemble * parameters(most) > MOST_PARAMETERS:
+        most //= 2
+    return replace(plan, max_classes=most)

@@ -34,8 +34,7 @@ from pgmm.grammar.starts import Start
 from pgmm.inference.grammar.em import GrammarProblem
 from pgmm.inference.grammar.pursuit.growth import Step
 from pgmm.inference.grammar.pursuit.settings import Pursuit
-from pgmm.inference.methods.base import Method
-from pgmm.inference.methods.reporting import warn_unless_converged
+from pgmm.inference.methods.base import Method, warn_unless_converged
 from pgmm.inference.problem import Problem
 from pgmm.io.migrations import Content
 from pgmm.io.prior_files import prior_names

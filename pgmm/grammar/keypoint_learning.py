@@ -1,26 +1,42 @@
-"""Learning from sparse features, on which the grammar is grown directly."""
+"""Learning from keypoints: a sample, structure pursuit on it, and after the fit, calibration."""
 
+import warnings
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from scipy.special import logsumexp
+from torch import Tensor
 
+from pgmm._runtime.arrays import Array
 from pgmm._runtime.cache import Store, cache_folder
 from pgmm._runtime.progress import Progress
+from pgmm._runtime.work import locally
 from pgmm._version import VERSION
-from pgmm.features.photo_set import PhotoSet
+from pgmm.dyads.estimators import OneSidedClustering
+from pgmm.features.attributed import Features
+from pgmm.features.extractors.views import Zooming, mirror_of
+from pgmm.features.photo_set import HELD, PhotoSet
+from pgmm.features.token_grid import unit
+from pgmm.grammar.backgrounds import ChosenBackground, choose_background
+from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.configuration import VIEW_COST, Configuration
 from pgmm.grammar.detector import Detector
 from pgmm.grammar.files import BUILT_IN
-from pgmm.grammar.finishing import calibrate
 from pgmm.grammar.fitting import InitialModel
-from pgmm.grammar.seeding import photo_clusters
-from pgmm.grammar.training_sample import encode_sample
-from pgmm.inference.grammar.em import fit_grammar
+from pgmm.grammar.keypoint_detector import KeypointDetector, view_scores
+from pgmm.grammar.outlines import learn_outline
+from pgmm.inference.grammar.em import LOWEST_SCORE, fit_grammar, grammar_posterior
 from pgmm.inference.grammar.pursuit.checkpoint import Checkpoint, digest
 from pgmm.inference.grammar.pursuit.search import Search
+from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.grammar.pursuit.structure import StructureFit, assemble
 from pgmm.inference.grammar.pursuit.words import Words
+from pgmm.inference.grammar.selection import null_level
 from pgmm.inference.grammar.shards import SHARD
+from pgmm.inference.handlers.chain.handler import ChainDP
+from pgmm.inference.ownership.kinds import KindSearch
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.background import Background, MixtureOfGaussians, UniformBox
 from pgmm.models.grammar.grammar import Components, Grammar
@@ -28,6 +44,29 @@ from pgmm.models.grammar.scenes import Scenes
 
 GUIDE_COMPONENTS = 12
 SKETCH_ROUNDS, ROUND_STEPS = 4, 2  # a sketch's candidates are chosen again as its looks sharpen
+MOST_PHOTOS = 600  # that the clusters are fitted to
+CONCENTRATION = 8.0  # below that of tokens, or the views of one kind stay apart
+FULL = 0.04  # of an aspect's usual response: less is a faint answer, and not a whole one
+
+
+class TrainingSample(NamedTuple):
+    """What structure and calibration are learnt from. Only the final fit reads more."""
+
+    photos: list[Features]
+    background: ChosenBackground
+    scenes: Scenes
+    null: Scenes
+
+
+def encode_sample(photos: PhotoSet, config: Configuration, progress: Progress) -> TrainingSample:
+    """Choose the background, and put the sample's features into its appearance space."""
+    sample = photos.sample(HELD, config.seed).read()
+    background = choose_background(config, sample, config.seed, progress)
+    progress("Growing the model", 0, None)
+    mirror = mirror_of(config.extractor, sample[0].descriptor.shape[1]) if config.mirror else None
+    density = replace(background.density, mirror=mirror)
+    scenes, null = map(density.encode, (sample, background.null))
+    return TrainingSample(sample, background._replace(density=density), scenes, null)
 
 
 def initialise_on_features(
@@ -132,3 +171,86 @@ class _Reader:
 
     def portable(self) -> "_Reader":
         return _Reader(self.photos.in_memory(), self.density, None)
+
+
+def photo_clusters(words: Words, settings: Pursuit, most: int, seed: int) -> list[Tensor]:
+    """The members of each cluster, the largest first. A small folder is one cluster.
+
+    Photos and words are dyads. Only features that are more like their word than like the
+    background are counted.
+    """
+    photos = len(words.word)
+    size = min(most, settings.clusters, photos // settings.aspect_photos)
+    zeros = torch.zeros(photos, len(words.mean), dtype=torch.float64)
+    counts = zeros.scatter_add(1, words.word, (words.evidence > 0).double()).numpy()
+    sample = np.random.default_rng(seed).permutation(photos)[:MOST_PHOTOS]
+    if size < 2 or np.count_nonzero(counts[sample].sum(1)) < size or len(words.mean) < size:
+        return [torch.arange(photos)]
+    with warnings.catch_warnings(), locally():
+        warnings.simplefilter("ignore")  # clusters may well be alike, and are then joined
+        model = OneSidedClustering(size, beta=0.3, smoothing=0.5, restarts=2, seed=seed)
+        labels = torch.from_numpy(model.fit(counts[sample]).predict(counts))
+    members = [(labels == label).nonzero()[:, 0] for label in labels.unique()]
+    return sorted(members, key=len, reverse=True)
+
+
+def calibrate(
+    grammar: Grammar,
+    parameters: Parameters,
+    sample: TrainingSample,
+    config: Configuration,
+    progress: Progress,
+) -> KeypointDetector:
+    """Score the training photos and the null photos as detection will, and calibrate on them."""
+    dp, extractor, plain = config.pursuit.dp, config.extractor, replace(grammar, mirrors=False)
+    progress("Calibrating", 0, 3)
+    mirrored = torch.zeros(len(sample.scenes), dtype=torch.bool)
+    if grammar.mirrors:
+        mirrored = _scores(grammar, parameters, sample.scenes, dp).amax(2).argmax(1) == 1
+    faced = sample.scenes.faced(mirrored)
+    fit = StructureFit(plain, faced, fit_grammar(plain, parameters, faced, dp=dp, max_steps=0))
+    aligned = zip(grammar.templates, fit.alignments, strict=True)
+    outlines = np.stack([learn_outline(*each, faced) for each in aligned])
+
+    progress("Calibrating", 1, 3)
+    absent = _scores(grammar, parameters, sample.null, dp).logsumexp(1).numpy()
+    progress("Calibrating", 2, 3)
+    present, level = np.zeros((len(faced), len(outlines))), null_level(absent)
+    for own, without in fit.folds(dp):
+        present[own.numpy()] = _scores(grammar, without, sample.scenes[own], dp).logsumexp(1)
+    categories, offsets = categories_of(present - level, config.categories), level - level.min()
+    scores = (logsumexp(own - offsets, 1).clip(LOWEST_SCORE) for own in (present, absent))
+    progress("Calibrating", 3, 3)
+    return KeypointDetector(
+        replace(grammar, categories=categories),
+        parameters,
+        Calibration.fit(*scores),
+        dp,
+        categories=categories,
+        offsets=torch.from_numpy(offsets),
+        outlines=outlines,
+        edited=None,
+        zoom_cost=VIEW_COST if config.zoom and isinstance(extractor, Zooming) else None,
+    )
+
+
+def _scores(grammar: Grammar, parameters: Parameters, scenes: Scenes, dp: ChainDP) -> torch.Tensor:
+    """The ``(photos, views, aspects)`` log ratios to the background."""
+    posterior = grammar_posterior(grammar, parameters, scenes, dp)
+    return view_scores(grammar, parameters, posterior).clamp(min=LOWEST_SCORE)
+
+
+def categories_of(responses: Array, most: int | None) -> tuple[int, ...]:
+    """Each aspect's category, the commonest first.
+
+    ``responses`` is ``(photos, aspects)``: how far each held-out score lies above those of photos
+    without the object. A photo's look is which aspects answer it, and kinds are merged by the same
+    score as those of tokens. Each aspect also has one imagined photo, which it alone answers.
+    """
+    rows = np.vstack([responses[responses.max(1) > 0], np.eye(aspects := responses.shape[1])])
+    real, best = rows[:-aspects], rows[:-aspects].argmax(1)
+    usual = [np.median(real[best == n, n]) if (best == n).any() else 0.0 for n in range(aspects)]
+    answers = np.vstack([(real / (FULL * np.array(usual) + 1e-9)).clip(0, 1), np.eye(aspects)])
+    looks, photos = unit(answers), np.arange(len(rows))
+    search = KindSearch(looks, np.ones(len(rows)), photos, np.random.default_rng(0), CONCENTRATION)
+    return tuple(search.merged(rows.argmax(1), most)[-aspects:].tolist())

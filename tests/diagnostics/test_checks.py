@@ -18,9 +18,8 @@ import pgmm
 from pgmm.diagnostics import align, review
 from pgmm.diagnostics.advice import Advice
 from pgmm.diagnostics.arviz_data import arviz, as_inference_data, groups_of
-from pgmm.diagnostics.findings import pareto_limit
-from pgmm.diagnostics.model_checks import DISCREPANCIES, QUANTITIES
-from pgmm.diagnostics.residuals import association, blending, deviance
+from pgmm.diagnostics.findings import DISCREPANCIES, QUANTITIES, pareto_limit
+from pgmm.diagnostics.of_dyads import association, blending, deviance
 from pgmm.inference import ChainDP, Gibbs, Problem, Variational
 from pgmm.models import Dyads
 from pgmm.models.dyadic.distributions import Mixture

@@ -21,7 +21,7 @@ from pgmm.features.extractors.descriptor import describe, turned_histograms, upr
 from pgmm.features.extractors.orientation import dominant_orientations
 from pgmm.features.extractors.saliency import STRIDE, disc_statistics, salient_regions
 from pgmm.features.images.files import find_photos
-from pgmm.features.images.tilt import tilted_image
+from pgmm.features.images.frames import tilted_image
 from pgmm.features.pca import Basis
 
 PHOTO = np.ascontiguousarray(data.astronaut()[:300, 60:360])

@@ -12,8 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 from synthetic import GEOMETRIES, planted, sampled_features
 
 import pgmm
-from pgmm.grammar.categories import categories_of
-from pgmm.grammar.seeding import photo_clusters
+from pgmm.grammar.keypoint_learning import categories_of, photo_clusters
 from pgmm.inference import ChainDP, Pursuit
 from pgmm.inference.grammar.pursuit.words import Words
 

@@ -118,7 +118,7 @@ def lines_run(function):
 
 
 def test_the_work_is_linear_in_the_number_of_namesakes():
-    from pgmm.curation.file_names import FileNames
+    from pgmm.curation.export_files import FileNames
 
     def work(count):
         photos, names = [f"all/{n}/frame.jpg" for n in range(count)], FileNames()

@@ -20,7 +20,7 @@ from pgmm._runtime.resources import Resources, current, in_force
 from pgmm._runtime.threads import thread_map
 from pgmm.features import extraction, photo_set
 from pgmm.features.extractors import dinov2_network
-from pgmm.grammar import keypoint_learning, training_sample
+from pgmm.grammar import keypoint_learning
 from pgmm.inference import ChainDP
 from pgmm.inference.dyadic import merging
 from pgmm.inference.grammar import shards
@@ -136,7 +136,7 @@ def test_shards_that_are_read_again_add_up_to_the_whole_e_step(appearance, monke
 
 
 def test_beyond_a_sample_features_stay_on_disk_and_all_are_fitted(demo, monkeypatch):
-    for module in photo_set, training_sample:
+    for module in photo_set, keypoint_learning:
         monkeypatch.setattr(module, "HELD", 12)
     files, extractor = (
         sorted(demo.folder.glob("train/*"))[:30],

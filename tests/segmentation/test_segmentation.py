@@ -11,8 +11,7 @@ from typer.testing import CliRunner
 import pgmm
 from pgmm.cli.main import app
 from pgmm.features.tables.textures import Textures
-from pgmm.segmentation.borders import seamlessness
-from pgmm.segmentation.joining import CLASS_COST, join_regions
+from pgmm.segmentation.joining import CLASS_COST, join_regions, seamlessness
 
 
 def agreement(truth, labels):

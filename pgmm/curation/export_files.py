@@ -1,8 +1,12 @@
-"""A photo's file as an export writes it: upright, in a usual format, and without its metadata."""
+"""The photos that an export writes: upright, without private metadata, and safely named."""
 
 import io
+import os
 import re
+from collections import Counter
+from unicodedata import normalize
 
+import regex
 from PIL import ExifTags, Image
 
 from pgmm._runtime.arrays import Array
@@ -12,6 +16,9 @@ MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # of a JPEG segment, and 
 END, COMMENT, JFIF, ADOBE = 0xD9, 0xFE, 0xE0, 0xEE
 # The last two say how colours are coded. These bytes of them hold nothing else.
 PLAIN_JFIF, ADOBE_LENGTH = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00", 16
+LONGEST = 200  # bytes
+UNSAFE = regex.compile(r"[^\p{L}\p{M}\p{N}\u200c\u200d_\- ]+")  # scripts need marks and joiners
+RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d|classes)$", re.IGNORECASE)
 
 
 def exported_file(content: bytes, pixels: Array, keep_metadata: bool) -> tuple[str, bytes]:
@@ -49,3 +56,21 @@ def _without_metadata(jpeg: bytes) -> bytes:
         elif kind != COMMENT and kind not in range(0xE0, 0xF0):
             pieces.append(segment)
     return b"".join(pieces) + b"\xff\xd9"
+
+
+class FileNames:
+    """Gives out stems that differ on any file system, and stay in their folder."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._uses = Counter[str]()
+
+    def __call__(self, text: str) -> str:
+        stem = UNSAFE.sub("_", normalize("NFC", text)).strip("- ") or "_"
+        stem = os.fsencode(stem)[:LONGEST].decode(errors="ignore")
+        own = stem = stem + "_" * bool(RESERVED.match(stem))
+        while own.casefold() in self._taken:
+            self._uses[stem.casefold()] += 1
+            own = f"{stem}-{self._uses[stem.casefold()] + 1}"
+        self._taken.add(own.casefold())
+        return own
