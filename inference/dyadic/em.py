@@ -114,10 +114,10 @@ class DyadicProblem(Problem):
                     f"the log likelihood is {total.item()}; a factor must leave every x and y a "
                     "class (give their number, if it names one), and give no NaN or +inf"
                 )
-            slopes = torch.autograd.grad(total, values) if values else ()
+            gradients = torch.autograd.grad(total, values) if values else ()
         counts = {
-            name: elementwise(torch.mul, slope, parameters[name])
-            for name, slope in zip(moving, slopes, strict=True)
+            name: elementwise(torch.mul, gradient, parameters[name])
+            for name, gradient in zip(moving, gradients, strict=True)
         }
         if self.two_sided:
             self.handler = replace(self.handler, columns=posterior.memberships["y_cluster"])

@@ -72,15 +72,15 @@ class DyadicAdapter(Adapter):
         """Classes are arbitrary unless a factor, a prior or a held parameter names them."""
         if self.own:
             return exchangeable_classes(self.problem, free)
-        pinned = {axis for site in self.problem.start if site not in free for axis in axes_of(site)}
+        held = {axis for site in self.problem.start if site not in free for axis in axes_of(site)}
         if self.program.factors or self.program.base_measure("aspect_given_x") is not None:
             return {}
         if isinstance(self.program, Hierarchy):
-            named = pinned or any(names_classes(self.problem, axis) for axis in (CLUSTER, NODE))
+            named = held or any(names_classes(self.problem, axis) for axis in (CLUSTER, NODE))
             return {} if named else {"tree": json.dumps(self.program.parents)}
         axes = (CLUSTER, Y_CLUSTER)[: 1 + self.problem.two_sided]
-        loose = [a for a in axes if a not in pinned and not names_classes(self.problem, a)]
-        return {"exchangeable": " ".join(loose)} if loose else {}
+        arbitrary = [a for a in axes if a not in held and not names_classes(self.problem, a)]
+        return {"exchangeable": " ".join(arbitrary)} if arbitrary else {}
 
     def observed(self) -> Values:
         return self._checked(self.dyads) if self.whole else {}

@@ -1,7 +1,5 @@
 """From the user's data and arguments to a fitted model, with warnings about what went wrong."""
 
-import json
-import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,16 +13,16 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from pgmm._runtime.errors import InputError, PgmmWarning
-from pgmm._runtime.limits import check_memory, memory_size
 from pgmm._runtime.progress import Progress
 from pgmm._runtime.threads import own_threads
 from pgmm.dyads.arguments import make_plan, with_prediction_beta
 from pgmm.dyads.coherence import most_coherent
 from pgmm.dyads.fitted import FittedDyads, Rows, normalised
+from pgmm.dyads.limits import within_limits
 from pgmm.dyads.preprocessor import Preprocessor
 from pgmm.features.tables.covariates import Covariates, by_label
 from pgmm.features.tables.inputs import as_table
-from pgmm.features.tables.table import Pairs, Table, check_label_text
+from pgmm.features.tables.table import Pairs, Table
 from pgmm.inference.dyadic.covariate_initialiser import CovariateInitialiser
 from pgmm.inference.dyadic.em import information
 from pgmm.inference.dyadic.initialiser import Initialiser
@@ -41,10 +39,6 @@ COLLAPSED = 1e-5  # nats that the classes tell about y
 # Squared Hellinger distances. Between them, clusters are copies if a row cannot tell them apart.
 SAME, DISTINCT = 1e-6, 2e-3
 SHOWN = 5  # groups
-MOST_PARAMETERS = 2**31
-COPIES, MEMBER_COPIES = 12, 4  # of the parameters that a fit holds, and each further member
-LABELS_AT_ONCE = 10_000
-LEAST_CLASSES = 16  # that the kernels' tables are padded to
 
 
 def train(
@@ -55,34 +49,10 @@ def train(
 ) -> FittedDyads:
     """Check, learn and report. Without an initialiser, the arguments hold a user's program."""
     preprocessor = Preprocessor.of(arguments).fitted_to(table := as_table(data))
-    dyads = Dyads.of(preprocessor.weighted(table, np.arange(table.shape[1])))
-    if not dyads.shape[1]:
-        raise InputError(f"0 feature(s) (shape={dyads.shape}) while a minimum of 1 is required.")
-    if not dyads.total:
-        raise InputError(f"the table, of shape {dyads.shape}, has no count above 0; give some")
-    if initialiser is None:
-        layout = read_sites(arguments["program"], dyads)
-        initialiser, sizes = (
-            initialiser_for(arguments["program"], layout),
-            ("n_components", "max_components"),
-        )
-        arguments = {**arguments, **dict.fromkeys(sizes, layout.classes), "priors": None}
-    if arguments.get("covariates") is not None:
-        covariates = _covariates(arguments["covariates"], dyads, table.new)
-        initialiser = CovariateInitialiser(initialiser.factors, covariates=covariates)
-    plan = make_plan(with_prediction_beta(arguments, initialiser), initialiser.largest(dyads))
-    named = plan.priors if isinstance(plan.priors, Mapping) else ()
-    depths = [name for name in named if is_within(str(name), "level_probability")]  # of the tree
-    check_priors(plan.priors, [*initialiser.program_type.sites, *depths])
-    precision = _precision(dyads, plan) if initialiser.program_type.sites else torch.float64
-    working = replace(dyads, count=dyads.count.to(precision))
-    plan = within_limits(plan, working, isinstance(initialiser, HierarchyInitialiser))
-    if (choose_by := arguments.get("choose_by")) not in (None, "perplexity", "coherence"):
-        raise InputError(f'choose_by must be "perplexity" or "coherence", not {choose_by!r}')
-    by_coherence, curve = (
-        choose_by == "coherence" if choose_by else bool(preprocessor.text),
-        list[Any](),
-    )
+    dyads = _training_dyads(table, preprocessor)
+    initialiser, arguments = _completed(initialiser, arguments, dyads, table.new)
+    plan, working = _checked_plan(initialiser, arguments, dyads)
+    by_coherence, curve = _chooses_by_coherence(arguments, preprocessor), list[Any]()
     with own_threads():
         if by_coherence and plan.sizes[0] is None:
             plan, curve = most_coherent(initialiser, working, plan, progress)
@@ -93,8 +63,7 @@ def train(
         "held_out_perplexity": learnt.held_out_perplexity,
         "columns": [*data.columns] if isinstance(data, Pairs) else [*table.columns],
         "inference": plan.method.name if plan.method else "em",
-    }
-    record |= {"coherence_curve": curve} if curve else {}
+    } | ({"coherence_curve": curve} if curve else {})
     draws = learnt.result.draws if learnt.result else {}
     fitted = FittedDyads(
         initialiser, dyads, learnt.settings, Rows(learnt.fits), record, draws, preprocessor
@@ -106,6 +75,49 @@ def train(
         warnings.warn(message, NotConvergedWarning, stacklevel=4)
     _warn(fitted, plan)
     return fitted
+
+
+def _training_dyads(table: Table, preprocessor: Preprocessor) -> Dyads:
+    dyads = Dyads.of(preprocessor.weighted(table, np.arange(table.shape[1])))
+    if not dyads.shape[1]:
+        raise InputError(f"0 feature(s) (shape={dyads.shape}) while a minimum of 1 is required.")
+    if not dyads.total:
+        raise InputError(f"the table, of shape {dyads.shape}, has no count above 0; give some")
+    return dyads
+
+
+def _completed(
+    initialiser: Initialiser | None, arguments: Mapping[str, Any], dyads: Dyads, numbered: bool
+) -> tuple[Initialiser, Mapping[str, Any]]:
+    """The initialiser and the arguments, with what a user's program or covariates imply."""
+    if initialiser is None:
+        layout = read_sites(arguments["program"], dyads)
+        initialiser = initialiser_for(arguments["program"], layout)
+        sizes = dict.fromkeys(("n_components", "max_components"), layout.classes)
+        arguments = {**arguments, **sizes, "priors": None}
+    if arguments.get("covariates") is not None:
+        covariates = _covariates(arguments["covariates"], dyads, numbered)
+        initialiser = CovariateInitialiser(initialiser.factors, covariates=covariates)
+    return initialiser, arguments
+
+
+def _checked_plan(
+    initialiser: Initialiser, arguments: Mapping[str, Any], dyads: Dyads
+) -> tuple[Plan, Dyads]:
+    """What was asked for, within the limits, and the table in the precision for that."""
+    plan = make_plan(with_prediction_beta(arguments, initialiser), initialiser.largest(dyads))
+    named = plan.priors if isinstance(plan.priors, Mapping) else ()
+    depths = [name for name in named if is_within(str(name), "level_probability")]  # of the tree
+    check_priors(plan.priors, [*initialiser.program_type.sites, *depths])
+    precision = _precision(dyads, plan) if initialiser.program_type.sites else torch.float64
+    working = replace(dyads, count=dyads.count.to(precision))
+    return within_limits(plan, working, isinstance(initialiser, HierarchyInitialiser)), working
+
+
+def _chooses_by_coherence(arguments: Mapping[str, Any], preprocessor: Preprocessor) -> bool:
+    if (choose_by := arguments.get("choose_by")) not in (None, "perplexity", "coherence"):
+        raise InputError(f'choose_by must be "perplexity" or "coherence", not {choose_by!r}')
+    return choose_by == "coherence" if choose_by else bool(preprocessor.text)
 
 
 def covariate_names(given: Any) -> tuple[str, ...]:
@@ -179,35 +191,3 @@ def _groups(distributions: Tensor, length: float) -> list[list[int]]:
     count, labels = connected_components((1 - roots @ roots.T < limit).numpy(), directed=False)
     groups = ((labels == label).nonzero()[0].tolist() for label in range(count))
     return [group for group in groups if len(group) > 1]
-
-
-def within_limits(plan: Plan, dyads: Dyads, is_tree: bool) -> Plan:
-    """Refuse sizes that are given and too large, and keep those that are chosen small enough."""
-    check_label_text(len('"0", ') * sum(dyads.shape))
-    text = 0
-    for side in dyads.x_labels, dyads.y_labels:
-        for start in range(0, len(side), LABELS_AT_ONCE):
-            text += len(json.dumps([*map(str, side[start : start + LABELS_AT_ONCE])]))
-            check_label_text(text)
-
-    def parameters(classes: int) -> float:
-        sizes = [size or classes for size in plan.sizes] * 2
-        depth = math.log2(sizes[0]) / 2 + 2 if is_tree else 1
-        return depth * sum(
-            n * max(k, LEAST_CLASSES) for n, k in zip(dyads.shape, sizes, strict=False)
-        )
-
-    def size(classes: int) -> float:
-        copies = COPIES + MEMBER_COPIES * (plan.ensemble - 1)
-        return copies * dyads.count.element_size() * parameters(classes)
-
-    what = "{:,} x by {:,} y with {} classes".format(*dyads.shape, plan.sizes[0] or "any")
-    what += f", in {plan.ensemble:,} fits," * (plan.ensemble > 1)
-    remedy = "give fewer classes (-k) or fits (--ensemble), or drop rare labels"
-    if plan.ensemble * parameters(1) > MOST_PARAMETERS:
-        raise InputError(f"{what} need over {MOST_PARAMETERS:,} parameters; {remedy}")
-    check_memory(size(1), what, remedy)
-    most = plan.max_classes
-    while size(most) > memory_size() or plan.ensemble * parameters(most) > MOST_PARAMETERS:
-        most //= 2
-    return replace(plan, max_classes=most)

@@ -219,6 +219,8 @@ def _on_tokens(header: Header, arrays: Arrays, dimensions: int) -> Callable[...,
     distinct = [len({*range(dimensions)} & {*own}) for own in parts]
     if not [*map(len, parts)] == distinct == header["nodes"]:
         raise ValueError("its parts do not fit its nodes")
+    if header["outlines"] is not None:
+        raise ValueError("it has both outlines and an ownership layer")
     sizes = max(map(int, header["categories"])) + 1, dimensions
     ownership, strays = ownership_from(arrays, *sizes), strays_from(arrays, *sizes)
     return partial(TokenDetector, ownership=ownership, strays=strays, parts=parts)

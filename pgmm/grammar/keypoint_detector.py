@@ -49,7 +49,7 @@ def photo_scores(by_aspect: Tensor) -> Array:
 
 
 class _Look(NamedTuple):
-    """The features of one of a batch's photos, and what their scores pay."""
+    """The features of one of a batch's photos, and the penalty on their scores."""
 
     number: int
     photo: Features

@@ -69,7 +69,7 @@ def encode_sample(photos: PhotoSet, config: Configuration, progress: Progress) -
     return TrainingSample(sample, background._replace(density=density), scenes, null)
 
 
-def initialise_on_features(
+def initialise_on_keypoints(
     photos: PhotoSet, config: Configuration, progress: Progress
 ) -> InitialModel:
     """Grow a structure by pursuit, from nothing or from the start that was given."""
@@ -245,7 +245,7 @@ def categories_of(responses: Array, most: int | None) -> tuple[int, ...]:
 
     ``responses`` is ``(photos, aspects)``: how far each held-out score lies above those of photos
     without the object. A photo's look is which aspects answer it, and kinds are merged by the same
-    score as those of tokens. Each aspect also has one imagined photo, which it alone answers.
+    score as those of tokens. Each aspect also has one pseudo-photo, which it alone answers.
     """
     rows = np.vstack([responses[responses.max(1) > 0], np.eye(aspects := responses.shape[1])])
     real, best = rows[:-aspects], rows[:-aspects].argmax(1)

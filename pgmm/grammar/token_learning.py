@@ -83,7 +83,7 @@ class _Held:
         return self.scenes
 
 
-def initialise_on_blobs(
+def initialise_on_tokens(
     photos: PhotoSet, config: Configuration, progress: Progress
 ) -> InitialModel:
     """Kinds, words and parts; then aspects; then the objects that those tell apart."""

@@ -42,7 +42,7 @@ class Label:
         box: opposite corners ``(x0, y0, x1, y1)`` in pixels, or as shares of the photo's sides
             if ``relative``.
         rejected: whether the box holds no such object, although it may seem to.
-        difficult: whether it is not learnt from, and evaluation neither counts it nor charges.
+        difficult: whether it is not learnt from, and evaluation ignores it.
         dropped: for a rejection, whether nothing that is like it should be reported.
         crowd: whether the box holds many such objects, as COCO's ``iscrowd``. It is difficult.
         size: the width and height of the picture that the box was drawn on, if they are stated.

@@ -23,7 +23,7 @@ from pgmm.features.extractors.descriptor import describe
 from pgmm.grammar import outlines
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.configuration import Configuration
-from pgmm.grammar.silhouettes import region_corners
+from pgmm.grammar.outlines import region_corners
 from pgmm.inference.grammar.pursuit.alignment import Alignment
 from pgmm.models import NodeFactor
 from pgmm.models.grammar.template import Template
@@ -75,7 +75,8 @@ def test_one_stray_part_does_not_stretch_the_box_to_itself(model, scenes, node):
         matched[part.node] = int(np.hypot(*(photo.position - (part.x, part.y)).T).argmin())
     farthest = int(np.hypot(*(photo.position - (found.pose.x, found.pose.y)).T).argmax())
     matched[found.parts[node].node] = farthest
-    box = detector.locate(photo, model.scenes([photo]), found.aspect, matched, False).box
+    parse = photo, model.scenes([photo]), found.aspect
+    box = detector._box(*parse, detector.locate(*parse, matched, False))
     assert (photo.position[farthest] != photo.position[farthest].clip(box[:2], box[2:])).any()
 
 

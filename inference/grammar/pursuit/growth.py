@@ -106,7 +106,7 @@ class Growth:
         return seeds
 
     def grow(self, start: Nodes, *, seed: bool) -> StructureFit:
-        """Extend a lone aspect while that pays, from where an interrupted run left it."""
+        """Extend a lone aspect while its score rises, from where an interrupted run left it."""
         note, earlier = self.checkpoint.about(*start.tensors().values()), len(self.history)
         if noted := note.read():
             (steps, done), tensors = noted

@@ -27,9 +27,9 @@ from pgmm.models.protocol import (
 
 
 class MoveIndex(NamedTuple):
-    """The moves that each clique and each edge of the graph pays for.
+    """The moves that each clique and each edge of the graph scores.
 
-    An opening pays for two: the choice of the first node, and of the second.
+    An opening scores two: the choice of the first node, and of the second.
     """
 
     clique: Tensor
