@@ -62,7 +62,8 @@ def difference(ours, theirs):
     if "tokens" in ours:
         own, other = (side["tokens"].astype(float) for side in (ours, theirs))
         return np.linalg.norm(own - other) / np.linalg.norm(other)
-    return max(abs(ours[k] - v).max() / max(abs(v).max(), 1e-300) for k, v in theirs.items())
+    filled = ((ours[k], v) for k, v in theirs.items() if v.size)
+    return max(abs(own - v).max() / max(abs(v).max(), 1e-300) for own, v in filled)
 
 
 def main():

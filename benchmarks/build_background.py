@@ -13,6 +13,7 @@ from caltech import argument_parser, numbered
 
 from pgmm._runtime.arrays import Array
 from pgmm.features import Dinov2, KadirBradySift
+from pgmm.features.extraction import list_sources
 from pgmm.features.extractors.views import opposite_of
 from pgmm.features.pca import Basis
 from pgmm.features.photo_set import PhotoSet
@@ -67,7 +68,9 @@ def main() -> None:
     images = [*paths, *(graphic(rng) for _ in range(2 * GRAPHICS))]
     for name in options.features:
         extractor, looks, stored = EXTRACTORS[name]
-        fitted, held_out = (PhotoSet.of(images[start::2], extractor).read() for start in (0, 1))
+        fitted, held_out = (
+            PhotoSet.of(list_sources(images[start::2]), extractor).read() for start in (0, 1)
+        )
         density = Background.fit(
             fitted,
             looks.dimensions,

@@ -17,13 +17,18 @@ def corloc(found, truth):
 
 
 def ap50(found, truth):
-    return 100 * measures.ap50(found, _labels(truth))
+    return 100 * measures.average_precision(found, _labels(truth))
+
+
+def ap75(found, truth):
+    return 100 * measures.average_precision(found, _labels(truth), 0.75)
 
 
 def map50(found, truth):
     """Under the best one-to-one match of categories to classes."""
     names = [*map(unnamed, range(1 + max(each.category for own in found for each in own)))]
-    return 100 * np.mean([*measures.class_ap50(found, _labels(truth), names).values()])
+    classes = measures.class_figures(found, _labels(truth), names)
+    return 100 * np.mean([own["ap50"] for own in classes.values()])
 
 
 def _labels(truth):

@@ -69,6 +69,23 @@ def cells(data, validate=False):
     return _small_folder(data / "bccd/JPEGImages", data / "bccd/Annotations")
 
 
+def niche(data, name):
+    """One of the three trades."""
+    root, folder = data / "niche" / name, Folder([], [], defaultdict(list))
+    for part, photos in ("learn", folder.learn), ("test", folder.test):
+        photos += sorted((root / part).glob("*.jpg"))
+        for row in rows_of(root / f"{part}.csv"):
+            box = tuple(float(row[side]) for side in ("x0", "y0", "x1", "y1"))
+            folder.truth[root / part / row["image"]].append(Truth(row["label"], box))
+    return folder
+
+
+def listed_in(data, name, labelled):
+    """The learning photos of a trade's ``three`` or ``forty``."""
+    root = data / "niche" / name
+    return sorted({root / "learn" / row["image"] for row in rows_of(root / f"{labelled}.csv")})
+
+
 def kinds(data, validate=False):
     """Caltech's categories with over 30 photos, in one folder."""
     root, folder = data / "caltech101", Folder([], [], {})

@@ -126,6 +126,7 @@ class Run:
 def boxes(name, found, truth):
     yield f"{name}, CorLoc", figures.corloc(found, truth)
     yield f"{name}, AP50", figures.ap50(found, truth)
+    yield f"{name}, AP75", figures.ap75(found, truth)
 
 
 def ablations(model, photos):
@@ -169,16 +170,29 @@ def masks(folder, photos, found):
     return zip(names, 100 * np.mean(overlaps, 0), strict=True)
 
 
-def draw_worst(path, records, truth):
-    """The surest of the best boxes that miss, with the true ones in red."""
-    pairs = zip(records, truth, strict=True)
+def draw_worst(path, records, truth, least=None):
+    """The surest of the best boxes that miss, with the true ones in red.
+
+    With a ``least`` probability, the photos that have most wrong or missed objects instead.
+    """
+
+    def errors(record, own):
+        listed = record.above(least).objects
+        right = sum(
+            any(o.name == t.name and best_overlap([o], [t]) >= 0.5 for o in listed) for t in own
+        )
+        return len(listed) + len(own) - 2 * right
+
+    pairs = [*zip(records, truth, strict=True)]
     missed = [(r, own) for r, own in pairs if best_overlap(r.objects, own) < 0.5]
+    missed.sort(key=lambda pair: -pair[0].score)
+    missed = sorted(pairs, key=lambda pair: -errors(*pair)) if least else missed
     sheet = np.zeros((WORST // ACROSS, TILE, ACROSS, TILE, 3), np.uint8)
-    for n, (record, own) in enumerate(sorted(missed, key=lambda pair: -pair[0].score)[:WORST]):
+    for n, (record, own) in enumerate(missed[:WORST]):
         photo = read_photo(record.image).copy()
         for x0, y0, x1, y1 in np.rint([each.box for each in own]).astype(int).tolist():
             cv2.rectangle(photo, (x0, y0), (x1, y1), (255, 0, 0), max(photo.shape) // 200)
-        picture = draw_objects(photo, record.above(0, 0.5), parts=True)
+        picture = draw_objects(photo, record.above(least or 0, 0.5), parts=not least)
         scale = TILE / max(picture.shape)
         tile = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
         sheet[n // ACROSS, : tile.shape[0], n % ACROSS, : tile.shape[1]] = tile

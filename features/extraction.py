@@ -77,7 +77,13 @@ def extract(
     images: Images, extractor: Extractor, progress: Progress = silent
 ) -> Iterator[Extracted]:
     """Yield a result for each image, in order. An unreadable one is named in a warning."""
-    sources = list_sources(images)
+    yield from extract_named(list_sources(images), extractor, progress)
+
+
+def extract_named(
+    sources: Sequence[Source], extractor: Extractor, progress: Progress
+) -> Iterator[Extracted]:
+    """The same for images that have their names already."""
     for done, result in enumerate(extract_sources(sources, extractor), start=1):
         if result.error:
             warn_skipped(result.name, result.error)

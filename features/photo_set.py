@@ -11,11 +11,9 @@ from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import Progress, silent
 from pgmm.features.attributed import Extractor, Features
 from pgmm.features.extraction import (
-    Images,
     Source,
-    extract,
+    extract_named,
     extract_sources,
-    list_images,
     warn_skipped,
 )
 from pgmm.features.images.duplicates import fingerprint, originals
@@ -38,16 +36,15 @@ class PhotoSet:
     @classmethod
     def of(
         cls,
-        images: Images,
+        given: Sequence[Source],
         extractor: Extractor,
         progress: Progress = silent,
         first: Collection[str] = (),
     ) -> "PhotoSet":
         """The distinct images that can be read and have a triplet. ``first`` may be copies."""
-        listed, sources, fingerprints, lengths = list_images(images), list[Source](), [], set()
-        for (name, features, _), image in zip(
-            extract(listed, extractor, progress), listed, strict=True
-        ):
+        sources, fingerprints, lengths = list[Source](), [], set()
+        results = extract_named(given, extractor, progress)
+        for (name, features, _), (_, image) in zip(results, given, strict=True):
             if features is not None and len(features) < 3:
                 warn_skipped(name, "blank, or nearly so")
             elif features is not None:

@@ -38,8 +38,11 @@ class TokenGrid:
     size: tuple[int, int]
 
     @classmethod
-    def of(cls, photo: Features, origin: Array) -> "TokenGrid":
-        """Lay the features out on cells as wide as their radii. Directions are from ``origin``."""
+    def of(cls, photo: Features, origin: Array, salient: bool = True) -> "TokenGrid":
+        """Lay the features out on cells as wide as their radii. Directions are from ``origin``.
+
+        Unless it is to be ``salient``, no token stands out, and none is passed over.
+        """
         if photo.descriptor.shape[1] != len(origin):
             raise InputError(
                 f"expected descriptors of {len(origin)} numbers, got {photo.descriptor.shape[1]}; "
@@ -54,7 +57,7 @@ class TokenGrid:
         if len(photo):
             tokens, cell = photo.descriptor.astype(np.float32), y * cells[0] + x
             directions[cell] = unit(tokens - origin.astype(np.float32))
-            salience[cell] = _spread(unit(tokens), photo.salience)
+            salience[cell] = _spread(unit(tokens), photo.salience) if salient else 0.5
         return cls(directions, salience, (int(cells[1]), int(cells[0])), photo.frame, photo.size)
 
     def __len__(self) -> int:

@@ -28,6 +28,7 @@ LABELS = {
     "photos": "Photos",
     "objects": "True objects",
     "ap50": "AP50, ignoring class",
+    "ap75": "AP75, at an IoU of 0.75",
     "map50": "mAP50, the mean over classes",
 }
 
@@ -96,10 +97,37 @@ def reporting() -> Iterator["Progress"]:
         raise typer.Exit(2) from None
 
 
-def print_figures(figures: Mapping[str, float]) -> None:
+def print_figures(figures: Mapping[str, Any]) -> None:
     """Print counts as they are, and shares as percentages."""
     for name, value in figures.items():
-        print(f"{LABELS[name]:<40}{value if isinstance(value, int) else f'{value:.1%}':>7}")
+        if name == "classes":
+            print("\n".join(["", *map(printable, class_lines(value))]))
+        else:
+            print(f"{LABELS[name]:<40}{value if isinstance(value, int) else f'{value:.1%}':>7}")
+
+
+def class_lines(classes: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """A table of each class's figures, with what it is most often taken for."""
+    shares = {"ap50": "AP50", "precision": "Precision", "recall": "Recall"}
+    shown = [key for key in shares if all(key in own for own in classes.values())]
+    lines = [f"{'Objects':>7}" + "".join(f"{shares[key]:>11}" for key in shown) + "  Class"]
+    for name, own in classes.items():
+        others = [f"{other} ({count})" for other, count in own.get("confusions", {}).items()][:3]
+        numbers = f"{own['objects']:>7}" + "".join(f"{own[key]:>11.0%}" for key in shown)
+        lines.append(f"{numbers}  {name}" + f", taken for {', '.join(others)}" * bool(others))
+    return lines
+
+
+def teaching_lines(summary: Mapping[str, Any]) -> list[str]:
+    """For a model of complete photos: its resolution, and how it did on those held out."""
+    if "held_out" not in summary:
+        return []
+    counts = [f"{n:,}" for n in (summary["patches"], *summary["coarser_patches"]) if n]
+    lines = [f"Resolution: about {' and '.join(counts)} patches a photo"] * bool(counts)
+    if (held := summary["held_out"]) and held["classes"]:
+        title = f"On {held['photos']} of the complete photos, before it had learnt from them:"
+        lines += [title, *class_lines(held["classes"])]
+    return lines
 
 
 def prior_lines(summary: Mapping[str, Any]) -> list[str]:
@@ -129,4 +157,4 @@ def print_summary(summary: Mapping[str, Any]) -> None:
             f"{aspect['nodes']} nodes, {sum(aspect['observed_probability']):.1f} usually seen"
         )
     lines.append(f"No object:  {summary['no_object_share']:.0%} of the {whole}")
-    print("\n".join(map(printable, lines)))
+    print("\n".join(map(printable, lines + teaching_lines(summary))))

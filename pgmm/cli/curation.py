@@ -13,7 +13,7 @@ from typer import Argument, Option
 
 import pgmm
 from pgmm.cli.common import Encoding, NoSeed, check_output, load_with
-from pgmm.cli.console import note, printable, reporting
+from pgmm.cli.console import note, printable, reporting, teaching_lines
 
 if TYPE_CHECKING:
     from pgmm.curation.discovery import Discovery
@@ -141,8 +141,12 @@ def _tally(objects: int, categories: int, photos: int) -> str:
 
 def print_discovery(done: "Discovery", images: list[str]) -> None:
     """Say what was found, and what to do next."""
+    from pgmm.curation.corrections import CERTAIN
+
     read, names = [r for r in done.records if r.error is None], done.model.category_names_
-    counts = Counter(each.category for record in read for each in record.objects)
+    every = [each for record in read for each in record.objects]
+    counts = Counter(each.category for each in every if each.score != CERTAIN)
+    own = len(every) - counts.total()
     empty, unread = sum(not record.objects for record in read), len(done.records) - len(read)
     model, found, page, folder = (
         shlex.quote(str(done.folder / name))
@@ -150,11 +154,14 @@ def print_discovery(done: "Discovery", images: list[str]) -> None:
     )
     given = shlex.join(images) if len(images) <= 3 else "IMAGES"
     lines = [
-        f"Found {_tally(counts.total(), len(names), len(read))}.",
+        f"Found {_tally(counts.total(), len(names), len(read))}"
+        + f", besides the {own} that you boxed" * bool(own)
+        + ".",
         *(f"{number:>4} {counts[number]:>6} of {name}" for number, name in enumerate(names)),
         f"Nothing was found in {empty} photo{'s' * (empty != 1)}"
         + f", and {unread} could not be read" * bool(unread)
         + ".",
+        *teaching_lines(done.model.summary()),
         "",
         f"Look at them:  open {page} in a browser",
         f"Name them:     pgmm categories {model} --name 0=NAME",

@@ -25,7 +25,7 @@ from pgmm.cli.common import (
     dinov2_with,
     load_with,
 )
-from pgmm.cli.console import print_summary, reporting
+from pgmm.cli.console import note, print_summary, reporting
 from pgmm.cli.curation import print_discovery
 
 app = typer.Typer()
@@ -69,6 +69,17 @@ LabelPaths = Annotated[
     list[Path] | None,
     Option(metavar="FILE|DIR", help=f"Names or boxes for some photos: {FORMATS}. May be repeated."),
 ]
+Complete = Annotated[
+    bool | None,
+    Option(
+        "--complete/--partial",
+        help="Whether a labelled photo has a box for every object, so that the rest is background. "
+        "By default those of COCO, VOC and YOLO files do.",
+    ),
+]
+Patches = Annotated[
+    str, Option(metavar="N|auto", help="DINOv2's resolution. auto follows the labelled boxes.")
+]
 StartFile = Annotated[
     Path | None, Option(metavar="MODEL", help="Go on from this model, and keep its names.")
 ]
@@ -81,6 +92,7 @@ def discover(
     output: Annotated[Path, Option("-o", "--output", help="A folder for the four files.")],
     features: Annotated[FeatureName | None, Option(help=f"{FEATURES} By default dinov2.")] = None,
     labels: LabelPaths = None,
+    complete: Complete = None,
     encoding: Encoding = None,
     start: StartFile = None,
     min_probability: Annotated[
@@ -92,6 +104,7 @@ def discover(
     categories: HowMany = "auto",
     mirror: Mirror = None,
     zoom: Zoom = None,
+    patches: Patches = "auto",
     weights: Weights = None,
     preset: PresetOption = None,
     inference: Inference = InferenceName.EM,
@@ -102,14 +115,16 @@ def discover(
 ) -> None:
     """Learn, find, and write model.pgmm, found.jsonl, coco.json and a report.html to work in."""
     with reporting() as progress, pgmm.using(jobs=jobs, device=device, scheduler=scheduler):
+        from pgmm.curation.discovery import refuse_outputs
         from pgmm.features.images.files import find_photos
 
         photos, arguments = find_photos(images), _arguments(context.params, FeatureName.DINOV2)
+        refuse_outputs(labels or (), output)
         done = pgmm.discover(
             photos,
             output,
-            labels=labels or None,
-            encoding=encoding,
+            labels=_read(labels, encoding, complete),
+            complete=complete,
             min_probability=min_probability,
             progress=progress,
             **arguments,
@@ -126,6 +141,7 @@ def learn(
         FeatureName, Option(help=f"{FEATURES} With --labels, the default is dinov2.")
     ] = FeatureName.SIFT,
     labels: LabelPaths = None,
+    complete: Complete = None,
     encoding: Encoding = None,
     start: StartFile = None,
     pose: PoseOption = None,
@@ -134,6 +150,7 @@ def learn(
     categories: HowMany = "auto",
     mirror: Mirror = None,
     zoom: Zoom = None,
+    patches: Patches = "auto",
     weights: Weights = None,
     preset: PresetOption = None,
     inference: Inference = InferenceName.EM,
@@ -157,7 +174,7 @@ def learn(
                 context.params | unset, FeatureName.DINOV2 if labels else features
             )
             model = pgmm.GrammarModel(**arguments)
-        model.fit(photos, labels=labels or None, encoding=encoding, progress=progress).save(output)
+        model.fit(photos, labels=_read(labels, encoding, complete), progress=progress).save(output)
     print_summary(model.summary())
 
 
@@ -169,6 +186,7 @@ def _arguments(options: dict[str, Any], usual: FeatureName) -> dict[str, Any]:
         name: options[name] for name in ("background", "max_aspects", "mirror", "zoom", "seed")
     }
     arguments = words | plain | {"categories": class_count("--categories", options["categories"])}
+    arguments["patches"] = class_count("--patches", options["patches"])
     if options["start"] is not None:
         start = load_with(Path(options["start"]), weights)
         if features and (features == FeatureName.DINOV2) != (
@@ -179,3 +197,23 @@ def _arguments(options: dict[str, Any], usual: FeatureName) -> dict[str, Any]:
     if weights is not None and (features or usual) != FeatureName.DINOV2:
         raise pgmm.InputError("--weights are DINOv2's; add --features dinov2")
     return arguments | {"features": dinov2_with(weights) or str(features or usual)}
+
+
+def _read(paths: list[Path] | None, encoding: str | None, complete: bool | None) -> Any:
+    """The labels, after saying whether their photos are taken to be complete."""
+    from pgmm.labels.reading import read_labels
+
+    if not paths:
+        return None
+    labels = read_labels(paths, encoding, complete=complete)
+    if complete is None and any(each.complete for each in labels):
+        note(
+            "The labelled photos are taken as complete, so what has no box is background. "
+            "If some objects lack one, give --partial."
+        )
+    elif complete is None:
+        note(
+            "The labels are taken as partial. If their photos have a box for every object, "
+            "give --complete, which learns far better."
+        )
+    return labels

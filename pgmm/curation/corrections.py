@@ -27,11 +27,7 @@ def corrected(
         return label if label.dropped else replace(label, name=titles.get(label.name, label.name))
 
     return [
-        _corrected(
-            record,
-            [current(e) for e in by_photo.get(n, ()) if e.name and not e.difficult],
-            label_map,
-        )
+        _corrected(record, [*map(current, by_photo.get(n, ()))], label_map)
         for n, record in enumerate(records)
     ]
 
@@ -41,31 +37,36 @@ def _at(label: Label, objects: Sequence[DetectedObject]) -> list[DetectedObject]
 
 
 def _corrected(record: Detection, labels: Sequence[Label], label_map: LabelMap) -> Detection:
-    """A labelled object keeps the parse of a finding in its place, and else has none."""
+    """A labelled object keeps the parse of a finding in its place, and else has none.
+
+    A complete photo has no other objects.
+    """
+    complete = any(each.complete for each in labels)
+    labels = [each for each in labels if each.name and (complete or not each.difficult)]
     kept = [
-        {
-            "name": each.name,
-            "box": [*(each.box or ())],
-            "rejected": each.rejected,
-            "dropped": each.dropped,
-        }
-        for each in labels
+        {"name": e.name, "box": [*(e.box or ())], "rejected": e.rejected, "dropped": e.dropped}
+        | ({"difficult": True, "crowd": e.crowd} if e.difficult else {})
+        for e in labels
     ]
-    record, given, objects = replace(record, labels=kept), [], record.objects
-    if not (boxed := [(each, each.box) for each in labels if each.box]):
+    record, given, objects = replace(record, labels=kept, complete=complete), [], record.objects
+    if not ((boxed := [(e, e.box) for e in labels if e.box and not e.crowd]) or complete):
         return record
     for label, box in boxed:
         same = _at(label, objects)
         objects = [each for each in objects if each not in same]
         if not label.rejected and label.name in label_map.titles:
-            category, (x0, y0, x1, y1) = label_map.titles.index(label.name), box
-            pose = Pose((x0 + x1) / 2, (y0 + y1) / 2, ((x1 - x0) * (y1 - y0) / 6) ** 0.5, 0.0)
-            found = same[0] if same else DetectedObject(DROPPED, -1, 0, 0, box, pose, [])
+            category = label_map.titles.index(label.name)
+            found = (
+                same[0] if same else DetectedObject(DROPPED, -1, 0, 0, box, Pose.of_box(box), [])
+            )
             group = (
                 found.group if found.category == category else label_map.of_group.index(category)
             )
             given.append(replace(found, score=CERTAIN, probability=1.0, box=box, group=group))
-    objects, shares = label_map.shown(given) + objects, [0.0] * len(label_map.names)
+    objects, shares = (
+        label_map.shown(given) + objects * (not complete),
+        [0.0] * len(label_map.names),
+    )
     score, probability = (objects[0].score, objects[0].probability) if objects else (-CERTAIN, 0.0)
     if objects:
         shares[objects[0].category] = probability

@@ -40,6 +40,7 @@ def discover(
     folder: PathName,
     *,
     labels: GivenLabels | None = None,
+    complete: bool | None = None,
     encoding: str | None = None,
     min_probability: float = 0.5,
     progress: Progress = silent,
@@ -51,7 +52,7 @@ def discover(
 
     Args:
         images: paths of photos and folders.
-        labels, encoding: as for ``GrammarModel.fit``. Boxes also correct the findings.
+        labels, complete, encoding: as for ``GrammarModel.fit``. Boxes also correct the findings.
         arguments: those of ``GrammarModel``. Without a start, ``features`` is ``"dinov2"``.
     """
     listed, folder = list_images(images), Path(folder)
@@ -61,11 +62,11 @@ def discover(
         raise InputError(f"min_probability must be from 0 to 1, not {min_probability}")
     if isinstance(labels, Iterable) and not isinstance(labels, str | Mapping):
         labels = [*labels]
-    _refuse_outputs(labels if isinstance(labels, list) else [labels], folder)
+    refuse_outputs(labels if isinstance(labels, list) else [labels], folder)
     usual = {"grow": True} if arguments.get("start") else {"features": "dinov2"}
     model = GrammarModel(**usual | arguments)
     with each_warning_once():
-        given = [] if labels is None else read_labels(labels, encoding)
+        given = [] if labels is None else read_labels(labels, encoding, complete=complete)
         placed = place_labels(given, list_sources(photos)) if given else {}
         config = Configuration.of(model.get_params(deep=False))
         with RunFolder.held(folder / MODEL) as run:
@@ -73,6 +74,10 @@ def discover(
             earlier = run.edited_model(config)
             kept = {**_labels_of_start(model.start), **run.labels()}
             by_photo = with_kept_labels(placed, kept, photos)
+            if complete is False:  # also for the earlier runs' labels
+                by_photo = {
+                    n: [replace(e, complete=False) for e in own] for n, own in by_photo.items()
+                }
             every = [label for own in by_photo.values() for label in own]
             teach = labels is not None or (config.layered and every)
             model.fit(photos, labels=every if teach else None, progress=progress)
@@ -93,7 +98,8 @@ def discover(
     return Discovery(model, records, folder)
 
 
-def _refuse_outputs(labels: Iterable[object], folder: Path) -> None:
+def refuse_outputs(labels: Iterable[object], folder: Path) -> None:
+    """Refuse label files that a run into this folder would replace."""
     outputs = {os.path.realpath(folder / name) for name in FILES}
     for path in (each for each in labels if isinstance(each, str | os.PathLike)):
         if own := [file for file in label_files(path) if os.path.realpath(file) in outputs]:

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from pgmm._runtime.errors import InputError
 from pgmm.curation.corrections import SAME
-from pgmm.curation.run_folder import KeptLabels
+from pgmm.curation.run_folder import COMPLETE, KeptLabels
 from pgmm.detection.label_map import Key, LabelMap
 from pgmm.detection.records import Detection
 from pgmm.detection.truth import intersection_over_union
@@ -20,16 +22,24 @@ OVERLAP = 0.3  # the IoU from which the findings of two models are of one object
 def with_kept_labels(
     given: Mapping[int, Sequence[Label]], kept: KeptLabels, photos: Sequence[str]
 ) -> dict[int, list[Label]]:
-    """New labels of a photo replace its earlier ones, but for rejections of other boxes."""
+    """New labels of a photo replace its earlier ones, but for rejections of other boxes.
+
+    A complete photo stays so while the new ones speak of all its boxes, as the page's do.
+    """
     found = {number: [*own] for number, own in given.items()}
     for number, photo in enumerate(photos if kept else ()):
-        new = given.get(number, ())
-        for each in kept.get(digest_of(photo) or "", ()):
-            box = tuple(each["box"]) or None
-            label = Label(number, each["name"], box, each["rejected"], dropped=each["dropped"])
-            if not new or (label.rejected and not any(_same_box(label, own) for own in new)):
-                found.setdefault(number, []).append(label)
+        new, stored = given.get(number, ()), kept.get(digest_of(photo) or "", [])
+        old = [_label(number, each) for each in stored]
+        left = [each for each in old if not any(_same_box(each, own) for own in new)]
+        if own := [*new, *(each for each in left if each.rejected or not new)]:
+            whole = COMPLETE in stored and not (new and any(e.box and not e.rejected for e in left))
+            found[number] = [replace(each, complete=each.complete or whole) for each in own]
     return found
+
+
+def _label(number: int, kept: Mapping[str, Any]) -> Label:
+    flags = {name: kept.get(name, False) for name in ("rejected", "dropped", "difficult", "crowd")}
+    return Label(number, kept["name"], tuple(kept["box"]) or None, **flags)
 
 
 def _same_box(first: Label, second: Label) -> bool:

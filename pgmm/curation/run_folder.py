@@ -28,6 +28,9 @@ from pgmm.io.storage import read_file, writing
 FILES = MODEL, FOUND, COCO, PAGE = "model.pgmm", "found.jsonl", "coco.json", "report.html"
 RECORD = ".pgmm-run.json"
 
+# Among a photo's kept labels, this says that they are complete.
+COMPLETE: dict[str, Any] = {"name": None, "box": [], "rejected": False, "dropped": False}
+
 KeptLabels = Mapping[str, Sequence[dict[str, Any]]]
 """Labels as a ``Detection`` lists them, by the digest of their photo."""
 
@@ -91,10 +94,9 @@ class RunFolder:
         found = dict(self._record().get("labels", {}))
         for record in self.findings():
             with suppress(UnreadablePhotoError):
-                if record.labels:
-                    found[record.digest or digest_of(photo_of(record, self.path)[1])] = (
-                        record.labels
-                    )
+                if record.labels or record.complete:
+                    digest = record.digest or digest_of(photo_of(record, self.path)[1])
+                    found[digest] = record.labels + [COMPLETE] * record.complete
         return found
 
     def write(

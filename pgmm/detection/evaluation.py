@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from sklearn.metrics import roc_auc_score, roc_curve
@@ -43,7 +43,7 @@ def evaluate(
     truth: GivenLabels | None = None,
     encoding: str | None = None,
     progress: Progress = silent,
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Figures on labelled photos, as counts and as shares from 0 to 1. See docs/usage.md.
 
     With ``truth``, the boxes of all that the ``positives`` show, ``negatives`` may be left out.
@@ -91,7 +91,7 @@ def one_box_each(path: PathName, images: Images, encoding: str | None = None) ->
 
 def _against(
     model: Detects, images: Images, given: list[Label], progress: Progress
-) -> dict[str, float]:
+) -> dict[str, Any]:
     by_photo = place_labels(given, list_sources(images := list_images(images)))
     boxes = {n: [e for e in own if e.box and not e.rejected] for n, own in by_photo.items()}
     if all(each.difficult for own in boxes.values() for each in own):
@@ -136,7 +136,8 @@ def placement(pairs: Sequence[tuple[Detection, Box]]) -> dict[str, float]:
     inside, overlapping = 0.0, 0
     for record, (x0, y0, x1, y1) in pairs:
         for found in record.objects[:1]:
-            inside += float(np.mean([x0 <= p.x <= x1 and y0 <= p.y <= y1 for p in found.parts]))
+            within = [x0 <= p.x <= x1 and y0 <= p.y <= y1 for p in found.parts]
+            inside += sum(within) / max(len(within), 1)
             overlapping += intersection_over_union(found.box, (x0, y0, x1, y1)) >= 0.5
     count = len(pairs)
     return {"boxes": count, "localisation": inside / count, "corloc": overlapping / count}

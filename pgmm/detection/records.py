@@ -45,6 +45,12 @@ class Pose:
     angle: float
     mirrored: bool = False
 
+    @classmethod
+    def of_box(cls, box: Box) -> "Pose":
+        """That of an object without a parse."""
+        x0, y0, x1, y1 = box
+        return cls((x0 + x1) / 2, (y0 + y1) / 2, ((x1 - x0) * (y1 - y0) / 6) ** 0.5, 0.0)
+
 
 @dataclass(frozen=True)
 class DetectedObject:
@@ -72,7 +78,7 @@ class Detection:
 
     ``categories`` divides ``probability`` among the model's categories, and ``names`` names them.
     Only ``discover`` fills ``doubtful``, with the objects under its ``min_probability``, and
-    ``labels``, with those that it was given for the photo.
+    ``labels``, with those that it was given for the photo. Those may be ``complete``.
 
     ``digest`` identifies the photo's file by its content, and ``model`` the parameters that made
     the record. ``path`` is where the photo lay, if ``image`` is relative.
@@ -89,6 +95,7 @@ class Detection:
     names: list[str] = field(default_factory=list)
     doubtful: list[DetectedObject] = field(default_factory=list)
     labels: list[dict[str, Any]] = field(default_factory=list)
+    complete: bool = field(default=False, kw_only=True)
     digest: str | None = field(default=None, repr=False)
     model: str | None = field(default=None, repr=False)
     path: str | None = field(default=None, repr=False, compare=False)
@@ -106,7 +113,7 @@ class Detection:
         return {
             name: value
             for name, value in plain.items()
-            if value or name not in ("doubtful", "labels")
+            if value or name not in ("doubtful", "labels", "complete")
         }
 
     @classmethod

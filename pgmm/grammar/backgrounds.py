@@ -11,7 +11,7 @@ import numpy as np
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import Progress
 from pgmm.features.attributed import Extractor, Features
-from pgmm.features.extraction import Images
+from pgmm.features.extraction import Images, list_sources
 from pgmm.features.extractors.views import opposite_of
 from pgmm.features.photo_set import HELD, PhotoSet
 from pgmm.grammar.configuration import Configuration
@@ -89,7 +89,7 @@ def background_photos(
     images: Images, extractor: Extractor, seed: int, progress: Progress
 ) -> tuple[str, list[Features]]:
     """The name and features of the user's photos without the object."""
-    photos = PhotoSet.of(images, extractor, progress).sample(HELD, seed).read()
+    photos = PhotoSet.of(list_sources(images), extractor, progress).sample(HELD, seed).read()
     name = os.fsdecode(images) if isinstance(images, str | os.PathLike) else "given photos"
     if len(photos) < FEWEST_PHOTOS:
         raise InputError(

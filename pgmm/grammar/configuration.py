@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pgmm._runtime.errors import InputError
 from pgmm.features.attributed import Extractor
+from pgmm.features.extraction import Source
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.extractors.sift import KadirBradySift
 from pgmm.grammar.starts import Start
@@ -96,7 +97,9 @@ class Configuration:
     kept_background: tuple[str, Background] | None
     seed: int
     layered: bool
+    patches: int | None
     labels: Mapping[str, Sequence[Label]] = field(default_factory=dict)  # by the photo's name
+    sources: Mapping[str, Source] = field(default_factory=dict)  # the same, if any is complete
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Configuration":
@@ -107,6 +110,7 @@ class Configuration:
         for name, least, unset in (
             ("max_aspects", 1, [None]),
             ("categories", 1, ["auto"]),
+            ("patches", 9, ["auto"]),
             ("seed", 0, []),
         ):
             value = arguments[name]
@@ -140,6 +144,10 @@ class Configuration:
             extractor = inherited if isinstance(inherited, Dinov2) else Dinov2()
         elif extractor == "sift" and inherited:
             extractor = inherited
+        if patches := None if arguments["patches"] == "auto" else int(arguments["patches"]):
+            if not isinstance(extractor, Dinov2):
+                raise InputError("patches (--patches) are DINOv2's; add --features dinov2")
+            extractor = replace(extractor, count=patches)
         sized = getattr(extractor, "sized", True)
         if not sized and arguments["preset"]:
             raise InputError("the paper's preset needs sizes and orientations; use SIFT features")
@@ -202,6 +210,7 @@ class Configuration:
             kept_background=(start.background, own.background) if keeps else None,
             seed=int(arguments["seed"]),
             layered=layered,
+            patches=patches,
         )
 
     def components(

@@ -140,6 +140,15 @@ class Detector(ABC):
     def as_start(self, extractor: Extractor, background: str) -> Start:
         """What learning keeps of it."""
 
+    def described(self) -> dict[str, Any]:
+        """What this kind of detector adds to a model's summary."""
+        return {}
+
+    def explained(self, photo: Read, extractor: Extractor) -> tuple[Features, Scenes, float | None]:
+        """What the grammar is given of a photo, and any other program's chance of an object."""
+        [features], scenes = self.scenes([photo.features])
+        return features, scenes, None
+
     def outline(self, aspect: int) -> Array | None:
         """How far an aspect's objects reach in each direction, if that was learnt."""
         return None

@@ -20,14 +20,13 @@ from pgmm._runtime.threads import own_threads, runs_of
 from pgmm.detection.label_map import LabelMap
 from pgmm.detection.records import Detection
 from pgmm.features.attributed import Extractor, Features
-from pgmm.features.extraction import Extracted, Image, Images, extract, list_images
+from pgmm.features.extraction import Extracted, Image, Images, Source, extract, list_images
 from pgmm.features.extractors.dinov2 import Dinov2
-from pgmm.features.photo_set import PhotoSet
 from pgmm.grammar.configuration import Configuration
-from pgmm.grammar.detector import BATCH, Request
+from pgmm.grammar.detector import BATCH, Read, Request
 from pgmm.grammar.explanation import Explanation, explain
 from pgmm.grammar.files import FittedGrammar
-from pgmm.grammar.learning import learn, warn_unless_something_recurs
+from pgmm.grammar.learning import learn, training_photos, warn_unless_something_recurs
 from pgmm.grammar.naming import named_like, with_labels
 from pgmm.grammar.sketch import Sketch
 from pgmm.grammar.starts import Start
@@ -48,8 +47,6 @@ from pgmm.models.grammar.geometry import Geometry
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
 
-FEWEST_PHOTOS = 5
-
 
 class GrammarModel(BaseEstimator):  # type: ignore[misc]
     """A Probabilistic Grammar-Markov Model (Zhu, Chen and Yuille).
@@ -66,6 +63,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         categories: how many to look for. With SIFT, it is the most.
         mirror, zoom: whether detection also looks at the mirror image, and more closely at large
             photos. Both are on, unless there are ``factors`` or a preset.
+        patches: about how many DINOv2 sees of a photo. ``"auto"`` follows the labelled boxes.
         preset: ``"paper"`` makes the paper's choices the defaults of the other arguments.
         geometry, appearance, pursuit: objects that replace the defaults.
         factors: the user's own factors, by name. They change what is learnt and detected.
@@ -92,6 +90,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         categories: int | Literal["auto"] = "auto",
         mirror: bool | None = None,
         zoom: bool | None = None,
+        patches: int | Literal["auto"] = "auto",
         preset: str | None = None,
         geometry: Geometry | None = None,
         appearance: Appearance | None = None,
@@ -111,6 +110,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         self.categories = categories
         self.mirror = mirror
         self.zoom = zoom
+        self.patches = patches
         self.preset = preset
         self.geometry = geometry
         self.appearance = appearance
@@ -130,19 +130,20 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         y: object = None,
         *,
         labels: GivenLabels | None = None,
+        complete: bool | None = None,
         encoding: str | None = None,
         progress: Progress = silent,
     ) -> Self:
         """Learn structure and parameters. Unreadable and blank photos are named and skipped.
 
         ``labels``, for DINOv2, are files or folders, ``Label`` objects, or names by photo.
-        ``encoding`` is that of their files.
+        ``complete`` says whether their photos have a box for every object; by default those of
+        COCO, VOC and YOLO files do. ``encoding`` is that of the files.
         """
         config, images = Configuration.of(self.get_params(deep=False)), list_images(images)
         if labels is not None:
-            config = with_labels(config, labels, images, encoding)
-        photos = PhotoSet.of(images, config.extractor, progress, config.labels)
-        _enough(photos, 1 if config.labels else FEWEST_PHOTOS)
+            config = with_labels(config, labels, images, encoding, complete)
+        photos = training_photos(images, config, progress)
         with poutine.block(), own_threads():
             detector, background, history, result = learn(photos, config, progress)
 
@@ -173,7 +174,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
                 "categories": config.categories or "auto",
                 "mirror": self.mirror,
                 "zoom": self.zoom,
-            },
+            }
+            | ({"patches": config.patches} if config.patches else {}),
             "seed": config.seed,
             "inference": config.method.name,
             "history": [{**step._asdict(), "nodes": [*step.nodes]} for step in history],
@@ -262,7 +264,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         [(name, features, error)] = extract(listed, self._fitted.extractor)
         if features is None:
             raise InputError(f"{name}: {error}")
-        return explain(self._fitted.detector, name, features, listed[0])
+        read = Read(Source(name, listed[0]), name, features)
+        return explain(self._fitted.detector, read, self._fitted.extractor, listed[0])
 
     def detect(
         self,
@@ -380,6 +383,10 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
                 }
                 for aspect, (share, seen) in enumerate(zip(shares, observed, strict=True))
             ],
+            "patches": getattr(learnt.extractor, "count", None)
+            if learnt.detector.gives_masks
+            else None,
+            **learnt.detector.described(),
             **learnt.training,
         }
 
@@ -413,11 +420,3 @@ def load_grammar(path: PathName, content: Content | None = None, **own: Any) -> 
 
 def _readable(batch: list[Extracted]) -> list[Features]:
     return [item.features for item in batch if item.features is not None]
-
-
-def _enough(photos: PhotoSet, fewest: int) -> None:
-    if len(photos) < fewest:
-        raise InputError(
-            f"only {len(photos)} usable photos; give at least {fewest} different ones "
-            "that can be read and are not blank (20 or more learn better)"
-        )

@@ -9,10 +9,10 @@ import pandas as pd
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.files import PathName
 from pgmm.detection.drawing import draw_posterior
-from pgmm.features.attributed import Features
+from pgmm.features.attributed import Extractor, Features
 from pgmm.features.images.decoding import as_rgb
 from pgmm.features.images.files import read_photo
-from pgmm.grammar.detector import Detector
+from pgmm.grammar.detector import Detector, Read
 from pgmm.inference.grammar.em import grammar_posterior
 from pgmm.io.pictures import check_picture_name, write_picture
 
@@ -50,13 +50,24 @@ class Explanation:
 
 
 def explain(
-    detector: Detector, name: str, photo: Features, source: PathName | Array | Features
+    detector: Detector, read: Read, extractor: Extractor, source: PathName | Array | Features
 ) -> Explanation:
-    """Read the marginals of one run of the program."""
-    [photo], scenes = detector.scenes([photo])
+    """Read the marginals of one run of the program.
+
+    Where the scene program says whether there is an object, the grammar divides that probability.
+    """
+    photo, scenes, presence = detector.explained(read, extractor)
     posterior = grammar_posterior(detector.grammar, detector.parameters, scenes, detector.dp)
     marginals, chains = posterior.marginals(), detector.grammar.chains
-    correspondence = marginals["correspondence"][0].numpy()
+    correspondence, shares = (marginals[site][0].numpy() for site in ("correspondence", "aspect"))
+    if presence is not None:
+        if not (parsed := shares[:-1].sum()):  # too few parts are seen to tell the aspects apart
+            shares = np.append(np.equal(detector.categories, np.asarray(scenes.owner)), 0.0)
+        scale = presence / (parsed or shares.sum())
+        correspondence, shares = (
+            scale * correspondence,
+            np.append(scale * shares[:-1], 1 - presence),
+        )
     row, feature = (correspondence >= LEAST_PROBABILITY).nonzero()
     matches = pd.DataFrame(
         {
@@ -71,5 +82,5 @@ def explain(
     )
     matches = matches.sort_values(["aspect", "node", "probability"], ascending=[True, True, False])
     labels = pd.Index([*range(len(chains.sizes)), "none"], name="aspect")
-    aspects = pd.Series(marginals["aspect"][0].numpy(), labels, name="probability")
-    return Explanation(name, aspects, matches.reset_index(drop=True), photo, source)
+    aspects = pd.Series(shares, labels, name="probability")
+    return Explanation(read.name, aspects, matches.reset_index(drop=True), photo, source)

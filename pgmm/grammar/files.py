@@ -29,6 +29,7 @@ from pgmm.grammar.detector import Detector
 from pgmm.grammar.keypoint_detector import NONE, KeypointDetector
 from pgmm.grammar.outlines import DIRECTIONS
 from pgmm.grammar.sampling import sample_features
+from pgmm.grammar.scene_detector import SceneDetector, scene_layer
 from pgmm.grammar.token_detector import TokenDetector
 from pgmm.inference.grammar.em import program_of
 from pgmm.inference.grammar.own_program import with_own_sites
@@ -48,7 +49,7 @@ from pgmm.models.grammar.template import Template
 from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
 
 TRAINING = ("photos", "background", "preset", "max_aspects", "seed", "history", "inference")
-ARGUMENTS = ("categories", "mirror", "zoom")  # kept as given, for learning again
+ARGUMENTS = ("categories", "mirror", "zoom", "patches")  # kept as given, for learning again
 BUILT_IN: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
@@ -223,7 +224,10 @@ def _on_tokens(header: Header, arrays: Arrays, dimensions: int) -> Callable[...,
         raise ValueError("it has both outlines and an ownership layer")
     sizes = max(map(int, header["categories"])) + 1, dimensions
     ownership, strays = ownership_from(arrays, *sizes), strays_from(arrays, *sizes)
-    return partial(TokenDetector, ownership=ownership, strays=strays, parts=parts)
+    if header["scene"] is None:
+        return partial(TokenDetector, ownership=ownership, strays=strays, parts=parts)
+    above = scene_layer(header["scene"], arrays, len(ownership.origin), sizes[0])
+    return partial(SceneDetector, ownership=ownership, strays=strays, parts=parts, **above)
 
 
 def _check_program(grammar: Grammar, usual: Parameters, saved: Parameters) -> None:

@@ -1,18 +1,26 @@
 """The learner. Its lower layer follows from what the extractor declares."""
 
 import warnings
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from pgmm._runtime.errors import PgmmWarning
+import numpy as np
+
+from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import Progress
+from pgmm.features.extraction import Image, list_sources
 from pgmm.features.photo_set import PhotoSet
 from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.detector import Detector
 from pgmm.grammar.fitting import fit_parameters
 from pgmm.grammar.keypoint_learning import initialise_on_keypoints
+from pgmm.grammar.scene_learning import initialise_on_boxes
 from pgmm.grammar.token_learning import initialise_on_tokens
 from pgmm.inference.grammar.pursuit.growth import Step
 from pgmm.inference.problem import Result, validation
+
+FEWEST_PHOTOS = 5
+MOST_TOKENS = 800_000  # of labelled photos, at 1.5 kB of memory each
 
 
 class Learnt(NamedTuple):
@@ -24,12 +32,36 @@ class Learnt(NamedTuple):
     result: Result
 
 
+def training_photos(images: Sequence[Image], config: Configuration, progress: Progress) -> PhotoSet:
+    """The usable ones. Where some are complete, only those that have labels teach."""
+    if config.sources:
+        given, count = [*config.sources.values()], getattr(config.extractor, "count", 1)
+        chosen = np.random.default_rng(config.seed).permutation(len(given))[: MOST_TOKENS // count]
+        if len(chosen) < len(given):
+            message = f"only {len(chosen)} of the {len(given)} labelled photos are learnt from"
+            warnings.warn(f"{message}; lower --patches for more", PgmmWarning, stacklevel=4)
+        sources = [given[number] for number in sorted(chosen)]
+    elif config.start and config.start.has_guide:
+        raise InputError(
+            "the start was learnt from complete photos, and its guide needs them again; give "
+            "them as --labels, with --complete if they are a CSV file"
+        )
+    else:
+        sources = list_sources(images)
+    photos = PhotoSet.of(sources, config.extractor, progress, config.labels)
+    if len(photos) < (fewest := 1 if config.labels else FEWEST_PHOTOS):
+        raise InputError(
+            f"only {len(photos)} usable photos; give at least {fewest} different ones "
+            "that can be read and are not blank (20 or more learn better)"
+        )
+    return photos
+
+
 def learn(photos: PhotoSet, config: Configuration, progress: Progress) -> Learnt:
     """Find the structure, fit it to all the photos by the user's method, and make a detector."""
+    initialise = initialise_on_tokens if config.layered else initialise_on_keypoints
     with validation(bool(config.factors or config.start)):
-        initial = (initialise_on_tokens if config.layered else initialise_on_keypoints)(
-            photos, config, progress
-        )
+        initial = (initialise_on_boxes if config.sources else initialise)(photos, config, progress)
     grammar, result = fit_parameters(initial, config, progress)
     return Learnt(
         initial.finish(grammar, result.parameters), initial.background, initial.history, result

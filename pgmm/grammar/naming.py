@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,27 +11,33 @@ import numpy as np
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import silent
 from pgmm.detection.label_map import DROPPED, LabelMap
-from pgmm.features.attributed import Extractor
-from pgmm.features.extraction import Images, extract_sources, list_sources
+from pgmm.features.attributed import Extractor, Features
+from pgmm.features.extraction import Images, Source, list_sources
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.photo_set import PhotoSet
 from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.detector import Detector, Request
-from pgmm.labels.placing import place_labels
+from pgmm.labels.label import Label
+from pgmm.labels.placing import place_labels, shape_of
 from pgmm.labels.reading import GivenLabels, read_labels
+from pgmm.objects.examples import suitable_count
 
 VOTERS, MEASURED = 200, 100  # photos
 SMALL = 16  # patches in a box
 
 
 def with_labels(
-    config: Configuration, given: GivenLabels, images: Images, encoding: str | None = None
+    config: Configuration,
+    given: GivenLabels,
+    images: Images,
+    encoding: str | None = None,
+    complete: bool | None = None,
 ) -> Configuration:
     """Read and match them before the work. A start then grows, and small boxes get a finer grid."""
     if not config.layered:
         raise InputError("labels need an ownership layer; use --features dinov2, or such a start")
     sources = list_sources(images)
-    by_photo = place_labels(read_labels(given, encoding), sources)
+    by_photo = place_labels(read_labels(given, encoding, complete=complete), sources)
     named = [each for own in by_photo.values() for each in own if each.name]
     if not named:
         raise InputError("no label is left, and the others name nothing; give a name or a box")
@@ -43,21 +50,36 @@ def with_labels(
     if len(names) > (config.categories or len(names)):
         message = f"names are never joined, so there are {len(names)} categories or more"
         warnings.warn(message, PgmmWarning, stacklevel=4)
-    labels = {sources[n].name: own for n, own in by_photo.items() if any(each.name for each in own)}
-    config, extractor = replace(config, labels=labels, grows=True), config.extractor
-    if isinstance(extractor, Dinov2) and extractor.count == Dinov2.count and not config.start:
-        boxed = [n for n, own in by_photo.items() if any(each.box for each in own)][:MEASURED]
-        seen = zip(boxed, extract_sources([sources[n] for n in boxed], extractor), strict=True)
-        areas = [
-            (box[2] - box[0]) * (box[3] - box[1]) / math.prod(item.features.size)
-            for n, item in seen
-            if item.features
-            for each in by_photo[n]
-            if (box := each.box)
-        ]
-        if areas and np.quantile(areas, 0.75) * extractor.count < SMALL:
-            return replace(config, extractor=extractor.zoomed())
-    return config
+    whole = {n for n, own in by_photo.items() if any(each.complete for each in own)}
+    if not any(e.box and not (e.rejected or e.difficult) for n in whole for e in by_photo[n]):
+        whole = set()  # photos that only list nothing teach no object
+    by_photo = {n: own for n, own in by_photo.items() if n in whole or any(e.name for e in own)}
+    config = replace(
+        config, labels={sources[n].name: own for n, own in by_photo.items()}, grows=True
+    )
+    if whole:
+        config = replace(config, sources={sources[n].name: sources[n] for n in by_photo})
+    return replace(config, extractor=_at_suitable_resolution(config, by_photo, sources))
+
+
+def _at_suitable_resolution(
+    config: Configuration, by_photo: Mapping[int, Sequence[Label]], sources: Sequence[Source]
+) -> Extractor:
+    if not isinstance(extractor := config.extractor, Dinov2):
+        return extractor
+    if config.patches or extractor.count != Dinov2.count or (config.start and not config.sources):
+        return extractor.at(extractor.count) if config.sources else extractor
+    areas = [
+        (box[2] - box[0]) * (box[3] - box[1]) / math.prod(shape[:2])
+        for n in [n for n, own in by_photo.items() if any(each.box for each in own)][:MEASURED]
+        if (shape := shape_of(sources[n].image))
+        for each in by_photo[n]
+        if (box := each.box)
+    ]
+    if config.sources and not any(isinstance(s.image, Features) for s in config.sources.values()):
+        return extractor.at(suitable_count(areas))
+    small = areas and np.quantile(areas, 0.75) * extractor.count < SMALL
+    return extractor.zoomed() if small else extractor
 
 
 def named_like(start: Detector, new: Detector, extractor: Extractor, photos: PhotoSet) -> Detector:

@@ -20,7 +20,8 @@ class Start:
     Attributes:
         extractor: that of a fitted model; a sketch has none.
         background: the name of its background, if learning keeps that unless it is given another.
-        ownership, parts, strays: as in a ``Detector``.
+        ownership, parts, strays: as in a ``TokenDetector``.
+        has_guide: whether it was learnt from complete photos.
         label_map: its categories, if learning keeps them: with an ownership layer, or if edited.
     """
 
@@ -32,6 +33,7 @@ class Start:
     parts: tuple[tuple[int, ...], ...] = ()
     label_map: LabelMap | None = None
     strays: Strays | None = None
+    has_guide: bool = False
 
     def aspects(self, components: Components) -> list[Nodes]:
         """The nodes, with their looks carried into the appearance space of ``components``."""

@@ -10,7 +10,7 @@ from scipy.special import expit, softmax
 
 from pgmm._runtime.arrays import Array
 from pgmm.detection.label_map import DROPPED, Groups
-from pgmm.detection.records import DetectedObject, Detection
+from pgmm.detection.records import DetectedObject, Detection, Part, Pose
 from pgmm.features.attributed import Extractor, Features
 from pgmm.features.token_grid import unit
 from pgmm.grammar.arrays import ownership_arrays
@@ -23,7 +23,7 @@ from pgmm.models.grammar.scenes import Scenes
 from pgmm.objects.extent import box_around, mask_of
 from pgmm.objects.finder import Finder, Found
 from pgmm.objects.ownership import GROUPS, Ownership
-from pgmm.objects.parsing import Parser
+from pgmm.objects.parsing import Parse, Parser
 from pgmm.objects.strays import Strays
 
 CROWD = 100  # the objects in a photo, for a model that has learnt a crowd
@@ -141,10 +141,17 @@ class TokenDetector(Detector):
         shares, size = (probability * softmax(scores)).tolist(), photo.features.size
         return Detection(photo.name, *size, _best(found), probability, objects, None, shares)
 
+    def parts_of(self, parse: Parse) -> tuple[Pose, list[Part]]:
+        """A parse in its photo's pixels."""
+        (blobs, _, aspect, mirrored, matched), space = parse, self.grammar.components.background
+        placed = self.locate(
+            blobs.features, space.encode([blobs.features]), aspect, matched, mirrored
+        )
+        return placed.pose, [replace(p, part=self.parts[aspect][p.node]) for p in placed.parts]
+
     def _object(self, found: Found, masks: bool) -> DetectedObject:
-        score, (blobs, _, aspect, mirrored, matched) = found
-        scene = self.grammar.components.background.encode([blobs.features])
-        pose, parts, *_ = self.locate(blobs.features, scene, aspect, matched, mirrored)
+        score, (blobs, _, aspect, _, _) = found
+        pose, parts = self.parts_of(found.parse)
         return DetectedObject(
             blobs.region.category,
             aspect,
@@ -152,7 +159,7 @@ class TokenDetector(Detector):
             float(self.calibration(np.array(score))),
             box_around(blobs.region),
             pose,
-            [replace(each, part=self.parts[aspect][each.node]) for each in parts],
+            parts,
             mask_of(blobs.region) if masks else None,
             group=self._group(found),
         )

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import Progress
 from pgmm._runtime.work import map_tasks
 from pgmm.detection.label_map import LabelMap
-from pgmm.features.attributed import Features
+from pgmm.features.attributed import Extractor, Features
 from pgmm.features.photo_set import HELD, PhotoSet
 from pgmm.features.token_grid import TokenGrid
 from pgmm.grammar.backgrounds import NAMED, background_photos
@@ -51,7 +52,7 @@ LEAST_EXPLAINED = 0.25  # of an object's tokens, by its parse; real ones have ab
 LOG_ODDS = Calibration(centre=0.0, spread=10.0, slope=10.0, threshold=0.0)  # the scores are that
 
 
-class _Lower(NamedTuple):
+class Lower(NamedTuple):
     """The ownership layer, with each kind's regions in the training photos.
 
     Attributes:
@@ -89,7 +90,12 @@ def initialise_on_tokens(
     """Kinds, words and parts; then aspects; then the objects that those tell apart."""
     photos, start = photos.sample(MOST_PHOTOS, config.seed), config.start
     lower = _learnt(photos, config, progress) if config.grows else _kept(photos, start)
-    ownership, dp = lower.ownership, config.pursuit.dp
+    return grammar_above(lower, config, progress)
+
+
+def grammar_above(lower: Lower, config: Configuration, progress: Progress) -> InitialModel:
+    """The aspects of each cluster's regions, and the objects that those tell apart."""
+    ownership, dp, start = lower.ownership, config.pursuit.dp, config.start
     blobs = [*map(ownership.blobs, lower.regions)]
     components = _components(blobs, config)
     # Until objects are told apart, all but the largest blob of each part count as strays.
@@ -146,7 +152,7 @@ def _objects(ownership: Ownership, grids: Sequence[TokenGrid]) -> list[list[Regi
     return [[r for r in found if r.category == number] for number in range(len(ownership.looks))]
 
 
-def _kept(photos: PhotoSet, start: Start | None) -> _Lower:
+def _kept(photos: PhotoSet, start: Start | None) -> Lower:
     assert start and start.ownership and start.background
     regions = _objects(start.ownership, [*_grids(photos, start.ownership.grid).values()])
     if not any(regions):
@@ -154,23 +160,24 @@ def _kept(photos: PhotoSet, start: Start | None) -> _Lower:
     sizes = tuple(map(len, start.grammar.templates))
     gain = sum(start.ownership.log_odds(region) for own in regions for region in own)
     step = Step("start", sizes, len(photos), gain / len(photos))
-    return _Lower(
+    return Lower(
         start.ownership, regions, start.background, [step], start.label_map, [*range(len(regions))]
     )
 
 
-def _learnt(photos: PhotoSet, config: Configuration, progress: Progress) -> _Lower:
+def origin_of(extractor: Extractor, dimensions: int) -> Array:
+    """The mean token of generic photos, from which directions are taken."""
+    if generic := generic_for(extractor, dimensions):
+        return generic.density.basis.mean
+    _warn("these features are unlike DINOv2-small's, so kinds and probabilities are rough")
+    return np.zeros(dimensions)
+
+
+def _learnt(photos: PhotoSet, config: Configuration, progress: Progress) -> Lower:
     progress("Finding kinds", 0, None)
     [first] = photos[:1].read()
-    generic = generic_for(config.extractor, first.descriptor.shape[1])
     start = config.start.ownership if config.start else None
-    if start:
-        origin = start.origin
-    elif generic:
-        origin = generic.density.basis.mean
-    else:
-        origin = np.zeros(first.descriptor.shape[1])
-        _warn("these features are unlike DINOv2-small's, so kinds and probabilities are rough")
+    origin = start.origin if start else origin_of(config.extractor, first.descriptor.shape[1])
     name, empty = config.background, list[TokenGrid]()
     if not (isinstance(name, str) and name in NAMED):
         name, given = background_photos(name, config.extractor, config.seed, progress)
@@ -209,7 +216,7 @@ def _learnt(photos: PhotoSet, config: Configuration, progress: Progress) -> _Low
     label_map = label_map_of(anchors, before, kept) if observed.anchors or before else None
     scores = [(count, score / len(grids) - BY_CHANCE) for count, score in kinds.scores]
     history = [Step("OR", (parts,) * count, len(photos), score) for count, score in scores]
-    return _Lower(ownership, regions + [[]] * len(kept), os.fspath(name), history, label_map, kept)
+    return Lower(ownership, regions + [[]] * len(kept), os.fspath(name), history, label_map, kept)
 
 
 def _examples(found: list[Region], salient: list[Region]) -> list[Region]:

@@ -27,8 +27,8 @@ def _grammar_2(header: Header, arrays: Arrays) -> Content:
 
 
 def _grammar_optional(header: Header, arrays: Arrays) -> Content:
-    """Give a value to each entry that formats 3 and 4 may leave out."""
-    header = {"program": None, "sites": False, "catalogue": None, "parts": None} | header
+    """Give a value to each entry that formats 3 to 5 may leave out."""
+    header = dict.fromkeys(("program", "catalogue", "parts", "scene")) | {"sites": False} | header
     header["training"] = {"arguments": {}} | header["training"]
     if "ownership.looks" in arrays and not any(k.startswith("ownership.group_") for k in arrays):
         means = arrays["ownership.looks"]
@@ -52,7 +52,7 @@ def _dyads_optional(header: Header, arrays: Arrays) -> Content:
 
 # By kind of file: the last format that needs each step, and the step.
 STEPS: dict[str, list[tuple[int, Callable[[Header, Arrays], Content]]]] = {
-    "grammar": [(1, _grammar_1), (2, _grammar_2), (4, _grammar_optional)],
+    "grammar": [(1, _grammar_1), (2, _grammar_2), (5, _grammar_optional)],
     "dyads": [(1, _dyads_1), (3, _dyads_optional)],
 }
 

@@ -26,6 +26,7 @@ MISFITS = (
     *(ValueError, ParseError, ParsingError, YAMLError),
 )
 TRUTH = {"": False, "none": False, "false": False, "no": False, "true": True, "yes": True}
+COMPLETE = "COCO", "VOC", "YOLO"  # the formats in which a photo has all its boxes
 PHOTO_FOLDERS = {"labels": "images", "Annotations": "JPEGImages"}  # beside those of label files
 
 
@@ -53,7 +54,7 @@ class LabelFile(NamedTuple):
         within = [PHOTO_FOLDERS.get(step, step) for step in folder.relative_to(self.root).parts]
         places = tuple(os.path.join(home, plain) for home in homes)
         origin = Origin(f"{kind} {self.root}", places, (*within,))
-        return Label(name, None, size=stated_size(size), origin=origin)
+        return Label(name, None, complete=kind in COMPLETE, size=stated_size(size), origin=origin)
 
 
 @contextmanager

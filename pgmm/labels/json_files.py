@@ -51,6 +51,8 @@ def _coco(file: LabelFile, content: Mapping[str, Any]) -> Iterator[Label]:
         number: file.photo("COCO", each["file_name"], (each.get("width"), each.get("height")))
         for number, each in _by_id(content, "images", "file_name").items()
     }
+    if "rejections" in content:  # it holds only what someone looked at
+        photos = {number: replace(each, complete=False) for number, each in photos.items()}
     categories, annotations = _by_id(content, "categories", "name"), content["annotations"]
     yield from photos.values()
     # Tools that paint masks mark each as a crowd, since COCO gives only crowds run lengths.

@@ -45,6 +45,7 @@ class Label:
         difficult: whether it is not learnt from, and evaluation ignores it.
         dropped: for a rejection, whether nothing that is like it should be reported.
         crowd: whether the box holds many such objects, as COCO's ``iscrowd``. It is difficult.
+        complete: whether every object in its photo has a box, so that the rest is background.
         size: the width and height of the picture that the box was drawn on, if they are stated.
     """
 
@@ -56,6 +57,7 @@ class Label:
     dropped: bool = field(default=False, kw_only=True)
     relative: bool = field(default=False, kw_only=True)
     crowd: bool = field(default=False, kw_only=True)
+    complete: bool = field(default=False, kw_only=True, compare=False)
     size: tuple[float, float] | None = field(default=None, kw_only=True)
     origin: Origin = field(default=Origin(), kw_only=True, repr=False)
 

@@ -30,7 +30,7 @@ def place_labels(
     by_photo = match_labels(labels, [photo.name for photo in photos], all_wanted)
     found, cut, lost, unread = dict[int, list[Label]](), list[str](), list[str](), list[str]()
     for number, own in sorted(by_photo.items()):
-        if (shape := _shape_of(photos[number].image)) is None:
+        if (shape := shape_of(photos[number].image)) is None:
             unread.append(photos[number].name)
             continue
         stored, turn, distinct = shape[:2], TURNS[shape[2]], dict[object, Label]()
@@ -54,14 +54,17 @@ def place_labels(
                     label, image=number, box=inside, relative=False, size=None, origin=Origin()
                 ),
             )
-        found[number] = [*distinct.values()]
+        named = any(each.name and not each.box for each in own)  # so an object lacks its box
+        complete = any(each.complete for each in own) and not named
+        found[number] = [replace(each, complete=complete) for each in distinct.values()]
     warn_of(unread, "photos cannot be read, so their labels are left out")
     warn_of(lost, "boxes are empty or outside their photos, and are left out")
     warn_of(cut, "boxes reach outside their photos, and are cut to them")
     return found
 
 
-def _shape_of(image: object) -> tuple[int, int, int] | None:
+def shape_of(image: object) -> tuple[int, int, int] | None:
+    """The stored width and height, and EXIF's orientation, of a photo that can be read."""
     if isinstance(image, Features):
         return *image.size, 1
     if isinstance(image, np.ndarray):

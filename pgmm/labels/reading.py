@@ -30,11 +30,15 @@ OTHERS = SOURCES, DESCRIPTIONS, *LISTS, "notes.json"  # that sets bring beside t
 
 
 def read_labels(
-    given: GivenLabels, encoding: str | None = None, name: str | None = None
+    given: GivenLabels,
+    encoding: str | None = None,
+    name: str | None = None,
+    complete: bool | None = None,
 ) -> list[Label]:
     """From paths, from ``Label`` objects or their arguments, or from names by photo.
 
     A table of boxes needs no column of labels, if they all have this ``name``.
+    ``complete`` overrides what each format says of its photos.
     """
     labels: list[Label] = []
     with naming("the labels", "a list of pgmm.Label, or a path"):
@@ -54,7 +58,7 @@ def read_labels(
     if alike := [pair for pair in pairwise(names) if pair[0].casefold() == pair[1].casefold()]:
         first, second = sorted(alike[0])
         warn(f"the names {first!r} and {second!r} differ only in case, and count as two")
-    return labels
+    return labels if complete is None else [replace(each, complete=complete) for each in labels]
 
 
 def label_files(path: PathName) -> list[Path]:

@@ -36,8 +36,8 @@ def box_around(region: Region) -> Box:
     return x0, y0, x1, y1
 
 
-def mask_of(region: Region) -> dict[str, Any]:
-    """Its pixels, in COCO's run-length form."""
+def mask_of(region: Region, box: Box | None = None) -> dict[str, Any]:
+    """Its pixels, in COCO's run-length form. Any that lie outside a given box are left out."""
     from pycocotools.mask import encode
 
     grid = region.grid
@@ -45,4 +45,7 @@ def mask_of(region: Region) -> dict[str, Any]:
     pixels = np.zeros(grid.size[::-1], np.uint8, order="F")
     if x1 > x0 and y1 > y0:
         pixels[y0:y1, x0:x1] = _covered(region, (x1 - x0, y1 - y0))
+    if box:
+        x0, y0, x1, y1 = np.rint(box).astype(int).tolist()
+        pixels[:y0] = pixels[y1:] = pixels[:, :x0] = pixels[:, x1:] = 0
     return {"size": [*pixels.shape], "counts": encode(pixels)["counts"].decode()}

@@ -54,10 +54,11 @@ class Finder:
         """The blobs of each photo's best object, as they lie in it and as the grammar sees them."""
         grids = [*map_tasks(self.ownership.grid, photos)]
         pairs = zip(grids, self._find(grids), strict=True)
-        blobs = [own[0].parse.blobs if own else self._nothing(grid) for grid, own in pairs]
+        blobs = [own[0].parse.blobs if own else self.no_blobs(grid) for grid, own in pairs]
         return [each.features for each in blobs], self.parser.scenes(blobs)
 
-    def _nothing(self, grid: TokenGrid) -> Blobs:
+    def no_blobs(self, grid: TokenGrid) -> Blobs:
+        """What the grammar is given of a photo without an object."""
         parts = self.ownership.parts["part"].shape[1]
         none = np.zeros((0, 2)), np.zeros(0), np.zeros(0), np.zeros((0, parts))
         whole = Region(grid, 0, np.arange(len(grid)), grid.salience)

@@ -1,6 +1,6 @@
 """The learnt ownership layer at work: from a photo's tokens to regions, and to their blobs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -70,8 +70,11 @@ class Ownership:
 
     def regions(self, grids: Sequence[TokenGrid], strangers: float = 0.0) -> list[list[Region]]:
         """Each photo's. ``strangers`` is as in a ``Vocabulary``."""
+        return [*map(_regions, grids, self.token_odds(grids, strangers))]
+
+    def token_odds(self, grids: Sequence[TokenGrid], strangers: float = 0.0) -> Iterator[Array]:
+        """Each photo's ``(tokens, categories)`` log odds against the background."""
         vocabulary = replace(self.vocabulary, strangers=strangers)
-        found = []
         for first in range(0, len(grids), AT_ONCE):
             some = grids[first : first + AT_ONCE]
             columns = [grid.looks() for grid in some], [grid.salience for grid in some]
@@ -79,8 +82,7 @@ class Ownership:
             [logits] = token_posterior(own_tokens, self.words, vocabulary, tokens).logits.values()
             by_owner = vocabulary.by_owner(logits)
             odds = (by_owner[:, :-1] - by_owner[:, -1:]).split([*map(len, some)])
-            found += [_regions(grid, own.numpy()) for grid, own in zip(some, odds, strict=True)]
-        return found
+            yield from (own.numpy() for own in odds)
 
     def log_odds(self, region: Region, evidence: float = 0.0, further: bool = False) -> float:
         """That a region is an object, and of this kind and no other. ``evidence`` is its chain's.

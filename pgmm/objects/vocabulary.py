@@ -1,7 +1,7 @@
 """Learning the ownership layer: kinds from salient regions, then words, and then parts."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 import numpy as np
@@ -17,7 +17,8 @@ from pgmm.inference.ownership.words import first_words, fit_parts, fit_words
 from pgmm.models.families.base import Parameters, is_within
 from pgmm.models.ownership.programs import Anatomy, Tokens, Vocabulary
 from pgmm.objects.blobs import Region
-from pgmm.objects.observed import Observed
+from pgmm.objects.examples import LabelledPhoto
+from pgmm.objects.observed import BODY, CORE, Mark, Observed
 from pgmm.objects.ownership import GROUPS, Ownership
 from pgmm.objects.salience import salient_regions
 
@@ -32,6 +33,7 @@ ROUNDS = 3
 MOST_GROUPED = 1000
 BOXED = 2.0  # the observations that a labelled box counts for
 BOXED_SHARE = 0.3  # the least share of a category's tokens that its boxes are repeated to
+TOKENS_OF_A_PART = 2
 FEWEST_WORDS = 12  # of the background, which one labelled photo must teach
 
 
@@ -60,7 +62,8 @@ class Learner:
         if not (any(regions) or self.observed.marks or self.observed.named):
             raise InputError("nothing stands out in these photos; give photos that show objects")
         generator = torch.Generator().manual_seed(self.seed)
-        background = self._background(generator)
+        fewest = FEWEST_WORDS if self.observed.anchors else 0
+        background = background_words(self.grids, self.empty, fewest, generator)
         for left in reversed(range(ROUNDS)):
             kinds, objects = self._kinds(regions, wanted, most)
             words = _category_words(objects, kinds.looks, background, generator) | background
@@ -83,19 +86,51 @@ class Learner:
         members = (np.flatnonzero(kinds.labels == kind) for kind in range(len(kinds.looks)))
         return kinds, [[regions[n].as_category(k) for n in own] for k, own in enumerate(members)]
 
-    def _background(self, generator: torch.Generator) -> Parameters:
-        """From plain tokens alone, so that it never learns what is only seen on an object."""
-        plain = [
-            (g, np.flatnonzero(g.salience <= max(PLAIN, g.salience.min()))) for g in self.grids
-        ]
-        plain += [(grid, np.arange(len(grid))) for grid in self.empty]
-        tokens = _sample(plain, BACKGROUND_TOKENS, generator)
-        size = min(BACKGROUND_WORDS, max(len(plain), FEWEST_WORDS if self.observed.anchors else 0))
-        vocabulary = Vocabulary(1, CATEGORY_WORDS, size, len(self.origin))
-        start = {"background.word": first_words(tokens.looks, size, generator)}
-        tokens = tokens._replace(possible=torch.tensor([False, True]).expand(len(tokens.looks), -1))
-        words = fit_words(vocabulary, tokens, start, "background", 1).parameters
-        return {site: value for site, value in words.items() if is_within(site, "background")}
+
+def ownership_of_boxes(
+    photos: Sequence[LabelledPhoto],
+    grids: Sequence[TokenGrid],
+    origin: Array,
+    parts: int,
+    seed: int,
+) -> tuple[Ownership, list[list[Region]]]:
+    """The layer where every object is boxed, with each category's regions. Nothing is searched."""
+    objects: list[list[Region]] = [[] for _ in {c for photo in photos for c in photo.categories}]
+    plain = []
+    for photo, grid in zip(photos, grids, strict=True):
+        salience = np.full(len(grid), 0.5 * (not photo.complete), np.float32)
+        for box, category in zip(photo.boxes, photo.categories, strict=True):
+            mark = Mark.of_box(category, grid, box)
+            body, core = mark.within(BODY), mark.within(CORE)
+            objects[category].append(Region(grid, int(category), body, grid.salience, core=core))
+        for box in (*photo.boxes, *photo.ignored):
+            salience[Mark.of_box(0, grid, box).tokens] = 1
+        plain += [replace(grid, salience=salience)] * photo.complete
+    generator, blank = torch.Generator().manual_seed(seed), np.zeros(len(origin) + 1)
+    background = background_words(plain, [], FEWEST_WORDS, generator)
+    looks = unit(np.stack([np.mean([region.look for region in own], 0) for own in objects]))
+    usual = np.array(
+        [np.mean([r.look @ m for r in own]) for own, m in zip(objects, looks, strict=True)]
+    )
+    words = _category_words(objects, looks, background, generator) | background
+    tokens = np.median([len(region.tokens) for own in objects for region in own])
+    own_parts = learn_parts(objects, int(min(max(tokens // TOKENS_OF_A_PART, 3), parts)), seed)
+    return Ownership(origin, blank, words, own_parts, looks, usual, *learn_groups(objects)), objects
+
+
+def background_words(
+    grids: Sequence[TokenGrid], empty: Sequence[TokenGrid], fewest: int, generator: torch.Generator
+) -> Parameters:
+    """From plain tokens alone, so that it never learns what is only seen on an object."""
+    plain = [(g, np.flatnonzero(g.salience <= max(PLAIN, g.salience.min()))) for g in grids]
+    plain += [(grid, np.arange(len(grid))) for grid in empty]
+    tokens = _sample(plain, BACKGROUND_TOKENS, generator)
+    size = min(BACKGROUND_WORDS, max(len(plain), fewest))
+    vocabulary = Vocabulary(1, CATEGORY_WORDS, size, tokens.looks.shape[1])
+    start = {"background.word": first_words(tokens.looks, size, generator)}
+    tokens = tokens._replace(possible=torch.tensor([False, True]).expand(len(tokens.looks), -1))
+    words = fit_words(vocabulary, tokens, start, "background", 1).parameters
+    return {site: value for site, value in words.items() if is_within(site, "background")}
 
 
 def _weights(regions: Sequence[Region]) -> Array:

@@ -8,7 +8,11 @@ from sklearn.metrics import average_precision_score
 
 import pgmm
 from pgmm import Label
-from pgmm.detection.truth import ap50, class_ap50
+from pgmm.detection.truth import average_precision, class_figures
+
+
+def class_ap50(*given):
+    return {name: own["ap50"] for name, own in class_figures(*given).items()}
 
 
 def found(category, chance, box):
@@ -24,7 +28,7 @@ def test_average_precision_is_the_area_under_the_best_precision_from_each_recall
     ]
     ranked = hits[np.argsort(-chances)]
     best = [max(ranked[: k + 1].mean() for k in range(n, 30)) for n in np.flatnonzero(ranked)]
-    score = ap50(ours, [[Label("", "a", box)]] * 30)
+    score = average_precision(ours, [[Label("", "a", box)]] * 30)
     assert score == pytest.approx(sum(best) / 30)
     assert score >= average_precision_score(hits, chances) * hits.mean() - 1e-12
 
@@ -37,7 +41,7 @@ def test_names_bind_and_second_boxes_cost_but_difficult_ones_do_not():
     ours = [
         [found(1, 0.95, hard), found(0, 0.9, first), found(0, 0.8, first), found(1, 0.7, second)]
     ]
-    assert ap50(ours, truth) == pytest.approx((1 + 2 / 3) / 2)
+    assert average_precision(ours, truth) == pytest.approx((1 + 2 / 3) / 2)
     assert class_ap50(ours, truth, ["category 0", "category 1"]) == {"cat": 1, "dog": 1}
     assert class_ap50(ours, truth, ["Dog", "category 1"]) == {"cat": 0, "dog": 0}
 
@@ -73,4 +77,20 @@ def test_a_detection_within_a_crowd_is_passed_over_as_by_cocoeval(seed):
     judge = COCOeval(reference, reference.loadRes(results), "bbox")
     judge.params.recThrs = np.arange(1, 5) / 4  # the recalls that four objects have
     judge.evaluate(), judge.accumulate()
-    assert ap50([ours], [truth]) == pytest.approx(judge.eval["precision"][0, :, 0, 0, -1].mean())
+    assert average_precision([ours], [truth]) == pytest.approx(
+        judge.eval["precision"][0, :, 0, 0, -1].mean()
+    )
+
+
+def test_each_class_has_its_precision_recall_and_confusions_at_one_half():
+    boxes = [(20 * n, 0, 20 * n + 10, 10) for n in range(5)]
+    truth = [[Label("", name, box) for name, box in zip("aaab", boxes, strict=False)]]
+    loose = (0, 0, 10, 16)
+    ours = [[found(0, 0.9, loose), found(1, 0.8, boxes[1]), found(1, 0.6, boxes[3])]]
+    ours[0] += [found(0, 0.7, boxes[4]), found(0, 0.4, boxes[2])]
+    first, second = class_figures(ours, truth, ["a", "b"]).values()
+    assert (first["objects"], first["precision"], first["confusions"]) == (3, 0.5, {"b": 1})
+    assert (first["recall"], first["mean_probability"]) == pytest.approx((1 / 3, 0.8))
+    assert (second["precision"], second["recall"], second["confusions"]) == (0.5, 1, {})
+    assert average_precision(ours, truth, 0.75) == pytest.approx(3 * 0.6 / 4)
+    assert average_precision(ours, truth) == pytest.approx((2 + 2 * 0.8) / 4)

@@ -17,6 +17,7 @@ from pgmm.demo import Composer
 from pgmm.detection.drawing import Gallery
 from pgmm.detection.evaluation import intersection_over_union
 from pgmm.features import KadirBradySift
+from pgmm.features.extraction import list_sources
 from pgmm.features.images.decoding import decode
 from pgmm.features.photo_set import PhotoSet
 
@@ -170,7 +171,7 @@ def test_copies_at_any_size_do_not_pass_for_a_recurring_object(demo, tmp_path):
     for path in sorted(demo.folder.glob("train/*"))[:8]:
         shutil.copy(path, tmp_path)
     with pytest.warns(pgmm.PgmmWarning, match="5 copies"):
-        assert len(PhotoSet.of(tmp_path, KadirBradySift(oriented=True))) == 9
+        assert len(PhotoSet.of(list_sources(tmp_path), KadirBradySift(oriented=True))) == 9
 
 
 @pytest.mark.parametrize(("tag", "kind"), [(282, 2), (296, 7), (271, 5), (305, 3)])

@@ -23,7 +23,7 @@ from token_scenes import (
 
 import pgmm
 from pgmm import Label
-from pgmm.detection.truth import ap50
+from pgmm.detection.truth import average_precision
 from pgmm.features.token_grid import TokenGrid
 from pgmm.inference.ownership.kinds import KindSearch, Pins
 from pgmm.objects.blobs import Region
@@ -99,7 +99,7 @@ def test_boxes_teach_where_to_part_a_crowd_and_a_file_keeps_that(tmp_path):
     taught(photos[:5], [(0, "cell", own) for own in boxes[0]]).save(tmp_path / "m")
     records = pgmm.load(tmp_path / "m", features=Grid()).detect(photos[5:])
     truth = [[Label("", "cell", each) for each in own] for own in boxes[5:]]
-    assert ap50([record.objects for record in records], truth) == 1
+    assert average_precision([record.objects for record in records], truth) == 1
 
 
 def test_a_start_keeps_its_names_merges_and_drops_and_what_the_new_photos_lack(tmp_path):

@@ -48,7 +48,7 @@ def test_every_format_has_a_file_and_every_file_its_results():
 def test_a_file_gives_the_released_results_also_once_it_is_saved_again(name, tmp_path):
     # OpenCV's SIFT rounds to 8 bits, and another processor may round a few numbers the other way.
     # Tokens are in single precision.
-    tolerance = {"sift": 1e-2, "layers": 1e-3}.get(name.partition("-")[0], 1e-6)
+    tolerance = {"sift": 1e-2, "layers": 1e-3, "guide": 1e-3}.get(name.partition("-")[0], 1e-6)
     assert_holds(stored.results(model := pgmm.load(DATA / name)), RESULTS[name], tolerance)
     (partial(pgmm.save, model) if name.startswith("result") else model.save)(tmp_path / name)
     assert_holds(stored.results(pgmm.load(tmp_path / name)), RESULTS[name], tolerance)

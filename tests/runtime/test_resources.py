@@ -19,6 +19,7 @@ from pgmm._runtime import elementwise, sparse
 from pgmm._runtime.resources import Resources, current, in_force
 from pgmm._runtime.threads import thread_map
 from pgmm.features import extraction, photo_set
+from pgmm.features.extraction import list_sources
 from pgmm.features.extractors import dinov2_network
 from pgmm.grammar import keypoint_learning
 from pgmm.inference import ChainDP
@@ -144,7 +145,7 @@ def test_beyond_a_sample_features_stay_on_disk_and_all_are_fitted(demo, monkeypa
     )
     held = [
         isinstance(s.image, pgmm.features.Features)
-        for s in photo_set.PhotoSet.of(files, extractor).sources
+        for s in photo_set.PhotoSet.of(list_sources(files), extractor).sources
     ]
     assert held == [True] * 12 + [False] * 18
     pursuit = pgmm.inference.Pursuit(max_nodes=5)

@@ -1,0 +1,115 @@
+"""What complete photos teach, what each source of evidence adds, and the worst failures.
+
+python benchmarks/complete.py DATA work/
+"""
+
+import argparse
+import warnings
+from collections import defaultdict
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import scene_sets as sets
+import torch
+from measuring import timed
+from scenes import draw_worst
+
+import pgmm
+from pgmm.detection.truth import box_figures
+from pgmm.features.extraction import extract_sources, list_sources
+from pgmm.grammar.detector import Request
+from pgmm.models.scene.program import NAMING, PRESENCE
+
+# The sources whose fitted weights are set to zero in each step of the ablation.
+STEPS = {
+    "guide alone": ("crop", "tokens", "chain"),
+    "with crops": ("tokens", "chain"),
+    "with tokens": ("chain",),
+}
+
+
+def trade(name, labelled, data, seed, validate):
+    """The folder, the photos that are boxed, and those that are scored."""
+    folder = sets.niche(data, name)
+    boxed, forty = (sets.listed_in(data, name, each) for each in (labelled, "forty"))
+    return folder, boxed, [p for p in folder.learn if p not in forty] if validate else folder.test
+
+
+def drawn(load, count, data, seed, validate):
+    """For the sets without a list. Small ones are scored on the photos that were not boxed."""
+    folder = load(data)
+    photos = [folder.learn[n] for n in np.random.default_rng(seed).permutation(len(folder.learn))]
+    apart = folder.test != folder.learn and not validate
+    return folder, photos[:count], folder.test if apart else photos[count:][:100]
+
+
+RUNS = {
+    **{
+        f"{name}-{count}": partial(trade, name, labelled)
+        for name in ("chess", "cards", "aquarium")
+        for count, labelled in ((3, "three"), (40, "forty"))
+    },
+    "cells-3": partial(drawn, sets.cells, 3),
+    "raccoons-1": partial(drawn, sets.raccoons, 1),
+    "voc-100": partial(drawn, sets.voc, 100),
+}
+
+
+def labels_of(folder, photo):
+    return [pgmm.Label(photo, t.label, t.box, difficult=t.difficult) for t in folder.truth[photo]]
+
+
+def figures(folder, boxed, scored, seed, picture):
+    """The records are those of ``detect``, with the candidates kept for the ablation."""
+    model = pgmm.GrammarModel(features="dinov2", seed=seed)
+    labels = [each for photo in boxed for each in labels_of(folder, photo)]
+    yield "seconds to learn", timed(partial(model.fit, boxed, labels=labels, complete=True))[1]
+    detector, extractor = model._fitted.detector, model._fitted.extractor
+    sources, truth, found = list_sources(scored), [labels_of(folder, p) for p in scored], []
+    for source, item in zip(sources, extract_sources(sources, extractor), strict=True):
+        [own] = detector.propose([detector.seen(source, item.features, extractor)], extractor)
+        found.append((source.name, item.features, own))
+    request = Request(extractor, detector.usual_max_objects, 0)
+
+    def records(left_out=()):
+        weights = dict(detector.weights)
+        for site, names in ("presence_weight", PRESENCE), ("naming_weight", NAMING):
+            weights[site] = weights[site] * torch.tensor([n not in left_out for n in names])
+        return [replace(detector, weights=weights).record(*each, request) for each in found]
+
+    whole = box_figures(every := records(), truth, model.category_names_)
+    yield from ((name, 100 * whole[name]) for name in ("map50", "ap50", "ap75"))
+    classes = whole["classes"].values()
+    excess = sum(c["listed"] * (c["mean_probability"] - c["precision"]) for c in classes)
+    yield "probability less precision", 100 * excess / max(sum(c["listed"] for c in classes), 1)
+    for step, left_out in STEPS.items():
+        yield step, 100 * box_figures(records(left_out), truth, model.category_names_)["map50"]
+    draw_worst(picture, every, truth, least=0.5)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds niche/, bccd/, raccoon/ and voc2007/")
+    parser.add_argument("work", type=Path, help="for the pictures")
+    parser.add_argument("--only", nargs="+", choices=RUNS, default=[*RUNS])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--validate", action="store_true", help="score other learning photos")
+    given = parser.parse_args()
+    given.work.mkdir(parents=True, exist_ok=True)
+    warnings.simplefilter("ignore", pgmm.PgmmWarning)
+    print("| Run | Figure | Mean | By seed |")
+    for name in given.only:
+        rows = defaultdict(list)
+        for seed in given.seeds:
+            chosen = RUNS[name](given.data, seed, given.validate)
+            for figure, value in figures(*chosen, seed, given.work / f"{name}-worst.png"):
+                rows[figure].append(value)
+        for figure, values in rows.items():
+            each = ", ".join(f"{value:.1f}" for value in values)
+            print(f"| {name} | {figure} | {np.mean(values):.1f} | {each} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

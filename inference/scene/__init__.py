@@ -1,0 +1,1 @@
+"""The guide that proposes objects, and its training."""

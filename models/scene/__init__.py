@@ -1,0 +1,1 @@
+"""Which of a photo's candidates are objects, and of which category."""

@@ -1,0 +1,157 @@
+"""Labelled photos as the guide's examples, at a resolution that suits their boxes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgmm._runtime.arrays import Array
+from pgmm.features.attributed import Extractor, Features
+from pgmm.features.extraction import Source
+from pgmm.features.extractors.dinov2 import Dinov2
+from pgmm.features.images.decoding import as_rgb, decode
+from pgmm.features.token_grid import TokenGrid, unit
+from pgmm.inference.scene.guide import WINDOW, cell_centres
+from pgmm.inference.scene.training import Example
+
+ON_A_BOX = 0.75  # the share of windows that are placed on a box
+RESCALING, STRETCHING = 0.3, 0.1  # the most, as logarithms
+UNKNOWN = 0.15  # the weight as background of what a partly labelled photo leaves open
+TOKENS_IN_A_BOX, MOST_PATCHES = 12, 4096  # in the median box, and in a photo
+FITS = 0.7  # of a window's side: the longest box that it shows well
+
+
+def pixels_of(source: Source, extractor: Extractor) -> Array | None:
+    """A photo's pixels, if it has any and the extractor can take a part of them."""
+    image = source.portable().image if isinstance(extractor, Dinov2) else None
+    if isinstance(image, bytes):
+        return decode(image)
+    return as_rgb(image) if isinstance(image, np.ndarray) else None
+
+
+class Window(NamedTuple):
+    """A part of a photo that is to be an example, in its pixels, and whether it is mirrored."""
+
+    area: Array
+    flipped: bool
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledPhoto:
+    """A photo with its boxes, in pixels.
+
+    Attributes:
+        ignored, rejected: boxes that are difficult, and boxes that hold no object.
+        complete: whether everything outside its boxes is background.
+    """
+
+    source: Source
+    features: Features
+    boxes: Array
+    categories: Array
+    ignored: Array
+    rejected: Array
+    complete: bool
+
+    def window(self, counts: Sequence[int], box: int | None, random: np.random.Generator) -> Window:
+        """At about one of these resolutions: around a box, or else anywhere."""
+        frame = np.reshape(self.features.frame, (2, 2))
+        cells = self.features.unit / np.sqrt(counts)
+        if box is not None:  # the finest at which the box fits well into a window
+            longest = np.ptp(self.boxes[box].reshape(2, 2), axis=0).max()
+            cells = np.append(cells[longest < FITS * WINDOW * cells], cells[-1])[:1]
+        scale, stretch = random.uniform(-1, 1, 2) * (RESCALING, STRETCHING)
+        sides = WINDOW * random.choice(cells) * np.exp(scale + np.array([stretch, -stretch]))
+        middle = random.uniform(*frame)
+        if box is not None:
+            middle = self.boxes[box].reshape(2, 2).mean(0) + random.uniform(-0.35, 0.35, 2) * sides
+        ends = np.sort([frame[0] + 0.45 * sides, frame[1] - 0.45 * sides], 0)
+        middle = middle.clip(*ends)
+        return Window(
+            np.concatenate([middle - sides / 2, middle + sides / 2]), random.random() < 0.5
+        )
+
+    def example(
+        self, pixels: Array | None, extractor: Extractor, origin: Array, window: Window
+    ) -> Example:
+        """The window goes through the extractor. Without pixels, it is cut from the tokens."""
+        area, flipped = window
+        if pixels is not None and isinstance(extractor, Dinov2):
+            x0, y0, x1, y1 = area.tolist()
+            x0, x1 = (pixels.shape[1] - x1, pixels.shape[1] - x0) if flipped else (x0, x1)
+            seen = pixels[:, ::-1] if flipped else pixels
+            tokens = unit(extractor.square(seen, (x0, y0, x1, y1), WINDOW)[1] - origin)
+        else:
+            tokens, area = self._cut(area, origin)
+            tokens = tokens[:, ::-1] if flipped else tokens
+        boxes, ignored, rejected = (
+            _in_cells(each, area, flipped) for each in (self.boxes, self.ignored, self.rejected)
+        )
+        background = torch.where(self.complete | _within(rejected), 1, UNKNOWN) * ~_within(ignored)
+        own = torch.from_numpy(tokens.astype(np.float16))
+        return Example.of(own, boxes, torch.from_numpy(self.categories), background)
+
+    def _cut(self, area: Array, origin: Array) -> tuple[Array, Array]:
+        """The cells around the area's middle, with zeros outside the photo, and their own area."""
+        grid = TokenGrid.of(self.features, origin, salient=False)
+        middle = (area.reshape(2, 2).mean(0) - grid.frame[:2]) / grid.cell
+        x, y = corner = np.rint(middle.clip(0, grid.shape[::-1])).astype(int) - WINDOW // 2
+        padded = np.pad(grid.directions.reshape(*grid.shape, -1), [(WINDOW, WINDOW)] * 2 + [(0, 0)])
+        ends = grid.frame[:2] + np.array([corner, corner + WINDOW]) * grid.cell
+        return padded[y + WINDOW : y + 2 * WINDOW, x + WINDOW : x + 2 * WINDOW], ends.ravel()
+
+
+def suitable_count(areas: Sequence[float]) -> int:
+    """The patches of a photo at which boxes of these shares of it can be told apart."""
+    return round(np.clip(TOKENS_IN_A_BOX / np.median(areas), Dinov2.count, MOST_PATCHES))
+
+
+def coarser_counts(photos: Sequence[LabelledPhoto], extractor: Extractor) -> tuple[int, ...]:
+    """Quarters of the extractor's patches, until a window shows nearly all the boxes well."""
+    sides = [np.ptp(p.boxes.reshape(-1, 2, 2), axis=1).max(1) / p.features.unit for p in photos]
+    longest = np.quantile(np.concatenate(sides), 0.95)
+    counts = [extractor.count if isinstance(extractor, Dinov2) else 0]
+    while counts[-1] > 2 * Dinov2.count and longest * counts[-1] ** 0.5 > FITS * WINDOW:
+        counts.append(max(counts[-1] // 4, Dinov2.count))
+    return tuple(counts[1:])
+
+
+def balanced_boxes(
+    photos: Sequence[LabelledPhoto], count: int, random: np.random.Generator
+) -> list[tuple[int, int]]:
+    """Photos with a box of each. Rare categories and the boxes of sparse photos come more often."""
+    every = [(n, box) for n, photo in enumerate(photos) for box in range(len(photo.boxes))]
+    categories = np.concatenate([photo.categories for photo in photos])
+    crowded = np.array([len(photos[n].boxes) for n, _ in every])
+    weights = (np.bincount(categories)[categories] * crowded) ** -0.5
+    marks = (np.arange(count) + random.random()) / count  # systematic, so few boxes are left out
+    return [every[n] for n in (weights.cumsum() / weights.sum()).searchsorted(marks)]
+
+
+def drawn_windows(
+    photos: Sequence[LabelledPhoto], counts: Sequence[int], total: int, random: np.random.Generator
+) -> list[list[Window]]:
+    """Each photo's part of so many windows."""
+    windows: list[list[Window]] = [[] for _ in photos]
+    placed = math.ceil(ON_A_BOX * total)
+    for number, box in balanced_boxes(photos, placed, random):
+        windows[number].append(photos[number].window(counts, box, random))
+    for number in np.resize(random.permutation(len(photos)), total - placed).tolist():
+        windows[number].append(photos[number].window(counts, None, random))
+    return windows
+
+
+def _in_cells(boxes: Array, area: Array, flipped: bool) -> Tensor:
+    corners = (boxes.reshape(-1, 2, 2) - area[:2]) / (area[2:] - area[:2]) * WINDOW
+    if flipped:
+        corners[..., 0] = WINDOW - corners[:, ::-1, 0]
+    return torch.from_numpy(corners.reshape(-1, 4)).float()
+
+
+def _within(boxes: Tensor) -> Tensor:
+    places = cell_centres(WINDOW, WINDOW)[:, None]
+    return ((places >= boxes[:, :2]) & (places <= boxes[:, 2:])).all(2).any(1)
