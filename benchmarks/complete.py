@@ -42,7 +42,7 @@ def drawn(load, count, data, seed, validate):
     folder = load(data)
     photos = [folder.learn[n] for n in np.random.default_rng(seed).permutation(len(folder.learn))]
     apart = folder.test != folder.learn and not validate
-    return folder, photos[:count], folder.test if apart else photos[count:][:100]
+    return folder, photos[:count], folder.test if apart else photos[count:]
 
 
 RUNS = {
@@ -52,7 +52,7 @@ RUNS = {
         for count, labelled in ((3, "three"), (40, "forty"))
     },
     "cells-3": partial(drawn, sets.cells, 3),
-    "raccoons-1": partial(drawn, sets.raccoons, 1),
+    "raccoons-40": partial(drawn, sets.raccoons, 40),
     "voc-100": partial(drawn, sets.voc, 100),
 }
 

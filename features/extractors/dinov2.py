@@ -79,8 +79,8 @@ class Dinov2:
         return replace(self, count=min(self.zoom * self.count, MOST_PATCHES))
 
     def at(self, count: int) -> "Dinov2":
-        """This extractor for so many patches, in tiles where they would fill more than one."""
-        return replace(self, count=count, tiled=count > 1.5 * TILE**2)
+        """This extractor for so many patches, in tiles where those save time."""
+        return replace(self, count=count, tiled=count > 3 * TILE**2)
 
     def mirrored(self, descriptors: Array) -> Array:
         """A token says what is there, which a mirror hardly changes."""

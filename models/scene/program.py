@@ -35,16 +35,16 @@ class Candidates(NamedTuple):
 def score_candidates(candidates: Candidates, truth: Tensor | None = None) -> None:
     """A log-linear model of ``category``, whose last value is "none". ``truth`` observes it.
 
-    Before any truth is seen, the guide's odds are taken as they are, and its class and the crop's
-    count a half each.
+    Before any truth is seen, the guide's odds are taken as they are, and the crop's class counts
+    half. The guide's class counts a quarter, since it is learnt from coarser tokens.
     """
 
-    def weights(site: str, means: list[float], spread: float) -> Tensor:
-        return pyro.sample(site, dist.Normal(torch.tensor(means).double(), spread).to_event(1))
+    def weights(site: str, means: list[float], spreads: list[float]) -> Tensor:
+        return pyro.sample(site, dist.Normal(*torch.tensor([means, spreads]).double()).to_event(1))
 
-    [bias] = weights("presence_bias", [0.0], 3.0)
-    of_presence = weights("presence_weight", [1.0, 0, 0, 0, 0, 0], 0.5)
-    of_naming = weights("naming_weight", [0.5, 0.5, 0], 0.2)
+    [bias] = weights("presence_bias", [0.0], [3.0])
+    of_presence = weights("presence_weight", [1.0, 0, 0, 0, 0, 0], [0.5] * 6)
+    of_naming = weights("naming_weight", [0.25, 0.5, 0], [0.25, 0.4, 0.1])
     with pyro.plate(CANDIDATES, len(candidates.presence)):
         odds = bias + candidates.presence @ of_presence
         named = (candidates.naming @ of_naming).log_softmax(1)

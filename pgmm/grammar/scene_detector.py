@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from scipy.special import expit
 from torch import Tensor
@@ -162,17 +163,20 @@ def scene_layer(
     with isolated(0):
         guide = Guide(dimensions, categories).eval()
     guide.load_state_dict(unflatten("guide", arrays))
-    weights, crops = unflatten("scene", arrays), arrays.get("crops.weights")
-    shapes = {site: value.shape for site, value in weights.items()}
-    if shapes != SHAPES or (
-        crops is not None and crops.shape != (categories + 1, 3 * dimensions + 3)
-    ):
+    weights, crops = unflatten("scene", arrays), None
+    fits = {site: value.shape for site, value in weights.items()} == SHAPES
+    if own := unflatten("crops", arrays, np.asarray):
+        crops = CropClassifier(own["presence"], own["naming"], SIDES[SIDES.index(own["side"])])
+        width = 3 * dimensions + 3
+        fits &= (crops.presence.shape, crops.naming.shape) == (
+            (categories + 1, width),
+            (categories, width),
+        )
+    if not fits:
         raise ValueError("its scene program does not fit its grammar")
     return {
         "guide": guide,
-        "crops": None
-        if crops is None
-        else CropClassifier(crops, SIDES[SIDES.index(int(arrays["crops.side"]))]),
+        "crops": crops,
         "weights": weights,
         "coarser": tuple(Dinov2(count=count).count for count in header["coarser_patches"]),
         "held_out": header["held_out"] and checked_figures(header["held_out"]),

@@ -147,7 +147,7 @@ class _Teacher:
         detector = SceneDetector(
             **own,
             guide=guide,
-            crops=_classifier(crops, count, self.side),
+            crops=_classifier(crops, kept, self.side),
             weights={},
             coarser=self.coarser,
             held_out=None,
@@ -158,7 +158,9 @@ class _Teacher:
             more = self._examples(held, len(kept), random, len(held) / len(kept))
             steps, report = round(LAST_STEPS * steps), partial(self.progress, "Training on all")
             train(guide, windows + more[0], steps, seed + 1, lambda n: report(n, steps))
-            detector = replace(detector, crops=_classifier(crops + more[1], count, self.side))
+            detector = replace(
+                detector, crops=_classifier(crops + more[1], [*kept, *held], self.side)
+            )
         return detector
 
     def _examples(
@@ -237,9 +239,12 @@ def _bounded(rule: tuple[float, int, int], count: float) -> int:
     return round(min(max(rule[0] * count, rule[1]), rule[2]))
 
 
-def _classifier(crops: Sequence[tuple[Array, int]], count: int, side: int) -> CropClassifier | None:
+def _classifier(
+    crops: Sequence[tuple[Array, int]], photos: Sequence[LabelledPhoto], side: int
+) -> CropClassifier | None:
     described, categories = (np.array([each[side] for each in crops]) for side in (0, 1))
-    return CropClassifier.fit(described, categories, count, side) if crops else None
+    boxes = np.bincount(np.concatenate([photo.categories for photo in photos]))
+    return CropClassifier.fit(described, categories, boxes, side) if crops else None
 
 
 def _say_how_it_did(detector: SceneDetector) -> None:

@@ -26,7 +26,8 @@ from pgmm.objects.ownership import Ownership
 from pgmm.objects.parsing import Parse, Parser
 
 LEAST_SCORE, LEAST_VOTE = 0.12, 0.03  # of the guide: for a candidate, and for a say in its box
-MOST_CANDIDATES = 300
+# A crop costs time, so a photo has a few candidates, and some more for each of a likely score.
+SPARE, FOR_EACH, LIKELY, MOST_CANDIDATES = 6, 1.2, 0.3, 300
 NATS = 5.0  # from which the chain's log ratio counts only by its logarithm
 
 
@@ -69,7 +70,8 @@ class Proposer:
         answers = zip(*map(self._answers, grids), strict=True)
         boxes, scores, classes = (torch.cat(each).double() for each in answers)
         best, votes = distinct(boxes, scores, MOST_CANDIDATES)
-        best, votes = (each[scores[best] >= LEAST_SCORE] for each in (best, votes))
+        wanted = SPARE + round(FOR_EACH * int((scores[best] >= LIKELY).sum()))
+        best, votes = (each[scores[best] >= LEAST_SCORE][:wanted] for each in (best, votes))
         boxes, scores = (votes @ boxes).minimum(torch.tensor(grids[0].size * 2)), scores[best]
         presence = np.zeros((len(boxes), len(PRESENCE)))
         naming = np.zeros((len(boxes), classes.shape[1], len(NAMING)))

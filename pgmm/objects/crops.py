@@ -18,7 +18,7 @@ SIDES, PATCH = (8, 12), 14  # the tokens along a crop, for small boxes and large
 CONTEXT = 1.05  # a crop's sides, in its box's
 JITTER, MISS = 0.07, 0.5  # deviations of a true box's sides and of a false one's, in its size
 FALSE_SHARE, MOST_OVERLAP = 0.25, 0.3  # of the crops, and the IoU of a false one with any true box
-SHRINKAGE = 0.15  # of the covariance, towards its mean variance
+SHRINKAGE = 0.3  # of the covariance, towards its mean variance
 SIZE_UNIT = 0.02  # of a box's log sides, at which they vary about as one number of a token does
 MARGIN = 4.0  # nats by which a usual training crop is named; held-out photos then weigh that
 
@@ -64,27 +64,49 @@ def drawn_crops(
 
 @dataclass(frozen=True, eq=False)
 class CropClassifier:
-    """A row of weights for each category and then for none, with the intercept last.
+    """Linear scores of a crop of ``side`` tokens. Each row of weights has its intercept last.
 
-    ``side`` is that of its crops, in tokens.
+    Attributes:
+        presence: a row for each category, and then for none.
+        naming: a row for each category.
     """
 
-    weights: Array
+    presence: Array
+    naming: Array
     side: int
 
     @classmethod
-    def fit(cls, crops: Array, categories: Array, count: int, side: int) -> "CropClassifier":
-        """Each class is Gaussian, with one covariance. One without crops lies at the mean."""
+    def fit(cls, crops: Array, categories: Array, boxes: Array, side: int) -> "CropClassifier":
+        """Each class is Gaussian, with one covariance. One without crops lies at the mean.
+
+        The mean of a few objects lies far from all others, so the commonest class would take
+        every doubtful crop. Names therefore go only by the direction of each class's mean from
+        that of all the ``boxes``, which counts those of each class.
+        """
+        count, shares = len(boxes), boxes / boxes.sum()
         classes, origin = categories % (count + 1), crops.mean(0)
         members = classes == np.arange(count + 1)[:, None]
         means = members @ (crops - origin) / members.sum(1, keepdims=True).clip(1)
         covariance = shrunk_covariance(np.cov((crops - origin - means[classes]).T), SHRINKAGE)
         slopes = np.linalg.solve(covariance + 1e-9 * np.eye(len(origin)), means.T).T
-        rows = np.column_stack([slopes, -(slopes * (means / 2 + origin)).sum(1)])
-        best = np.sort(crops @ slopes.T + rows[:, -1], 1)
-        return cls(rows * MARGIN / max(np.median(best[:, -1] - best[:, -2]), MARGIN), side)
+        presence = np.column_stack([slopes, -(slopes * (means / 2 + origin)).sum(1)])
+        middle, slopes = shares @ means[:-1], slopes[:-1] - shares @ slopes[:-1]
+        slopes /= np.sqrt((slopes * (means[:-1] - middle)).sum(1, keepdims=True).clip(1e-9))
+        naming = np.column_stack([slopes, -slopes @ (origin + middle)])
+        return cls(_scaled(presence, crops), _scaled(naming, crops[categories >= 0]), side)
 
     def evidence(self, crops: Array) -> tuple[Array, Array]:
         """The log odds of an object, and the log probability of each category given one."""
-        logits = crops @ self.weights[:, :-1].T + self.weights[:, -1]
-        return logsumexp(logits[:, :-1], 1) - logits[:, -1], log_softmax(logits[:, :-1], 1)
+        logits = _logits(self.presence, crops)
+        odds = logsumexp(logits[:, :-1], 1) - logits[:, -1]
+        return odds, log_softmax(_logits(self.naming, crops), 1)
+
+
+def _logits(rows: Array, crops: Array) -> Array:
+    return np.asarray(crops @ rows[:, :-1].T + rows[:, -1])
+
+
+def _scaled(rows: Array, crops: Array) -> Array:
+    """So that the best row leads by at most ``MARGIN`` on the median of these crops."""
+    leads = np.ptp(np.sort(_logits(rows, crops), 1)[:, -2:], axis=1)
+    return rows * MARGIN / max(float(np.median(leads)), MARGIN)

@@ -52,7 +52,7 @@ def test_planted_weights_are_recovered():
 
 def test_without_candidates_the_weights_are_the_priors():
     found = fit_weights([candidates(0)], [torch.zeros(0).long()])
-    assert found["naming_weight"].tolist() == pytest.approx([0.5, 0.5, 0], abs=0.01)
+    assert found["naming_weight"].tolist() == pytest.approx([0.25, 0.5, 0], abs=0.01)
     assert category_posterior(found, candidates(0)).shape == (0, 4)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from pycocotools.mask import area
-from token_scenes import CELL, Grid, box, learnt, scene
+from token_scenes import CELL, Grid, box, folder, learnt, scene
 
 import pgmm
 from pgmm import Label
@@ -117,3 +117,15 @@ def test_a_start_keeps_its_numbers_and_loses_no_category_silently():
         teach(photos, labels, 5, start=learnt())
     with pytest.raises(pgmm.InputError, match="guide needs them again"):
         pgmm.GrammarModel(start=taught(), grow=True).fit(photos)
+
+
+@pytest.mark.parametrize("passed_over", [False, True])
+def test_a_few_boxes_of_what_stands_out_leave_the_unlabelled_photos_to_teach(passed_over):
+    photos, random = folder([12]), np.random.default_rng(0)
+    photos += [scene(random, (0, 3, 4, False)), scene(random, (2 * passed_over, 8, 1, False))]
+    labels = [
+        Label(12, "cat", box(3, 4)),
+        Label(13, None) if passed_over else Label(13, "cat", box(8, 1)),
+    ]
+    summary = teach(photos, labels, 5).summary()
+    assert (summary["photos"], "held_out" in summary) == ((2, True) if passed_over else (14, False))
