@@ -62,7 +62,18 @@ def one_photo(data, seed):
     return figures(model, folder, [each for each in folder.test if each != photo])["ap50"]
 
 
+def cards(labelled, data, seed):
+    """Playing cards, whose classes differ only in detail, with every box of some photos or none."""
+    root = data / "niche/cards"
+    model = learnt(root / "learn", labelled and root / f"{labelled}.csv", seed)
+    return pgmm.evaluate(model, root / "test", truth=root / "test.csv")["ap50"]
+
+
 RUNS = {
+    **{
+        f"cards-{n or 'none'}": (f"Cards, AP50 from {n or 'no'} boxed photos", partial(cards, n))
+        for n in (None, "three", "forty")
+    },
     "cells": ("Blood cells, AP50 from three boxed photos", cells),
     "kinds": ("Many kinds, accuracy from one named photo each", kinds),
     "one": ("Raccoons, AP50 from one boxed photo alone", one_photo),
@@ -73,7 +84,9 @@ RUNS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds voc2007/, raccoon/, bccd/ and caltech101/")
+    parser.add_argument(
+        "data", type=Path, help="holds voc2007/, raccoon/, bccd/, caltech101/, niche/"
+    )
     parser.add_argument("--only", nargs="+", choices=RUNS, default=[*RUNS])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     given = parser.parse_args()

@@ -174,7 +174,8 @@ def learn(
                 context.params | unset, FeatureName.DINOV2 if labels else features
             )
             model = pgmm.GrammarModel(**arguments)
-        model.fit(photos, labels=_read(labels, encoding, complete), progress=progress).save(output)
+        given = _read(labels, encoding, complete)
+        model.fit(photos, labels=given, complete=complete, progress=progress).save(output)
     print_summary(model.summary())
 
 

@@ -19,6 +19,7 @@ from pgmm.detection.records import Detection
 from pgmm.features.extraction import list_images, list_sources
 from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.estimator import GrammarModel
+from pgmm.labels.label import marked
 from pgmm.labels.placing import place_labels
 from pgmm.labels.reading import GivenLabels, label_files, read_labels
 
@@ -74,13 +75,16 @@ def discover(
             earlier = run.edited_model(config)
             kept = {**_labels_of_start(model.start), **run.labels()}
             by_photo = with_kept_labels(placed, kept, photos)
-            if complete is False:  # also for the earlier runs' labels
-                by_photo = {
-                    n: [replace(e, complete=False) for e in own] for n, own in by_photo.items()
-                }
+            if complete is False or (complete and labels is None):  # for the earlier runs' labels
+                by_photo = {n: marked(own, complete) for n, own in by_photo.items()}
             every = [label for own in by_photo.values() for label in own]
             teach = labels is not None or (config.layered and every)
-            model.fit(photos, labels=every if teach else None, progress=progress)
+            model.fit(
+                photos,
+                labels=every if teach else None,
+                complete=None if teach else complete,
+                progress=progress,
+            )
             records = _findings(model, photos, min_probability, progress)
             if earlier:
                 labelled = {e.name for e in every} | {

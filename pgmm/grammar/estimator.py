@@ -141,6 +141,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         COCO, VOC and YOLO files do. ``encoding`` is that of the files.
         """
         config, images = Configuration.of(self.get_params(deep=False)), list_images(images)
+        if complete and labels is None:
+            raise InputError("complete (--complete) describes labels; give them (--labels)")
         if labels is not None:
             config = with_labels(config, labels, images, encoding, complete)
         photos = training_photos(images, config, progress)

@@ -17,6 +17,7 @@ from pgmm.features.extraction import Images, Source, extract_sources, list_sourc
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.photo_set import PhotoSet
 from pgmm.features.token_grid import TokenGrid
+from pgmm.grammar.backgrounds import NAMED
 from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.detector import Detector, Request
 from pgmm.grammar.token_learning import origin_of
@@ -66,6 +67,12 @@ def with_labels(
         config, labels={sources[n].name: own for n, own in by_photo.items()}, grows=True
     )
     if whole:
+        usual = isinstance(config.background, str) and config.background in NAMED
+        if not usual or (config.categories or 0) > len(names):
+            raise InputError(
+                "in complete photos the names are the categories, and the rest is background; "
+                "leave out --categories and --background, or give --partial (complete=False)"
+            )
         config = replace(config, sources={sources[n].name: sources[n] for n in by_photo})
     return replace(config, extractor=_at_suitable_resolution(config, by_photo, sources))
 

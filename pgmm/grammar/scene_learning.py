@@ -77,8 +77,8 @@ def _labelled(photos: PhotoSet, config: Configuration) -> tuple[list[str], list[
     boxed = {
         e.name for each in own for e in each if e.name and e.box and not (e.rejected or e.difficult)
     }
-    if not boxed:
-        raise InputError("no box is left in a usable photo; check the labels with pgmm labels")
+    if not (boxed and any(e.complete for each in own for e in each)):
+        raise InputError("no complete photo with a box is usable; check them with pgmm labels")
     before = config.start.label_map.names if config.start and config.start.label_map else ()
     if lost := [name for name in before if name and name not in boxed]:
         raise InputError(
@@ -152,7 +152,9 @@ class _Teacher:
             coarser=self.coarser,
             held_out=None,
         )
-        detector = self._weighed(detector, held or kept[:FEW], checked=bool(held))
+        detector = self._weighed(
+            detector, held or [p for p in kept if p.complete][:FEW], checked=bool(held)
+        )
         _say_how_it_did(detector)
         if any(len(photo.boxes) for photo in held):
             more = self._examples(held, len(kept), random, len(held) / len(kept))
@@ -180,6 +182,7 @@ class _Teacher:
         examples, named = list[Example](), list[tuple[Array, int]]()
         for number, (photo, areas, own) in enumerate(zip(photos, windows, crops, strict=True)):
             self.progress("Cutting examples", number, len(photos))
+            areas = [each._replace(flipped=each.flipped and self.config.mirror) for each in areas]
             pixels = pixels_of(photo.source, extractor) if areas or own else None
             examples += map_tasks(partial(photo.example, pixels, extractor, self.origin), areas)
             if pixels is not None and isinstance(extractor, Dinov2):
@@ -196,7 +199,9 @@ class _Teacher:
         names, found, truth = detector.label_map.titles, list[Proposed](), []
         for number, photo in enumerate(photos):
             self.progress("Weighing the evidence", number, len(photos))
-            for seen, boxes in self._views(detector, photo, flipped=len(photos) < FEW):
+            for seen, boxes in self._views(
+                detector, photo, flipped=self.config.mirror and len(photos) < FEW
+            ):
                 found += detector.propose([seen], self.config.extractor)
                 truth.append((seen.levels[0], boxes, photo))
         known = [

@@ -2,7 +2,8 @@
 
 import math
 import os
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import NamedTuple
 from unicodedata import normalize
@@ -97,3 +98,9 @@ def plain_name(name: object) -> str:
     if not (plain := normalize("NFC", " ".join(str(name).split()))):
         raise InputError("a name is empty; give it some text")
     return plain
+
+
+def marked(labels: Sequence[Label], complete: bool) -> list[Label]:
+    """One photo's labels as complete or not. A name without a box shows that they are not."""
+    complete &= not any(each.name and not each.box for each in labels)
+    return [replace(each, complete=complete) for each in labels]

@@ -10,7 +10,7 @@ from pgmm._runtime.errors import InputError
 from pgmm.features.attributed import Box, Features
 from pgmm.features.extraction import Source
 from pgmm.features.images.decoding import UnreadablePhotoError, stored_shape
-from pgmm.labels.label import Label, Origin
+from pgmm.labels.label import Label, Origin, marked
 from pgmm.labels.matching import match_labels, warn_of
 
 SLACK = 2.0  # pixels by which tools round a box beyond its photo
@@ -54,9 +54,7 @@ def place_labels(
                     label, image=number, box=inside, relative=False, size=None, origin=Origin()
                 ),
             )
-        named = any(each.name and not each.box for each in own)  # so an object lacks its box
-        complete = any(each.complete for each in own) and not named
-        found[number] = [replace(each, complete=complete) for each in distinct.values()]
+        found[number] = marked([*distinct.values()], any(each.complete for each in own))
     warn_of(unread, "photos cannot be read, so their labels are left out")
     warn_of(lost, "boxes are empty or outside their photos, and are left out")
     warn_of(cut, "boxes reach outside their photos, and are cut to them")

@@ -1,13 +1,16 @@
 """Complete photos teach a guide, and the scene program decides, on planted grids of tokens."""
 
 import copy
+from dataclasses import replace
 from functools import cache
 from unittest.mock import patch
 
+import cv2
 import numpy as np
 import pytest
 import torch
 from pycocotools.mask import area
+from skimage import data
 from token_scenes import CELL, Grid, box, folder, learnt, scene
 
 import pgmm
@@ -129,3 +132,32 @@ def test_a_few_boxes_of_what_stands_out_leave_the_unlabelled_photos_to_teach(pas
     ]
     summary = teach(photos, labels, 5).summary()
     assert (summary["photos"], "held_out" in summary) == ((2, True) if passed_over else (14, False))
+
+
+@pytest.mark.parametrize("arguments", [{"categories": 5}, {"background": PHOTOS}, {"patches": 500}])
+def test_an_option_that_could_not_be_honoured_is_refused(arguments):
+    with pytest.raises(pgmm.InputError, match=f"--{next(iter(arguments))}"):
+        teach(PHOTOS, TRUTH, **arguments)
+
+
+def test_dinov2_follows_small_boxes_with_tiles_and_names_them_by_crops(dinov2_weights, tmp_path):
+    random, photos, labels = np.random.default_rng(0), [], []
+    for number in range(4):
+        photos.append(photo := np.dstack([data.grass()[number * 40 :][:320, :400]] * 3))
+        for place, cell in enumerate(random.permutation(20)[:6]):
+            x, y = 80 * np.array(divmod(cell, 4)) + random.integers(5, 40, 2)
+            picture = (data.astronaut()[40:200, 150:310], data.coffee()[:, 100:500])[place % 2]
+            photo[y : y + 36, x : x + 36] = cv2.resize(
+                picture, (36, 36), interpolation=cv2.INTER_AREA
+            )
+            labels.append(Label(number, ("face", "cup")[place % 2], (x, y, x + 36, y + 36)))
+    few = {"STEPS": (0, 100, 100), "WINDOWS": (0, 30, 30), "CROPS": (0, 40, 40)}
+    with patch.multiple(scene_learning, **few):
+        model = pgmm.GrammarModel(features="dinov2").fit(
+            photos[:3], labels=labels[:18], complete=True
+        )
+    model.save(tmp_path / "model")
+    model = pgmm.load(tmp_path / "model")
+    assert model.summary()["patches"] == round(12 * 320 * 400 / 36**2) and model.features.tiled
+    truth = [replace(each, image=0) for each in labels[18:]]
+    assert pgmm.evaluate(model, photos[3:], truth=truth)["map50"] > 0.9
