@@ -73,8 +73,7 @@ def as_text(
     """
     _check_size(file, source, most, longest or LONGEST_LINE)
     file.seek(0)
-    found = encoding or UnicodeDammit(file.read(), user_encodings=ENCODINGS).original_encoding
-    name = encoding or SUPERSETS.get(found or "", found)
+    name = encoding or _likeliest_encoding(file)
     file.seek(0)
     try:
         text = io.TextIOWrapper(file, name, "strict" if encoding else "surrogateescape", "")
@@ -84,6 +83,12 @@ def as_text(
         raise InputError(f"{source}: is not {name} ({error}); give its --encoding") from error
     text.seek(0)
     return text
+
+
+def _likeliest_encoding(file: IO[bytes]) -> str:
+    content = file.read().ljust(8)  # of a file without text, the library would log a complaint
+    name = str(UnicodeDammit(content, user_encodings=ENCODINGS).original_encoding)
+    return SUPERSETS.get(name, name)
 
 
 def _check_size(file: IO[bytes], source: str, most: float, longest: float) -> None:

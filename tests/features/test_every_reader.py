@@ -100,6 +100,12 @@ def test_the_usual_encodings_need_no_option_wherever_the_first_accent_is(
     assert texts.read_text(path) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_empty_file_is_read_without_a_complaint(encoding, tmp_path, caplog):
+    (tmp_path / "empty").write_bytes("".encode(encoding))
+    assert texts.read_text(tmp_path / "empty") == "" and not caplog.records
+
+
 def test_bytes_that_could_be_utf_8_do_not_settle_the_encoding_of_later_lines(tmp_path):
     text = "CAFÉ”,tea\n" + "a,b\n" * 300_000 + "café,tea\n"
     (tmp_path / "late").write_bytes(text.encode("cp1252"))
