@@ -175,7 +175,9 @@ def _detector(
         raise ValueError("its parameters do not fit its structure")
     _check_values(grammar, usual)
     aspects, categories = len(grammar.templates), tuple(map(int, header["categories"]))
-    if len(categories) != aspects or {*categories, NONE} != {*range(NONE, max(*categories, 0) + 1)}:
+    if len(categories) != aspects or {*categories, NONE} != {
+        *range(NONE, max(len({*categories} - {NONE}), 1))
+    }:
         raise ValueError("its categories do not fit its aspects")
     on_tokens = header["parts"] is not None or "ownership.origin" in arrays
     kind = (_on_tokens if on_tokens else _on_keypoints)(

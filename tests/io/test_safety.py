@@ -147,6 +147,21 @@ def test_a_wrong_value_anywhere_gives_an_input_error_or_a_working_model(
             assert use(path)["kind"] == header["kind"]
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["guide-format-5.pgmm", "sites-format-4.pgmm"])
+def test_no_number_in_a_header_is_taken_for_a_size_unchecked(name, tmp_path):
+    whole, arrays = storage.read_file(DATA / name, "grammar")
+    for *parents, key in places(whole):
+        holder = header = json.loads(json.dumps(whole))
+        for parent in parents:
+            holder = holder[parent]
+        holder[key] = 10**12
+        save_file(arrays, tmp_path / "altered", {"pgmm": json.dumps(header)})
+        result = run_command("info", tmp_path / "altered")
+        assert result.exit_code == 0 or "altered" in result.stderr, (parents, key)
+
+
 @pytest.mark.parametrize("name", ["tokens-format-3.pgmm", "layers-format-4.pgmm"])
 @pytest.mark.parametrize("empty", [{}, [], ""])
 def test_an_empty_value_is_not_taken_for_a_part_that_is_left_out(name, empty, tmp_path):

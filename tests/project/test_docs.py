@@ -25,7 +25,7 @@ from pages import PAGES, blocks
 from planted import QUICK, as_pairs, plant
 
 import pgmm
-from pgmm.grammar import configuration
+from pgmm.grammar import configuration, scene_learning
 from pgmm.inference import NUTS, Gibbs, Variational
 from pgmm.inference.methods.base import Method
 
@@ -136,7 +136,9 @@ def test_a_pages_commands_run(page, reader, monkeypatch):
 
 @pytest.mark.slow
 @pages_with_commands("DINOv2")
-def test_a_pages_commands_run_with_dinov2(page, reader, dinov2_weights):
+def test_a_pages_commands_run_with_dinov2(page, reader, dinov2_weights, monkeypatch):
+    for name in "WINDOWS", "CROPS", "STEPS":
+        monkeypatch.setattr(scene_learning, name, (0, 40, 40))
     for name in "photos", "unsorted":
         shutil.rmtree(name, ignore_errors=True)
         boxes = paste_cats(Path(name), 9, np.random.default_rng(0))
@@ -147,6 +149,8 @@ def test_a_pages_commands_run_with_dinov2(page, reader, dinov2_weights):
         "categories": [{"id": 1, "name": "cat"}],
     }
     Path("labels.json").write_text(json.dumps(labels))
+    rows = (f"photos/{own.name},cat,{','.join(map(str, box))}\n" for own, box in boxes.items())
+    Path("boxes.csv").write_text("".join(rows))
     for words in commands(page, "DINOv2"):
         assert_runs(words)
 
