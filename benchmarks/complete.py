@@ -50,6 +50,7 @@ RUNS = {
         f"{name}-{count}": partial(trade, name, labelled)
         for name in ("chess", "cards", "aquarium")
         for count, labelled in ((3, "three"), (40, "forty"))
+        if (name, count) != ("aquarium", 3)  # whose three photos lack two of the classes
     },
     "cells-3": partial(drawn, sets.cells, 3),
     "raccoons-40": partial(drawn, sets.raccoons, 40),

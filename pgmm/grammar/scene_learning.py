@@ -259,6 +259,11 @@ def _say_how_it_did(detector: SceneDetector) -> None:
             "high; box every object in more photos, with each class in at least two"
         )
         return
+    if unchecked := [n for n in detector.label_map.titles if n not in detector.held_out["classes"]]:
+        _warn(
+            f"no held-out photo shows {', '.join(map(repr, unchecked))}, so the model is unchecked "
+            "on these; box every object in more photos that show them"
+        )
     classes = detector.held_out["classes"].items()
     if failing := [name for name, own in classes if min(own["precision"], own["recall"]) < FAILING]:
         _warn(

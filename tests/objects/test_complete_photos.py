@@ -113,7 +113,8 @@ def test_a_seeded_run_repeats_and_its_file_gives_the_same_objects(tmp_path):
 def test_a_start_keeps_its_numbers_and_loses_no_category_silently():
     photos, labels = album(6, 3)
     more = [*labels, Label(0, "ant", box(12, 0))]
-    assert teach(photos, more, 5, start=taught()).category_names_ == ["cat", "dog", "ant"]
+    with pytest.warns(pgmm.PgmmWarning, match="no held-out photo shows .*'ant'"):
+        assert teach(photos, more, 5, start=taught()).category_names_ == ["cat", "dog", "ant"]
     with pytest.raises(pgmm.InputError, match=r"\['dog'\].*--partial"):
         teach(photos, [each for each in labels if each.name == "cat"], start=taught())
     with pytest.warns(pgmm.PgmmWarning, match="3 categories without a name are not kept"):
