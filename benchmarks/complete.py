@@ -5,7 +5,6 @@ python benchmarks/complete.py DATA work/
 
 import argparse
 import warnings
-from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import scene_sets as sets
 import torch
-from measuring import timed
+from measuring import print_means, timed
 from scenes import draw_worst
 
 import pgmm
@@ -102,14 +101,10 @@ def main():
     warnings.simplefilter("ignore", pgmm.PgmmWarning)
     print("| Run | Figure | Mean | By seed |")
     for name in given.only:
-        rows = defaultdict(list)
+        measured, picture = [], given.work / f"{name}-worst.png"
         for seed in given.seeds:
-            chosen = RUNS[name](given.data, seed, given.validate)
-            for figure, value in figures(*chosen, seed, given.work / f"{name}-worst.png"):
-                rows[figure].append(value)
-        for figure, values in rows.items():
-            each = ", ".join(f"{value:.1f}" for value in values)
-            print(f"| {name} | {figure} | {np.mean(values):.1f} | {each} |", flush=True)
+            measured += figures(*RUNS[name](given.data, seed, given.validate), seed, picture)
+        print_means(measured, name)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import resource
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from statistics import fmean
@@ -50,6 +51,16 @@ def spread(values, digits=3):
     """The mean, and then the least and the most if there are several."""
     mean, least, most = (f"{f(values):.{digits}f}" for f in (fmean, min, max))
     return f"{mean} ({least} to {most})" if len(values) > 1 else mean
+
+
+def print_means(figures, *first):
+    """Print a line for each name among the pairs of name and value: the mean, then each value."""
+    rows = defaultdict(list)
+    for figure, value in figures:
+        rows[figure].append(value)
+    for figure, values in rows.items():
+        each = ", ".join(f"{value:.1f}" for value in values)
+        print(f"| {' | '.join([*first, figure])} | {fmean(values):.1f} | {each} |", flush=True)
 
 
 def row(task, seconds, peer, peers_seconds, peak=None):

@@ -5,7 +5,6 @@ python benchmarks/scenes.py DATA work/
 
 import argparse
 import warnings
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,7 +14,7 @@ import numpy as np
 import scene_figures as figures
 import scene_sets as sets
 from caltech import BACKGROUND, numbered
-from measuring import timed
+from measuring import print_means, timed
 from PIL import Image
 from pycocotools.mask import decode
 
@@ -213,13 +212,10 @@ def main():
     given.work.mkdir(parents=True, exist_ok=True)
     print("| Figure | Mean | By seed |")
     for name in given.sets:
-        rows = defaultdict(list)
+        measured = []
         for seed in given.seeds:
-            for figure, value in getattr(Run(given.data, given.work, seed, given.validate), name)():
-                rows[figure].append(value)
-        for figure, values in rows.items():
-            each = ", ".join(f"{value:.1f}" for value in values)
-            print(f"| {figure} | {np.mean(values):.1f} | {each} |", flush=True)
+            measured += getattr(Run(given.data, given.work, seed, given.validate), name)()
+        print_means(measured)
 
 
 if __name__ == "__main__":

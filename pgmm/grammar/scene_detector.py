@@ -138,8 +138,9 @@ class SceneDetector(TokenDetector):
         aspect, pose, parts = -1, Pose.of_box(box), list[Part]()
         if parse and region.category == self.groups.kinds[group]:
             aspect, (pose, parts) = parse.aspect, self.parts_of(parse)
-        inside = replace(region, tokens=Mark.of_box(0, region.grid, box).tokens)
-        mask = mask_of(inside, box) if masks else None
+        mask = None
+        if masks:
+            mask = mask_of(replace(region, tokens=Mark.of_box(0, region.grid, box).tokens), box)
         return DetectedObject(
             0, aspect, score, float(expit(score)), box, pose, parts, mask, group=group
         )
