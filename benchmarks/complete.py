@@ -5,28 +5,17 @@ python benchmarks/complete.py DATA work/
 
 import argparse
 import warnings
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import scene_sets as sets
-import torch
 from measuring import print_means, timed
-from scenes import draw_worst
+from scene_figures import excess
+from scenes import ablations, draw_worst
 
 import pgmm
 from pgmm.detection.truth import box_figures
-from pgmm.features.extraction import extract_sources, list_sources
-from pgmm.grammar.detector import Request
-from pgmm.models.scene.program import NAMING, PRESENCE
-
-# The sources whose fitted weights are set to zero in each step of the ablation.
-STEPS = {
-    "guide alone": ("crop", "tokens", "chain"),
-    "with crops": ("tokens", "chain"),
-    "with tokens": ("chain",),
-}
 
 
 def trade(name, labelled, data, seed, validate):
@@ -66,26 +55,12 @@ def figures(folder, boxed, scored, seed, picture):
     model = pgmm.GrammarModel(features="dinov2", seed=seed)
     labels = [each for photo in boxed for each in labels_of(folder, photo)]
     yield "seconds to learn", timed(partial(model.fit, boxed, labels=labels, complete=True))[1]
-    detector, extractor = model._fitted.detector, model._fitted.extractor
-    sources, truth, found = list_sources(scored), [labels_of(folder, p) for p in scored], []
-    for source, item in zip(sources, extract_sources(sources, extractor), strict=True):
-        [own] = detector.propose([detector.seen(source, item.features, extractor)], extractor)
-        found.append((source.name, item.features, own))
-    request = Request(extractor, detector.usual_max_objects, 0)
-
-    def records(left_out=()):
-        weights = dict(detector.weights)
-        for site, names in ("presence_weight", PRESENCE), ("naming_weight", NAMING):
-            weights[site] = weights[site] * torch.tensor([n not in left_out for n in names])
-        return [replace(detector, weights=weights).record(*each, request) for each in found]
-
-    whole = box_figures(every := records(), truth, model.category_names_)
+    truth, steps = [labels_of(folder, photo) for photo in scored], dict(ablations(model, scored))
+    whole = box_figures(every := steps.pop("with the chain"), truth, model.category_names_)
     yield from ((name, 100 * whole[name]) for name in ("map50", "ap50", "ap75"))
-    classes = whole["classes"].values()
-    excess = sum(c["listed"] * (c["mean_probability"] - c["precision"]) for c in classes)
-    yield "probability less precision", 100 * excess / max(sum(c["listed"] for c in classes), 1)
-    for step, left_out in STEPS.items():
-        yield step, 100 * box_figures(records(left_out), truth, model.category_names_)["map50"]
+    yield "probability less precision", 100 * excess(whole)
+    for step, records in steps.items():
+        yield step, 100 * box_figures(records, truth, model.category_names_)["map50"]
     draw_worst(picture, every, truth, least=0.5)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import scene_sets as sets
+from scene_figures import excess
 
 import pgmm
 from pgmm.detection.truth import box_figures
@@ -31,7 +32,8 @@ def figures(model, folder, photos):
 def voc(count, data, seed):
     folder = sets.voc(data)
     labels = sets.drawn_boxes(folder, count, seed) if count else sets.photo_names(folder)
-    return figures(learnt(folder.learn, labels, seed), folder, folder.test)["map50"]
+    found = figures(learnt(folder.learn, labels, seed), folder, folder.test)
+    return found["map50"], found["ap75"], excess(found)
 
 
 def cells(data, seed):
@@ -69,6 +71,7 @@ def cards(labelled, data, seed):
     return pgmm.evaluate(model, root / "test", truth=root / "test.csv")["ap50"]
 
 
+ON_VOC = "mAP50, AP75 and probability less precision"
 RUNS = {
     **{
         f"cards-{n or 'none'}": (f"Cards, AP50 from {n or 'no'} boxed photos", partial(cards, n))
@@ -77,8 +80,8 @@ RUNS = {
     "cells": ("Blood cells, AP50 from three boxed photos", cells),
     "kinds": ("Many kinds, accuracy from one named photo each", kinds),
     "one": ("Raccoons, AP50 from one boxed photo alone", one_photo),
-    **{f"voc{n}": (f"VOC, mAP50 from {n} boxes a class", partial(voc, n)) for n in (5, 1, 20)},
-    "names": ("VOC, mAP50 from photo-level names", partial(voc, 0)),
+    **{f"voc{n}": (f"VOC, {ON_VOC} from {n} boxes a class", partial(voc, n)) for n in (5, 1, 20)},
+    "names": (f"VOC, {ON_VOC} from photo-level names", partial(voc, 0)),
 }
 
 
@@ -92,11 +95,8 @@ def main():
     given = parser.parse_args()
     warnings.simplefilter("ignore", pgmm.PgmmWarning)
     for title, run in map(RUNS.get, given.only):
-        values = [100 * run(given.data, seed) for seed in given.seeds]
-        print(
-            f"| {title} | {np.mean(values):.1f} | {', '.join(f'{v:.1f}' for v in values)} |",
-            flush=True,
-        )
+        values = 100 * np.array([run(given.data, seed) for seed in given.seeds])
+        print(f"| {title} | {values.mean(0).round(1)} | {values.round(1).tolist()} |", flush=True)
 
 
 if __name__ == "__main__":

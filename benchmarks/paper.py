@@ -164,11 +164,17 @@ def shapes(run):
             yield f"{name}, {title}", None, figure(experiment, name)
 
 
-def reliability(run):
+def small(run):
+    """A quick check: the ten small categories alone."""
+    yield "Mean accuracy", None, mean(figure(run.category, name) for name in OTHER_TEN)
+    yield from reliability(run, OTHER_TEN)
+
+
+def reliability(run, only=None):
     """Over all the categories, with objects and backgrounds weighted alike."""
 
     def share(low, high, column):
-        names, counts = sorted({*OTHER_TEN, *large_categories(run.data)}), np.zeros(2)
+        names, counts = only or sorted({*OTHER_TEN, *large_categories(run.data)}), np.zeros(2)
         for result in (run.category(column, name) for name in names):
             parts = np.split(np.array(result["probabilities"]), [result["positives"]])
             counts += [np.mean((low <= p) & (p < high)) for p in parts]
@@ -188,6 +194,7 @@ TABLES = {
     "placement": (placement, (*FEATURES, "constant")),
     "threshold": (threshold, FEATURES),
     "reliability": (reliability, FEATURES),
+    "small": (small, FEATURES),
     "objects": (objects, FEATURES),
     "few": (few, FEATURES),
     "rotation": (rotation, FEATURES),

@@ -66,3 +66,10 @@ def landmark_error(found, truth, landmarks, learnt):
     diagonals = [np.hypot(*np.subtract(own[0].box[2:], own[0].box[:2])) for own in truth]
     errors = np.linalg.norm((guesses - targets) * sides, axis=2) / np.array(diagonals)[:, None]
     return 100 * float(np.nanmean(errors[learnt:]))
+
+
+def excess(figures):
+    """Of the findings at 0.5: their mean probability, less the share that are right."""
+    classes = figures["classes"].values()
+    total = sum(c["listed"] * (c["mean_probability"] - c["precision"]) for c in classes)
+    return total / max(sum(c["listed"] for c in classes), 1)

@@ -5,31 +5,36 @@ python benchmarks/scenes.py DATA work/
 
 import argparse
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import scene_figures as figures
 import scene_sets as sets
+import torch
 from caltech import BACKGROUND, numbered
 from measuring import print_means, timed
 from PIL import Image
 from pycocotools.mask import decode
 
 import pgmm
+from pgmm._runtime.threads import runs_of
 from pgmm.detection.drawing import draw_objects
 from pgmm.detection.truth import best_overlap
-from pgmm.features import Dinov2
-from pgmm.features.extraction import extract
+from pgmm.features.extraction import extract_sources, list_sources
 from pgmm.features.images.files import read_photo
-from pgmm.objects.extent import box_around
-from pgmm.objects.finder import STRANGERS
-from pgmm.objects.salience import salient_regions
+from pgmm.grammar.detector import Read
+from pgmm.models.scene.program import TABLES
 
 WORST, TILE, ACROSS = 24, 300, 6
 ANIMALS = {"bird", "cat", "cow", "dog", "horse", "sheep"}
+STEPS = {  # the sources whose fitted weights are set to zero
+    "guide alone": ("crop", "tokens", "look", "outline", "chain"),
+    "with crops": ("tokens", "look", "outline", "chain"),
+    "with tokens": ("chain",),
+    "with the chain": (),
+}
 SMALL = 32 * 32  # pixels: an object that covers less is left out of the masks' figure
 
 
@@ -50,7 +55,7 @@ class Run:
 
     def detect(self, name, model, photos, folder):
         """Each photo's objects and its truth."""
-        records = model.detect(photos, min_probability=0, min_further=0, masks=name == "voc-20")
+        records = model.detect(photos, min_probability=0, min_further=0, masks=name == "voc")
         truth = [folder.truth[photo] for photo in photos]
         if truth[0][0].box:
             draw_worst(self.work / f"{name}-worst.png", records, truth)
@@ -64,17 +69,9 @@ class Run:
         pairs = self.detect("voc", model, folder.test, folder)
         yield from boxes("VOC", *pairs)
         yield "VOC, mAP50", figures.map50(*pairs)
-
-    def voc20(self):
-        folder = sets.voc(self.data, self.validate)
-        model = self.learn("voc-20", folder, categories=20)
-        found, truth = self.detect("voc-20", model, folder.test, folder)
-        for name, own in {**ablations(model, folder.test), "with the chain": found}.items():
-            yield from boxes(f"VOC in 20, {name}", own, truth)
-            if name != "salience alone":
-                yield f"VOC in 20, {name}, mAP50", figures.map50(own, truth)
+        yield from layers("VOC", model, folder.test, pairs[1])
         if not self.validate:
-            yield from masks(self.data / "voc2007/masks", folder.test, found)
+            yield from masks(self.data / "voc2007/masks", folder.test, pairs[0])
 
     def kinds(self):
         folder = sets.kinds(self.data, self.validate)
@@ -85,11 +82,11 @@ class Run:
 
     def raccoons(self):
         folder, voc = sets.raccoons(self.data), sets.voc(self.data, self.validate)
-        model = self.learn("raccoons", folder, zoom=False)
+        model = self.learn("raccoons", folder)
         yield "Raccoons, categories", model.n_categories_
         found, truth = self.detect("raccoons", model, folder.test, folder)
-        for name, own in {**ablations(model, folder.test), "with the chain": found}.items():
-            yield from boxes(f"Raccoons, {name}", own, truth)
+        yield from boxes("Raccoons", found, truth)
+        yield from layers("Raccoons", model, folder.test, truth)
         labels = {photo: {each.label for each in voc.truth[photo]} for photo in voc.test}
         backgrounds = (4, 1) if self.validate else (2, 0)
         for name, photos in {
@@ -117,9 +114,15 @@ class Run:
 
     def cells(self):
         folder = sets.cells(self.data)
-        model = self.learn("cells", folder, zoom=False)
+        model = self.learn("cells", folder)
         yield "Blood cells, AP50", figures.ap50(*self.detect("cells", model, folder.test, folder))
         yield "Blood cells, warnings", len(self.warnings)
+
+    def chess(self):
+        folder = sets.niche(self.data, "chess")
+        model = self.learn("chess", folder)
+        yield "Chess, AP50", figures.ap50(*self.detect("chess", model, folder.test, folder))
+        yield "Chess, warnings", len(self.warnings)
 
 
 def boxes(name, found, truth):
@@ -128,25 +131,29 @@ def boxes(name, found, truth):
     yield f"{name}, AP75", figures.ap75(found, truth)
 
 
+def layers(name, model, photos, truth):
+    for step, records in ablations(model, photos):
+        if step not in ("with crops", "with the chain"):
+            found = [record.objects for record in records]
+            yield from boxes(f"{name}, {step}", found, truth)
+            yield f"{name}, {step}, mAP50", figures.map50(found, truth)
+
+
 def ablations(model, photos):
-    """Salient regions as objects, and the ownership layer's regions as objects."""
-    ownership = model._fitted.detector.ownership
-    grids = [ownership.grid(item.features) for item in extract(photos, Dinov2())]
-    salient = [*map(salient_regions, grids)]
-
-    regions = ownership.regions(grids, STRANGERS)
-
-    def objects(regions, score):
-        found = (
-            SimpleNamespace(box=box_around(r), category=r.category, probability=1, score=score(r))
-            for r in regions
-        )
-        return sorted(found, key=lambda each: -each.score)
-
-    return {
-        "salience alone": [objects(own, lambda r: r.odds[r.tokens].sum()) for own in salient],
-        "without the chain": [objects(own, ownership.log_odds) for own in regions],
-    }
+    """The records of ``detect`` with the later sources of evidence left out, step by step."""
+    detector, extractor = model._fitted.detector, model._fitted.extractor
+    sources, found = list_sources(photos), []
+    for some in runs_of(sources, detector.batch):
+        items = zip(some, extract_sources(some, extractor), strict=True)
+        found += detector.find([Read(s, s.name, item.features) for s, item in items], extractor)
+    for step, left_out in STEPS.items():
+        weights = dict(detector.scene.weights)
+        for name in "presence", "naming", "box":
+            weights[f"scene.{name}"] = weights[f"scene.{name}"] * torch.tensor(
+                [source not in left_out for source in TABLES[name]]
+            )
+        changed = replace(detector, scene=replace(detector.scene, weights=weights))
+        yield step, changed.records([source.name for source in sources], found)
 
 
 def masks(folder, photos, found):
@@ -199,10 +206,10 @@ def draw_worst(path, records, truth, least=None):
 
 
 def main():
-    names = ["voc", "voc20", "kinds", "raccoons", "birds", "cells"]
+    names = ["voc", "kinds", "raccoons", "birds", "cells", "chess"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "data", type=Path, help="holds voc2007/, cub/, raccoon/, bccd/, caltech101/"
+        "data", type=Path, help="holds voc2007/, cub/, raccoon/, bccd/, niche/, caltech101/"
     )
     parser.add_argument("work", type=Path, help="for the models and the pictures")
     parser.add_argument("--sets", nargs="+", choices=names, default=names)

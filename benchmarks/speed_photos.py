@@ -8,6 +8,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import scene_sets as sets
 from caltech import numbered
 from measuring import command, quickest, row, timed
 
@@ -94,7 +95,7 @@ def learning(data):
 
 def everyday(data):
     """With DINOv2. The whole of a task is its extraction, and then the rest from the cache."""
-    learning, test = data / "voc2007/learn", data / "voc2007/test"
+    learning, test, seconds = data / "voc2007/learn", data / "voc2007/test", {}
     with tempfile.TemporaryDirectory() as cache:
         learn(faces(data)[:20], cache, "--features", "dinov2")  # compiles the kernels
         for task, folder, words in (
@@ -104,6 +105,13 @@ def everyday(data):
             extraction, _ = command("-c", EXTRACT, folder, PGMM_CACHE=cache)
             rest, peak = command("-m", "pgmm", task, *words, PGMM_CACHE=cache)
             row(f"`pgmm {task}` on VOC", extraction + rest, "Extraction alone", extraction, peak)
+            seconds[task] = extraction + rest
+        boxes = sets.drawn_boxes(sets.voc(data), 1, 0)
+        lines = (",".join(map(str, (each.image, each.name, *each.box))) for each in boxes)
+        Path(cache, "boxes.csv").write_text("\n".join(["image,label,x0,y0,x1,y1", *lines]))
+        options = "--start", Path(cache, "model"), "--labels", Path(cache, "boxes.csv")
+        again, peak = learn([learning], cache, *options, cached=True)
+        row("Learning again, with 20 boxes", again, "The first run", seconds["learn"], peak)
 
 
 def many_photos(data):

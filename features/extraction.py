@@ -41,6 +41,11 @@ class Source(NamedTuple):
     name: str
     image: Image | bytes | UnreadablePhotoError
 
+    @property
+    def has_pixels(self) -> bool:
+        """Whether it is a photo, and not only its features."""
+        return not isinstance(self.image, Features)
+
     def portable(self) -> "Source":
         """With the file's content in place of its path, for a worker that cannot see the file."""
         if not isinstance(self.image, str | os.PathLike):

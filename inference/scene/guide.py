@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 WINDOW = 16  # tokens along a side of what the guide sees at once
 WHOLE = 400  # tokens: a grid up to this size is one window
-CHANNELS, HEADS, KEY, DROPOUT = 96, 4, 16, 0.1
+CHANNELS, HEADS, KEY = 96, 4, 16
 HALF_SIDE = 1.8  # in standard deviations of a token's attention; √3 for a filled rectangle
 AT_ONCE = 16  # windows
 
@@ -54,7 +54,7 @@ class Guide(nn.Module):
 
     def __init__(self, dimensions: int, categories: int) -> None:
         super().__init__()
-        self.dropout, self.embed = nn.Dropout(DROPOUT), nn.Linear(dimensions, CHANNELS)
+        self.embed = nn.Linear(dimensions, CHANNELS)
         self.blocks = nn.Sequential(_Block(), _Block(), nn.LayerNorm(CHANNELS))
         self.query, self.key = (nn.Linear(CHANNELS, HEADS * KEY) for _ in range(2))
         self.log_likeness = nn.Parameter(torch.linspace(1.5, 2.5, HEADS))
@@ -66,28 +66,39 @@ class Guide(nn.Module):
             nn.init.zeros_(layer.weight)
             nn.init.zeros_(layer.bias)
 
-    def forward(self, grids: Tensor) -> Proposals:
-        """From ``(windows, rows, columns, dimensions)`` unit vectors."""
+    def forward(
+        self, grids: Tensor, asked: Tensor | None = None, dropout: Tensor | float = 1.0
+    ) -> Proposals:
+        """From ``(windows, rows, columns, dimensions)`` unit vectors.
+
+        In training only the ``(windows, some)`` tokens that are ``asked`` answer, to save time,
+        and the inputs are multiplied by a ``dropout`` mask.
+        """
         places, tokens = cell_centres(*grids.shape[1:3]), grids.flatten(1, 2)
-        scaled = self.dropout(grids) * grids.shape[-1] ** 0.5
-        channels = self.blocks(self.embed(scaled)).flatten(1, 2)
+        scaled = grids * (dropout * grids.shape[-1] ** 0.5)
+        every = self.blocks(self.embed(scaled)).flatten(1, 2)
+        asked = torch.arange(len(places)).expand(len(grids), -1) if asked is None else asked
+        own = torch.arange(len(grids))[:, None], asked
+        channels, place = every[own], places[asked]
 
         query, key = (
-            f(channels).unflatten(2, (HEADS, KEY)).transpose(1, 2) for f in (self.query, self.key)
+            each.unflatten(2, (HEADS, KEY)).transpose(1, 2)
+            for each in (self.query(channels) / KEY**0.5, self.key(every))
         )
         likeness, nearness = (
             p.exp()[:, None, None] for p in (self.log_likeness, self.log_nearness)
         )
-        logits = query @ key.mT / KEY**0.5 - nearness * torch.cdist(places, places)
-        attention = logits.addcmul(likeness, (tokens @ tokens.mT)[:, None]).softmax(3)
+        logits = (query @ key.mT).addcmul(-nearness, torch.cdist(place, places[None])[:, None])
+        attention = logits.addcmul(likeness, (tokens[own] @ tokens.mT)[:, None]).softmax(3)
 
         votes = self.classify(scaled.flatten(1, 2)) / 4
         powers = torch.cat([places, places**2], 1).expand(len(grids), -1, -1)
-        attended = (attention @ torch.cat([powers, votes], 2)[:, None]).transpose(1, 2)
+        attended = attention.flatten(1, 2) @ torch.cat([powers, votes], 2)
+        attended = attended.unflatten(1, (HEADS, -1)).transpose(1, 2)
         mean, square = attended[..., :2], attended[..., 2:4]
         spread = ((square - mean**2).clamp(min=0) + 1 / 12).sqrt()  # a cell's own variance
 
-        moments = torch.cat([(mean - places[:, None]) / spread, spread.log()], 3).flatten(2)
+        moments = torch.cat([(mean - place[:, :, None]) / spread, spread.log()], 3).flatten(2)
         outputs = self.last(self.hidden(torch.cat([channels, moments], 2)))
         objectness, blend, shift, stretch = outputs.split([1, HEADS, 2, 2], 2)
         blend = blend.softmax(2)[..., None]

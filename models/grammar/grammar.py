@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pgmm._runtime.errors import InputError
-from pgmm.models.families.base import Family, Parameters, prior_modes, sample_all
+from pgmm.models.families.base import Family, Parameters, is_within, prior_modes, sample_all
 from pgmm.models.families.gaussians import Gaussians
 from pgmm.models.families.priors import Priors, WithPriors, apply_priors, check_priors
 from pgmm.models.families.proportions import Proportions
@@ -25,6 +25,7 @@ from pgmm.models.grammar.scenes import Scenes, as_double
 from pgmm.models.grammar.shape import Shape
 from pgmm.models.grammar.template import Template
 from pgmm.models.protocol import Expectations
+from pgmm.models.scene.program import GROUP
 
 CHAIN_SITES = ("match", "looks", "claim", "opening", "shape")  # of score_scenes
 
@@ -140,8 +141,9 @@ class Grammar:
             self.appearance,
             *self.shape.families,
         ]
-        if components.priors != {}:
-            check_priors(components.priors, prior_modes(defaults))
+        if components.priors != {}:  # those of the scene program are checked there
+            own = {k: prior for k, prior in components.priors.items() if not is_within(k, GROUP)}
+            check_priors(own, prior_modes(defaults))
         return apply_priors(defaults, components.priors)
 
     def sample_parameters(self) -> Parameters:

@@ -43,3 +43,8 @@ def each_warning_once() -> Iterator[None]:
         yield
     finally:
         warnings.showwarning = show
+
+
+def warn(message: str) -> None:
+    """Give a ``PgmmWarning`` from deep in the library."""
+    warnings.warn(message, PgmmWarning, stacklevel=5)

@@ -63,7 +63,7 @@ MaxAspects = Annotated[
 ]
 HowMany = Annotated[str, Option(metavar="N|auto", help="How many kinds to look for.")]
 Mirror = Annotated[bool | None, Option(help="Also find mirrored objects (the default).")]
-Zoom = Annotated[bool | None, Option(help="Also find small objects in large photos (the default).")]
+Zoom = Annotated[bool | None, Option(help="SIFT: also find small objects (the default).")]
 PresetOption = Annotated[PresetName | None, Option(help="Use the paper's own choices.")]
 LabelPaths = Annotated[
     list[Path] | None,

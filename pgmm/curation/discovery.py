@@ -1,6 +1,7 @@
 """One run from a folder to a model, its findings and their page."""
 
 import copy
+import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -17,12 +18,15 @@ from pgmm.curation.run_folder import FILES, MODEL, KeptLabels, RunFolder
 from pgmm.detection.label_map import LabelMap
 from pgmm.detection.records import Detection
 from pgmm.features.extraction import list_images, list_sources
+from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.estimator import GrammarModel
-from pgmm.labels.label import marked
+from pgmm.grammar.label_settings import with_labels
+from pgmm.labels.label import Label, marked
 from pgmm.labels.placing import place_labels
 from pgmm.labels.reading import GivenLabels, label_files, read_labels
 
+SAME_RESOLUTION = 0.3  # the log ratio of two numbers of patches
 DOUBTFUL = 0.05  # the least probability of an object that is kept for the page's slider
 
 
@@ -49,7 +53,8 @@ def discover(
 ) -> Discovery:
     """Learn, detect, and write model.pgmm, found.jsonl, coco.json and report.html.
 
-    The names, edits and labels of an earlier run in that folder are kept.
+    The names, edits and labels of an earlier run in that folder are kept, and new labels go on
+    from its model.
 
     Args:
         images: paths of photos and folders.
@@ -72,13 +77,15 @@ def discover(
         config = Configuration.of(model.get_params(deep=False))
         with RunFolder.held(folder / MODEL) as run:
             run.check_unedited()
-            earlier = run.edited_model(config)
+            earlier = run.model(config, unedited=bool(given and config.layered))
             kept = {**_labels_of_start(model.start), **run.labels()}
             by_photo = with_kept_labels(placed, kept, photos)
             if complete is False or (complete and labels is None):  # for the earlier runs' labels
                 by_photo = {n: marked(own, complete) for n, own in by_photo.items()}
             every = [label for own in by_photo.values() for label in own]
             teach = labels is not None or (config.layered and every)
+            if given and earlier and _goes_on_from(earlier, model, config, every, photos):
+                model, earlier = model.set_params(start=earlier, grow=True), None
             model.fit(
                 photos,
                 labels=every if teach else None,
@@ -86,7 +93,7 @@ def discover(
                 progress=progress,
             )
             records = _findings(model, photos, min_probability, progress)
-            if earlier:
+            if earlier and earlier._fitted.detector.edited:
                 labelled = {e.name for e in every} | {
                     e["name"] for own in kept.values() for e in own
                 }
@@ -111,6 +118,27 @@ def refuse_outputs(labels: Iterable[object], folder: Path) -> None:
                 f"{own[0]}: is among the labels, and would be replaced by the findings; move it "
                 "elsewhere, or give only the files of labels"
             )
+
+
+def _goes_on_from(
+    earlier: GrammarModel,
+    model: GrammarModel,
+    config: Configuration,
+    labels: list[Label],
+    photos: list[str],
+) -> bool:
+    """Whether new labels only correct the folder's last model, which is then the start."""
+    start, asked = earlier._as_start(), model.get_params(deep=False)
+    usual = GrammarModel(**{name: asked[name] for name in ("features", "pursuit", "seed")})
+    if not (config.layered and start.ownership) or asked != usual.get_params(deep=False):
+        return False
+    fresh, boxed = with_labels(config, labels, photos), {e.name for e in labels if e.box}
+    extractor, before = fresh.extractor, start.extractor
+    if isinstance(extractor, Dinov2) and isinstance(before, Dinov2):
+        near = abs(math.log(extractor.count / before.count)) < SAME_RESOLUTION
+        extractor = replace(before, weights=extractor.weights) if near else extractor
+    kept = not fresh.complete or {*earlier.category_names_} <= boxed
+    return extractor == before and fresh.complete == start.from_boxes and kept
 
 
 def _labels_of_start(start: object) -> KeptLabels:

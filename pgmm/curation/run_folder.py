@@ -68,12 +68,16 @@ class RunFolder:
                     "move it elsewhere first, or use another folder"
                 )
 
-    def edited_model(self, config: Configuration) -> GrammarModel | None:
-        """The last run's, if it has names or edits. The user's own code is that of ``config``."""
+    def model(self, config: Configuration, unedited: bool) -> GrammarModel | None:
+        """The last run's, if it has names or edits, or if an ``unedited`` one of tokens will do.
+
+        The user's own code is that of ``config``.
+        """
         if not (path := self.path / MODEL).exists():
             return None
         header, _ = content = read_file(path, "grammar")
-        if not header["catalogue"]:
+        plain = not (header["factors"] or header["program"] or header["priors"])
+        if not (header["catalogue"] or (unedited and plain and header["parts"])):
             return None
         parts = {"features": config.extractor, "geometry": config.geometry}
         parts |= {"appearance": config.appearance}

@@ -105,7 +105,7 @@ def _adapter(
     grammar, detector = model.grammar_, model._fitted.detector
     # Reading photos is slow, and a check needs none.
     method.check(
-        GrammarProblem(grammar, grammar.templates[0].layouts(), model.parameters_, detector.dp)
+        GrammarProblem(grammar, grammar.templates[0].layouts(), detector.sites, detector.dp)
     )
     read = [item for item in extract(data, model._fitted.extractor, progress) if not item.error]
     problem = model.problem([item.features for item in read if item.features is not None])

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pgmm.diagnostics.adapter import POINTWISE, Adapter, Values, data_digest, gaussian_baseline
 from pgmm.inference.grammar.em import GrammarProblem, grammar_posterior
+from pgmm.inference.scene.problem import SceneProblem
 from pgmm.io.codec import flatten
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.gaussians import Gaussians, symmetric_inverse
@@ -16,6 +17,7 @@ from pgmm.models.grammar.conditional import ConditionalGeometry
 from pgmm.models.grammar.programs import IMAGES, draw_clique, draw_clutter_count, draw_parse
 from pgmm.models.grammar.scenes import Parts
 from pgmm.models.protocol import START, STOP
+from pgmm.models.scene.program import GROUP, TABLES
 
 WIDEST_MATRIX = 8  # a larger precision matrix is stored only as standard deviations
 ENTRIES = {
@@ -65,6 +67,13 @@ class GrammarAdapter(Adapter):
             "outcome": ("observed", "missing"),
         }
         self.dims = {"aspect_probability": ("aspect",), "observed_probability": ("node", "outcome")}
+        if isinstance(self.problem, SceneProblem):
+            for name, sources in TABLES.items():
+                self.dims[f"{GROUP}.{name}"], self.coords[f"{name}_term"] = (
+                    (f"{name}_term",),
+                    [*sources],
+                )
+            self.dims[f"{GROUP}.category_odds"] = ("cluster",)
         rows = {"appearance": "node"}
         for term in shape.terms:
             rows[term.name], labels = f"{term.name}_clique", {}

@@ -13,7 +13,6 @@ from pgmm.io.codec import flatten, unflatten
 from pgmm.models.families.base import Parameters, prior_modes
 from pgmm.models.grammar.background import Background, MixtureOfGaussians, NoSize, UniformBox
 from pgmm.models.ownership.programs import Anatomy
-from pgmm.objects.crowds import Crowds
 from pgmm.objects.ownership import GROUPS, Ownership
 from pgmm.objects.strays import Strays
 
@@ -45,7 +44,7 @@ def ownership_arrays(ownership: Ownership) -> dict[str, Array]:
     """The ownership layer under the prefix ``ownership``."""
     own = {name: getattr(ownership, name) for name in (*PLAIN_ARRAYS, *GROUP_ARRAYS)}
     own |= {"words": ownership.words, "parts": ownership.parts}
-    return flatten("ownership", own | ({"crowds": ownership.crowds} if ownership.crowds else {}))
+    return flatten("ownership", own)
 
 
 def ownership_from(arrays: Mapping[str, Array], categories: int, parts: int) -> Ownership:
@@ -60,14 +59,6 @@ def ownership_from(arrays: Mapping[str, Array], categories: int, parts: int) -> 
     if [own.shape for own in groups] != [(*shape, size), shape] or groups[1].max(1).min() <= 0:
         raise ValueError("its groups do not fit its kinds")
     ownership = replace(ownership, group_looks=groups[0], group_shares=groups[1])
-    if "ownership.crowds.gap" in arrays:
-        blank = vars(Crowds.none(*looks.shape))
-        crowds = Crowds(
-            **{k: arrays[f"ownership.crowds.{k}"].reshape(v.shape) for k, v in blank.items()}
-        )
-        if min(crowds.gap.min(), crowds.usual.min()) <= 0:
-            raise ValueError("its crowds have no size")
-        ownership = replace(ownership, crowds=crowds)
     expected = {site: v.shape for site, v in prior_modes(ownership.vocabulary.families).items()}
     for site, value in prior_modes(Anatomy(parts, size).families).items():
         expected[site] = torch.Size([categories, *value.shape])

@@ -16,6 +16,7 @@ from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.choice import as_method
 from pgmm.labels.label import Label
+from pgmm.models.families.base import is_within
 from pgmm.models.families.priors import Priors
 from pgmm.models.grammar.appearance import Appearance, GaussianAppearance
 from pgmm.models.grammar.background import Background
@@ -27,6 +28,7 @@ from pgmm.models.grammar.grammar import Components, Grammar
 from pgmm.models.grammar.programs import score_scenes
 from pgmm.models.grammar.template import Template
 from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
+from pgmm.models.scene.program import GROUP
 
 VIEW_COST = 12.0  # nats against a mirrored or closer view of sparse features: what clutter gains
 
@@ -99,7 +101,8 @@ class Configuration:
     layered: bool
     patches: int | None
     labels: Mapping[str, Sequence[Label]] = field(default_factory=dict)  # by the photo's name
-    sources: Mapping[str, Source] = field(default_factory=dict)  # the same, if any is complete
+    sources: Mapping[str, Source] = field(default_factory=dict)  # all the photos, by name
+    complete: bool = False  # whether complete photos teach, and then only the labelled ones
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Configuration":
@@ -188,6 +191,9 @@ class Configuration:
         _require(
             "program", program, not program or callable(program), "a function of two arguments"
         )
+        priors = dict(given("priors", Mapping, own.priors if own else {}))
+        if not layered and any(is_within(name, GROUP) for name in priors):
+            raise InputError(f"the sites of {GROUP!r} are DINOv2's; add features='dinov2'")
         views = preset.views and not (factors or program)  # these may speak of places in the photo
         appearance = given("appearance", Appearance, (own or preset).appearance)
         return cls(
@@ -199,7 +205,7 @@ class Configuration:
             background=given("background", object, preset.background),
             pursuit=given("pursuit", Pursuit, preset.pursuit),
             factors=factors,
-            priors=dict(given("priors", Mapping, own.priors if own else {})),
+            priors=priors,
             method=as_method(arguments["inference"]),
             max_aspects=arguments["max_aspects"] and int(arguments["max_aspects"]),
             categories=None if arguments["categories"] == "auto" else int(arguments["categories"]),

@@ -27,7 +27,7 @@ from pgmm.features.extractors.views import Zooming, has_detail
 from pgmm.features.images.files import digest_of
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.starts import Start
-from pgmm.inference.grammar.em import LOWEST_SCORE, grammar_posterior
+from pgmm.inference.grammar.em import LOWEST_SCORE, GrammarProblem, grammar_posterior
 from pgmm.inference.handlers.chain.by_node import NodePosterior
 from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.models.families.base import Parameters
@@ -144,10 +144,23 @@ class Detector(ABC):
         """What this kind of detector adds to a model's summary."""
         return {}
 
-    def explained(self, photo: Read, extractor: Extractor) -> tuple[Features, Scenes, float | None]:
-        """What the grammar is given of a photo, and any other program's chance of an object."""
+    def explained(self, photo: Read, extractor: Extractor) -> tuple[Features, Scenes, float]:
+        """What the grammar is given of a photo, and the probability of an object in it."""
         [features], scenes = self.scenes([photo.features])
-        return features, scenes, None
+        return features, scenes, self.detect([photo], Request(extractor, 1, 1))[0].probability
+
+    def log_ratios(self, photos: Sequence[Read], extractor: Extractor) -> Array:
+        """Of each photo under the whole model, to the same under the background."""
+        return np.asarray(self.posterior([photo.features for photo in photos]).log_likelihood())
+
+    @property
+    def sites(self) -> Parameters:
+        """The values of all the continuous sites that ``problem`` holds."""
+        return self.parameters
+
+    def problem(self, scenes: Scenes) -> GrammarProblem:
+        """The program on these scenes, at the fitted values."""
+        return GrammarProblem(self.grammar, scenes, self.parameters, self.dp).checked()
 
     def outline(self, aspect: int) -> Array | None:
         """How far an aspect's objects reach in each direction, if that was learnt."""

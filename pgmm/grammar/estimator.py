@@ -20,17 +20,26 @@ from pgmm._runtime.threads import own_threads, runs_of
 from pgmm.detection.label_map import LabelMap
 from pgmm.detection.records import Detection
 from pgmm.features.attributed import Extractor, Features
-from pgmm.features.extraction import Extracted, Image, Images, Source, extract, list_images
+from pgmm.features.extraction import (
+    Extracted,
+    Image,
+    Images,
+    Source,
+    extract,
+    extract_named,
+    list_images,
+    list_sources,
+)
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.detector import BATCH, Read, Request
 from pgmm.grammar.explanation import Explanation, explain
 from pgmm.grammar.files import FittedGrammar
+from pgmm.grammar.label_settings import with_labels
 from pgmm.grammar.learning import learn, training_photos, warn_unless_something_recurs
-from pgmm.grammar.naming import named_like, with_labels
+from pgmm.grammar.naming import named_like
 from pgmm.grammar.sketch import Sketch
 from pgmm.grammar.starts import Start
-from pgmm.inference.grammar.em import GrammarProblem
 from pgmm.inference.grammar.pursuit.growth import Step
 from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.methods.base import Method, warn_unless_converged
@@ -61,8 +70,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         max_aspects: the most aspects that are learnt; by default one for each kind of photo, and
             up to three more.
         categories: how many to look for. With SIFT, it is the most.
-        mirror, zoom: whether detection also looks at the mirror image, and more closely at large
-            photos. Both are on, unless there are ``factors`` or a preset.
+        mirror, zoom: whether detection also looks at the mirror image, and with SIFT more closely
+            at large photos. Both are on, unless there are ``factors`` or a preset.
         patches: about how many DINOv2 sees of a photo. ``"auto"`` follows the labelled boxes.
         preset: ``"paper"`` makes the paper's choices the defaults of the other arguments.
         geometry, appearance, pursuit: objects that replace the defaults.
@@ -141,11 +150,12 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         COCO, VOC and YOLO files do. ``encoding`` is that of the files.
         """
         config, images = Configuration.of(self.get_params(deep=False)), list_images(images)
+        config = replace(config, sources={each.name: each for each in list_sources(images)})
         if complete and labels is None:
             raise InputError("complete (--complete) describes labels; give them (--labels)")
         if labels is not None:
             config = with_labels(config, labels, images, encoding, complete)
-        photos = training_photos(images, config, progress)
+        photos = training_photos(config, progress)
         with poutine.block(), own_threads():
             detector, background, history, result = learn(photos, config, progress)
 
@@ -207,7 +217,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
     @property
     def parameters_(self) -> Parameters:
         """The learnt values of the programs' continuous sites, for ``poutine.condition``."""
-        return self._fitted.detector.parameters
+        return self._fitted.detector.sites
 
     @property
     def n_categories_(self) -> int:
@@ -255,8 +265,7 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
     @exclusive()
     def problem(self, images: Images, *, progress: Progress = silent) -> Problem:
         """The program on these images, for an inference method. It starts at the fitted values."""
-        scenes, detector = self.scenes(images, progress=progress), self._fitted.detector
-        return GrammarProblem(detector.grammar, scenes, detector.parameters, detector.dp).checked()
+        return self._fitted.detector.problem(self.scenes(images, progress=progress))
 
     @exclusive()
     def explain(self, image: Image) -> Explanation:
@@ -331,10 +340,10 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
     @exclusive()
     def score(self, images: Images, y: object = None) -> float:
         """The readable images' mean log ratio of the whole model to the background."""
-        groups = filter(
-            None, map(_readable, runs_of(extract(images, self._fitted.extractor), BATCH))
-        )
-        ratios = [self._fitted.detector.posterior(photos).log_likelihood() for photos in groups]
+        extractor, sources = self._fitted.extractor, list_sources(images)
+        items = zip(sources, extract_named(sources, extractor, silent), strict=True)
+        read = (Read(source, name, own) for source, (name, own, _) in items if own is not None)
+        ratios = [self._fitted.detector.log_ratios(run, extractor) for run in runs_of(read, BATCH)]
         if not ratios:
             raise InputError("no readable photos to score; give at least one")
         return float(np.concatenate(ratios).mean())

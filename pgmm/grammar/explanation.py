@@ -54,20 +54,17 @@ def explain(
 ) -> Explanation:
     """Read the marginals of one run of the program.
 
-    Where the scene program says whether there is an object, the grammar divides that probability.
+    The probability of an object is that of ``detect``, and the grammar divides it.
     """
     photo, scenes, presence = detector.explained(read, extractor)
     posterior = grammar_posterior(detector.grammar, detector.parameters, scenes, detector.dp)
     marginals, chains = posterior.marginals(), detector.grammar.chains
     correspondence, shares = (marginals[site][0].numpy() for site in ("correspondence", "aspect"))
-    if presence is not None:
-        if not (parsed := shares[:-1].sum()):  # too few parts are seen to tell the aspects apart
-            shares = np.append(np.equal(detector.categories, np.asarray(scenes.owner)), 0.0)
-        scale = presence / (parsed or shares.sum())
-        correspondence, shares = (
-            scale * correspondence,
-            np.append(scale * shares[:-1], 1 - presence),
-        )
+    if not (parsed := shares[:-1].sum()):  # too few parts are seen to tell the aspects apart
+        owner = detector.categories if scenes.owner is None else np.asarray(scenes.owner)
+        shares = np.append(np.equal(detector.categories, owner), 0.0)
+    scale = presence / (parsed or shares.sum())
+    correspondence, shares = scale * correspondence, np.append(scale * shares[:-1], 1 - presence)
     row, feature = (correspondence >= LEAST_PROBABILITY).nonzero()
     matches = pd.DataFrame(
         {

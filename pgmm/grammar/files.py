@@ -29,8 +29,8 @@ from pgmm.grammar.detector import Detector
 from pgmm.grammar.keypoint_detector import NONE, KeypointDetector
 from pgmm.grammar.outlines import DIRECTIONS
 from pgmm.grammar.sampling import sample_features
-from pgmm.grammar.scene_detector import SceneDetector, scene_layer
 from pgmm.grammar.token_detector import TokenDetector
+from pgmm.grammar.token_files import scene_from
 from pgmm.inference.grammar.em import program_of
 from pgmm.inference.grammar.own_program import with_own_sites
 from pgmm.inference.handlers.chain.handler import ChainDP
@@ -76,7 +76,7 @@ class FittedGrammar:
     def save(self, path: PathName) -> None:
         """Write the model's file. Of the user's own code, only the names are kept."""
         detector, components = self.detector, self.detector.grammar.components
-        priors, prior_arrays = describe_priors(components.priors, detector.parameters)
+        priors, prior_arrays = describe_priors(components.priors, detector.sites)
         mirror_cost = detector.grammar.mirror_cost if detector.searched.mirrors else None
         header = {
             "features": _describe(self.extractor),
@@ -180,9 +180,7 @@ def _detector(
     }:
         raise ValueError("its categories do not fit its aspects")
     on_tokens = header["parts"] is not None or "ownership.origin" in arrays
-    kind = (_on_tokens if on_tokens else _on_keypoints)(
-        header, arrays, len(components.part_covariance)
-    )
+    kind = (_on_tokens if on_tokens else _on_keypoints)(header, arrays, components)
     grammar = replace(grammar, mirror_cost=abs(costs.get("mirror_cost", 0.0)))
     if on_tokens or header["sites"]:
         if min(categories) < 0:
@@ -200,7 +198,7 @@ def _detector(
         ChainDP(**header["dp"]),
         categories,
         as_double(header["offsets"]).reshape(aspects),
-        costs.get("zoom_cost"),
+        None if on_tokens else costs.get("zoom_cost"),
         edited,
     )
     if edited and len(edited.of_group) != len(detector.groups.kinds):
@@ -208,8 +206,8 @@ def _detector(
     return detector
 
 
-def _on_keypoints(header: Header, arrays: Arrays, dimensions: int) -> Callable[..., Detector]:
-    aspects = len(header["nodes"])
+def _on_keypoints(header: Header, arrays: Arrays, own: Components) -> Callable[..., Detector]:
+    aspects, dimensions = len(header["nodes"]), len(own.part_covariance)
     if (outlines := header["outlines"]) is not None:
         outlines = np.array(outlines, float).reshape(aspects, DIRECTIONS)
     if (silhouettes := arrays.get("silhouettes")) is not None:
@@ -217,7 +215,8 @@ def _on_keypoints(header: Header, arrays: Arrays, dimensions: int) -> Callable[.
     return partial(KeypointDetector, outlines=outlines, silhouettes=silhouettes)
 
 
-def _on_tokens(header: Header, arrays: Arrays, dimensions: int) -> Callable[..., Detector]:
+def _on_tokens(header: Header, arrays: Arrays, components: Components) -> Callable[..., Detector]:
+    dimensions = len(components.part_covariance)
     parts = tuple((*map(int, own),) for own in header["parts"] or ())
     distinct = [len({*range(dimensions)} & {*own}) for own in parts]
     if not [*map(len, parts)] == distinct == header["nodes"]:
@@ -226,10 +225,8 @@ def _on_tokens(header: Header, arrays: Arrays, dimensions: int) -> Callable[...,
         raise ValueError("it has both outlines and an ownership layer")
     sizes = max(map(int, header["categories"])) + 1, dimensions
     ownership, strays = ownership_from(arrays, *sizes), strays_from(arrays, *sizes)
-    if header["scene"] is None:
-        return partial(TokenDetector, ownership=ownership, strays=strays, parts=parts)
-    above = scene_layer(header["scene"], arrays, len(ownership.origin), sizes[0])
-    return partial(SceneDetector, ownership=ownership, strays=strays, parts=parts, **above)
+    above = scene_from(header["scene"], arrays, ownership, components.priors)
+    return partial(TokenDetector, ownership=ownership, strays=strays, parts=parts, **above)
 
 
 def _check_program(grammar: Grammar, usual: Parameters, saved: Parameters) -> None:

@@ -1,20 +1,18 @@
 """The learner. Its lower layer follows from what the extractor declares."""
 
 import warnings
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import Progress
-from pgmm.features.extraction import Image, list_sources
 from pgmm.features.photo_set import PhotoSet
+from pgmm.grammar.box_learning import initialise_on_boxes
 from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.detector import Detector
 from pgmm.grammar.fitting import fit_parameters
 from pgmm.grammar.keypoint_learning import initialise_on_keypoints
-from pgmm.grammar.scene_learning import initialise_on_boxes
 from pgmm.grammar.token_learning import initialise_on_tokens
 from pgmm.inference.grammar.pursuit.growth import Step
 from pgmm.inference.problem import Result, validation
@@ -32,22 +30,23 @@ class Learnt(NamedTuple):
     result: Result
 
 
-def training_photos(images: Sequence[Image], config: Configuration, progress: Progress) -> PhotoSet:
+def training_photos(config: Configuration, progress: Progress) -> PhotoSet:
     """The usable ones. Where some are complete, only those that have labels teach."""
-    if config.sources:
-        given, count = [*config.sources.values()], getattr(config.extractor, "count", 1)
+    if config.complete:
+        given = [config.sources[name] for name in config.labels]
+        count = getattr(config.extractor, "count", 1)
         chosen = np.random.default_rng(config.seed).permutation(len(given))[: MOST_TOKENS // count]
         if len(chosen) < len(given):
             message = f"only {len(chosen)} of the {len(given)} labelled photos are learnt from"
             warnings.warn(f"{message}; lower --patches for more", PgmmWarning, stacklevel=4)
         sources = [given[number] for number in sorted(chosen)]
-    elif config.start and config.start.has_guide:
+    elif config.start and config.start.from_boxes:
         raise InputError(
             "the start was learnt from complete photos, and its guide needs them again; give "
             "them as --labels, with --complete if they are a CSV file"
         )
     else:
-        sources = list_sources(images)
+        sources = [*config.sources.values()]
     photos = PhotoSet.of(sources, config.extractor, progress, config.labels)
     if len(photos) < (fewest := 1 if config.labels else FEWEST_PHOTOS):
         raise InputError(
@@ -61,7 +60,7 @@ def learn(photos: PhotoSet, config: Configuration, progress: Progress) -> Learnt
     """Find the structure, fit it to all the photos by the user's method, and make a detector."""
     initialise = initialise_on_tokens if config.layered else initialise_on_keypoints
     with validation(bool(config.factors or config.start)):
-        initial = (initialise_on_boxes if config.sources else initialise)(photos, config, progress)
+        initial = (initialise_on_boxes if config.complete else initialise)(photos, config, progress)
     grammar, result = fit_parameters(initial, config, progress)
     return Learnt(
         initial.finish(grammar, result.parameters), initial.background, initial.history, result

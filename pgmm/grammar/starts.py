@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pgmm.detection.label_map import LabelMap
 from pgmm.features.attributed import Extractor
 from pgmm.inference.grammar.pursuit.structure import Nodes, assemble
+from pgmm.inference.scene.posterior import SceneModel
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.gaussians import symmetric_inverse
 from pgmm.models.grammar.grammar import Components, Grammar
 from pgmm.models.grammar.scenes import as_double
+from pgmm.objects.candidates import Proposer
 from pgmm.objects.ownership import Ownership
 from pgmm.objects.strays import Strays
 
@@ -20,8 +22,7 @@ class Start:
     Attributes:
         extractor: that of a fitted model; a sketch has none.
         background: the name of its background, if learning keeps that unless it is given another.
-        ownership, parts, strays: as in a ``TokenDetector``.
-        has_guide: whether it was learnt from complete photos.
+        ownership, parts, strays, proposer, scene: as in a ``TokenDetector``.
         label_map: its categories, if learning keeps them: with an ownership layer, or if edited.
     """
 
@@ -33,7 +34,13 @@ class Start:
     parts: tuple[tuple[int, ...], ...] = ()
     label_map: LabelMap | None = None
     strays: Strays | None = None
-    has_guide: bool = False
+    proposer: Proposer | None = None
+    scene: SceneModel | None = None
+
+    @property
+    def from_boxes(self) -> bool:
+        """Whether it was learnt from complete photos alone."""
+        return bool(self.ownership and not self.ownership.uses_salience)
 
     def aspects(self, components: Components) -> list[Nodes]:
         """The nodes, with their looks carried into the appearance space of ``components``."""

@@ -1,7 +1,7 @@
 """From labels, and from a model that learning goes on from, to what the lower layer observes."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,18 +9,16 @@ import torch
 
 from pgmm._runtime.arrays import Array
 from pgmm.detection.label_map import LabelMap, is_unnamed
+from pgmm.features.extraction import Source
 from pgmm.features.token_grid import TokenGrid
 from pgmm.labels.label import Label
 from pgmm.objects.blobs import Region
-from pgmm.objects.crowds import Crowds
-from pgmm.objects.finder import STRANGERS
-from pgmm.objects.instances import joined
+from pgmm.objects.examples import LabelledPhoto
 from pgmm.objects.observed import COVERED, Anchor, Mark, Observed
-from pgmm.objects.ownership import GROUPS, Ownership
+from pgmm.objects.ownership import GROUPS, STRANGERS, Ownership
 from pgmm.objects.salience import completed
 from pgmm.objects.vocabulary import BACKGROUND_WORDS
 
-SURE = 1.0  # the log odds from which a start's finding stands for its category
 FEWEST_FINDINGS = 5  # from which a start's kind is learnt again
 
 
@@ -80,28 +78,12 @@ def _findings(
     """What the start is sure of, by its kind and its category's key."""
     seen = [completed(grid, ownership.salience) for grid in grids]
     numbers, found = {grid: number for number, grid in enumerate(seen)}, defaultdict(list)
-    for region in joined(ownership, [r for own in ownership.regions(seen, STRANGERS) for r in own]):
+    for region in (region for own in ownership.regions(seen, STRANGERS) for region in own):
         photo = numbers[region.grid]
-        if ownership.log_odds(region) > SURE:
-            found[region.category, label_map.key(ownership.group(region))].append((photo, region))
+        if ownership.is_sure(region):
+            group = ownership.groups([region.look])[0, region.category]
+            found[region.category, label_map.key(group)].append((photo, region))
     return dict(sorted(found.items(), key=lambda item: -len(item[1])))
-
-
-def crowds_of(
-    grids: Sequence[TokenGrid], observed: Observed, anchors: Array, start: Ownership | None
-) -> Crowds | None:
-    """For kinds that are these anchors. One that goes on without new boxes keeps the start's."""
-    if not ((boxed := observed.boxed()) or (start and start.crowds)):
-        return None
-    pairs = [(Region(grids[n], 0, mark.tokens, grids[n].salience), mark) for n, mark in boxed]
-    boxes = [[pair for pair in pairs if pair[1].anchor == anchor] for anchor in anchors]
-    crowds = Crowds.fit(boxes, grids[0].directions.shape[1])
-    for kind, anchor in enumerate(anchors):
-        before = observed.anchors[anchor].kinds if anchor >= 0 else ()
-        if start and start.crowds and before and crowds.largest[kind] == 1:
-            for name, values in vars(crowds).items():
-                values[kind] = getattr(start.crowds, name)[before[0]]
-    return crowds
 
 
 def not_continued(start: Ownership, label_map: LabelMap, anchors: Sequence[Anchor]) -> list[int]:
@@ -136,11 +118,25 @@ def with_kinds_of(new: Ownership, old: Ownership, kinds: list[int]) -> Ownership
     words["background.word_probability"] = shares / shares.sum()
     words["background.word"] = words["background.word"][order]
     names = "looks", "usual", "group_looks", "group_shares"
-    own, theirs = (each.crowds or Crowds.none(*each.looks.shape) for each in (new, old))
     return replace(
         new,
-        crowds=own.followed_by(theirs, kinds) if new.crowds or old.crowds else None,
         words=words,
         parts={site: torch.cat([v, old.parts[site][kinds]]) for site, v in new.parts.items()},
         **{name: np.concatenate([getattr(new, name), getattr(old, name)[kinds]]) for name in names},
     )
+
+
+def labelled_photo(
+    source: Source, grid: TokenGrid, labels: Sequence[Label], category: Callable[[Label], int]
+) -> LabelledPhoto:
+    """With the labels that have a box."""
+
+    def boxes(some: Sequence[Label]) -> Array:
+        return np.array([each.box for each in some], float).reshape(-1, 4)
+
+    boxed = [each for each in labels if each.box and each.name]
+    rejected = [each for each in boxed if each.rejected]
+    ignored = [each for each in boxed if each.difficult and not each.rejected]
+    true = [each for each in boxed if not (each.rejected or each.difficult)]
+    known = boxes(true), np.array([*map(category, true)], int), boxes(ignored), boxes(rejected)
+    return LabelledPhoto(source, grid, *known, any(each.complete for each in labels), len(true))

@@ -1,34 +1,42 @@
-"""Detection on a grid of tokens: an ownership layer, and a grammar on its blobs."""
+"""Detection on a grid of tokens: a guide proposes objects, and the scene program decides."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import expit, softmax
+import torch
+from scipy.special import expit
+from torch import Tensor
 
 from pgmm._runtime.arrays import Array
-from pgmm.detection.label_map import DROPPED, Groups
+from pgmm._runtime.work import map_tasks
+from pgmm.detection.label_map import Groups
 from pgmm.detection.records import DetectedObject, Detection, Part, Pose
-from pgmm.features.attributed import Extractor, Features
+from pgmm.features.attributed import Box, Extractor, Features
 from pgmm.features.token_grid import unit
 from pgmm.grammar.arrays import ownership_arrays
-from pgmm.grammar.detector import MAX_OBJECTS, Detector, Read, Request
+from pgmm.grammar.detector import Detector, Read, Request
 from pgmm.grammar.sampling import SIDE, draw_scenes
 from pgmm.grammar.starts import Start
-from pgmm.inference.grammar.em import LOWEST_SCORE
+from pgmm.grammar.token_files import scene_arrays
+from pgmm.inference.grammar.em import LOWEST_SCORE, GrammarProblem
+from pgmm.inference.scene.posterior import SceneModel
+from pgmm.inference.scene.problem import SceneProblem
 from pgmm.io.codec import flatten
+from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.scenes import Scenes
-from pgmm.objects.extent import box_around, mask_of
-from pgmm.objects.finder import Finder, Found
+from pgmm.models.scene.program import Candidates
+from pgmm.objects.blobs import Blobs, Region
+from pgmm.objects.candidates import MOST_CANDIDATES, Proposer, Seen
+from pgmm.objects.evidence import Finder, Proposed
+from pgmm.objects.extent import mask_of
 from pgmm.objects.ownership import GROUPS, Ownership
 from pgmm.objects.parsing import Parse, Parser
 from pgmm.objects.strays import Strays
 
-CROWD = 100  # the objects in a photo, for a model that has learnt a crowd
 CELLS = 16  # along a side of a drawn grid
-DOUBTFUL = 0.2  # the probability from which an object that is not likely is worth a closer look
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,16 +44,20 @@ class TokenDetector(Detector):
     """A grammar whose nodes match blobs of tokens. It finds all of a photo's objects at once.
 
     Attributes:
-        ownership: the mixture below the grammar, which says what each token belongs to.
+        ownership: the mixture below the grammar, which says what each token looks like.
         strays: the density of the blobs that no node takes.
         parts: the part of its category that each aspect's each node stands for.
+        held_out: how it did on the labelled photos that were held out of its training.
     """
 
     ownership: Ownership
     strays: Strays
     parts: tuple[tuple[int, ...], ...]
+    proposer: Proposer
+    scene: SceneModel
+    held_out: Mapping[str, Any] | None = None
 
-    batch: ClassVar[int] = 128  # a run of the grammar has a cost for each category
+    batch: ClassVar[int] = 64  # a run of the grammar has a cost for each category
     gives_masks: ClassVar[bool] = True
 
     @cached_property
@@ -57,20 +69,50 @@ class TokenDetector(Detector):
 
     @property
     def usual_max_objects(self) -> int:
-        crowds = self.ownership.crowds
-        return CROWD if crowds and crowds.largest.min() < 1 else MAX_OBJECTS
+        return MOST_CANDIDATES
 
     @property
     def finder(self) -> Finder:
-        """What finds objects by both the ownership layer and the grammar."""
-        return Finder(self.ownership, Parser(self.grammar, self.parameters, self.strays, self.dp))
+        """What proposes candidates, and gathers the evidence about them."""
+        parser = Parser(self.grammar, self.parameters, self.strays, self.dp)
+        return Finder(self.proposer, self.ownership, parser, self.scene)
+
+    @property
+    def sites(self) -> Parameters:
+        return self.parameters | self.scene.weights
+
+    def problem(self, scenes: Scenes) -> GrammarProblem:
+        return SceneProblem(super().problem(scenes), self.scene)
 
     def group_of(self, aspect: int) -> int:
         kind = self.categories[aspect]
         return GROUPS * kind + int(self.ownership.group_shares[kind].argmax())
 
     def scenes(self, photos: Sequence[Features]) -> tuple[Sequence[Features], Scenes]:
-        return self.finder.scenes(photos)
+        """The blobs of each photo's likeliest candidate."""
+        return self._scenes(self.finder.find([*map(Seen, map_tasks(self.ownership.grid, photos))]))
+
+    def explained(self, photo: Read, extractor: Extractor) -> tuple[Features, Scenes, float]:
+        found = self.find([photo], extractor)
+        [features], scenes = self._scenes(found)
+        return features, scenes, self.records([photo.name], found, 1)[0].probability
+
+    def log_ratios(self, photos: Sequence[Read], extractor: Extractor) -> Array:
+        """For even prior odds, a photo is 1 / (2 P(none)) times as likely as under none."""
+        scores = [record.score for record in self.detect(photos, Request(extractor, 1, 1))]
+        return np.asarray(np.logaddexp(0, scores) - np.log(2))
+
+    def _scenes(self, found: Sequence[Proposed]) -> tuple[list[Features], Scenes]:
+        parts = self.ownership.parts["part"].shape[1]
+        none = np.zeros((0, 2)), np.zeros(0), np.zeros(0), np.zeros((0, parts))
+        pairs = zip(found, self._posteriors(found), strict=True)
+        best = [own.regions[int(logs[:, -1].argmin())] for own, (logs, _) in pairs if own.regions]
+        parsed, blobs = iter(self.ownership.blobs(best)), []
+        for own in found:
+            whole = Region(own.grid, 0, np.arange(len(own.grid)), own.grid.salience)
+            empty = Blobs(whole, [], Features(*none, own.grid.frame, own.grid.size))
+            blobs.append(next(parsed) if own.regions else empty)
+        return [each.features for each in blobs], self.finder.parser.scenes(blobs)
 
     def sample(self, count: int, seed: int) -> list[Features]:
         """Grids on which each drawn part covers the cells of its disc, on a background.
@@ -102,44 +144,84 @@ class TokenDetector(Detector):
             )
         return photos
 
+    def described(self) -> dict[str, Any]:
+        proposer = self.proposer
+        return {
+            "coarser_patches": [*proposer.coarser],
+            "unguided": [*proposer.unguided],
+            "labelled_boxes": proposer.labels,
+            "held_out": self.held_out,
+        }
+
     def stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays = ownership_arrays(self.ownership) | flatten("strays", self.strays)
-        return {"outlines": None, "parts": self.parts}, arrays
+        header = {"outlines": None, "parts": self.parts, "scene": self.described()}
+        return header, arrays | scene_arrays(self.proposer, self.scene)
 
     def as_start(self, extractor: Extractor, background: str) -> Start:
-        lower = self.ownership, self.parts, self.label_map, self.strays
-        return Start(self.grammar, self.parameters, extractor, background, *lower)
+        own = self.ownership, self.parts, self.label_map, self.strays, self.proposer, self.scene
+        return Start(self.grammar, self.parameters, extractor, background, *own)
+
+    def find(self, photos: Sequence[Read], extractor: Extractor) -> list[Proposed]:
+        """Each photo's candidates with their evidence."""
+        grids = map_tasks(self.ownership.grid, [photo.features for photo in photos])
+        return self.finder.find([*map(Seen, grids, (p.source for p in photos))], extractor)
 
     def detect(self, photos: Sequence[Read], request: Request) -> list[Detection]:
-        """A large photo gets a closer look if no object is likely, or one is in doubt."""
-        found = self._find([photo.features for photo in photos])
-        unsure = (number for number, own in enumerate(found) if _unsure(own))
-        closer = self.closer_looks(photos, unsure, request.extractor)
-        for number, own in zip(closer, self._find([*closer.values()]), strict=True):
-            found[number] = max(found[number], own, key=_expected)
-        return [self._record(*each, request) for each in zip(photos, found, strict=True)]
+        found, names = self.find(photos, request.extractor), [photo.name for photo in photos]
+        return self.records(names, found, request.max_objects, request.masks)
 
-    def _find(self, photos: Sequence[Features]) -> list[list[Found]]:
-        found = self.finder.find(photos)
-        return [[each for each in own if self._category(each) != DROPPED] for own in found]
+    def records(
+        self,
+        names: Sequence[str],
+        found: Sequence[Proposed],
+        most: int = MOST_CANDIDATES,
+        masks: bool = False,
+    ) -> list[Detection]:
+        """An object's probability is that of its category. A photo's is that of any."""
+        records, count = [], len(self.label_map.names)
+        for name, own, (logs, groups) in zip(names, found, self._posteriors(found), strict=True):
+            if not len(logs):
+                records.append(
+                    Detection(name, *own.grid.size, LOWEST_SCORE, categories=[0.0] * count)
+                )
+                continue
+            (best, category), objects = logs[:, :-1].max(1), []
+            boxes = self.scene.boxes(own.boxes, own.outlined).tolist()
+            for number in best.argsort(descending=True, stable=True)[:most].tolist():
+                if best[number] > LOWEST_SCORE:
+                    others = logs[number, torch.arange(count + 1) != category[number]].logsumexp(0)
+                    score, group = (
+                        float(best[number] - others),
+                        int(groups[number, category[number]]),
+                    )
+                    objects.append(
+                        self._object(own, number, (*boxes[number],), group, score, masks)
+                    )
+            surest = logs[logs[:, -1].argmin()]
+            score = float((surest[:-1].logsumexp(0) - surest[-1]).clamp(min=LOWEST_SCORE))
+            shares, listed = surest[:-1].exp().tolist(), self.label_map.shown(objects)
+            chance = min(sum(shares), 1.0)
+            records.append(Detection(name, *own.grid.size, score, chance, listed, None, shares))
+        return records
 
-    def _group(self, found: Found) -> int:
-        return self.ownership.group(found.parse.blobs.region)
-
-    def _category(self, found: Found) -> int:
-        return self.label_map.of_group[self._group(found)]
-
-    def _record(self, photo: Read, found: list[Found], request: Request) -> Detection:
-        label_map = self.label_map
-        objects = label_map.shown(
-            self._object(f, request.masks) for f in found[: request.max_objects]
-        )
-        scores = np.full(len(label_map.names), LOWEST_SCORE)
-        for each in found[::-1]:
-            scores[self._category(each)] = each.score
-        probability = objects[0].probability if objects else 0.0
-        shares, size = (probability * softmax(scores)).tolist(), photo.features.size
-        return Detection(photo.name, *size, _best(found), probability, objects, None, shares)
+    def _posteriors(self, found: Sequence[Proposed]) -> list[tuple[Tensor, Tensor]]:
+        """The log posterior over the reported categories and none, and each one's best group."""
+        clusters, count = len(self.ownership.looks), len(self.label_map.names)
+        evidence = zip(Candidates.none(clusters), *(own.evidence for own in found), strict=True)
+        logs = self.scene.categories(Candidates(*map(torch.cat, evidence)))
+        looks = [region.look for own in found for region in own.regions]
+        group = torch.from_numpy(self.ownership.groups(looks))
+        category = torch.tensor(self.label_map.of_group)[group] % (count + 1)  # dropped is none
+        category = torch.nn.functional.pad(category, (0, 1), value=count)
+        sizes, reported = [len(own.regions) for own in found], []
+        for own, groups, categories in zip(
+            *(t.split(sizes) for t in (logs, group, category)), strict=True
+        ):
+            members = categories[:, None] == torch.arange(count + 1)[:, None]
+            terms = torch.where(members, own[:, None], -torch.inf)
+            reported.append((terms.logsumexp(2), groups.gather(1, terms[:, :-1, :-1].argmax(2))))
+        return reported
 
     def parts_of(self, parse: Parse) -> tuple[Pose, list[Part]]:
         """A parse in its photo's pixels."""
@@ -149,30 +231,12 @@ class TokenDetector(Detector):
         )
         return placed.pose, [replace(p, part=self.parts[aspect][p.node]) for p in placed.parts]
 
-    def _object(self, found: Found, masks: bool) -> DetectedObject:
-        score, (blobs, _, aspect, _, _) = found
-        pose, parts = self.parts_of(found.parse)
-        return DetectedObject(
-            blobs.region.category,
-            aspect,
-            score,
-            float(self.calibration(np.array(score))),
-            box_around(blobs.region),
-            pose,
-            parts,
-            mask_of(blobs.region) if masks else None,
-            group=self._group(found),
-        )
-
-
-def _best(found: Sequence[Found]) -> float:
-    return found[0].score if found else LOWEST_SCORE
-
-
-def _unsure(found: Sequence[Found]) -> bool:
-    return _best(found) < 0 or any(DOUBTFUL < expit(each.score) < 0.5 for each in found)
-
-
-def _expected(found: Sequence[Found]) -> float:
-    """The number of objects that a view is expected to show."""
-    return float(expit([each.score for each in found]).sum())
+    def _object(
+        self, found: Proposed, number: int, box: Box, group: int, score: float, masks: bool
+    ) -> DetectedObject:
+        region, parse = found.regions[number], found.parses[number]
+        aspect, pose, parts = -1, Pose.of_box(box), list[Part]()
+        if parse and region.category == self.groups.kinds[group]:
+            aspect, (pose, parts) = parse.aspect, self.parts_of(parse)
+        mask, chance = mask_of(region, box) if masks else None, float(expit(score))
+        return DetectedObject(0, aspect, score, chance, box, pose, parts, mask, group=group)

@@ -1,138 +1,72 @@
-"""Learning from features on a grid: the ownership layer, and then a grammar on its blobs."""
+"""Learning from features on a grid: the ownership layer, and the first objects that it finds."""
 
 import os
-import warnings
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from pgmm._runtime.arrays import Array
-from pgmm._runtime.errors import InputError, PgmmWarning
+from pgmm._runtime.errors import InputError, warn
 from pgmm._runtime.progress import Progress
 from pgmm._runtime.work import map_tasks
-from pgmm.detection.label_map import LabelMap
 from pgmm.features.attributed import Extractor, Features
 from pgmm.features.photo_set import HELD, PhotoSet
-from pgmm.features.token_grid import TokenGrid
+from pgmm.features.token_grid import TokenGrid, unit
 from pgmm.grammar.backgrounds import NAMED, background_photos
-from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.fitting import InitialModel
 from pgmm.grammar.generic import generic_for
 from pgmm.grammar.starts import Start
 from pgmm.grammar.supervision import (
-    crowds_of,
     label_map_of,
+    labelled_photo,
     not_continued,
     observed_in,
     with_kinds_of,
 )
-from pgmm.grammar.token_detector import TokenDetector
+from pgmm.grammar.teaching import Lessons, held_out
+from pgmm.grammar.token_grammar import Lower, grammar_above
 from pgmm.inference.grammar.pursuit.growth import Step
-from pgmm.models.grammar.grammar import Components
-from pgmm.models.grammar.scenes import Scenes, as_double
-from pgmm.objects.aspects import Aspect, AspectSearch, join_aspects
-from pgmm.objects.blobs import Blobs, Region
-from pgmm.objects.instances import joined, parse_objects
-from pgmm.objects.observed import BODY, Anchor
+from pgmm.labels.label import Label
+from pgmm.objects.blobs import Region
+from pgmm.objects.first_objects import well_parsed, with_findings
+from pgmm.objects.observed import BODY, Anchor, Mark
 from pgmm.objects.ownership import Ownership
 from pgmm.objects.parsing import Parser
-from pgmm.objects.salience import completed, learn_salience
-from pgmm.objects.strays import PART_VARIANCE, Strays, blob_background
-from pgmm.objects.vocabulary import Learner, learn_groups, learn_parts, without_near_duplicates
+from pgmm.objects.salience import completed, learn_salience, salient_regions
+from pgmm.objects.vocabulary import (
+    ROUNDS,
+    Learner,
+    learn_groups,
+    learn_parts,
+    without_near_duplicates,
+)
 
 MOST_PHOTOS = 3000  # that are learnt from; each takes 200 kB
+AGAIN = 300  # the unlabelled ones, where labels correct a start that has a guide
 MOST_PARTS = 12  # a chain that may skip any node has a clique for every three
 BY_CHANCE = 1.5  # nats a photo: unrelated pictures gain nearly this from loose kinds
-LEAST_EXPLAINED = 0.25  # of an object's tokens, by its parse; real ones have about half
-LOG_ODDS = Calibration(centre=0.0, spread=10.0, slope=10.0, threshold=0.0)  # the scores are that
-
-
-class Lower(NamedTuple):
-    """The ownership layer, with each kind's regions in the training photos.
-
-    Attributes:
-        kept: for the last kinds, those of the start that they are.
-    """
-
-    ownership: Ownership
-    regions: list[list[Region]]
-    background: str
-    history: list[Step]
-    label_map: LabelMap | None
-    kept: list[int]
-
-
-@dataclass(frozen=True, eq=False)
-class _Held:
-    """A ``Reader`` of scenes that are in memory."""
-
-    scenes: Scenes
-    shard = 512  # scenes of blobs are small, and a run has a cost for each category
-
-    def __len__(self) -> int:
-        return len(self.scenes)
-
-    def __getitem__(self, some: slice) -> "_Held":
-        return _Held(self.scenes[torch.arange(len(self))[some]])  # a copy, which can be sent
-
-    def __call__(self) -> Scenes:
-        return self.scenes
 
 
 def initialise_on_tokens(
     photos: PhotoSet, config: Configuration, progress: Progress
 ) -> InitialModel:
-    """Kinds, words and parts; then aspects; then the objects that those tell apart."""
-    photos, start = photos.sample(MOST_PHOTOS, config.seed), config.start
+    """Kinds, words and parts; then aspects; and at the finish the guide."""
+    start = config.start
+    photos = photos.sample(
+        len(config.labels) + AGAIN if _goes_on(config) else MOST_PHOTOS, config.seed
+    )
     lower = _learnt(photos, config, progress) if config.grows else _kept(photos, start)
     return grammar_above(lower, config, progress)
 
 
-def grammar_above(lower: Lower, config: Configuration, progress: Progress) -> InitialModel:
-    """The aspects of each cluster's regions, and the objects that those tell apart."""
-    ownership, dp, start = lower.ownership, config.pursuit.dp, config.start
-    blobs = [*map(ownership.blobs, lower.regions)]
-    components = _components(blobs, config)
-    # Until objects are told apart, all but the largest blob of each part count as strays.
-    strays = Strays.fit([b.without(b.largest()) for own in blobs for b in own], len(blobs))
-    aspects = _aspects(blobs, lower.kept, components, strays, config, progress)
-
-    progress("Fitting", 0, None)
-    grammar, parameters = join_aspects(components, aspects, config.mirror)
-    if start and not config.grows:
-        parameters = start.under(components)[1]
-    parser = Parser(grammar, parameters, strays, dp)
-    by_region = parse_objects(ownership, parser, [each for own in blobs for each in own])
-    parses = [parse for own in by_region for parse in own]
-    if not parses:
-        raise InputError("no object in these photos shows two parts; give closer photos")
-    if np.median([parse.explained for parse in parses]) < LEAST_EXPLAINED and not config.labels:
-        _warn(
-            "what was found has no steady parts, so it may be a texture or a crowd of small "
-            "things; check the boxes, and box a few objects for --labels"
-        )
-    strays = Strays.fit([parse.others() for parse in parses], len(blobs))
-    if start and start.strays and config.grows and lower.kept:
-        strays = strays.ending_with(start.strays, lower.kept)
-    scenes = strays.scenes(components.background, [parse.blobs for parse in parses])
-    finish = partial(
-        TokenDetector,
-        calibration=LOG_ODDS,
-        dp=dp,
-        categories=grammar.categories,
-        offsets=torch.zeros(len(grammar.categories), dtype=torch.float64),
-        zoom_cost=0.0 if config.zoom else None,
-        ownership=ownership,
-        strays=strays,
-        edited=lower.label_map,
-        parts=tuple((*aspect.parts,) for own in aspects for aspect in own),
+def _goes_on(config: Configuration) -> bool:
+    """Whether labels correct a model that has a guide, so that most is known already."""
+    return bool(
+        config.labels and config.start and config.start.proposer and config.start.proposer.guide
     )
-    return InitialModel(grammar, parameters, _Held(scenes), lower.background, lower.history, finish)
 
 
 def _grids(
@@ -146,9 +80,8 @@ def _grids(
 
 
 def _objects(ownership: Ownership, grids: Sequence[TokenGrid]) -> list[list[Region]]:
-    """Each category's regions that are likelier to be its objects than not."""
-    regions = joined(ownership, [region for own in ownership.regions(grids) for region in own])
-    found = [region for region in regions if ownership.log_odds(region) > 0]
+    """Each category's sure regions."""
+    found = [r for own in ownership.regions(grids) for r in own if ownership.is_sure(r)]
     return [[r for r in found if r.category == number] for number in range(len(ownership.looks))]
 
 
@@ -158,10 +91,16 @@ def _kept(photos: PhotoSet, start: Start | None) -> Lower:
     if not any(regions):
         raise InputError("the start finds no object in these photos; learn without it")
     sizes = tuple(map(len, start.grammar.templates))
-    gain = sum(start.ownership.log_odds(region) for own in regions for region in own)
+    gain = sum(region.log_odds for own in regions for region in own)
     step = Step("start", sizes, len(photos), gain / len(photos))
     return Lower(
-        start.ownership, regions, start.background, [step], start.label_map, [*range(len(regions))]
+        start.ownership,
+        regions,
+        start.background,
+        [step],
+        start.label_map,
+        [*range(len(regions))],
+        None,
     )
 
 
@@ -169,7 +108,7 @@ def origin_of(extractor: Extractor, dimensions: int) -> Array:
     """The mean token of generic photos, from which directions are taken."""
     if generic := generic_for(extractor, dimensions):
         return generic.density.basis.mean
-    _warn("these features are unlike DINOv2-small's, so kinds and probabilities are rough")
+    warn("these features are unlike DINOv2-small's, so kinds and probabilities are rough")
     return np.zeros(dimensions)
 
 
@@ -180,8 +119,8 @@ def _learnt(photos: PhotoSet, config: Configuration, progress: Progress) -> Lowe
     origin = start.origin if start else origin_of(config.extractor, first.descriptor.shape[1])
     name, empty = config.background, list[TokenGrid]()
     if not (isinstance(name, str) and name in NAMED):
-        name, given = background_photos(name, config.extractor, config.seed, progress)
-        empty = [TokenGrid.of(photo, origin) for photo in given]
+        name, plain = background_photos(name, config.extractor, config.seed, progress)
+        empty = [TokenGrid.of(photo, origin) for photo in plain]
     by_number = _grids(photos, partial(TokenGrid.of, origin=origin), config.labels)
     grids, names = [*by_number.values()], [photos.sources[number].name for number in by_number]
     if len(grids) < 2 and not config.labels:
@@ -194,72 +133,72 @@ def _learnt(photos: PhotoSet, config: Configuration, progress: Progress) -> Lowe
     salience = learn_salience(grids, [grids[n].looks(m.within(BODY)) for n, m in observed.boxed()])
     salience = (salience + start.salience) / 2 if start else salience
     grids = observed.standing_out([*map_tasks(partial(completed, usual=salience), grids)])
-    learner = Learner(grids, empty, origin, salience, config.seed, observed)
+    rounds = 1 if _goes_on(config) else ROUNDS
+    learner = Learner(grids, empty, origin, salience, config.seed, observed, rounds)
     ownership, kinds, salient = learner.run(config.categories, config.max_aspects)
     if len(kinds.looks) < (config.categories or 0):
-        _warn(f"found {len(kinds.looks)} categories, not {config.categories}; give more photos")
+        warn(f"found {len(kinds.looks)} categories, not {config.categories}; give more photos")
 
     progress("Learning parts", 0, None)
     parts = start.parts["part"].shape[1] if start else min(config.pursuit.max_nodes, MOST_PARTS)
     own_parts = learn_parts(salient, parts, config.seed)
     looks, shares = learn_groups(salient)
-    crowds = crowds_of(grids, observed, kinds.anchors, start)
-    ownership = replace(
-        ownership, parts=own_parts, crowds=crowds, group_looks=looks, group_shares=shares
-    )
-    regions = [*map(_examples, _objects(ownership, grids), salient)]
+    ownership = replace(ownership, parts=own_parts, group_looks=looks, group_shares=shares)
     anchors = [
         observed.anchors[n] if n >= 0 else Anchor(-1 - k) for k, n in enumerate(kinds.anchors)
     ]
+    boxed = [
+        (anchors[k].key, r) for k, own in enumerate(salient) for r in own if r.core is not None
+    ]
+    given = [
+        labelled_photo(
+            config.sources[name], grid, labels.get(n, ()), partial(_kind_of, boxed, grid)
+        )
+        for n, (name, grid) in enumerate(zip(names, grids, strict=True))
+    ]
+    by_photo = ownership.regions(grids)
+    sure = {region for own in by_photo for region in own if ownership.is_sure(region)}
+    found = with_findings(given, by_photo, sure)[1]
+    random = np.random.default_rng(config.seed)
+    regions = [_examples([r for r in found if r.category == k], s) for k, s in enumerate(salient)]
     kept = not_continued(start, before, [*anchors, *observed.released]) if start and before else []
     ownership = with_kinds_of(ownership, start, kept) if start else ownership
     label_map = label_map_of(anchors, before, kept) if observed.anchors or before else None
     scores = [(count, score / len(grids) - BY_CHANCE) for count, score in kinds.scores]
     history = [Step("OR", (parts,) * count, len(photos), score) for count, score in scores]
-    return Lower(ownership, regions + [[]] * len(kept), os.fspath(name), history, label_map, kept)
+    strangers = _strangers(config.extractor, origin, empty, random)
+    members = random.permutation([region.look for own in salient for region in own])
+    earlier = [(*anchor.kinds, -1)[0] for anchor in anchors] + kept if start else []
+    members = np.resize(members, strangers.shape)  # so that the prior odds are even
+
+    def lessons(parser: Parser) -> Lessons:
+        taught, _ = with_findings(given, by_photo, sure, well_parsed(found, ownership, parser))
+        return Lessons(taught, held_out(taught, random), members, strangers, earlier)
+
+    regions += [[]] * len(kept)
+    return Lower(ownership, regions, os.fspath(name), history, label_map, kept, lessons)
+
+
+def _kind_of(boxed: Sequence[tuple[object, Region]], grid: TokenGrid, label: Label) -> int:
+    """The kind to which the search has given a labelled box, from such regions with their names."""
+    assert label.box
+    tokens = Mark.of_box(0, grid, label.box).within(BODY)
+    named = (region for name, region in boxed if name == label.name and region.grid is grid)
+    return next(region.category for region in named if np.array_equal(region.tokens, tokens))
+
+
+def _strangers(
+    extractor: Extractor, origin: Array, empty: Sequence[TokenGrid], random: np.random.Generator
+) -> Array:
+    """The looks of what stands out in generic photos, or else random ones, and in the ``empty``."""
+    looks = random.normal(size=(100, len(origin)))
+    if generic := generic_for(extractor, len(origin)):
+        looks = np.stack(
+            [unit(p.descriptor[: len(p) // 5] - origin).mean(0) for p in generic.photos]
+        )
+    return unit(np.vstack([looks, *(r.look for grid in empty for r in salient_regions(grid))]))
 
 
 def _examples(found: list[Region], salient: list[Region]) -> list[Region]:
     """Those that a kind's grammar learns from. A labelled box is one object, whatever was found."""
-    boxed = [region for region in salient if region.core is not None]
-    labelled = {region.grid for region in boxed}
-    return boxed + [region for region in found if region.grid not in labelled] or salient
-
-
-def _components(blobs: Sequence[Sequence[Blobs]], config: Configuration) -> Components:
-    every = [each for own in blobs for each in own]
-    start = config.start and config.start.grammar.components
-    density = start.background if start else blob_background(every, config.geometry.uses_sizes)
-    feature_count = 1 + float(np.mean([len(each.parts) - len({*each.parts}) for each in every]))
-    return config.components(density, PART_VARIANCE * as_double(density.basis.axes), feature_count)
-
-
-def _aspects(
-    blobs: Sequence[Sequence[Blobs]],
-    kept: list[int],
-    components: Components,
-    strays: Strays,
-    config: Configuration,
-    progress: Progress,
-) -> list[list[Aspect]]:
-    """Each category's. The last are those of the start's ``kept`` kinds."""
-    aspects: list[list[Aspect]] = [[] for _ in blobs]
-    if start := config.start:
-        own = zip(start.grammar.categories, start.aspects(components), start.parts, strict=True)
-        for category, nodes, parts in own:
-            if category in kept:
-                aspects[kept.index(category) - len(kept)].append(Aspect(nodes, [*parts]))
-    random = np.random.default_rng(config.seed)
-    search = AspectSearch(components, strays, config.pursuit, config.mirror, random)
-    for category, objects in enumerate(blobs if config.grows else ()):
-        progress("Finding aspects", category, len(blobs))
-        others = sum(max(len(own), 1) for n, own in enumerate(aspects) if n != category)
-        most = len(objects) // config.pursuit.aspect_photos
-        if objects:
-            spare = config.max_aspects - others if config.max_aspects else most
-            aspects[category] = search.run(objects, min(most, spare))
-    return aspects
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, PgmmWarning, stacklevel=5)
+    return [region for region in salient if region.core is not None] + found or salient

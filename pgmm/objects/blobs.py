@@ -13,6 +13,7 @@ from pgmm.features.attributed import Features
 from pgmm.features.extractors.views import selected
 from pgmm.features.token_grid import TokenGrid, unit
 
+WHOLE = 30  # tokens: a smaller region counts as that share of an observation
 OWN_MEAN = 0.8  # how much of its object's mean look a token is taken to share
 
 
@@ -37,6 +38,11 @@ class Region:
     def look(self) -> Array:
         """The mean direction."""
         return unit(self.grid.looks(self.tokens).mean(0))
+
+    @property
+    def log_odds(self) -> float:
+        """How it rates as a proposal: its tokens' total log odds, on a scale of ``WHOLE``."""
+        return float(np.log(max(self.odds[self.tokens].sum(), 1e-3) / WHOLE))
 
     def as_category(self, category: int) -> "Region":
         """The same tokens with another owner."""

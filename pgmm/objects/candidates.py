@@ -1,130 +1,119 @@
-"""A photo's candidates: the guide's boxes, with what the crops, tokens and chain say of each."""
+"""A photo's candidate boxes: the guide's, and the regions of any category that it never learnt."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import expit, log_softmax, logsumexp
 from torch import Tensor
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.work import map_tasks
-from pgmm.features.attributed import Extractor, Features
+from pgmm.features.attributed import Extractor
+from pgmm.features.extraction import Source, extract_sources
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.token_grid import TokenGrid
-from pgmm.inference.scene.boxes import area, common_area, distinct
+from pgmm.inference.scene.boxes import area, distinct
 from pgmm.inference.scene.guide import Guide
-from pgmm.models.protocol import IMPOSSIBLE
-from pgmm.models.scene.program import NAMING, PRESENCE, Candidates
-from pgmm.objects.blobs import Region
 from pgmm.objects.crops import CropClassifier, described
-from pgmm.objects.observed import BODY, Mark
-from pgmm.objects.ownership import Ownership
-from pgmm.objects.parsing import Parse, Parser
+from pgmm.objects.examples import pixels_of
+from pgmm.objects.extent import box_around
+from pgmm.objects.ownership import regions_of
 
-LEAST_SCORE, LEAST_VOTE = 0.12, 0.03  # of the guide: for a candidate, and for a say in its box
-# A crop costs time, so a photo has a few candidates, and some more for each of a likely score.
-SPARE, FOR_EACH, LIKELY, MOST_CANDIDATES = 6, 1.2, 0.3, 300
-NATS = 5.0  # from which the chain's log ratio counts only by its logarithm
+LEAST_SCORE, LEAST_VOTE = 0.04, 0.02  # of the guide: for a candidate, and for a say in its box
+# Evidence costs time, so a photo has a few candidates, and some more for each of a likely score.
+SPARE, FOR_EACH, LIKELY, MOST_CANDIDATES = 10, 1.2, 0.3, 300
+WITH_CROPS = 0.12, 6  # the least score and the spare ones, where each costs a pass of DINOv2
 
 
 class Seen(NamedTuple):
-    """A photo's features at each resolution, the finest first, and its pixels if there are any."""
+    """A photo's tokens, and where its pixels can be had, if anywhere."""
 
-    levels: Sequence[Features]
-    pixels: Array | None
+    grid: TokenGrid
+    source: Source | None = None
 
 
-class Proposed(NamedTuple):
-    """A photo's candidates, the guide's best first.
+class Boxes(NamedTuple):
+    """A photo's candidates in pixels, the best first.
 
     Attributes:
-        regions: the tokens in the ellipse of each box, with the category that it was parsed as.
+        scores, classes: how the guide rates each from 0 to 1, and its class logits.
+        crops: the crops' log odds of an object, and their log probabilities of each category.
+        guided: which are the guide's. The others are regions.
     """
 
     boxes: Tensor
-    evidence: Candidates
-    regions: list[Region]
-    parses: list[Parse | None]
+    scores: Tensor
+    classes: Tensor
+    crops: tuple[Array, Array] | None
+    guided: Tensor
 
 
 @dataclass(frozen=True, eq=False)
 class Proposer:
-    """The guide, and the layers that give evidence."""
+    """Amortised inference: it only proposes, and the scene program decides.
 
-    guide: Guide
-    crops: CropClassifier | None
-    ownership: Ownership
-    parser: Parser
-    extractor: Extractor | None
+    Attributes:
+        unguided: the clusters that the guide was not taught, whose regions are proposed instead.
+        coarser: the numbers of patches at which large objects are sought too.
+        labels: how many labelled boxes it has learnt from.
+    """
 
-    def propose(self, photos: Sequence[Seen]) -> list[Proposed]:
-        """The guide and the crops run on the threads, and the Pyro programs in turn."""
-        return [*map(self._with_tokens, [*map_tasks(self._boxes, photos)])]
+    guide: Guide | None
+    unguided: tuple[int, ...]
+    coarser: tuple[int, ...] = ()
+    crops: CropClassifier | None = None
+    labels: int = 0
 
-    def _boxes(self, photo: Seen) -> tuple[TokenGrid, Tensor, Array, Array]:
-        grids = [TokenGrid.of(each, self.ownership.origin, salient=False) for each in photo.levels]
-        answers = zip(*map(self._answers, grids), strict=True)
-        boxes, scores, classes = (torch.cat(each).double() for each in answers)
+    def propose(
+        self, origin: Array, extractor: Extractor | None, photo: Seen, odds: Array
+    ) -> Boxes:
+        """``odds`` are the ownership layer's, for each token and cluster."""
+        grid, source, answers = *photo, [self._regions(photo.grid, odds)]
+        if self.guide:
+            answers += map(self._answers, [grid, *self._coarser(origin, extractor, source)])
+        boxes, scores, classes = (torch.cat(each).double() for each in zip(*answers, strict=True))
         best, votes = distinct(boxes, scores, MOST_CANDIDATES)
-        wanted = SPARE + round(FOR_EACH * int((scores[best] >= LIKELY).sum()))
-        best, votes = (each[scores[best] >= LEAST_SCORE][:wanted] for each in (best, votes))
-        boxes, scores = (votes @ boxes).minimum(torch.tensor(grids[0].size * 2)), scores[best]
-        presence = np.zeros((len(boxes), len(PRESENCE)))
-        naming = np.zeros((len(boxes), classes.shape[1], len(NAMING)))
-        presence[:, 0], naming[..., 0] = scores.logit(1e-6), (votes @ classes).log_softmax(1)
-        if (
-            self.crops
-            and isinstance(self.extractor, Dinov2)
-            and photo.pixels is not None
-            and len(boxes)
-        ):
-            crops = map_tasks(
-                partial(described, self.extractor, self.crops.side, photo.pixels), boxes.numpy()
-            )
-            presence[:, 1], naming[..., 1] = self.crops.evidence(np.stack([*crops]))
-        # A box within or around a likelier one may be a part of its object, or a group.
-        shared = (common_area(boxes[:, None], boxes) * scores).tril(-1)
-        for column, sizes in (4, area(boxes)[:, None]), (5, area(boxes)):
-            presence[:, column] = (shared / sizes).numpy().max(1, initial=0) * NATS
-        return grids[0], boxes, presence, naming
+        lowest, spare = WITH_CROPS if self.crops else (LEAST_SCORE, SPARE)
+        likely, enough = (int((scores[best] >= least).sum()) for least in (LIKELY, lowest))
+        wanted = min(spare + round(FOR_EACH * likely), max(enough, 1))
+        boxes = (votes[:wanted] @ boxes).minimum(torch.tensor(grid.size * 2))
+        classes, crops = votes[:wanted] @ classes, None
+        classes[:, self.unguided] = classes.amax(1, keepdim=True)  # it has no say against these
+        pixels = self.crops and source and extractor and pixels_of(source, extractor)
+        if self.crops and isinstance(pixels, np.ndarray) and len(boxes):
+            assert isinstance(extractor, Dinov2)
+            describe = partial(described, extractor, self.crops.side, pixels)
+            crops = self.crops.evidence(np.stack([*map_tasks(describe, boxes.numpy())]))
+        return Boxes(
+            boxes, scores[best[:wanted]], classes, crops, best[:wanted] >= len(answers[0][0])
+        )
+
+    def _coarser(
+        self, origin: Array, extractor: Extractor | None, source: Source | None
+    ) -> Sequence[TokenGrid]:
+        if not (source and source.has_pixels and isinstance(extractor, Dinov2)):
+            return []
+        items = (item for n in self.coarser for item in extract_sources([source], extractor.at(n)))
+        return [TokenGrid.of(each.features, origin, False) for each in items if each.features]
+
+    def _regions(self, grid: TokenGrid, odds: Array) -> tuple[Tensor, Tensor, Tensor]:
+        every = regions_of(grid, odds) if self.unguided else []
+        own = [region for region in every if region.category in self.unguided]
+        boxes = torch.tensor([*map(box_around, own)]).view(-1, 4)
+        scores = torch.tensor([region.log_odds for region in own]).sigmoid()
+        return boxes, scores, torch.zeros(len(own), odds.shape[1])
 
     def _answers(self, grid: TokenGrid) -> tuple[Tensor, Tensor, Tensor]:
         """The boxes in pixels, scores and class logits of the tokens that propose anything."""
+        assert self.guide
         found = self.guide.propose(torch.from_numpy(grid.looks()).view(*grid.shape, -1))
-        corners = found.boxes.view(-1, 2, 2) * torch.tensor(grid.cell) + torch.tensor(
-            grid.frame[:2]
-        )
+        corners = found.boxes.view(-1, 2, 2) * torch.tensor(grid.cell)
+        corners += torch.tensor(grid.frame[:2])
         boxes = corners.clamp(min=0).minimum(torch.tensor(grid.size)).view(-1, 4)
-        kept = (found.objectness.sigmoid() > LEAST_VOTE) & (area(boxes) > 0)
-        kept &= torch.from_numpy(grid.directions.any(1))  # a blank photo has no tokens
-        return boxes[kept], found.objectness[kept].sigmoid(), found.classes[kept]
-
-    def _with_tokens(self, found: tuple[TokenGrid, Tensor, Array, Array]) -> Proposed:
-        grid, boxes, presence, naming = found
-        [odds], regions = self.ownership.token_odds([grid]), list[Region]()
-        of_any = logsumexp(odds, 1)
-        for number, box in enumerate(boxes.tolist()):
-            tokens = Mark.of_box(0, grid, box).within(BODY)
-            owned = (expit(of_any[tokens]).sum() + 0.5) / (len(tokens) + 1)
-            presence[number, 2] = np.log(owned / (1 - owned))
-            naming[number, :, 2] = log_softmax(odds[tokens].mean(0))
-            regions.append(Region(grid, int(naming[number, :, :2].sum(1).argmax()), tokens, of_any))
-        parses, ratios, factors = self._chains(regions)
-        presence[:, 3] = np.arcsinh(ratios / NATS)
-        evidence = Candidates(*map(torch.from_numpy, (presence, naming, factors)))
-        return Proposed(boxes, evidence, regions, parses)
-
-    def _chains(self, regions: list[Region]) -> tuple[list[Parse | None], Array, Array]:
-        """The best parses, the chain's log ratios, and what the user's factors add to those."""
-        blobs, grammar = self.ownership.blobs(regions), self.parser.grammar
-        parses = plain = self.parser.best(blobs)
-        if grammar.components.factors:
-            plain = replace(self.parser, grammar=grammar.with_components(factors={})).best(blobs)
-        ratios = np.array([parse.evidence if parse else 0.0 for parse in plain])
-        pairs = zip(parses, plain, strict=True)
-        own = [parse.evidence if parse else IMPOSSIBLE * bool(other) for parse, other in pairs]
-        return parses, ratios, np.array(own, float) - ratios
+        scores = found.objectness.sigmoid() * (area(boxes) > 0)
+        scores *= torch.from_numpy(grid.directions.any(1))  # a blank photo has no tokens
+        kept = scores > min(LEAST_VOTE, float(scores.max()) / 2)
+        return boxes[kept], scores[kept], found.classes[kept]

@@ -52,9 +52,9 @@ def drawn_crops(
         moved = true + np.tile(sides, 2) * random.normal(0, JITTER, 4)
         if is_false:
             middle = (true[:2] + true[2:]) / 2 + sides * random.normal(0, 2 * MISS, 2)
-            middle = middle if random.random() < 0.5 else random.uniform(0, photo.features.size)
+            middle = middle if random.random() < 0.5 else random.uniform(0, photo.grid.size)
             half = sides * np.exp(random.normal(0, MISS)) / 2
-            moved = np.concatenate([middle - half, middle + half]).clip(0, photo.features.size * 2)
+            moved = np.concatenate([middle - half, middle + half]).clip(0, photo.grid.size * 2)
             others = torch.from_numpy(np.concatenate([photo.boxes, photo.ignored]))
             if iou(torch.from_numpy(moved), others).max() > MOST_OVERLAP:
                 continue

@@ -10,17 +10,18 @@ import torch
 from torch import Tensor
 
 from pgmm._runtime.arrays import Array
-from pgmm.features.attributed import Extractor, Features
+from pgmm.features.attributed import Extractor
 from pgmm.features.extraction import Source
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.images.decoding import as_rgb, decode
 from pgmm.features.token_grid import TokenGrid, unit
-from pgmm.inference.scene.guide import WINDOW, cell_centres
+from pgmm.inference.scene.guide import WHOLE, WINDOW, cell_centres
 from pgmm.inference.scene.training import Example
 
 ON_A_BOX = 0.75  # the share of windows that are placed on a box
 RESCALING, STRETCHING = 0.3, 0.1  # the most, as logarithms
-UNKNOWN = 0.15  # the weight as background of what a partly labelled photo leaves open
+# The weight as background of what has no box: in a partly labelled photo, and beside own findings.
+UNKNOWN, UNFOUND = 0.15, 0.3
 TOKENS_IN_A_BOX, MOST_PATCHES = 12, 4096  # in the median box, and in a photo
 FITS = 0.7  # of a window's side: the longest box that it shows well
 
@@ -47,20 +48,48 @@ class LabelledPhoto:
     Attributes:
         ignored, rejected: boxes that are difficult, and boxes that hold no object.
         complete: whether everything outside its boxes is background.
+        given: how many of the boxes, the first ones, are labels. The others are own findings.
+        owners: for those, a picture of the frame with the number of the box at each place, or -1.
     """
 
     source: Source
-    features: Features
+    grid: TokenGrid
     boxes: Array
     categories: Array
     ignored: Array
     rejected: Array
-    complete: bool
+    complete: bool = False
+    given: int = 0
+    owners: Array | None = None
+
+    @classmethod
+    def unlabelled(cls, grid: TokenGrid, source: Source | None = None) -> "LabelledPhoto":
+        """One without any box."""
+        none = np.zeros((0, 4))
+        return cls(source or Source("", np.zeros(0)), grid, none, np.zeros(0, int), none, none)
+
+    @property
+    def is_composed(self) -> bool:
+        """Whether it is a scene that was put together, and so has no source."""
+        return not self.source.name
+
+    @property
+    def unit(self) -> float:
+        """The side of a square of its frame's area."""
+        return math.sqrt(self.grid.cell.prod() * len(self.grid))
+
+    def whole(self, unfound: float, random: np.random.Generator) -> Example:
+        """Its own tokens as an example, or a window of them if the guide would see no more."""
+        grid, area = self.grid, np.array(self.grid.frame)
+        tokens = grid.directions.reshape(*grid.shape, -1)
+        if len(grid) > WHOLE:
+            tokens, area = self._cut(self.window([len(grid)], None, random).area)
+        return self._example(tokens, Window(area, False), unfound)
 
     def window(self, counts: Sequence[int], box: int | None, random: np.random.Generator) -> Window:
         """At about one of these resolutions: around a box, or else anywhere."""
-        frame = np.reshape(self.features.frame, (2, 2))
-        cells = self.features.unit / np.sqrt(counts)
+        frame = np.reshape(self.grid.frame, (2, 2))
+        cells = self.unit / np.sqrt(counts)
         if box is not None:  # the finest at which the box fits well into a window
             longest = np.ptp(self.boxes[box].reshape(2, 2), axis=0).max()
             cells = np.append(cells[longest < FITS * WINDOW * cells], cells[-1])[:1]
@@ -86,18 +115,23 @@ class LabelledPhoto:
             seen = pixels[:, ::-1] if flipped else pixels
             tokens = unit(extractor.square(seen, (x0, y0, x1, y1), WINDOW)[1] - origin)
         else:
-            tokens, area = self._cut(area, origin)
+            tokens, area = self._cut(area)
             tokens = tokens[:, ::-1] if flipped else tokens
+        return self._example(tokens, Window(area, flipped), UNKNOWN)
+
+    def _example(self, tokens: Array, window: Window, unknown: float) -> Example:
         boxes, ignored, rejected = (
-            _in_cells(each, area, flipped) for each in (self.boxes, self.ignored, self.rejected)
+            _in_cells(each, window, tokens.shape)
+            for each in (self.boxes, self.ignored, self.rejected)
         )
-        background = torch.where(self.complete | _within(rejected), 1, UNKNOWN) * ~_within(ignored)
-        own = torch.from_numpy(tokens.astype(np.float16))
+        refused, left_open = (_within(each, tokens.shape) for each in (rejected, ignored))
+        background = torch.where(refused, 1, (1.0 if self.complete else unknown) * ~left_open)
+        own = torch.from_numpy(np.ascontiguousarray(tokens, np.float16))
         return Example.of(own, boxes, torch.from_numpy(self.categories), background)
 
-    def _cut(self, area: Array, origin: Array) -> tuple[Array, Array]:
+    def _cut(self, area: Array) -> tuple[Array, Array]:
         """The cells around the area's middle, with zeros outside the photo, and their own area."""
-        grid = TokenGrid.of(self.features, origin, salient=False)
+        grid = self.grid
         middle = (area.reshape(2, 2).mean(0) - grid.frame[:2]) / grid.cell
         x, y = corner = np.rint(middle.clip(0, grid.shape[::-1])).astype(int) - WINDOW // 2
         padded = np.pad(grid.directions.reshape(*grid.shape, -1), [(WINDOW, WINDOW)] * 2 + [(0, 0)])
@@ -112,7 +146,7 @@ def suitable_count(areas: Sequence[float]) -> int:
 
 def coarser_counts(photos: Sequence[LabelledPhoto], extractor: Extractor) -> tuple[int, ...]:
     """Quarters of the extractor's patches, until a window shows nearly all the boxes well."""
-    sides = [np.ptp(p.boxes.reshape(-1, 2, 2), axis=1).max(1) / p.features.unit for p in photos]
+    sides = [np.ptp(p.boxes.reshape(-1, 2, 2), axis=1).max(1) / p.unit for p in photos]
     longest = np.quantile(np.concatenate(sides), 0.95)
     counts = [extractor.count if isinstance(extractor, Dinov2) else 0]
     while counts[-1] > 2 * Dinov2.count and longest * counts[-1] ** 0.5 > FITS * WINDOW:
@@ -123,10 +157,12 @@ def coarser_counts(photos: Sequence[LabelledPhoto], extractor: Extractor) -> tup
 def balanced_boxes(
     photos: Sequence[LabelledPhoto], count: int, random: np.random.Generator
 ) -> list[tuple[int, int]]:
-    """Photos with a box of each. Rare categories and the boxes of sparse photos come more often."""
-    every = [(n, box) for n, photo in enumerate(photos) for box in range(len(photo.boxes))]
-    categories = np.concatenate([photo.categories for photo in photos])
-    crowded = np.array([len(photos[n].boxes) for n, _ in every])
+    """Photos with a labelled box of each. Rare categories and sparse photos come more often."""
+    if not count:
+        return []
+    every = [(n, box) for n, photo in enumerate(photos) for box in range(photo.given)]
+    categories = np.concatenate([photo.categories[: photo.given] for photo in photos])
+    crowded = np.array([photos[n].given for n, _ in every])
     weights = (np.bincount(categories)[categories] * crowded) ** -0.5
     marks = (np.arange(count) + random.random()) / count  # systematic, so few boxes are left out
     return [every[n] for n in (weights.cumsum() / weights.sum()).searchsorted(marks)]
@@ -145,13 +181,14 @@ def drawn_windows(
     return windows
 
 
-def _in_cells(boxes: Array, area: Array, flipped: bool) -> Tensor:
-    corners = (boxes.reshape(-1, 2, 2) - area[:2]) / (area[2:] - area[:2]) * WINDOW
-    if flipped:
-        corners[..., 0] = WINDOW - corners[:, ::-1, 0]
+def _in_cells(boxes: Array, window: Window, shape: Sequence[int]) -> Tensor:
+    area = window.area
+    corners = (boxes.reshape(-1, 2, 2) - area[:2]) / (area[2:] - area[:2]) * (shape[1], shape[0])
+    if window.flipped:
+        corners[..., 0] = shape[1] - corners[:, ::-1, 0]
     return torch.from_numpy(corners.reshape(-1, 4)).float()
 
 
-def _within(boxes: Tensor) -> Tensor:
-    places = cell_centres(WINDOW, WINDOW)[:, None]
+def _within(boxes: Tensor, shape: Sequence[int]) -> Tensor:
+    places = cell_centres(*shape[:2])[:, None]
     return ((places >= boxes[:, :2]) & (places <= boxes[:, 2:])).all(2).any(1)

@@ -9,25 +9,28 @@ from pgmm._runtime.arrays import Array
 from pgmm.features.attributed import Box
 from pgmm.objects.blobs import Region
 
-EDGE = 0.6  # of an object's higher log odds: a token beside it also sees it, but less
+EDGE = 0.5  # of an object's higher log odds: a token beside it also sees it, but less
 OUTSIDE = -8.0, -2.0  # the range to which the log odds of other tokens are held
 FINER = 4  # steps along a cell's side, in which a box is placed
 STRAY = 0.004  # the share of an object that may lie beyond each side of its box
 
 
-def _covered(region: Region, size: tuple[int, int]) -> Array:
-    """The frame at some width and height, marked where the interpolated odds are high enough."""
+def covered_by(region: Region, size: tuple[int, int], edge: float = EDGE) -> Array:
+    """The frame at some width and height, marked where the interpolated odds are high enough.
+
+    An ``edge`` of zero suits odds that are a posterior for this very object.
+    """
     grid = region.grid
     odds = region.odds.reshape(grid.shape)
-    odds = np.where(grid.marked(region.tokens), odds, odds.clip(*OUTSIDE))
+    odds = np.where(grid.marked(region.tokens), odds, odds.clip(*OUTSIDE)) if edge else odds
     odds = cv2.resize(odds.astype(np.float32), size)
-    return np.asarray(odds >= min(EDGE * np.quantile(region.odds[region.tokens], 0.75), odds.max()))
+    return np.asarray(odds >= min(edge * np.quantile(region.odds[region.tokens], 0.75), odds.max()))
 
 
-def box_around(region: Region) -> Box:
+def box_around(region: Region, edge: float = EDGE) -> Box:
     """In pixels."""
     grid, ends = region.grid, []
-    covered = _covered(region, (FINER * grid.shape[1], FINER * grid.shape[0]))
+    covered = covered_by(region, (FINER * grid.shape[1], FINER * grid.shape[0]), edge)
     for axis in 0, 1:
         shares = np.append(0, covered.sum(axis).cumsum()) / covered.sum()
         edges = np.linspace(grid.frame[axis], grid.frame[axis + 2], len(shares))
@@ -36,16 +39,15 @@ def box_around(region: Region) -> Box:
     return x0, y0, x1, y1
 
 
-def mask_of(region: Region, box: Box | None = None) -> dict[str, Any]:
-    """Its pixels, in COCO's run-length form. Any that lie outside a given box are left out."""
+def mask_of(region: Region, box: Box) -> dict[str, Any]:
+    """The pixels in its box that it more likely owns than not, in COCO's run-length form."""
     from pycocotools.mask import encode
 
     grid = region.grid
     x0, y0, x1, y1 = np.rint(grid.frame).astype(int).clip(0, grid.size * 2).tolist()
     pixels = np.zeros(grid.size[::-1], np.uint8, order="F")
     if x1 > x0 and y1 > y0:
-        pixels[y0:y1, x0:x1] = _covered(region, (x1 - x0, y1 - y0))
-    if box:
-        x0, y0, x1, y1 = np.rint(box).astype(int).tolist()
-        pixels[:y0] = pixels[y1:] = pixels[:, :x0] = pixels[:, x1:] = 0
+        pixels[y0:y1, x0:x1] = covered_by(region, (x1 - x0, y1 - y0), 0)
+    x0, y0, x1, y1 = np.rint(box).astype(int).tolist()
+    pixels[:y0] = pixels[y1:] = pixels[:, :x0] = pixels[:, x1:] = 0
     return {"size": [*pixels.shape], "counts": encode(pixels)["counts"].decode()}

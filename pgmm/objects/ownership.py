@@ -6,14 +6,15 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.special import logsumexp
 
 from pgmm._runtime.arrays import Array
 from pgmm.features.attributed import Features
 from pgmm.features.token_grid import TokenGrid
+from pgmm.inference.ownership.kinds import CHANCE
 from pgmm.inference.ownership.words import token_posterior
 from pgmm.models.families.base import Parameters
 from pgmm.models.ownership.programs import (
+    CONCENTRATION,
     OWNERS,
     Anatomy,
     Tokens,
@@ -22,12 +23,12 @@ from pgmm.models.ownership.programs import (
     own_tokens,
 )
 from pgmm.objects.blobs import Blobs, Region
-from pgmm.objects.crowds import Crowds
 from pgmm.objects.salience import FEWEST_TOKENS, completed
 
 FURTHER_CATEGORY = 20.0  # nats: the prior's charge for each category in a photo after the first
-LEAST_LIKENESS, STEEPNESS = 0.7, 20.0  # of a cosine to a kind's look, as a share of its objects'
-OBJECTNESS = -3.5, 2.0, 0.5, 0.4, -2.0  # a logistic regression on what ``log_odds`` calls signs
+STRANGERS = 20.0  # new photos hold things that stand out and were never learnt
+SURE = -0.5  # the log odds of a region that is learnt from
+SURELY = 30.0  # nats
 GROUPS = 4  # of a kind
 AT_ONCE = 16  # photos
 
@@ -45,7 +46,6 @@ class Ownership:
         usual: the mean cosine of its objects to that.
         group_looks, group_shares: the same for the groups that it can be split into, and how many
             of the objects each holds.
-        crowds: what labelled boxes have shown of sizes and middles.
     """
 
     origin: Array
@@ -56,7 +56,6 @@ class Ownership:
     usual: Array
     group_looks: Array = field(default_factory=lambda: np.zeros(0))
     group_shares: Array = field(default_factory=lambda: np.zeros(0))
-    crowds: Crowds | None = None
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -64,13 +63,19 @@ class Ownership:
         own, background = (self.words[f"{owner}.word"].shape for owner in OWNERS)
         return Vocabulary(own[0], own[1], background[0], len(self.origin))
 
+    @property
+    def uses_salience(self) -> bool:
+        """It does not where boxes alone have said what an object is."""
+        return bool(self.salience.any())
+
     def grid(self, photo: Features) -> TokenGrid:
         """A photo's features as this layer sees them."""
-        return completed(TokenGrid.of(photo, self.origin), self.salience)
+        grid = TokenGrid.of(photo, self.origin, self.uses_salience)
+        return completed(grid, self.salience) if self.uses_salience else grid
 
     def regions(self, grids: Sequence[TokenGrid], strangers: float = 0.0) -> list[list[Region]]:
         """Each photo's. ``strangers`` is as in a ``Vocabulary``."""
-        return [*map(_regions, grids, self.token_odds(grids, strangers))]
+        return [*map(regions_of, grids, self.token_odds(grids, strangers))]
 
     def token_odds(self, grids: Sequence[TokenGrid], strangers: float = 0.0) -> Iterator[Array]:
         """Each photo's ``(tokens, categories)`` log odds against the background."""
@@ -84,23 +89,23 @@ class Ownership:
             odds = (by_owner[:, :-1] - by_owner[:, -1:]).split([*map(len, some)])
             yield from (own.numpy() for own in odds)
 
-    def log_odds(self, region: Region, evidence: float = 0.0, further: bool = False) -> float:
-        """That a region is an object, and of this kind and no other. ``evidence`` is its chain's.
+    def likeness(self, looks: Array) -> Array:
+        """``(looks, categories)`` log ratios of a member's cosine against a stranger's.
 
-        Log likelihood ratios are far too sure, because neighbouring tokens repeat each other. A
-        ``further`` object was parted from a likelier one, of which it may only be a piece.
+        Where complete photos have shown what is no object, strangers are background already.
         """
-        likeness = region.look @ self.looks[region.category] / self.usual[region.category]
-        odds = max(float(region.odds[region.tokens].mean()), 0.1)
-        signs = 1, np.log(odds), np.log(len(region.tokens)), np.arcsinh(evidence / 5), further
-        of_kind, whole = STEEPNESS * (likeness - LEAST_LIKENESS), np.dot(OBJECTNESS, signs)
-        return -float(logsumexp([-of_kind, -whole, -of_kind - whole]))
+        ratios = CONCENTRATION * (looks @ self.looks.T - (CHANCE + self.usual) / 2)
+        return np.asarray(ratios if self.uses_salience else 0 * ratios + SURELY)
 
-    def group(self, region: Region) -> int:
-        """The number of its group, among those of all the kinds."""
-        likeness = self.group_looks[region.category] @ region.look
-        used = self.group_shares[region.category] > 0
-        return GROUPS * region.category + int(np.where(used, likeness, -np.inf).argmax())
+    def is_sure(self, region: Region) -> bool:
+        """Whether a region is plainly an object of its category, and so is one to learn from."""
+        return region.log_odds > SURE and self.likeness(region.look)[region.category] > 0
+
+    def groups(self, looks: Sequence[Array]) -> Array:
+        """``(looks, kinds)``: each one's group if it is of that kind, among all the groups."""
+        every = np.reshape(looks, (-1, len(self.origin)))
+        likeness = np.where(self.group_shares > 0, np.inner(every, self.group_looks), -np.inf)
+        return np.asarray(GROUPS * np.arange(len(self.looks)) + likeness.argmax(2))
 
     def part_logits(self, regions: Sequence[Region]) -> list[Array]:
         """Each region's ``(tokens, parts)`` log weights."""
@@ -119,7 +124,7 @@ class Ownership:
         return [*map(Blobs.of, regions, self.part_logits(regions))]
 
 
-def _regions(grid: TokenGrid, odds: Array) -> list[Region]:
+def regions_of(grid: TokenGrid, odds: Array) -> list[Region]:
     """Categories enter a photo one by one, while its tokens gain more than that costs."""
     best, owner = np.zeros(len(grid), odds.dtype), np.full(len(grid), -1)
     for cost in 0, *[FURTHER_CATEGORY] * (odds.shape[1] - 1):

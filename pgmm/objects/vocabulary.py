@@ -16,13 +16,12 @@ from pgmm.inference.ownership.kinds import Kinds, KindSearch
 from pgmm.inference.ownership.words import first_words, fit_parts, fit_words
 from pgmm.models.families.base import Parameters, is_within
 from pgmm.models.ownership.programs import Anatomy, Tokens, Vocabulary
-from pgmm.objects.blobs import Region
+from pgmm.objects.blobs import WHOLE, Region
 from pgmm.objects.examples import LabelledPhoto
 from pgmm.objects.observed import BODY, CORE, Mark, Observed
 from pgmm.objects.ownership import GROUPS, Ownership
 from pgmm.objects.salience import salient_regions
 
-WHOLE = 30  # tokens: a smaller region counts as that share of an observation
 LESSER = 2  # a lesser region counts by this power of its share of the main one's mass
 BURST = 0.97  # the cosine between two photos' mean tokens, above which they count once
 PLAIN = 0.3  # the most salience of a token that the background learns from
@@ -53,6 +52,7 @@ class Learner:
     salience: Array
     seed: int
     observed: Observed = field(default_factory=Observed)
+    rounds: int = ROUNDS
 
     def run(
         self, wanted: int | None, most: int | None
@@ -64,7 +64,7 @@ class Learner:
         generator = torch.Generator().manual_seed(self.seed)
         fewest = FEWEST_WORDS if self.observed.anchors else 0
         background = background_words(self.grids, self.empty, fewest, generator)
-        for left in reversed(range(ROUNDS)):
+        for left in reversed(range(self.rounds)):
             kinds, objects = self._kinds(regions, wanted, most)
             words = _category_words(objects, kinds.looks, background, generator) | background
             ownership = Ownership(self.origin, self.salience, words, {}, kinds.looks, kinds.usual)
@@ -89,7 +89,6 @@ class Learner:
 
 def ownership_of_boxes(
     photos: Sequence[LabelledPhoto],
-    grids: Sequence[TokenGrid],
     origin: Array,
     parts: int,
     seed: int,
@@ -97,7 +96,8 @@ def ownership_of_boxes(
     """The layer where every object is boxed, with each category's regions. Nothing is searched."""
     objects: list[list[Region]] = [[] for _ in {c for photo in photos for c in photo.categories}]
     plain = []
-    for photo, grid in zip(photos, grids, strict=True):
+    for photo in photos:
+        grid = photo.grid
         salience = np.full(len(grid), 0.5 * (not photo.complete), np.float32)
         for box, category in zip(photo.boxes, photo.categories, strict=True):
             mark = Mark.of_box(category, grid, box)

@@ -11,7 +11,6 @@ from paths import DATA
 import pgmm
 from pgmm.cli.curation import print_discovery
 from pgmm.features.extraction import list_sources
-from pgmm.grammar import scene_learning
 from pgmm.labels.placing import place_labels
 from pgmm.labels.reading import read_labels
 
@@ -54,10 +53,7 @@ def test_the_command_says_what_it_assumed(file, options, said, tmp_path):
 
 
 @pytest.mark.slow
-def test_complete_photos_come_back_with_their_own_boxes_and_stay_complete(
-    tmp_path, monkeypatch, capsys
-):
-    monkeypatch.setattr(scene_learning, "STEPS", (0, 60, 60))
+def test_complete_photos_come_back_with_their_own_boxes_and_stay_complete(tmp_path, capsys):
     truth, photos, folder = (
         album(tmp_path / "photos", (8, 8)),
         tmp_path / "photos",
@@ -83,6 +79,23 @@ def test_complete_photos_come_back_with_their_own_boxes_and_stay_complete(
     check(discover(photos, folder))
     check(discover(photos, folder, labels=given[:2]))  # as the page saves them again
     partial = discover(photos, folder, complete=False)
-    assert "held_out" not in partial.model.summary() and not any(
-        r.complete for r in partial.records
-    )
+    assert partial.model.summary()["photos"] == 17 and not any(r.complete for r in partial.records)
+
+
+@pytest.mark.slow
+def test_corrections_go_on_from_the_folders_model_and_keep_its_numbers(tmp_path):
+    truth, steps = album(tmp_path / "photos", (14, 10, 7)), []
+
+    def run(**arguments):
+        def count(stage, done, total):
+            steps[-1] += stage == "Training the guide"
+
+        steps.append(0)
+        return discover(tmp_path / "photos", tmp_path / "out", progress=count, **arguments)
+
+    first = run()
+    again = run(labels=[replace(truth[-1], name="fox")])
+    assert again.model.category_names_ == ["category 0", "category 1", "fox"]
+    assert 0 < steps[1] < steps[0] / 3
+    categories = [[[o.category for o in r.objects] for r in own.records] for own in (first, again)]
+    assert categories[0] == categories[1]

@@ -1,5 +1,7 @@
 """The scene program against stock Pyro and planted weights, and the guide's geometry."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -13,54 +15,118 @@ from pgmm.detection.truth import intersection_over_union
 from pgmm.features.extractors.dinov2 import _by_tiles
 from pgmm.inference.scene.boxes import distinct, generalised_iou, iou
 from pgmm.inference.scene.guide import WINDOW, Guide, cell_centres
-from pgmm.inference.scene.posterior import category_posterior, fit_weights, true_categories
-from pgmm.inference.scene.training import Example
-from pgmm.models.scene.program import Candidates, score_candidates
+from pgmm.inference.scene.posterior import SceneModel, matches
+from pgmm.inference.scene.training import Example, log_likelihood
+from pgmm.models.families.base import prior_modes
+from pgmm.models.scene.program import Candidates, Known, scene_families, score_candidates
 
-WEIGHTS = {
-    "presence_bias": torch.tensor([-0.7]).double(),
-    "presence_weight": torch.tensor([0.6, 0.9, 0.0, 0.4, -0.5, -0.2]).double(),
-    "naming_weight": torch.tensor([0.2, 0.9, 0.3]).double(),
+PLANTED = {
+    "scene.presence": [-0.7, 0.6, 1.2, 0.9, 0.0, 0.3, 0.4, -0.5, -0.2],
+    "scene.naming": [0.2, 0.4, 0.05, 0.7],
+    "scene.membership": [1.0, 0.8],
+    "scene.owner": [-2.5, 2.5, 3.5, -5.5, -2.5],
+    "scene.box": [0.7, -2.0],
 }
 
 
+def planted(odds):
+    values = PLANTED | {"scene.category_odds": odds}
+    weights = {site: torch.tensor(each).double() for site, each in values.items()}
+    return SceneModel(scene_families(len(odds), {}), weights)
+
+
 def candidates(count, categories=3, factors=1.0):
-    naming = (2 * torch.randn(count, categories, 3)).log_softmax(1)
-    parts = torch.randn(count, 6), naming, factors * torch.randn(count)
+    naming, presence = (2 * torch.randn(count, categories, 4)).log_softmax(1), torch.randn(count, 9)
+    presence[:, 0] = 1
+    parts = presence, naming, 2 * torch.randn(count, categories), factors * torch.randn(count)
     return Candidates(*(each.double() for each in parts))
 
 
-@pytest.mark.parametrize("categories", [1, 3])
-def test_the_posterior_is_stock_pyros_and_that_of_brute_force(categories):
-    given = candidates(7, categories)
-    found = category_posterior(WEIGHTS, given).exp()
-    model = poutine.condition(score_candidates, WEIGHTS)
-    stock = TraceEnum_ELBO(max_plate_nesting=1).compute_marginals(model, lambda _: None, given)
+@pytest.mark.parametrize("odds", [[0.0], [0.5, -2.0, 0.0]])
+def test_the_posterior_is_stock_pyros_and_that_of_brute_force(odds):
+    scene, given = planted(odds), candidates(7, len(odds))
+    found, weights = scene.categories(given).exp(), [*scene.weights.values()]
+    model = poutine.condition(score_candidates, scene.weights)
+    elbo = TraceEnum_ELBO(max_plate_nesting=1)
+    stock = elbo.compute_marginals(model, lambda *_: None, scene.families, given)
     assert_close(found, stock["category"].probs)
-    for own, (presence, naming, factor) in zip(found, zip(*given, strict=True), strict=True):
-        odds = (WEIGHTS["presence_bias"] + presence @ WEIGHTS["presence_weight"] + factor).exp()
-        named = (naming.exp() ** WEIGHTS["naming_weight"]).prod(1)
-        joint = torch.cat([odds * named / named.sum(), torch.ones(1)])
+    for own, (presence, naming, likeness, factor) in zip(
+        found, zip(*given, strict=True), strict=True
+    ):
+        named, joint = (naming.exp() ** weights[1]).prod(1), torch.zeros(len(odds) + 1).double()
+        for is_object, category, is_member in product((0, 1), range(len(odds)), (0, 1)):
+            chances = (presence @ weights[0]).sigmoid(), (1 + 0.8 * likeness[category]).sigmoid()
+            term = named[category] / named.sum()
+            for happens, chance in zip((is_object, is_member), chances, strict=True):
+                term = term * (chance if happens else 1 - chance)
+            if is_object and is_member:
+                joint[category] += term * (factor + odds[category]).exp()
+            else:
+                joint[-1] += term
         assert_close(own, joint / joint.sum())
 
 
+def test_unchecked_classes_make_names_doubtful_and_leave_presence_as_it_is():
+    scene, given = planted([0.0] * 3), candidates(9, factors=0)
+    given = given._replace(likeness=given.likeness * 0 + 40)
+    model = poutine.condition(score_candidates, scene.weights)
+    elbo, checked = TraceEnum_ELBO(max_plate_nesting=1), scene.categories(given).exp()
+    found = elbo.compute_marginals(model, lambda *_: None, scene.families, given, 0.6)["category"]
+    assert_close(found.probs[:, :3], 0.7 * checked[:, :3] + 0.1 * (1 - checked[:, 3:]))
+
+
 def test_planted_weights_are_recovered():
-    given = candidates(4000, factors=0)
-    truth = category_posterior(WEIGHTS, given).exp().multinomial(1)[:, 0]
-    assert_close(fit_weights([given], [truth]), WEIGHTS, atol=0.12, rtol=0)
+    scene, given = planted([0.0] * 3), candidates(6000, factors=0)
+    looks, signs, pulls = 2 * torch.randn(3000), torch.rand(20_000, 5) ** 2, torch.randn(3000) / 4
+    signs[:, 0], errors = (
+        1,
+        0.7 * pulls + np.exp(-2) * torch.distributions.StudentT(4).sample([3000]),
+    )
+    assert_close(scene.owners(signs.double()), signs.double() @ scene.weights["scene.owner"])
+    known = Known(
+        given,
+        scene.categories(given).exp().multinomial(1)[:, 0],
+        *(each.double() for each in (looks, (1 + 0.8 * looks).sigmoid().bernoulli(), signs)),
+        scene.owners(signs.double()).sigmoid().bernoulli().long(),
+        *(each.double() for each in (pulls, errors, torch.zeros(()))),
+    )
+    assert_close(SceneModel.fit(scene.families, known).weights, scene.weights, atol=0.12, rtol=0.05)
 
 
-def test_without_candidates_the_weights_are_the_priors():
-    found = fit_weights([candidates(0)], [torch.zeros(0).long()])
-    assert found["naming_weight"].tolist() == pytest.approx([0.25, 0.5, 0], abs=0.01)
-    assert category_posterior(found, candidates(0)).shape == (0, 4)
+def test_with_nothing_known_the_weights_are_the_priors():
+    families, none = scene_families(3, {}), torch.zeros(0).double()
+    known = Known(
+        Candidates.none(3),
+        none.long(),
+        none,
+        none,
+        none.view(0, 5),
+        none.long(),
+        none,
+        none,
+        none.sum(),
+    )
+    found = SceneModel.fit(families, known)
+    assert_close(found.weights, prior_modes(families), atol=0.01, rtol=0)
+    assert found.categories(Candidates.none(3)).shape == (0, 4)
 
 
 def test_a_true_box_is_given_to_one_candidate():
     boxes = torch.tensor([[0.0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 30], [20, 0, 24, 10]])
     true = torch.tensor([[20.0, 0, 30, 10], [1, 1, 10, 10], [20, 20, 30, 31]])
-    assert true_categories(boxes, true, torch.tensor([0, 1, 2]), 3).tolist() == [1, 3, 2, 3]
-    assert true_categories(boxes, true[:0], torch.tensor([]), 3).tolist() == [3] * 4
+    assert matches(boxes, true).tolist() == [1, -1, 2, -1]
+    assert matches(boxes, true[:0]).tolist() == [-1] * 4
+
+
+def test_the_loss_on_sampled_tokens_is_on_average_that_on_all(monkeypatch):
+    monkeypatch.setattr("pgmm.inference.scene.training.DROPOUT", 0)
+    tokens = torch.nn.functional.normalize(torch.randn(14, 18, 8), dim=2)
+    boxes, random = torch.tensor([[1.2, 1.2, 2.9, 2.9], [5, 4, 15, 13]]), np.random.default_rng(0)
+    batch = Example(*(x[None] for x in Example.of(tokens, boxes, torch.arange(2), torch.rand(252))))
+    guide = Guide(8, 2).requires_grad_(False)
+    sampled = np.mean([log_likelihood(guide, batch, random) for _ in range(50)])
+    monkeypatch.setattr("pgmm.inference.scene.training.ASKED", 8000)
+    assert sampled == pytest.approx(float(log_likelihood(guide, batch, random)), rel=0.02)
 
 
 sides = st.tuples(*[st.floats(0, 9)] * 2, *[st.floats(10, 19)] * 2)
@@ -91,7 +157,9 @@ def test_an_untrained_guide_boxes_like_tokens_wherever_the_windows_fall(shape, c
 
 def test_each_box_weighs_alike_in_an_example_whatever_its_size():
     boxes = torch.tensor([[1.2, 1.2, 1.9, 1.9], [5, 4, 15, 14], [14, -30, 20, -20]])
-    example = Example.of(torch.zeros(1), boxes, torch.arange(3), torch.ones(WINDOW**2))
+    example = Example.of(
+        torch.zeros(WINDOW, WINDOW, 1), boxes, torch.arange(3), torch.ones(WINDOW**2)
+    )
     shares = example.categories.bincount(example.share, 3)
     assert shares.tolist() == pytest.approx([1, 1, 0])
     middle = (cell_centres(WINDOW, WINDOW) == torch.tensor([9.5, 8.5])).all(1)

@@ -15,7 +15,7 @@ from token_scenes import CELL, Grid, box, folder, learnt, scene
 
 import pgmm
 from pgmm import Label
-from pgmm.grammar import scene_learning
+from pgmm.grammar import teaching
 from pgmm.inference import ChainDP, Pursuit
 from pgmm.models import NodeFactor
 
@@ -38,7 +38,7 @@ def album(count, seed):
 def teach(photos, labels, steps=80, **arguments):
     pursuit = Pursuit.for_tokens(max_nodes=6, aspect_photos=40, dp=ChainDP(candidates=3))
     model = pgmm.GrammarModel(features=Grid(), pursuit=pursuit, **arguments)
-    with patch.object(scene_learning, "STEPS", (0, steps, steps)):
+    with patch.object(teaching, "STEPS", (0, steps, steps)):
         return model.fit(photos, labels=labels, complete=True)
 
 
@@ -132,7 +132,9 @@ def test_a_few_boxes_of_what_stands_out_leave_the_unlabelled_photos_to_teach(pas
         Label(13, None) if passed_over else Label(13, "cat", box(8, 1)),
     ]
     summary = teach(photos, labels, 5).summary()
-    assert (summary["photos"], "held_out" in summary) == ((2, True) if passed_over else (14, False))
+    assert (summary["photos"], summary["labelled_boxes"] > 0) == (
+        (2, True) if passed_over else (14, False)
+    )
 
 
 @pytest.mark.parametrize("arguments", [{"categories": 5}, {"background": PHOTOS}, {"patches": 500}])
@@ -153,7 +155,7 @@ def test_dinov2_follows_small_boxes_with_tiles_and_names_them_by_crops(dinov2_we
             )
             labels.append(Label(number, ("face", "cup")[place % 2], (x, y, x + 36, y + 36)))
     few = {"STEPS": (0, 100, 100), "WINDOWS": (0, 30, 30), "CROPS": (0, 40, 40)}
-    with patch.multiple(scene_learning, **few):
+    with patch.multiple(teaching, **few):
         model = pgmm.GrammarModel(features="dinov2").fit(
             photos[:3], labels=labels[:18], complete=True
         )

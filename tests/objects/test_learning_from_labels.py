@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from token_scenes import (
     PARTS,
     Grid,
     box,
+    briefly,
     fit,
     folder,
     learnt,
@@ -24,18 +26,15 @@ from token_scenes import (
 import pgmm
 from pgmm import Label
 from pgmm.detection.truth import average_precision
-from pgmm.features.token_grid import TokenGrid
 from pgmm.inference.ownership.kinds import KindSearch, Pins
-from pgmm.objects.blobs import Region
-from pgmm.objects.crowds import Crowds
-from pgmm.objects.extent import box_around
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:these features are unlike")]
 
 
-def taught(photos, labels, **arguments):
+def taught(photos, labels, training=briefly, **arguments):
     model = pgmm.GrammarModel(features=Grid(), pursuit=learnt().pursuit, **arguments)
-    return model.fit(photos, labels=labels)
+    with training():
+        return model.fit(photos, labels=labels)
 
 
 def names(model, counts=(2, 2, 2, 2)):
@@ -96,7 +95,7 @@ def crowd(seed):
 
 def test_boxes_teach_where_to_part_a_crowd_and_a_file_keeps_that(tmp_path):
     photos, boxes = zip(*map(crowd, range(8)), strict=True)
-    taught(photos[:5], [(0, "cell", own) for own in boxes[0]]).save(tmp_path / "m")
+    taught(photos[:5], [(0, "cell", own) for own in boxes[0]], nullcontext).save(tmp_path / "m")
     records = pgmm.load(tmp_path / "m", features=Grid()).detect(photos[5:])
     truth = [[Label("", "cell", each) for each in own] for own in boxes[5:]]
     assert average_precision([record.objects for record in records], truth) == 1
@@ -151,19 +150,6 @@ def test_labels_that_teach_nothing_are_refused(labels, message):
         pgmm.GrammarModel().fit(folder([6]), labels=labels)
 
 
-@pytest.mark.parametrize("side", [4, 6, 9])
-def test_a_crowds_member_gets_a_box_of_the_usual_size(side):
-    looks = np.tile([0.0, 1.0], (31 * 31, 1))
-    looks[480] = 1, 0
-    grid = TokenGrid(looks, np.ones(len(looks)), (31, 31), (0, 0, 31, 31), (31, 31))
-    parts = np.array([[[1.0, -1.0], [-1.0, 1.0]]]) / 2**0.5
-    crowds = Crowds(parts, np.ones(1), np.array([side**2 / 31**2]), np.array([0.2]))
-    [member] = crowds.parted(Region(grid, 0, np.arange(len(looks)), grid.salience))
-    assert box_around(member) == pytest.approx(
-        [15.5 - side / 2] * 2 + [15.5 + side / 2] * 2, abs=0.04 * side
-    )
-
-
 @pytest.mark.parametrize("started", [False, True])
 def test_a_rejection_removes_its_object_and_a_drop_its_like(started):
     photos, start = folder([14, 8]), copy.copy(learnt()).edit_categories(names={0: "cat", 1: "dog"})
@@ -174,3 +160,11 @@ def test_a_rejection_removes_its_object_and_a_drop_its_like(started):
         ([Label(n, "cat", own, dropped=True) for n, own in enumerate(boxes)], False),
     ):
         assert [*map(bool, names(taught(photos, labels, **options))[:2])] == [left, True]
+
+
+def test_two_names_on_one_box_each_teach_their_own_category():
+    labels = [(0, "cat", box(3, 4)), (0, "pet", box(3, 4)), (1, "cat", box(8, 2))]
+    places = (3, 4), (8, 2), (5, 5)
+    photos = [scene(np.random.default_rng(n), (0, *at, False)) for n, at in enumerate(places)]
+    summary = taught(photos, labels).summary()
+    assert (summary["names"], summary["unguided"]) == (["cat", "pet"], [])

@@ -14,11 +14,10 @@ from token_scenes import CELL, KINDS, LAYOUT, Grid, box, fit, folder, learnt, sc
 import pgmm
 from pgmm.detection.evaluation import intersection_over_union as overlap
 from pgmm.features.token_grid import TokenGrid
-from pgmm.grammar.detector import Detector
 from pgmm.inference import Variational
 from pgmm.io.storage import read_file, write_file
 from pgmm.models import ConditionalGeometry, NodeFactor, StudentTAppearance
-from pgmm.objects.finder import STRANGERS, Finder
+from pgmm.objects.ownership import STRANGERS
 from pgmm.objects.vocabulary import learn_parts
 
 
@@ -71,10 +70,11 @@ def turned(grid, quarters):
 def test_under_any_pose_one_aspect_serves_every_turn_and_the_turn_is_reported():
     photos = [turned(each, number) for number, each in enumerate(folder([40]))]
     model = fit(photos, pose="any")
-    records = model.detect([turned(photo((0, 5, 3, False)), quarters) for quarters in range(4)])
-    found = [record.objects[0] for record in records]
+    turns = [turned(photo((0, 5, 3, False)), quarters) for quarters in range(4)]
+    found = [record.objects[0] for record in model.detect(turns)]
     assert len(model.grammar_.templates) == 1 and min(len(each.parts) for each in found) >= 5
-    assert [each.score for each in found] == pytest.approx([found[0].score] * 4, abs=0.5)
+    ratios = model._fitted.detector.posterior(turns).log_likelihood().tolist()
+    assert ratios == pytest.approx([ratios[0]] * 4, abs=0.5)
     steps = np.diff([each.pose.angle for each in found]) % 360
     assert steps == pytest.approx([90] * 3, abs=3)
 
@@ -92,7 +92,7 @@ def test_objects_that_touch_get_a_box_each_and_no_parse_spans_two(second):
 
 def test_an_object_behind_a_post_is_one_but_two_beside_a_gap_are_two():
     behind, beside = learnt().detect(
-        [photo((0, 4, 2, False), hidden_column=[4, 5]), photo((0, 4, 1, False), (0, 4, 8, False))]
+        [photo((0, 4, 2, False), hidden_column=[3]), photo((0, 4, 1, False), (0, 4, 8, False))]
     )
     assert boxes(behind) == [around(4, 2)]
     assert boxes(beside) == [around(4, 1), around(4, 8)]
@@ -128,9 +128,9 @@ def test_further_objects_have_a_threshold_and_a_limit_of_their_own():
 
 
 def test_masks_follow_the_tokens_and_reach_coco(tmp_path):
-    records = learnt().detect(photo((0, 4, 2, False), hidden_column=[4, 5]), masks=True)
+    records = learnt().detect(photo((0, 4, 2, False), hidden_column=[3]), masks=True)
     truth = np.zeros((160, 160), bool)
-    truth[40:80, 20:40] = truth[40:80, 60:80] = True
+    truth[40:80, 20:30] = truth[40:80, 40:80] = True
     mask = decode(json.loads(json.dumps(records[0].to_dict()))["objects"][0]["mask"]) > 0
     assert not mask[~truth].any() and (mask == truth)[5::CELL, 5::CELL].all()
     (tmp_path / "found.json").write_text(json.dumps(pgmm.to_coco(records)))
@@ -154,8 +154,8 @@ def test_a_file_gives_the_same_and_a_start_keeps_its_categories(tmp_path):
 def test_any_missing_or_cut_array_of_the_layer_is_called_damage(tmp_path):
     learnt().save(path := tmp_path / "kinds.pgmm")
     header, arrays = read_file(path, "grammar")
-    names = [name for name in arrays if name.startswith(("ownership.", "strays."))]
-    assert len(names) == 15
+    names = [name for name in arrays if name.startswith(("ownership.", "strays.", "scene."))]
+    assert len(names) == 21
     for name in names:
         rest = {key: value for key, value in arrays.items() if key != name}
         for damaged in rest, rest | {name: arrays[name][..., 1:].copy()}:
@@ -170,7 +170,8 @@ def test_what_it_draws_it_finds_and_explains():
     shown = np.array([each.salience.sum() >= 12 for each in drawn])
     assert shown.sum() >= 6 and (model.predict(drawn)[shown] >= 0).mean() > 0.8
     explained = model.explain(photo((1, 5, 3, True)))
-    assert explained.aspects[1] > 0.99 and explained.matches.probability.sum() > 4.9
+    assert explained.aspects[1] > 0.99 * (present := 1 - explained.aspects["none"]) > 0.9
+    assert explained.matches.probability.sum() > 4.9 * present
     assert model.explain(photo()).aspects["none"] == pytest.approx(1)
 
 
@@ -212,38 +213,6 @@ def test_a_part_that_is_never_seen_is_no_node(tmp_path, monkeypatch):
     model = pgmm.load(tmp_path / "five.pgmm", features=Grid())
     [[found]] = (record.objects for record in model.detect(photo((0, 5, 3, False))))
     assert model.grammar_.chains.sizes == (5,) and {p.part for p in found.parts} == {0, 1, 3, 4, 5}
-
-
-def test_an_object_that_was_parted_from_another_is_less_sure_than_one_that_stands_apart():
-    photos = [photo((0, 4, 1, False), (0, 4, column, False)) for column in (7, 9)]
-    touching, apart = (np.ptp([o.score for o in r.objects]) for r in learnt().detect(photos))
-    assert apart < 0.5 and touching > 1
-
-
-@pytest.mark.parametrize(
-    ("whole", "closer", "expected"),
-    [
-        ([3], [4, 4], [3]),
-        ([3, -4], [4, 4], [3, -4]),
-        ([3, -0.5], [2, 2], [2, 2]),
-        ([3, -0.5], [4], [3, -0.5]),
-        ([-4], [1], [1]),
-        ([], [1], [1]),
-    ],
-)
-def test_a_doubtful_object_gets_a_closer_look(whole, closer, expected, monkeypatch):
-    detector, given = learnt()._fitted.detector, photo((0, 4, 2, False))
-    [[found]], scores = detector.finder.find([given]), iter([whole, closer])
-
-    def find(_, photos):
-        return [[found._replace(score=score) for score in next(scores)] for _ in photos]
-
-    monkeypatch.setattr(Finder, "find", find)
-    monkeypatch.setattr(
-        Detector, "closer_looks", lambda _, __, wanted, ___: dict.fromkeys(wanted, given)
-    )
-    [record] = learnt().detect(given, min_probability=0, min_further=0)
-    assert [each.score for each in record.objects] == expected
 
 
 @pytest.mark.parametrize(

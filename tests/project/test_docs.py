@@ -25,7 +25,7 @@ from pages import PAGES, blocks
 from planted import QUICK, as_pairs, plant
 
 import pgmm
-from pgmm.grammar import configuration, scene_learning
+from pgmm.grammar import configuration, teaching
 from pgmm.inference import NUTS, Gibbs, Variational
 from pgmm.inference.methods.base import Method
 
@@ -138,7 +138,7 @@ def test_a_pages_commands_run(page, reader, monkeypatch):
 @pages_with_commands("DINOv2")
 def test_a_pages_commands_run_with_dinov2(page, reader, dinov2_weights, monkeypatch):
     for name in "WINDOWS", "CROPS", "STEPS":
-        monkeypatch.setattr(scene_learning, name, (0, 40, 40))
+        monkeypatch.setattr(teaching, name, (0, 40, 40))
     for name in "photos", "unsorted":
         shutil.rmtree(name, ignore_errors=True)
         boxes = paste_cats(Path(name), 9, np.random.default_rng(0))

@@ -13,6 +13,7 @@ from safetensors.numpy import load_file
 from stored import DATA
 
 import pgmm
+from pgmm.detection.truth import intersection_over_union
 from pgmm.features import Features
 from pgmm.io.migrations import migrate
 from pgmm.io.storage import FORMATS, read_file, write_file
@@ -36,6 +37,28 @@ def assert_holds(found, expected, tolerance, path=""):
         assert found == expected, path
 
 
+def assert_finds_the_same(found, expected, tolerance):
+    """The scene program now judges its regions, so scores differ, and it takes no closer look."""
+    assert_holds(found["summary"], expected["summary"] | {"zoom": False}, tolerance)
+    for now, then in zip(found["detect"], expected["detect"], strict=True):
+        assert (now["probability"] > 0.5) == (then["probability"] > 0.5)
+        for new, old in zip(now["objects"][:1], then["objects"][:1], strict=True):
+            same = [key for key in ("category", "name", "aspect") if key in old]
+            assert [new[key] for key in same] == [old[key] for key in same]
+        # Its regions are neither joined nor parted, so the objects together cover the same place.
+        boxes = (np.array([each["box"] for each in own["objects"]]) for own in (now, then))
+        hulls = [(*own[:, :2].min(0), *own[:, 2:].max(0)) for own in boxes]
+        assert intersection_over_union(*hulls) > 0.9
+
+
+def with_one_posterior(released):
+    """``explain`` now divides the probability that ``predict_proba`` gave among the aspects."""
+    if "aspects" not in released:
+        return released
+    shares, none = np.array(released["aspects"][:-1]).clip(1e-300), released["predict_proba"][0][-1]
+    return released | {"aspects": [*((1 - none) * shares / shares.sum()).tolist(), none]}
+
+
 def test_every_format_has_a_file_and_every_file_its_results():
     kinds = "grammar", "dyads", "result"
     headers = [read_file(DATA / name, *kinds)[0] for name in stored.FILES]
@@ -49,9 +72,11 @@ def test_a_file_gives_the_released_results_also_once_it_is_saved_again(name, tmp
     # OpenCV's SIFT rounds to 8 bits, and another processor may round a few numbers the other way.
     # Tokens are in single precision.
     tolerance = {"sift": 1e-2, "layers": 1e-3, "guide": 1e-3}.get(name.partition("-")[0], 1e-6)
-    assert_holds(stored.results(model := pgmm.load(DATA / name)), RESULTS[name], tolerance)
+    expected = with_one_posterior(RESULTS[name])
+    holds = assert_finds_the_same if name == "layers-format-4.pgmm" else assert_holds
+    holds(stored.results(model := pgmm.load(DATA / name)), expected, tolerance)
     (partial(pgmm.save, model) if name.startswith("result") else model.save)(tmp_path / name)
-    assert_holds(stored.results(pgmm.load(tmp_path / name)), RESULTS[name], tolerance)
+    holds(stored.results(pgmm.load(tmp_path / name)), expected, tolerance)
 
 
 # These expect what the release that wrote each file gave.

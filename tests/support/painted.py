@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
-from token_scenes import CELL, CELLS, LAYOUT, Grid, box, scene
+from token_scenes import CELL, CELLS, LAYOUT, Grid, box, briefly, scene
 
 import pgmm
 from pgmm.inference import ChainDP, Pursuit
@@ -52,6 +52,6 @@ def album(folder, counts=(14, 10, 7), seed=0):
 
 
 def discover(photos, folder, **arguments):
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), briefly():
         warnings.filterwarnings("ignore", "these features are unlike")
         return pgmm.discover(photos, folder, features=Painted(), pursuit=PURSUIT, **arguments)

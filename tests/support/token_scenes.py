@@ -1,13 +1,16 @@
 """Photos as grids of tokens, in which objects are planted. An object is six blocks, one a part."""
 
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 
 import pgmm
 from pgmm.features import Features
+from pgmm.grammar import teaching
 from pgmm.inference import ChainDP, Pursuit
 
 CELLS, CELL, LENGTH = 16, 10, 48
@@ -58,9 +61,15 @@ def folder(counts, seed=0):
     ]
 
 
-def fit(photos, **arguments):
+def briefly():
+    """Planted objects that lie apart need only a part of the guide's training."""
+    few = {"STEPS": (0, 80, 80), "SCENES": (0, 60, 60), "HELD_SCENES": (0, 16, 16)}
+    return patch.multiple(teaching, **few)
+
+
+def fit(photos, training=briefly, **arguments):
     pursuit = Pursuit.for_tokens(max_nodes=6, aspect_photos=40, dp=ChainDP(candidates=3))
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), training():
         warnings.filterwarnings("ignore", "these features are unlike")
         return pgmm.GrammarModel(features=Grid(), pursuit=pursuit, **arguments).fit(photos)
 
@@ -68,4 +77,4 @@ def fit(photos, **arguments):
 @cache
 def learnt():
     """From two common kinds and a rare one."""
-    return fit(folder([30, 20, 5]))
+    return fit(folder([30, 20, 5]), nullcontext)
