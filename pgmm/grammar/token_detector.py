@@ -187,14 +187,11 @@ class TokenDetector(Detector):
                 )
                 continue
             (best, category), objects = logs[:, :-1].max(1), []
+            scores = (best - (-best.expm1()).clamp(min=1e-16).log()).tolist()
             boxes = self.scene.boxes(own.boxes, own.outlined).tolist()
             for number in best.argsort(descending=True, stable=True)[:most].tolist():
                 if best[number] > LOWEST_SCORE:
-                    others = logs[number, torch.arange(count + 1) != category[number]].logsumexp(0)
-                    score, group = (
-                        float(best[number] - others),
-                        int(groups[number, category[number]]),
-                    )
+                    score, group = scores[number], int(groups[number, category[number]])
                     objects.append(
                         self._object(own, number, (*boxes[number],), group, score, masks)
                     )

@@ -136,8 +136,8 @@ class Finder:
         """The best parses, the chain's log ratios, and what the user's factors add to those."""
         blobs, grammar = self.ownership.blobs(regions), self.parser.grammar
         parses = plain = self.parser.best(blobs)
-        if grammar.components.factors or grammar.components.program:
-            usual = grammar.with_components(factors={}, program=None)
+        if grammar.components.factors:
+            usual = grammar.with_components(factors={})
             plain = replace(self.parser, grammar=usual).best(blobs)
         ratios = [parse.evidence if parse else 0.0 for parse in plain]
         added = [

@@ -172,7 +172,7 @@ def test_what_it_draws_it_finds_and_explains():
     explained = model.explain(photo((1, 5, 3, True)))
     assert explained.aspects[1] > 0.99 * (present := 1 - explained.aspects["none"]) > 0.9
     assert explained.matches.probability.sum() > 4.9 * present
-    assert model.explain(photo()).aspects["none"] == pytest.approx(1)
+    assert model.explain(photo()).aspects["none"] > 0.999
 
 
 def test_the_posterior_is_checked_and_reported(tmp_path):

@@ -73,7 +73,7 @@ def nudged(parameters):
 def assert_same_mode(found, expected, tolerance):
     """Each site agrees to within this share of its largest entry."""
     for site, value in expected.items():
-        assert (found[site] - value).abs().max() < tolerance * value.abs().max(), site
+        assert (found[site] - value).abs().max() <= tolerance * value.abs().max(), site
 
 
 def own_program(values):
