@@ -22,7 +22,6 @@ HALF_BATCH, RATE, DECAY, DROPOUT = 4, 4e-3, 0.05, 0.1
 ASKED = 96  # about how many tokens of a window answer in a step
 SPREAD = 0.45  # of the Gaussian around a box's middle, in its half sides
 NEAR = 0.05  # that Gaussian's value, from which a token must find the box
-UNNAMED = -1  # the category of a box that teaches no class
 TOKENS_OF_A_BOX = 4.0  # the most that one box's tokens weigh together
 
 
@@ -77,7 +76,7 @@ def log_likelihood(guide: Guide, batch: Example, random: np.random.Generator) ->
     target = centrality.sqrt() * iou(boxes.detach(), true)
     entropy = functional.binary_cross_entropy_with_logits(objectness, target, reduction="none")
     focal = weight * (objectness.sigmoid() - target).square() * entropy
-    named = functional.cross_entropy(classes.mT, categories, reduction="none", ignore_index=UNNAMED)
+    named = functional.cross_entropy(classes.mT, categories, reduction="none")
     placed = 2 * (1 - generalised_iou(boxes, true))
     loss: Tensor = (focal + share * (placed + named / 2)) / (ASKED * chance[own])
     return -loss.sum()

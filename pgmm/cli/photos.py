@@ -43,7 +43,7 @@ def detect(
     ] = 0.5,
     max_objects: Annotated[
         int | None,
-        Option(min=1, help="The most objects in a photo; by default 10, or 100 in crowds."),
+        Option(min=1, help="The most objects in a photo; by default 10, or 300 with DINOv2."),
     ] = None,
     min_further: Annotated[
         float, Option(min=0, max=1, help="The probability that objects after a photo's best need.")

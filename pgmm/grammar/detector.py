@@ -5,7 +5,7 @@ import hashlib
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
@@ -23,7 +23,6 @@ from pgmm.detection.label_map import Groups, LabelMap
 from pgmm.detection.records import Detection, Part, Pose
 from pgmm.features.attributed import Extractor, Features
 from pgmm.features.extraction import Images, Source, extract_sources, list_sources, warn_skipped
-from pgmm.features.extractors.views import Zooming, has_detail
 from pgmm.features.images.files import digest_of
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.starts import Start
@@ -218,21 +217,6 @@ class Detector(ABC):
                     is_file = isinstance(source.image, str | bytes | os.PathLike)
                     digest = digest_of(source.image) if is_file else None  # type: ignore[arg-type]
                     yield replace(next(found), digest=digest, model=self.digest)
-
-    def closer_looks(
-        self, photos: Sequence[Read], wanted: Iterable[int], extractor: Extractor
-    ) -> dict[int, Features]:
-        """The features at a higher resolution, of those ``wanted`` photos that have the pixels."""
-        if self.zoom_cost is None or not isinstance(extractor, Zooming):
-            return {}
-        large = {
-            number: photos[number].source
-            for number in wanted
-            if not isinstance(photos[number].source.image, Features)
-            and has_detail(photos[number].features, extractor)
-        }
-        closer = zip(large, extract_sources([*large.values()], extractor.zoomed()), strict=True)
-        return {number: item.features for number, item in closer if item.features}
 
     def locate(
         self, photo: Features, scene: Scenes, aspect: int, matched: Tensor, mirrored: bool

@@ -16,7 +16,8 @@ from pgmm._runtime.arrays import Array
 from pgmm.detection.label_map import Groups
 from pgmm.detection.records import DetectedObject, Detection
 from pgmm.features.attributed import Box, Extractor, Features
-from pgmm.features.extractors.views import Zooming, at_usual_density
+from pgmm.features.extraction import extract_sources
+from pgmm.features.extractors.views import Zooming, at_usual_density, has_detail
 from pgmm.grammar.detector import MAX_OBJECTS, Detector, Placed, Read, Request
 from pgmm.grammar.outlines import box_of, region_corners, relative_reach
 from pgmm.grammar.sampling import sample_features
@@ -207,10 +208,22 @@ class KeypointDetector(Detector):
         ]
         return np.asarray(softmax(self.calibration.log_odds(np.concatenate(scores))))
 
+    def _closer_looks(self, photos: Sequence[Read], extractor: Extractor) -> dict[int, Features]:
+        """The features at a higher resolution, of the photos that have the pixels."""
+        if self.zoom_cost is None or not isinstance(extractor, Zooming):
+            return {}
+        large = {
+            number: photos[number].source
+            for number in range(len(photos))
+            if photos[number].source.has_pixels and has_detail(photos[number].features, extractor)
+        }
+        closer = zip(large, extract_sources([*large.values()], extractor.zoomed()), strict=True)
+        return {number: item.features for number, item in closer if item.features}
+
     def _views(self, photos: Sequence[Read], extractor: Extractor) -> _Views:
         views = _Views(list)
         whole, close = [_Look(n, photo.features, 0.0) for n, photo in enumerate(photos)], []
-        for number, photo in self.closer_looks(photos, range(len(photos)), extractor).items():
+        for number, photo in self._closer_looks(photos, extractor).items():
             assert isinstance(extractor, Zooming)
             photo = at_usual_density(photo, extractor)
             close.append(_Look(number, photo, self.zoom_cost or 0.0))
