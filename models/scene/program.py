@@ -30,7 +30,8 @@ PRESENCE: Normals = {
     **dict.fromkeys(("crop", "tokens", "outline", "chain", "inside", "around"), (0, 0.5)),
 }
 NAMING: Normals = {"guide": (0.1, 0.15), "crop": (0.2, 0.3), "tokens": (0, 0.1), "look": (1, 0.5)}
-MEMBERSHIP: Normals = {"bias": (0, 3), "likeness": (1, 0.5)}
+# These are narrow, since the known strangers include no close relatives of the folder's objects.
+MEMBERSHIP: Normals = {"bias": (0, 0.05), "likeness": (1, 0.05)}
 OWNER: Normals = {
     "bias": (-3, 1),
     "odds": (3, 1),

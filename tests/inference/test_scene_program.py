@@ -3,6 +3,7 @@
 from itertools import product
 
 import numpy as np
+import pyro.distributions as dist
 import pytest
 import torch
 from hypothesis import given
@@ -32,7 +33,9 @@ PLANTED = {
 def planted(odds):
     values = PLANTED | {"scene.category_odds": odds}
     weights = {site: torch.tensor(each).double() for site, each in values.items()}
-    return SceneModel(scene_families(len(odds), {}), weights)
+    return SceneModel(
+        scene_families(len(odds), {"scene.membership": dist.Normal(0.0, 3.0)}), weights
+    )
 
 
 def candidates(count, categories=3, factors=1.0):
