@@ -61,7 +61,10 @@ class Lessons(NamedTuple):
 
 
 def held_out(photos: Sequence[LabelledPhoto], random: np.random.Generator) -> list[LabelledPhoto]:
-    """Those with boxes to spare: every category keeps one. Complete photos are the best check."""
+    """Those with boxes to spare: every category keeps one. Complete photos are the best check.
+
+    Labelled photos that show a class which is still unchecked come first.
+    """
     order = [photos[number] for number in random.permutation(len(photos))]
     labelled = [p for p in order if p.complete] or [p for p in order if p.given]
     held = list[LabelledPhoto]()
@@ -70,9 +73,15 @@ def held_out(photos: Sequence[LabelledPhoto], random: np.random.Generator) -> li
         wanted = len(held) + min(max(round(HELD_OUT * len(pool)), 1), MOST_HELD_OUT, len(pool) - 1)
         counts = {p: Counter(p.categories[: p.given if given else None]) for p in photos}
         left = sum((own for photo, own in counts.items() if photo not in held), Counter[int]())
-        for photo in pool:
-            if len(held) < wanted and len(rest := left - counts[photo]) == len(left):
-                left, held = rest, [*held, photo]
+        while len(held) < wanted:
+            spare = [
+                p for p in pool if p not in held and all(left[k] > n for k, n in counts[p].items())
+            ]
+            if not spare:
+                break
+            shown = {category for photo in held for category in counts[photo]}
+            held.append(max(spare, key=lambda photo: given and bool(counts[photo].keys() - shown)))
+            left -= counts[held[-1]]
     return held
 
 

@@ -12,6 +12,7 @@ from token_scenes import CELLS, KINDS, Grid, box, briefly, fit, folder, learnt, 
 import pgmm
 from pgmm.detection.truth import intersection_over_union
 from pgmm.features.extraction import Source
+from pgmm.grammar.teaching import held_out
 from pgmm.inference import EM, NUTS, Gibbs, Variational
 from pgmm.models import NodeFactor
 from pgmm.objects.composing import composed
@@ -117,3 +118,13 @@ def test_regions_that_miss_the_labelled_boxes_teach_nothing():
     assert intersection_over_union(agreeing[1].boxes[0], box(2, 3)) > 0.75
     parts = [(x, y, x + 20, y + 20) for x in (30, 50, 70) for y in (20, 40)]
     assert [len(photo.boxes) for photo in first_objects(photos, [parts])] == [6, 0, 0]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_class_that_can_spare_a_photo_is_held_out_and_keeps_one(seed):
+    classes = [[0]] * 14 + [[1], [1], [2], [2], [3], [0, 4]]
+    blank = LabelledPhoto.unlabelled(None)
+    photos = [replace(blank, categories=np.array(own), given=len(own)) for own in classes]
+    held = held_out(photos, np.random.default_rng(seed))
+    assert len(held) == 5 and {k for photo in held for k in photo.categories} == {0, 1, 2}
+    assert {k for photo in photos if photo not in held for k in photo.categories} == {*range(5)}
