@@ -202,6 +202,8 @@ def test_no_metadata_travels_unless_it_is_asked_for(name, options, lossless, kin
 
 def test_the_objects_are_those_that_were_found_unless_a_probability_is_given(out, tmp_path):
     lines = [json.loads(line) for line in (out / "found.jsonl").read_text().splitlines()]
+    for each in (each for line in lines for each in line["objects"]):
+        each["probability"] = 0.99
     lines[0]["doubtful"], lines[0]["objects"] = [lines[0]["objects"][0] | {"probability": 0.9}], []
     lines[1]["objects"][0]["probability"], lines[2]["image"] = 0.3, "gone.png"
     (found := tmp_path / "f.jsonl").write_text("\n".join(map(json.dumps, lines)))
