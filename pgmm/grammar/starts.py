@@ -38,6 +38,11 @@ class Start:
     scene: SceneModel | None = None
 
     @property
+    def has_guide(self) -> bool:
+        """Whether a guide proposes its objects."""
+        return bool(self.proposer and self.proposer.guide)
+
+    @property
     def from_boxes(self) -> bool:
         """Whether it was learnt from complete photos alone."""
         return bool(self.ownership and not self.ownership.uses_salience)

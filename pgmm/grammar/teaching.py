@@ -29,6 +29,7 @@ from pgmm.objects.examples import (
     LabelledPhoto,
     coarser_counts,
     drawn_windows,
+    mirrored_boxes,
     pixels_of,
 )
 from pgmm.objects.known import fitted_scene
@@ -137,8 +138,7 @@ class Teacher:
         start, photos = self.config.start, self.lessons.photos
         objects, given = sum(len(p.boxes) for p in photos), sum(p.given for p in photos)
         enough = objects >= FEWEST_OBJECTS or (given > 2 and given > objects / 2)
-        has_one = start and start.proposer and start.proposer.guide
-        return bool(enough or self.config.complete or (has_one and objects))
+        return bool(enough or self.config.complete or (start and start.has_guide and objects))
 
     def _first_guide(self) -> tuple[Guide, float]:
         """The start's with the new classes, or a new one, and its share of the usual work."""
@@ -252,16 +252,14 @@ class Teacher:
         source = Source(photo.source.name, np.ascontiguousarray(pixels[:, ::-1]))
         [item], width = extract_sources([source], self.config.extractor), photo.grid.size[0]
         assert item.features is not None
-        boxes = {
-            name: getattr(photo, name)[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (width, 0, width, 0)
-            for name in ("boxes", "ignored", "rejected")
-        }
         return replace(
             photo,
             source=source,
             grid=self.lower.ownership.grid(item.features),
+            boxes=mirrored_boxes(photo.boxes, width),
+            ignored=mirrored_boxes(photo.ignored, width),
+            rejected=mirrored_boxes(photo.rejected, width),
             owners=None,
-            **boxes,
         )
 
 

@@ -64,9 +64,7 @@ def initialise_on_tokens(
 
 def _goes_on(config: Configuration) -> bool:
     """Whether labels correct a model that has a guide, so that most is known already."""
-    return bool(
-        config.labels and config.start and config.start.proposer and config.start.proposer.guide
-    )
+    return bool(config.labels and config.start and config.start.has_guide)
 
 
 def _grids(

@@ -19,7 +19,7 @@ from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.token_grid import TokenGrid
 from pgmm.inference.scene.guide import WINDOW
 from pgmm.objects.crops import PATCH
-from pgmm.objects.examples import LabelledPhoto, pixels_of
+from pgmm.objects.examples import LabelledPhoto, mirrored_boxes, pixels_of
 from pgmm.objects.ownership import Ownership
 
 MOSAICS, LAYOUTS = 2 / 7, ((1, 2), (2, 1), (2, 2), (2, 2), (2, 3), (3, 3))
@@ -112,7 +112,7 @@ def _painted(
         piece = pieces[int(random.integers(len(pieces)))]
         if not (mirrors and random.random() < 0.5):
             return piece
-        boxes = piece.boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (1, 0, 1, 0)
+        boxes = mirrored_boxes(piece.boxes, 1)
         return _Piece(piece.picture[:, ::-1], piece.owners[:, ::-1], boxes, piece.categories)
 
     first = wholes[0].picture

@@ -139,6 +139,11 @@ class LabelledPhoto:
         return padded[y + WINDOW : y + 2 * WINDOW, x + WINDOW : x + 2 * WINDOW], ends.ravel()
 
 
+def mirrored_boxes(boxes: Array, width: float) -> Array:
+    """Where they lie once a picture of this width is flipped left to right."""
+    return np.asarray(boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (width, 0, width, 0))
+
+
 def suitable_count(areas: Sequence[float]) -> int:
     """The patches of a photo at which boxes of these shares of it can be told apart."""
     return round(np.clip(TOKENS_IN_A_BOX / np.median(areas), Dinov2.count, MOST_PATCHES))

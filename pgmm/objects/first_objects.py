@@ -7,11 +7,12 @@ from dataclasses import replace
 from itertools import compress
 
 import numpy as np
+import torch
 
 from pgmm._runtime.arrays import Array
 from pgmm.detection.truth import intersection_over_union
 from pgmm.features.attributed import Box
-from pgmm.inference.scene.boxes import SAME
+from pgmm.inference.scene.boxes import SAME, area, common_area
 from pgmm.objects.blobs import Region
 from pgmm.objects.evidence import NATS
 from pgmm.objects.examples import LabelledPhoto
@@ -21,7 +22,7 @@ from pgmm.objects.parsing import Parser
 
 BEST = 1 / 3  # the share of a category's regions that are cut out, however they parse
 RELIABLE = 0.25  # the share of a category's labelled boxes that its regions must find
-COVERED = 0.3  # the share of a region's box, or of a label's, from which the label replaces it
+COVERED = 0.3  # the share of a region's box, in labelled boxes, from which those replace it
 
 
 def well_parsed(regions: Sequence[Region], ownership: Ownership, parser: Parser) -> set[Region]:
@@ -61,7 +62,7 @@ def with_findings(
         labels = np.concatenate([photo.boxes, photo.rejected])
         plain, doubtful = (list[tuple[Region, Box]]() for _ in range(2))
         for region, box in zip(own, outlines, strict=True):
-            if not (photo.complete or _covered(np.array(box), labels)):
+            if not (photo.complete or _covered(box, labels)):
                 is_sure = region in sure and region.category not in unreliable
                 (plain if is_sure else doubtful).append((region, box))
         rows, columns = (FINER * side for side in photo.grid.shape)
@@ -81,11 +82,6 @@ def with_findings(
     return taught, found
 
 
-def _covered(box: Array, labels: Array) -> bool:
-    common = (
-        (np.minimum(box[2:], labels[:, 2:]) - np.maximum(box[:2], labels[:, :2])).clip(0).prod(1)
-    )
-    areas = np.maximum((box[2:] - box[:2]).prod(), (labels[:, 2:] - labels[:, :2]).prod(1))
-    return bool(
-        (common > COVERED * areas).any() or common.sum() > COVERED * (box[2:] - box[:2]).prod()
-    )
+def _covered(box: Box, labels: Array) -> bool:
+    own = torch.tensor(box, dtype=torch.float64)
+    return bool(common_area(own, torch.from_numpy(labels)).sum() > COVERED * area(own))
