@@ -30,7 +30,7 @@ class SceneModel:
     known: Known | None = None
 
     @classmethod
-    def fit(cls, families: Sequence[Family], known: Known) -> "SceneModel":
+    def fit(cls, families: Sequence[Family], known: Known | None) -> "SceneModel":
         """At the posterior's mode."""
         problem = Problem(observe_scenes, families, known)
         problem.start, problem.tolerance = prior_modes(families), 1e-3

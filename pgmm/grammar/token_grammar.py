@@ -118,8 +118,7 @@ def grammar_above(lower: Lower, config: Configuration, progress: Progress) -> In
                 detector, lower.lessons(detector.finder.parser), whole, random, progress
             ).taught()
         assert start and start.proposer and start.scene
-        known = start.scene.known
-        scene = SceneModel.fit(families, known) if known else detector.scene
+        scene = SceneModel.fit(families, start.scene.known)
         return replace(detector, proposer=start.proposer, scene=scene)
 
     return InitialModel(grammar, parameters, _Held(scenes), lower.background, lower.history, finish)

@@ -84,6 +84,14 @@ def test_a_file_of_format_4_proposes_its_regions_and_gets_a_guide_as_a_start():
     assert new.predict(PHOTOS).tolist() == old.predict(PHOTOS).tolist() != [-1] * len(PHOTOS)
 
 
+@pytest.mark.parametrize("site", ["scene.category_odds", "scene.presence", "scene.owner"])
+def test_a_prior_reaches_a_start_whose_file_holds_no_evidence(site):
+    old = pgmm.load(Path(__file__).parents[1] / "data" / "layers-format-4.pgmm")
+    priors = {site: dist.Normal(-2.0, 0.1)}
+    found = pgmm.GrammarModel(start=old, priors=priors).fit(folder([4, 4])).parameters_[site]
+    assert found.tolist() == pytest.approx([-2] * len(found), abs=0.05)
+
+
 def first_objects(photos, labelled=()):
     ownership = learnt()._fitted.detector.ownership
     grids = [*map(ownership.grid, photos)]
