@@ -56,8 +56,14 @@ class SceneModel:
         return logits[:, 1] - logits[:, 0]
 
     def boxes(self, proposed: Tensor, outlined: Tensor) -> Tensor:
-        """The likeliest, given the guide's boxes and those around the tokens' posterior."""
-        return proposed.lerp(outlined, self.weights[f"{GROUP}.box"][0].clamp(0, 1))
+        """The likeliest, given the guide's boxes and those around the tokens' posterior.
+
+        Only labels can show that a box ends before the tokens that its object owns do.
+        """
+        boxes = proposed.lerp(outlined, self.weights[f"{GROUP}.box"][0].clamp(0, 1))
+        if self.known and len(self.known.errors):
+            return boxes
+        return torch.cat([boxes.minimum(outlined)[:, :2], boxes.maximum(outlined)[:, 2:]], 1)
 
 
 def matches(boxes: Tensor, true: Tensor) -> Tensor:

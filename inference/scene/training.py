@@ -16,13 +16,15 @@ from torch.nn import functional
 from pgmm._runtime.work import map_tasks
 from pgmm.inference.problem import isolated
 from pgmm.inference.scene.boxes import generalised_iou, iou
-from pgmm.inference.scene.guide import Guide, cell_centres
+from pgmm.inference.scene.guide import Guide, cell_centres, reach_of
 
-HALF_BATCH, RATE, DECAY, DROPOUT = 4, 4e-3, 0.05, 0.1
+HALF_BATCH, RATE, DECAY, DROPOUT = 4, 6e-3, 0.05, 0.1
 ASKED = 96  # about how many tokens of a window answer in a step
 SPREAD = 0.45  # of the Gaussian around a box's middle, in its half sides
 NEAR = 0.05  # that Gaussian's value, from which a token must find the box
 TOKENS_OF_A_BOX = 4.0  # the most that one box's tokens weigh together
+CORE = 0.5  # of a box's half sides, within which a token is taken to be on its object
+NO_OUTLINE = -2
 
 
 class Example(NamedTuple):
@@ -32,6 +34,8 @@ class Example(NamedTuple):
         centrality: from 0 to 1, how near each token is to the middle of its box.
         share: its part in that box's loss, so that large and small boxes weigh alike.
         weight: that of its objectness.
+        outline: the number of its box, if that has an outline, and else ``NO_OUTLINE``.
+        owners: at a few places in its cell, the number of the outline that lies there, or -1.
     """
 
     tokens: Tensor
@@ -40,9 +44,13 @@ class Example(NamedTuple):
     centrality: Tensor
     share: Tensor
     weight: Tensor
+    outline: Tensor
+    owners: Tensor
 
     @classmethod
-    def of(cls, tokens: Tensor, boxes: Tensor, categories: Tensor, background: Tensor) -> "Example":
+    def of(
+        cls, tokens: Tensor, boxes: Tensor, categories: Tensor, background: Tensor, owners: Tensor
+    ) -> "Example":
         """From whole boxes, which may reach outside, and the weight of each token as background."""
         far = torch.tensor([[-99.0, -99, -98, -98]])
         boxes, categories = torch.cat([far, boxes]), functional.pad(categories, (1, 0))
@@ -53,13 +61,28 @@ class Example(NamedTuple):
         centrality = centrality * (centrality > NEAR)
         total = torch.zeros(len(boxes)).index_add(0, box, centrality)[box]
         weight = torch.where(centrality > 0, (TOKENS_OF_A_BOX / total).clamp(max=1), background)
-        return cls(
-            tokens, boxes[box], categories[box], centrality, centrality / total.clamp(min=1), weight
-        )
+        share, outlined = centrality / total.clamp(min=1), torch.isin(box - 1, owners)
+        outline = torch.where(outlined & (box > 0), box - 1, NO_OUTLINE).to(owners.dtype)
+        return cls(tokens, boxes[box], categories[box], centrality, share, weight, outline, owners)
+
+    def mirrored(self) -> "Example":
+        """Its tokens in the other order from left to right. Each keeps its look."""
+        rows, columns = self.tokens.shape[:2]
+        boxes, *others = (x.unflatten(0, (rows, columns)).flip(1).flatten(0, 1) for x in self[1:])
+        x0, y0, x1, y1 = boxes.T
+        boxes = torch.stack([columns - x1, y0, columns - x0, y1], 1)
+        return Example(self.tokens.flip(1), boxes, *others)
+
+
+class Pool(NamedTuple):
+    """Examples of one source, and whether their tokens are to be mirrored half of the time."""
+
+    examples: Sequence[Example]
+    mirrors: bool = False
 
 
 def log_likelihood(guide: Guide, batch: Example, random: np.random.Generator) -> Tensor:
-    """For each box: generalised IoU, the class, and a focal loss towards the IoU reached.
+    """For each object: generalised IoU, Dice, the class, and a focal loss towards the IoU reached.
 
     It is an unbiased estimate from a sample of the tokens, those that weigh most coming oftenest.
     """
@@ -70,21 +93,36 @@ def log_likelihood(guide: Guide, batch: Example, random: np.random.Generator) ->
     own = torch.arange(len(chance))[:, None], asked
     noise = np.frombuffer(random.bytes(batch.tokens.numel()), np.uint8) >= 256 * DROPOUT
     dropout = torch.from_numpy(noise).view(batch.tokens.shape) / (1 - DROPOUT)
-    objectness, boxes, classes = guide(batch.tokens.float(), asked, dropout)
+    objectness, boxes, classes, masks, rough = guide(batch.tokens.float(), asked, dropout)
 
-    true, categories, centrality, share, weight = (each[own] for each in batch[1:])
+    true, categories, centrality, share, weight, outline = (each[own] for each in batch[1:-1])
     target = centrality.sqrt() * iou(boxes.detach(), true)
     entropy = functional.binary_cross_entropy_with_logits(objectness, target, reduction="none")
     focal = weight * (objectness.sigmoid() - target).square() * entropy
     named = functional.cross_entropy(classes.mT, categories, reduction="none")
-    placed = 2 * (1 - generalised_iou(boxes, true))
-    loss: Tensor = (focal + share * (placed + named / 2)) / (ASKED * chance[own])
+    fits = generalised_iou(rough, true) + generalised_iou(boxes, true)
+    fits = fits + _dice(masks.sigmoid(), true, outline, batch.owners)
+    loss: Tensor = (focal + share * (4 * (1 - fits / 3) + named / 2)) / (ASKED * chance[own])
     return -loss.sum()
+
+
+def _dice(masks: Tensor, boxes: Tensor, outline: Tensor, owners: Tensor) -> Tensor:
+    """Each mask's with its outline. Without one, it holds its box's middle and nothing outside."""
+    with torch.no_grad():
+        half = (boxes[..., 2:] - boxes[..., :2]) / 2
+        reach = reach_of(boxes[..., :2] + half, half, masks.shape[2:])
+    masks = masks.flatten(2)
+    with torch.no_grad():
+        own = masks / masks.amax(2, keepdim=True).clamp(min=1e-6)
+        own, places = torch.where(reach < CORE, 1, own * (reach <= 1)), owners.unbind(2)
+        true = sum((each[:, None] == outline[..., None]).float() for each in places) / len(places)
+        true = torch.where(outline[..., None] == NO_OUTLINE, own, true)
+    return 2 * (masks * true).sum(2) / (masks.square().sum(2) + true.square().sum(2) + 0.01)
 
 
 def train(
     guide: Guide,
-    pools: Sequence[Sequence[Example]],
+    pools: Sequence[Pool],
     steps: int,
     seed: int,
     report: Callable[[int], None],
@@ -95,12 +133,13 @@ def train(
     A step has two halves, each of one shape and on a thread of its own. The ``pools`` take turns.
     """
     random, weights = np.random.default_rng(seed), [*guide.parameters()]
-    turns = cycle([(pool, _by_shape(pool)) for pool in pools if pool])
+    turns = cycle([(*pool, _by_shape(pool.examples)) for pool in pools if pool.examples])
 
     def half() -> tuple[Example, np.random.Generator]:
-        pool, by_shape = next(turns)
+        pool, mirrors, by_shape = next(turns)
         alike = by_shape[pool[int(random.integers(len(pool)))].tokens.shape]
-        chosen = (alike[number] for number in random.integers(len(alike), size=HALF_BATCH))
+        chosen = [alike[number] for number in random.integers(len(alike), size=HALF_BATCH)]
+        chosen[::2] = [each.mirrored() if mirrors else each for each in chosen[::2]]
         return Example(*map(torch.stack, zip(*chosen, strict=True))), random.spawn(1)[0]
 
     def gradient(task: tuple[Example, np.random.Generator]) -> tuple[Tensor, ...]:

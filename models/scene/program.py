@@ -32,14 +32,8 @@ PRESENCE: Normals = {
 NAMING: Normals = {"guide": (0.1, 0.15), "crop": (0.2, 0.3), "tokens": (0, 0.1), "look": (1, 0.5)}
 # These are narrow, since the known strangers include no close relatives of the folder's objects.
 MEMBERSHIP: Normals = {"bias": (0, 0.05), "likeness": (1, 0.05)}
-OWNER: Normals = {
-    "bias": (-3, 1),
-    "odds": (3, 1),
-    "look": (3, 1),
-    "outside": (-6, 1),
-    "claimed": (-3, 1),
-}
-BOX: Normals = {"outline": (1, 0.25), "log spread": (-2.5, 1)}
+OWNER: Normals = {"bias": (0, 1), "guide": (1, 0.25), "odds": (0, 1), "claimed": (-3, 1)}
+BOX: Normals = {"outline": (0.5, 0.25), "log spread": (-2.5, 1)}
 TABLES = {
     "presence": PRESENCE,
     "naming": NAMING,

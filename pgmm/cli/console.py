@@ -122,7 +122,7 @@ def teaching_lines(summary: Mapping[str, Any]) -> list[str]:
     """For a model of tokens: its resolution, and how it did on labels that were held out."""
     if "held_out" not in summary:
         return []
-    counts = [f"{n:,}" for n in (summary["patches"], *summary["coarser_patches"]) if n]
+    counts = [f"{n:,}" for n in (summary["patches"], *summary["further_patches"]) if n]
     lines = [f"Resolution: about {' and '.join(counts)} patches a photo"] * bool(counts)
     if (held := summary["held_out"]) and held["classes"]:
         title = f"On {held['photos']} of the labelled photos, before it had learnt from them:"

@@ -20,7 +20,7 @@ from pgmm.grammar.held_out import held_out_figures, say_how_it_did
 from pgmm.grammar.token_detector import TokenDetector
 from pgmm.inference.problem import isolated
 from pgmm.inference.scene.guide import Guide
-from pgmm.inference.scene.training import RATE, Example, train
+from pgmm.inference.scene.training import RATE, Example, Pool, train
 from pgmm.objects.candidates import Proposer
 from pgmm.objects.composing import composed
 from pgmm.objects.crops import CropClassifier, crop_side, described, drawn_crops
@@ -29,6 +29,7 @@ from pgmm.objects.examples import (
     LabelledPhoto,
     coarser_counts,
     drawn_windows,
+    finer_counts,
     mirrored_boxes,
     pixels_of,
 )
@@ -40,7 +41,7 @@ WINDOWS = 8, 160, 1200  # for each labelled photo; at least; at most
 PARTIAL_WINDOWS = 2, 60, 800  # the same, for each box of partly labelled photos
 CROPS = 10, 240, 2400  # for each box
 SCENES, HELD_SCENES = (0.6, 120, 600), (1.5, 40, 90)  # composed, for each photo
-STEPS = 1.5, 300, 1500  # for each window and scene
+STEPS = 2.2, 300, 1800  # for each window and scene
 LAST_STEPS = 0.6  # as a share of those, once the held-out photos have joined
 AGAIN = 0.15  # of the scenes and the steps, for a start's guide; new labels add their own share
 BESIDE_LABELS = 0.03  # the weight as background of unlabelled photos, if others have boxes
@@ -108,8 +109,8 @@ class Teacher:
             return replace(self.lower, scene=scene)
 
         guide, share = self._first_guide()
-        coarser = coarser_counts(photos, self.config.extractor)
-        windows, crops = self._cut(labelled, coarser, labelled)
+        patches = self._patches()
+        windows, crops = self._cut(labelled, patches, labelled)
         scenes = self._scenes(kept, round(share * _bounded(SCENES, len(kept))), "Composing scenes")
         pools = self._pools(kept, windows, scenes)
         steps = round(share * _bounded(STEPS, len(windows) + len(scenes) / share))
@@ -118,13 +119,13 @@ class Teacher:
         taught = {category for photo in kept for category in photo.categories.tolist()}
         unguided = tuple(k for k in self.lower.proposer.unguided if k not in taught)
         given = sum(photo.given for photo in photos)
-        proposer = Proposer(guide, unguided, coarser, self._classifier(crops, labelled), given)
+        proposer = Proposer(guide, unguided, patches, self._classifier(crops, labelled), given)
 
         detector = self._weighed(replace(self.lower, proposer=proposer), kept, share)
         if given:
             say_how_it_did(detector)
         if checked := [photo for photo in held if photo.given]:
-            more = self._cut(checked, coarser, labelled)
+            more = self._cut(checked, patches, labelled)
             pools = self._pools(photos, windows + more[0], scenes)
             steps, report = round(LAST_STEPS * steps), partial(self.progress, "Training on all")
             train(guide, pools, steps, seed + 1, lambda n: report(n, steps), rate)
@@ -139,6 +140,14 @@ class Teacher:
         objects, given = sum(len(p.boxes) for p in photos), sum(p.given for p in photos)
         enough = objects >= FEWEST_OBJECTS or (given > 2 and given > objects / 2)
         return bool(enough or self.config.complete or (start and start.has_guide and objects))
+
+    def _patches(self) -> tuple[int, ...]:
+        """The further resolutions. Complete photos have the finest as their own."""
+        config, photos = self.config, self.lessons.photos
+        if not (isinstance(extractor := config.extractor, Dinov2) and photos[0].source.has_pixels):
+            return ()
+        finer = [] if config.complete or config.patches else finer_counts(photos, extractor.count)
+        return *finer, *coarser_counts(photos, extractor.count)
 
     def _first_guide(self) -> tuple[Guide, float]:
         """The start's with the new classes, or a new one, and its share of the usual work."""
@@ -157,12 +166,14 @@ class Teacher:
 
     def _pools(
         self, photos: Sequence[LabelledPhoto], windows: list[Example], scenes: list[LabelledPhoto]
-    ) -> list[list[Example]]:
+    ) -> list[Pool]:
         """Labelled windows are half of the examples, once there are enough of them."""
         unfound = BESIDE_LABELS if windows else UNFOUND
         own = [p.whole(unfound, self.random) for p in photos if len(p.boxes) > p.given]
         made = [scene.whole(unfound if windows else 2 * unfound, self.random) for scene in scenes]
-        return [own, windows, made, windows if len(windows) >= WINDOWS[1] else []]
+        labelled = Pool(windows)  # these were mirrored as pixels, which teaches far better
+        more = [labelled] * (len(windows) >= WINDOWS[1])
+        return [Pool(own, self.config.mirror), labelled, Pool(made, self.config.mirror), *more]
 
     def _scenes(
         self, photos: Sequence[LabelledPhoto], count: int, stage: str, salient: bool = False
@@ -177,7 +188,7 @@ class Teacher:
     def _cut(
         self,
         photos: Sequence[LabelledPhoto],
-        coarser: Sequence[int],
+        patches: Sequence[int],
         usual: Sequence[LabelledPhoto],
     ) -> tuple[list[Example], list[tuple[Array, int]]]:
         """Windows, and crops with their categories: for each photo, what the ``usual`` ones get."""
@@ -190,7 +201,7 @@ class Teacher:
             if config.complete
             else _bounded(PARTIAL_WINDOWS, boxes / share)
         )
-        counts = [len(photos[0].grid), *coarser]
+        counts = sorted([len(photos[0].grid), *patches], reverse=True)
         windows = drawn_windows(photos, counts, math.ceil(share * total), self.random)
         wanted = math.ceil(share * _bounded(CROPS, boxes / share))
         crops = drawn_crops(photos, wanted * config.complete, self.random)

@@ -147,7 +147,7 @@ class TokenDetector(Detector):
     def described(self) -> dict[str, Any]:
         proposer = self.proposer
         return {
-            "coarser_patches": [*proposer.coarser],
+            "further_patches": [*proposer.patches],
             "unguided": [*proposer.unguided],
             "labelled_boxes": proposer.labels,
             "held_out": self.held_out,

@@ -70,9 +70,9 @@ def scene_from(
             raise ValueError("its share of unchecked classes is none")
         with isolated(0), torch.no_grad():  # shapes that do not fit raise here
             SceneModel(families, weights, known).log_joint(weights)
-    coarser = tuple(Dinov2(count=count).count for count in header["coarser_patches"])
+    patches = tuple(Dinov2(count=count).count for count in header["further_patches"])
     return {
-        "proposer": Proposer(guide, unguided, coarser, crops, int(header["labelled_boxes"])),
+        "proposer": Proposer(guide, unguided, patches, crops, int(header["labelled_boxes"])),
         "scene": SceneModel(families, weights, known),
         "held_out": header["held_out"] and checked_figures(header["held_out"]),
     }

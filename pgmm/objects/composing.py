@@ -7,6 +7,7 @@ the ownership layer shows. Mosaics teach small objects.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import cv2
@@ -20,11 +21,13 @@ from pgmm.features.token_grid import TokenGrid
 from pgmm.inference.scene.guide import WINDOW
 from pgmm.objects.crops import PATCH
 from pgmm.objects.examples import LabelledPhoto, mirrored_boxes, pixels_of
+from pgmm.objects.extent import FINER
 from pgmm.objects.ownership import Ownership
 
 MOSAICS, LAYOUTS = 2 / 7, ((1, 2), (2, 1), (2, 2), (2, 2), (2, 3), (3, 3))
 SIZES = 0.13, 0.6  # of a pasted object's longer side, as a share of the scene's
 STEPS = 0.6, 1.1  # from one object of a row to the next, in their widths
+OCCLUDED, POST = 0.2, 0.15  # the share of pasted objects; that of their width which is hidden
 VISIBLE = 0.6  # the share of an object that must show, or it is ignored
 MOST_PHOTOS, KEPT_SIDE = 600, 320  # whose pixels are held
 
@@ -84,7 +87,7 @@ def composed(
     pixels = isinstance(extractor, Dinov2) and all(p.source.has_pixels for p in outlined)
     wholes = [*map_tasks(partial(_whole, extractor if pixels else None), outlined)]
     by_category: dict[int, list[_Piece]] = {}
-    for piece in (piece for whole in wholes for piece in _cut_outs(whole)):
+    for piece in chain.from_iterable(map(_cut_outs, wholes, outlined)):
         by_category.setdefault(int(piece.categories[0]), []).append(piece)
 
     def scene(random: np.random.Generator) -> LabelledPhoto:
@@ -135,12 +138,22 @@ def _painted(
         middle, axis = side * middle, int(random.random() < 0.2)
         onwards = np.eye(2)[axis] * (1 if middle[axis] < side / 2 else -1)
         for _ in range(random.integers(1, 4)):
-            piece = drawn(own)
+            piece = _behind_a_post(drawn(own), random)
             sides = np.array(piece.owners.shape[::-1]) / max(piece.owners.shape)
             sides *= length * np.exp(random.normal(0, 0.12))
             canvas.paste(piece, middle - sides / 2, sides, cut_out=True)
             middle = middle + sides * (onwards * random.uniform(*STEPS) + random.normal(0, 0.08, 2))
     return canvas
+
+
+def _behind_a_post(piece: _Piece, random: np.random.Generator) -> _Piece:
+    """Now and then a strip of it is left out, which teaches that its pieces are one object."""
+    if random.random() >= OCCLUDED:
+        return piece
+    owners, width = piece.owners.copy(), piece.owners.shape[1]
+    first = round(width * random.uniform(POST, 1 - 2 * POST))
+    owners[:, first : first + round(width * POST)] = -1
+    return piece._replace(owners=owners)
 
 
 def _whole(extractor: Extractor | None, photo: LabelledPhoto) -> _Piece:
@@ -162,10 +175,10 @@ def _whole(extractor: Extractor | None, photo: LabelledPhoto) -> _Piece:
     )
 
 
-def _cut_outs(whole: _Piece) -> list[_Piece]:
-    """The outlined objects. One that the frame cuts on three sides is no whole object."""
+def _cut_outs(whole: _Piece, photo: LabelledPhoto) -> list[_Piece]:
+    """Its single objects. One that the frame cuts on three sides is no whole object."""
     pieces = []
-    for number in np.unique(whole.owners[whole.owners >= 0]).tolist():
+    for number in np.intersect1d(whole.owners, photo.single).astype(int).tolist():
         rows, columns = (whole.owners == number).nonzero()
         if (abs(whole.boxes[number] - 0.5) > 0.48).sum() < 3:
             part = np.s_[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
@@ -199,9 +212,13 @@ def _as_photo(canvas: _Canvas, grid: TokenGrid) -> LabelledPhoto:
         visible[number] = (canvas.layers[y0:y1, x0:x1] <= number).mean() >= VISIBLE
     kept = (categories >= 0) & large & visible
     numbers = np.append(np.where(kept, kept.cumsum() - 1, -1), -1)
-    x, y = grid.places(np.arange(len(grid))).astype(int).T
-    owners = numbers[canvas.owners[y, x]].reshape(grid.shape)
+    x0, y0, x1, y1 = np.rint(grid.frame).astype(int)
+    owners = _resized(numbers[canvas.owners[y0:y1, x0:x1]], FINER * np.array(grid.shape[::-1]))
     photo = LabelledPhoto.unlabelled(grid)
     return replace(
-        photo, boxes=boxes[kept], categories=categories[kept], ignored=boxes[~kept], owners=owners
+        photo,
+        boxes=boxes[kept],
+        categories=categories[kept],
+        ignored=boxes[~kept],
+        owners=owners.astype(np.int16),
     )

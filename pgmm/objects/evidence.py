@@ -8,27 +8,26 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import expit, log_softmax, logsumexp
+from scipy.special import log_softmax, logsumexp
 from torch import Tensor
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.work import map_tasks
 from pgmm.features.attributed import Extractor
-from pgmm.features.token_grid import TokenGrid, unit
+from pgmm.features.token_grid import TokenGrid
 from pgmm.inference.scene.boxes import area, common_area, iou
 from pgmm.inference.scene.posterior import SceneModel
 from pgmm.models.ownership.programs import CONCENTRATION
 from pgmm.models.protocol import IMPOSSIBLE
 from pgmm.models.scene.program import NAMING, OWNER, PRESENCE, Candidates
 from pgmm.objects.blobs import WHOLE, Region
-from pgmm.objects.candidates import Boxes, Proposer, Seen
+from pgmm.objects.candidates import SURE, Boxes, Proposer, Seen
 from pgmm.objects.extent import box_around
 from pgmm.objects.ownership import STRANGERS, Ownership
 from pgmm.objects.parsing import Parse, Parser
 
 NATS = 5.0  # from which the chain's log ratio counts only by its logarithm
 MARGIN = 0.5  # how far beyond its box a candidate may own tokens, in half sides
-UNOWNED = -8.0  # the log odds of the tokens beyond that
 
 
 class Nearby(NamedTuple):
@@ -88,7 +87,7 @@ class Finder:
         owners = owners.split([len(each.signs) for each in near])
         every = [*map(self._with_tokens, photos, odds, found, near, owners)]
         chains = self._chains([region for own in every for region in own.regions])
-        for own, (_, scores, _, _, guided) in zip(every, found, strict=True):
+        for own, (_, scores, *_, guided) in zip(every, found, strict=True):
             for number, (parse, ratio, factors) in enumerate(islice(chains, len(own.regions))):
                 own.parses.append(parse)
                 own.evidence.presence[number, [*PRESENCE].index("chain")] = np.arcsinh(ratio / NATS)
@@ -103,7 +102,7 @@ class Finder:
     def _with_tokens(
         self, photo: Seen, odds: Array, found: Boxes, near: Nearby, owners: Tensor
     ) -> Proposed:
-        (boxes, scores, classes, crops, _), grid, regions = found, photo.grid, list[Region]()
+        (boxes, scores, classes, _, crops, _), grid, regions = found, photo.grid, list[Region]()
         presence = {name: np.zeros(len(boxes)) for name in PRESENCE}
         naming = {name: np.zeros(classes.shape) for name in NAMING}
         presence |= {"bias": np.ones(len(boxes)), "guide": scores.logit(1e-6).numpy()}
@@ -111,7 +110,7 @@ class Finder:
         if crops:
             presence["crop"], naming["crop"] = crops
         for number in range(len(boxes)):
-            own, logits = near.candidate == number, np.full(len(grid), UNOWNED)
+            own, logits = near.candidate == number, np.full(len(grid), -SURE)
             logits[near.token[own]] = owners.numpy()[own]
             tokens = np.flatnonzero(logits >= min(0, logits.max()))
             regions.append(Region(grid, 0, tokens, logits))
@@ -148,28 +147,22 @@ class Finder:
 
 
 def _nearby(grid: TokenGrid, odds: Array, found: Boxes) -> Nearby:
-    """Tokens beside an object see it too, so each sign is a share of its level within the box."""
+    """Tokens beside an object see it too, so their odds count as a share of the box's own."""
     corners, places = found.boxes.view(-1, 2, 2).numpy(), grid.places(np.arange(len(grid)))
     half = np.maximum(np.ptp(corners, axis=1), grid.cell)[:, None] / 2
     reach = (abs(places - corners.mean(1)[:, None]) / half).max(2)
     reach = np.where(reach == reach.min(1, keepdims=True), reach.clip(max=0.99), reach)
     candidate, token = (reach <= 1 + MARGIN).nonzero()
     of_any, signs = logsumexp(odds, 1), np.zeros((len(token), len(OWNER)))
-    # How much more a token is like the middle of the box than like what surrounds it.
-    inner = (1 - reach**2).clip(0) * expit(of_any / 2).clip(0.05)
-    outer = (reach > 1) | (reach == reach.max(1, keepdims=True))
-    looks = grid.looks()
-    contrast = (unit(inner.astype(np.float32) @ looks) - unit(outer @ looks)) @ looks.T
     # Another object claims the tokens that lie deeper in its box, as far as it lies apart.
     common = common_area(found.boxes[:, None], found.boxes)
     apart = (1 - common / area(found.boxes).minimum(area(found.boxes)[:, None])).numpy()
     for number, own in enumerate(reach):
         rows, tokens = candidate == number, token[candidate == number]
-        look = contrast[number] - np.median(contrast[number, outer[number]])
-        levels = np.quantile([of_any[own <= 1], look[own <= 1]], 0.75, axis=1).clip((1, 1e-3))
-        shares = (np.column_stack([of_any[tokens], look[tokens]]) / levels).clip(-0.5, 1)
+        share = (of_any[tokens] / max(np.quantile(of_any[own <= 1], 0.75), 1)).clip(-0.5, 1)
         deeper = (reach[:, tokens] <= 1) & (reach[:, tokens] < own[tokens])
         claimed = (deeper * (found.scores.numpy() * apart[number])[:, None]).max(0)
-        outside = ((own[tokens] - 1) / MARGIN).clip(0) ** 2
-        signs[rows] = np.column_stack([np.ones(len(tokens)), shares, outside, claimed])
+        signs[rows] = np.column_stack(
+            [np.ones(len(tokens)), found.masks[number, tokens], share, claimed]
+        )
     return Nearby(candidate, token, torch.from_numpy(signs))

@@ -15,7 +15,7 @@ from pgmm.features.extraction import Source
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.images.decoding import as_rgb, decode
 from pgmm.features.token_grid import TokenGrid, unit
-from pgmm.inference.scene.guide import WHOLE, WINDOW, cell_centres
+from pgmm.inference.scene.guide import WINDOW, cell_centres
 from pgmm.inference.scene.training import Example
 
 ON_A_BOX = 0.75  # the share of windows that are placed on a box
@@ -23,6 +23,8 @@ RESCALING, STRETCHING = 0.3, 0.1  # the most, as logarithms
 # The weight as background of what has no box: in a partly labelled photo, and beside own findings.
 UNKNOWN, UNFOUND = 0.15, 0.3
 TOKENS_IN_A_BOX, MOST_PATCHES = 12, 4096  # in the median box, and in a photo
+FINER, FEWEST_SMALL, SMALL_SHARE = 2.25, 10, 0.15  # times the patches; boxes; their share
+MOST_UNCUT = 400  # tokens of a photo that is an example as a whole
 FITS = 0.7  # of a window's side: the longest box that it shows well
 
 
@@ -50,6 +52,7 @@ class LabelledPhoto:
         complete: whether everything outside its boxes is background.
         given: how many of the boxes, the first ones, are labels. The others are own findings.
         owners: for those, a picture of the frame with the number of the box at each place, or -1.
+        single: the numbers of those that are surely one object each, and so can be cut out.
     """
 
     source: Source
@@ -61,6 +64,7 @@ class LabelledPhoto:
     complete: bool = False
     given: int = 0
     owners: Array | None = None
+    single: tuple[int, ...] = ()
 
     @classmethod
     def unlabelled(cls, grid: TokenGrid, source: Source | None = None) -> "LabelledPhoto":
@@ -79,10 +83,10 @@ class LabelledPhoto:
         return math.sqrt(self.grid.cell.prod() * len(self.grid))
 
     def whole(self, unfound: float, random: np.random.Generator) -> Example:
-        """Its own tokens as an example, or a window of them if the guide would see no more."""
+        """Its own tokens as an example, or a window of them if they are many."""
         grid, area = self.grid, np.array(self.grid.frame)
         tokens = grid.directions.reshape(*grid.shape, -1)
-        if len(grid) > WHOLE:
+        if len(grid) > MOST_UNCUT:
             tokens, area = self._cut(self.window([len(grid)], None, random).area)
         return self._example(tokens, Window(area, False), unfound)
 
@@ -127,7 +131,26 @@ class LabelledPhoto:
         refused, left_open = (_within(each, tokens.shape) for each in (rejected, ignored))
         background = torch.where(refused, 1, (1.0 if self.complete else unknown) * ~left_open)
         own = torch.from_numpy(np.ascontiguousarray(tokens, np.float16))
-        return Example.of(own, boxes, torch.from_numpy(self.categories), background)
+        owners = self._owners(window, tokens.shape)
+        return Example.of(own, boxes, torch.from_numpy(self.categories), background, owners)
+
+    def _owners(self, window: Window, shape: Sequence[int]) -> Tensor:
+        """At four places in each of the window's cells."""
+        rows, columns = shape[:2]
+        owners = np.full((2 * rows, 2 * columns), -1, np.int16)
+        if self.owners is not None:
+            frame, bordered = np.reshape(self.grid.frame, (2, 2)), np.pad(self.owners + 1, 1) - 1
+            ends = (window.area.reshape(2, 2) - frame[0]) / (frame[1] - frame[0])
+            x, y = (
+                (np.linspace(own[0], own[1], 2 * count + 1)[1::2] * side + 1)
+                .clip(0, side + 1)
+                .astype(int)
+                for own, count, side in zip(
+                    ends.T, owners.T.shape, self.owners.T.shape, strict=True
+                )
+            )
+            owners[:] = bordered[y[:, None], x[::-1] if window.flipped else x]
+        return torch.from_numpy(owners.reshape(rows, 2, columns, 2).swapaxes(1, 2).reshape(-1, 4))
 
     def _cut(self, area: Array) -> tuple[Array, Array]:
         """The cells around the area's middle, with zeros outside the photo, and their own area."""
@@ -149,14 +172,23 @@ def suitable_count(areas: Sequence[float]) -> int:
     return round(np.clip(TOKENS_IN_A_BOX / np.median(areas), Dinov2.count, MOST_PATCHES))
 
 
-def coarser_counts(photos: Sequence[LabelledPhoto], extractor: Extractor) -> tuple[int, ...]:
-    """Quarters of the extractor's patches, until a window shows nearly all the boxes well."""
+def coarser_counts(photos: Sequence[LabelledPhoto], count: int) -> list[int]:
+    """Quarters of so many patches, until a window shows nearly all the boxes well."""
     sides = [np.ptp(p.boxes.reshape(-1, 2, 2), axis=1).max(1) / p.unit for p in photos]
-    longest = np.quantile(np.concatenate(sides), 0.95)
-    counts = [extractor.count if isinstance(extractor, Dinov2) else 0]
+    longest, counts = np.quantile(np.concatenate(sides), 0.95), [count]
     while counts[-1] > 2 * Dinov2.count and longest * counts[-1] ** 0.5 > FITS * WINDOW:
         counts.append(max(counts[-1] // 4, Dinov2.count))
-    return tuple(counts[1:])
+    return counts[1:]
+
+
+def finer_counts(photos: Sequence[LabelledPhoto], count: int) -> list[int]:
+    """One more number of patches, if many of the labelled boxes are small at this one."""
+    sides = (np.ptp(p.boxes[: p.given].reshape(-1, 2, 2), axis=1) / p.unit for p in photos)
+    areas = np.concatenate([*sides]).prod(1)
+    small = (areas * count < TOKENS_IN_A_BOX).sum()
+    if small < max(FEWEST_SMALL, SMALL_SHARE * len(areas)) or FINER * count > MOST_PATCHES:
+        return []
+    return [max(round(FINER * count), suitable_count(areas.tolist()))]
 
 
 def balanced_boxes(

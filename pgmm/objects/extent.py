@@ -15,16 +15,20 @@ FINER = 4  # steps along a cell's side, in which a box is placed
 STRAY = 0.004  # the share of an object that may lie beyond each side of its box
 
 
-def covered_by(region: Region, size: tuple[int, int], edge: float = EDGE) -> Array:
-    """The frame at some width and height, marked where the interpolated odds are high enough.
+def outline_logits(region: Region, edge: float = EDGE) -> Array:
+    """``(rows, columns)`` odds, less their level at the object's edge.
 
     An ``edge`` of zero suits odds that are a posterior for this very object.
     """
-    grid = region.grid
-    odds = region.odds.reshape(grid.shape)
-    odds = np.where(grid.marked(region.tokens), odds, odds.clip(*OUTSIDE)) if edge else odds
-    odds = cv2.resize(odds.astype(np.float32), size)
-    return np.asarray(odds >= min(edge * np.quantile(region.odds[region.tokens], 0.75), odds.max()))
+    odds = region.odds.reshape(region.grid.shape).astype(np.float32)
+    odds = np.where(region.grid.marked(region.tokens), odds, odds.clip(*OUTSIDE)) if edge else odds
+    return np.asarray(odds - np.float32(edge * np.quantile(region.odds[region.tokens], 0.75)))
+
+
+def covered_by(region: Region, size: tuple[int, int], edge: float = EDGE) -> Array:
+    """The frame at some width and height, marked where the interpolated odds are high enough."""
+    logits = cv2.resize(outline_logits(region, edge), size)
+    return np.asarray(logits >= min(0, logits.max()))
 
 
 def box_around(region: Region, edge: float = EDGE) -> Box:
@@ -40,14 +44,16 @@ def box_around(region: Region, edge: float = EDGE) -> Box:
 
 
 def mask_of(region: Region, box: Box) -> dict[str, Any]:
-    """The pixels in its box that it more likely owns than not, in COCO's run-length form."""
+    """The pixels of its box and tokens that it more likely owns than not, as COCO's runs."""
     from pycocotools.mask import encode
 
     grid = region.grid
     x0, y0, x1, y1 = np.rint(grid.frame).astype(int).clip(0, grid.size * 2).tolist()
     pixels = np.zeros(grid.size[::-1], np.uint8, order="F")
     if x1 > x0 and y1 > y0:
-        pixels[y0:y1, x0:x1] = covered_by(region, (x1 - x0, y1 - y0), 0)
+        size, owned = (x1 - x0, y1 - y0), grid.marked(region.tokens).astype(np.uint8)
+        cells = cv2.resize(owned, size, interpolation=cv2.INTER_NEAREST_EXACT)
+        pixels[y0:y1, x0:x1] = cells * covered_by(region, size, 0)
     x0, y0, x1, y1 = np.rint(box).astype(int).tolist()
     pixels[:y0] = pixels[y1:] = pixels[:, :x0] = pixels[:, x1:] = 0
     return {"size": [*pixels.shape], "counts": encode(pixels)["counts"].decode()}

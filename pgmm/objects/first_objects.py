@@ -46,7 +46,7 @@ def with_findings(
 ) -> tuple[list[LabelledPhoto], list[Region]]:
     """The photos with their ``sure`` regions as boxes, and those regions. Others are ignored.
 
-    The ``single`` ones get outlines too, by which they are cut out for composed scenes.
+    They get outlines too, by which the ``single`` ones are cut out for composed scenes.
 
     The labels check the regions. Those of a crowd, or of classes that divide one object between
     them, miss the labelled boxes, and then only the labels teach that category.
@@ -68,8 +68,7 @@ def with_findings(
         rows, columns = (FINER * side for side in photo.grid.shape)
         owners = np.full((rows, columns), -1, np.int16)
         for number, (region, _) in enumerate(plain, photo.given):
-            if region in single:
-                owners[covered_by(region, (columns, rows))] = number
+            owners[covered_by(region, (columns, rows))] = number
         found += [region for region, _ in plain]
         photo = replace(
             photo,
@@ -77,6 +76,7 @@ def with_findings(
             categories=np.append(photo.categories, [r.category for r, _ in plain]).astype(int),
             ignored=np.vstack([photo.ignored, *(box for _, box in doubtful)]),
             owners=owners,
+            single=tuple(n for n, (r, _) in enumerate(plain, photo.given) if r in single),
         )
         taught.append(photo)
     return taught, found

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 from pgmm.detection.truth import intersection_over_union
 from pgmm.features.extractors.dinov2 import _by_tiles
 from pgmm.inference.scene.boxes import distinct, generalised_iou, iou
-from pgmm.inference.scene.guide import WINDOW, Guide, cell_centres
+from pgmm.inference.scene.guide import WINDOW, Guide, cell_centres, extents
 from pgmm.inference.scene.posterior import SceneModel, matches
 from pgmm.inference.scene.training import Example, log_likelihood
 from pgmm.models.families.base import prior_modes
@@ -25,7 +25,7 @@ PLANTED = {
     "scene.presence": [-0.7, 0.6, 1.2, 0.9, 0.0, 0.3, 0.4, -0.5, -0.2],
     "scene.naming": [0.2, 0.4, 0.05, 0.7],
     "scene.membership": [1.0, 0.8],
-    "scene.owner": [-2.5, 2.5, 3.5, -5.5, -2.5],
+    "scene.owner": [-1.0, 1.2, 1.5, -2.5],
     "scene.box": [0.7, -2.0],
 }
 
@@ -80,7 +80,7 @@ def test_unchecked_classes_make_names_doubtful_and_leave_presence_as_it_is():
 
 def test_planted_weights_are_recovered():
     scene, given = planted([0.0] * 3), candidates(6000, factors=0)
-    looks, signs, pulls = 2 * torch.randn(3000), torch.rand(20_000, 5) ** 2, torch.randn(3000) / 4
+    looks, signs, pulls = 2 * torch.randn(3000), torch.randn(20_000, 4), torch.randn(3000) / 4
     signs[:, 0], errors = (
         1,
         0.7 * pulls + np.exp(-2) * torch.distributions.StudentT(4).sample([3000]),
@@ -103,7 +103,7 @@ def test_with_nothing_known_the_weights_are_the_priors():
         none.long(),
         none,
         none,
-        none.view(0, 5),
+        none.view(0, 4),
         none.long(),
         none,
         none,
@@ -121,11 +121,41 @@ def test_a_true_box_is_given_to_one_candidate():
     assert matches(boxes, true[:0]).tolist() == [-1] * 4
 
 
+def owners_in(boxes, rows, columns):
+    """The last box has an outline, which fills it."""
+    places = cell_centres(rows, columns)
+    inside = ((places > boxes[-1, :2]) & (places < boxes[-1, 2:])).all(1)
+    return torch.where(inside, len(boxes) - 1, -1).short()[:, None].repeat(1, 4)
+
+
+@given(st.lists(st.tuples(st.integers(0, 8), st.integers(0, 11)), min_size=1, max_size=9))
+def test_the_box_of_a_sure_mask_is_that_around_its_tokens(cells):
+    rows, columns = torch.tensor(cells).T
+    mask = torch.full((9, 12), -30.0).index_put((rows, columns), torch.tensor(30.0))
+    expected = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+    assert_close(extents(mask), torch.tensor(expected).float())
+
+
+def test_a_mirrored_example_is_the_example_of_the_mirrored_scene():
+    tokens, weights = torch.randn(7, 9, 3), torch.rand(7, 9)
+    boxes = torch.tensor([[0.2, 1.1, 2.9, 3.2], [4.1, 2.2, 8.4, 6.3]])
+    other = torch.stack([9 - boxes[:, 2], boxes[:, 1], 9 - boxes[:, 0], boxes[:, 3]], 1)
+    first, second = (
+        Example.of(grid, own, torch.arange(2), weight.flatten(), owners_in(own, 7, 9))
+        for grid, own, weight in [
+            (tokens, boxes, weights),
+            (tokens.flip(1), other, weights.flip(1)),
+        ]
+    )
+    assert_close(first.mirrored(), second)
+
+
 def test_the_loss_on_sampled_tokens_is_on_average_that_on_all(monkeypatch):
     monkeypatch.setattr("pgmm.inference.scene.training.DROPOUT", 0)
     tokens = torch.nn.functional.normalize(torch.randn(14, 18, 8), dim=2)
     boxes, random = torch.tensor([[1.2, 1.2, 2.9, 2.9], [5, 4, 15, 13]]), np.random.default_rng(0)
-    batch = Example(*(x[None] for x in Example.of(tokens, boxes, torch.arange(2), torch.rand(252))))
+    example = Example.of(tokens, boxes, torch.arange(2), torch.rand(252), owners_in(boxes, 14, 18))
+    batch = Example(*(each[None] for each in example))
     guide = Guide(8, 2).requires_grad_(False)
     sampled = np.mean([log_likelihood(guide, batch, random) for _ in range(50)])
     monkeypatch.setattr("pgmm.inference.scene.training.ASKED", 8000)
@@ -154,15 +184,14 @@ def test_the_boxes_that_are_kept_differ_and_stand_for_all_the_others(listed, shi
 def test_an_untrained_guide_boxes_like_tokens_wherever_the_windows_fall(shape, corner):
     grid, (top, left) = torch.eye(8)[0].repeat(*shape, 1), corner
     grid[top : top + 3, left : left + 5] = torch.eye(8)[1]
-    boxes = Guide(8, 2).eval().propose(grid).boxes.view(*shape, 4)
+    boxes = Guide(8, 2).eval().propose(grid)[0].boxes.view(*shape, 4)
     assert iou(boxes[top + 1, left + 2], torch.tensor([left, top, left + 5, top + 3])) > 0.7
 
 
 def test_each_box_weighs_alike_in_an_example_whatever_its_size():
     boxes = torch.tensor([[1.2, 1.2, 1.9, 1.9], [5, 4, 15, 14], [14, -30, 20, -20]])
-    example = Example.of(
-        torch.zeros(WINDOW, WINDOW, 1), boxes, torch.arange(3), torch.ones(WINDOW**2)
-    )
+    tokens, owners = torch.zeros(WINDOW, WINDOW, 1), owners_in(boxes, WINDOW, WINDOW)
+    example = Example.of(tokens, boxes, torch.arange(3), torch.ones(WINDOW**2), owners)
     shares = example.categories.bincount(example.share, 3)
     assert shares.tolist() == pytest.approx([1, 1, 0])
     middle = (cell_centres(WINDOW, WINDOW) == torch.tensor([9.5, 8.5])).all(1)

@@ -16,7 +16,8 @@ from pgmm.grammar.teaching import held_out
 from pgmm.inference import EM, NUTS, Gibbs, Variational
 from pgmm.models import NodeFactor
 from pgmm.objects.composing import composed
-from pgmm.objects.examples import LabelledPhoto
+from pgmm.objects.examples import LabelledPhoto, finer_counts
+from pgmm.objects.extent import FINER
 from pgmm.objects.first_objects import with_findings
 
 pytestmark = pytest.mark.filterwarnings("ignore:these features are unlike")
@@ -113,7 +114,7 @@ def test_the_truth_of_a_composed_scene_is_what_it_shows(seed):
     for each in scenes:
         kinds = (each.grid.looks() @ KINDS[:3].T).reshape(CELLS, CELLS, 3)
         for number, (x0, y0, x1, y1) in enumerate(each.boxes):
-            rows, columns = (each.owners == number).nonzero()
+            rows, columns = np.array((each.owners == number).nonzero()) // FINER
             assert kinds[rows, columns].mean(0).argmax() == each.categories[number]
             assert x0 - 1 < columns.min() <= columns.max() < x1 + 0.5
             assert y0 - 1 < rows.min() <= rows.max() < y1 + 0.5
@@ -136,3 +137,11 @@ def test_every_class_that_can_spare_a_photo_is_held_out_and_keeps_one(seed):
     held = held_out(photos, np.random.default_rng(seed))
     assert len(held) == 5 and {k for photo in held for k in photo.categories} == {0, 1, 2}
     assert {k for photo in photos if photo not in held for k in photo.categories} == {*range(5)}
+
+
+@pytest.mark.parametrize(("side", "boxes", "more"), [(20, 12, 1), (20, 9, 0), (60, 12, 0)])
+def test_many_small_boxes_bring_a_finer_resolution(side, boxes, more):
+    own = np.tile([0.0, 0, side, side], (boxes, 1))
+    [photo] = first_objects(PHOTOS[-1:], [own])
+    counts = finer_counts([photo], CELLS**2)
+    assert len(counts) == more and all(n * (side / 160) ** 2 >= 12 for n in counts)
