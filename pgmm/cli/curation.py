@@ -1,4 +1,4 @@
-"""The commands that name categories and export findings."""
+"""The commands that review findings, name their categories and export them."""
 
 import re
 import shlex
@@ -35,6 +35,25 @@ LEFT_OUT = (
     ("unnamed", "object", "of categories without a name"),
     ("skipped", "photo", "that changed or cannot be read"),
 )
+
+
+@app.command(epilog="Example: pgmm review found/")
+def review(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder of `pgmm discover`.")],
+    port: Annotated[int, Option(min=0, max=65535, help="By default any that is free.")] = 0,
+    no_browser: Annotated[
+        bool, Option("--no-browser", help="Only print the page's address.")
+    ] = False,
+    seed: NoSeed = 0,
+) -> None:
+    """Correct the findings in a browser, learn again, and export. Edits go to DIR/labels.json."""
+    with reporting():
+        from pgmm.review.server import Server
+
+        server = Server(folder, port)
+    print(server.address, flush=True)
+    note(f"Each edit is saved in {folder / 'labels.json'}. Press Ctrl+C to stop.")
+    server.run(open_browser=not no_browser)
 
 
 @app.command(epilog="Example: pgmm categories found/model.pgmm --name 0=raccoon --merge 1,2")
@@ -103,6 +122,9 @@ def export(
     val: Annotated[
         float, Option(metavar="SHARE", help="Of the photos, held out for validation.")
     ] = 0.2,
+    reviewed: Annotated[
+        bool, Option("--reviewed", help="Only the photos that were marked complete.")
+    ] = False,
     keep_metadata: Annotated[
         bool, Option("--keep-metadata", help="Keep the photos' EXIF, with any position or name.")
     ] = False,
@@ -120,6 +142,7 @@ def export(
             kind.value,
             min_probability=min_probability,
             val=val,
+            reviewed=reviewed,
             keep_metadata=keep_metadata,
             incomplete=incomplete,
             encoding=encoding,
@@ -139,20 +162,17 @@ def _tally(objects: int, categories: int, photos: int) -> str:
     )
 
 
-def print_discovery(done: "Discovery", images: list[str]) -> None:
+def print_discovery(done: "Discovery") -> None:
     """Say what was found, and what to do next."""
-    from pgmm.curation.corrections import CERTAIN
-
     read, names = [r for r in done.records if r.error is None], done.model.category_names_
     every = [each for record in read for each in record.objects]
-    counts = Counter(each.category for each in every if each.score != CERTAIN)
+    counts = Counter(each.category for each in every if not each.reviewed)
     own = len(every) - counts.total()
     empty, unread = sum(not record.objects for record in read), len(done.records) - len(read)
     model, found, page, folder = (
         shlex.quote(str(done.folder / name))
         for name in ("model.pgmm", "found.jsonl", "report.html", "")
     )
-    given = shlex.join(images) if len(images) <= 3 else "IMAGES"
     lines = [
         f"Found {_tally(counts.total(), len(names), len(read))}"
         + f", besides the {own} that you boxed" * bool(own)
@@ -163,10 +183,9 @@ def print_discovery(done: "Discovery", images: list[str]) -> None:
         + ".",
         *teaching_lines(done.model.summary()),
         "",
-        f"Look at them:  open {page} in a browser",
+        f"Correct them:  pgmm review {folder}",
         f"Name them:     pgmm categories {model} --name 0=NAME",
-        "Correct them:  save labels.json from the page, and then",
-        f"               pgmm discover {given} -o {folder} --labels labels.json",
+        f"Share them:    {page} opens in any browser",
         f"Take them:     pgmm export {found} --format yolo -o data-set",
     ]
     print("\n".join(map(printable, lines)))

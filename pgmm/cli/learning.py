@@ -89,7 +89,7 @@ StartFile = Annotated[
 def discover(
     context: typer.Context,
     images: Images,
-    output: Annotated[Path, Option("-o", "--output", help="A folder for the four files.")],
+    output: Annotated[Path, Option("-o", "--output", help="A folder for the run.")],
     features: Annotated[FeatureName | None, Option(help=f"{FEATURES} By default dinov2.")] = None,
     labels: LabelPaths = None,
     complete: Complete = None,
@@ -113,13 +113,13 @@ def discover(
     scheduler: Scheduler = None,
     seed: Seed = 0,
 ) -> None:
-    """Learn, find, and write model.pgmm, found.jsonl, coco.json and a report.html to work in."""
+    """Learn, find, and write model.pgmm, found.jsonl, coco.json and report.html."""
     with reporting() as progress, pgmm.using(jobs=jobs, device=device, scheduler=scheduler):
-        from pgmm.curation.discovery import refuse_outputs
+        from pgmm.curation.discovery import outside_labels
         from pgmm.features.images.files import find_photos
 
         photos, arguments = find_photos(images), _arguments(context.params, FeatureName.DINOV2)
-        refuse_outputs(labels or (), output)
+        labels = outside_labels(labels or (), output)
         done = pgmm.discover(
             photos,
             output,
@@ -129,7 +129,7 @@ def discover(
             progress=progress,
             **arguments,
         )
-    print_discovery(done, images)
+    print_discovery(done)
 
 
 @app.command(epilog="Example: pgmm learn photos/ -o faces.pgmm")

@@ -1,73 +1,142 @@
-"""Findings as their labels correct them: a box that someone gave or refused is not in doubt."""
+"""Findings as people have corrected them: a box that someone gave or refused is not in doubt."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from pgmm.detection.label_map import DROPPED, LabelMap, is_unnamed
+import numpy as np
+
+from pgmm._runtime.arrays import Array
+from pgmm.curation.store import Photo, Store
 from pgmm.detection.records import DetectedObject, Detection, Pose
-from pgmm.detection.truth import intersection_over_union
 from pgmm.labels.label import Label
 
 SAME = 0.5  # the IoU from which a finding and a label are of one object
 CERTAIN = 20.0  # the score of a labelled object
+USUAL = 0.5  # the probability from which an object is listed
+
+
+def key_of(record: Detection) -> str:
+    """What the labels know its photo by."""
+    return record.digest or record.image
+
+
+def findings_of(record: Detection) -> list[DetectedObject]:
+    """The model's own, before any correction."""
+    found = [each for each in record.objects + record.doubtful if each.score != CERTAIN]
+    if record.overruled:
+        return sorted(found + record.overruled, key=lambda each: -each.probability)
+    return found
+
+
+def id_of(store: Store, category: int, group: int | None) -> int | None:
+    """That of a finding's category, or ``None`` if it is not to be reported."""
+    ids, groups = store.binding.ids, store.binding.groups
+    if group is not None and 0 <= group < len(groups):
+        return groups[group]
+    return ids[category] if category < len(ids) else None
+
+
+def threshold_of(records: Sequence[Detection]) -> float:
+    """The probability that divides their objects from the doubtful ones."""
+    below = max((each.probability for own in records for each in own.doubtful), default=0)
+    above = min((each.probability for own in records for each in own.objects), default=1)
+    return min(max(USUAL, float(np.nextafter(below, 1))), above)
+
+
+def overlaps(first: Any, second: Any) -> Array:
+    """The IoU of each of some boxes with each of others."""
+    a, b = np.reshape(first, (-1, 1, 2, 2)), np.reshape(second, (1, -1, 2, 2))
+    low, high = np.maximum(a, b)[:, :, 0], np.minimum(a, b)[:, :, 1]
+    common, areas = (high - low).clip(0).prod(2), (np.ptp(e, axis=2).prod(2) for e in (a, b))
+    return np.asarray(common / np.maximum(sum(areas) - common, 1e-12))
+
+
+def overruled(boxes: Any, photo: Photo) -> Array:
+    """Which findings a photo's labels take the place of. In a complete photo, all."""
+    own = [e for e in photo.labels if not e.difficult or photo.complete]
+    judged = [box for each in own for box in (each.box, each.replaces) if box]
+    return np.asarray((overlaps(boxes, judged) >= SAME).any(1) | photo.complete)
 
 
 def corrected(
-    records: Sequence[Detection], by_photo: Mapping[int, Sequence[Label]], label_map: LabelMap
+    records: Sequence[Detection],
+    store: Store,
+    least: float | None = None,
+    before: Sequence[int | None] | None = None,
 ) -> list[Detection]:
-    """A title such as ``category 3`` stands for the category that most of its objects now have."""
-    votes: dict[str | None, Counter[str | None]] = defaultdict(Counter)
-    for number, label in ((n, each) for n, own in by_photo.items() for each in own):
-        if is_unnamed(label.name) and not label.rejected:
-            votes[label.name].update(each.name for each in _at(label, records[number].objects))
-    titles = {name: own.most_common(1)[0][0] for name, own in votes.items() if own}
+    """With the store's categories and labels, whatever earlier ones the records have.
 
-    def current(label: Label) -> Label:
-        return label if label.dropped else replace(label, name=titles.get(label.name, label.name))
-
-    return [
-        _corrected(record, [*map(current, by_photo.get(n, ()))], label_map)
-        for n, record in enumerate(records)
-    ]
-
-
-def _at(label: Label, objects: Sequence[DetectedObject]) -> list[DetectedObject]:
-    return [o for o in objects if label.box and intersection_over_union(o.box, label.box) >= SAME]
-
-
-def _corrected(record: Detection, labels: Sequence[Label], label_map: LabelMap) -> Detection:
-    """A labelled object keeps the parse of a finding in its place, and else has none.
-
-    A complete photo has no other objects.
+    Args:
+        least: the probability under which an object is doubtful, if not the records' own.
+        before: the ids of the records' categories, if not those of the store's binding.
     """
-    complete = any(each.complete for each in labels)
-    labels = [each for each in labels if each.name and (complete or not each.difficult)]
-    kept = [
-        {"name": e.name, "box": [*(e.box or ())], "rejected": e.rejected, "dropped": e.dropped}
-        | ({"difficult": True, "crowd": e.crowd} if e.difficult else {})
-        for e in labels
-    ]
-    record, given, objects = replace(record, labels=kept, complete=complete), [], record.objects
-    if not ((boxed := [(e, e.box) for e in labels if e.box and not e.crowd]) or complete):
-        return record
-    for label, box in boxed:
-        same = _at(label, objects)
-        objects = [each for each in objects if each not in same]
-        if not label.rejected and label.name in label_map.titles:
-            category = label_map.titles.index(label.name)
-            found = (
-                same[0] if same else DetectedObject(DROPPED, -1, 0, 0, box, Pose.of_box(box), [])
-            )
-            group = (
-                found.group if found.category == category else label_map.of_group.index(category)
-            )
-            given.append(replace(found, score=CERTAIN, probability=1.0, box=box, group=group))
-    objects, shares = (
-        label_map.shown(given) + objects * (not complete),
-        [0.0] * len(label_map.names),
-    )
-    score, probability = (objects[0].score, objects[0].probability) if objects else (-CERTAIN, 0.0)
-    if objects:
-        shares[objects[0].category] = probability
-    return replace(record, score=score, probability=probability, objects=objects, categories=shares)
+    titles, reported = store.titles(), store.reported()
+    numbers: dict[int | None, int] = {
+        own: reported.index(root) for own in titles if (root := store.root(own)) in reported
+    }
+    names, least = [titles[n] for n in reported], threshold_of(records) if least is None else least
+    before = store.binding.ids if before is None else before
+
+    def renamed(found: DetectedObject) -> DetectedObject:
+        number = numbers.get(id_of(store, found.category, found.group), len(names))
+        return replace(found, category=number, name=names[number] if names[number:] else None)
+
+    def one(record: Detection) -> Detection:
+        old, photo = findings_of(record), store.photos.get(key_of(record))
+        found, shares = [*map(renamed, old)], [0.0] * (len(names) + 1)
+        for category, share in enumerate(record.categories[: len(before)]):
+            own = [
+                new.category for o, new in zip(old, found, strict=True) if o.category == category
+            ]
+            shares[own[0] if own else numbers.get(before[category], -1)] += share
+        hidden = np.array([each.category == len(names) for each in found], bool)
+        labels = store.labels_of(photo, 0, titles) if photo else []
+        hidden |= overruled([each.box for each in found], photo) if photo else False
+        given = [_labelled(e, found, names) for e in labels if _is_object(e)]
+        objects = given + [o for o, gone in zip(found, hidden, strict=True) if not gone]
+        stale = old[:1] != (record.objects + record.doubtful)[:1]
+        if given or stale or hidden[:1].any() or (photo and photo.complete):
+            record, shares = _of_its_best(record, objects[:1], len(names))
+        return replace(
+            record,
+            objects=[each for each in objects if each.probability >= least],
+            doubtful=[each for each in objects if each.probability < least],
+            overruled=[each for each, gone in zip(found, hidden, strict=True) if gone],
+            categories=[record.probability * s / (sum(shares[:-1]) or 1) for s in shares[:-1]],
+            names=names,
+            labels=[_listed(e) for e in labels if e.name and (e.complete or not e.difficult)],
+            complete=bool(photo and photo.complete),
+        )
+
+    return [record if record.error is not None else one(record) for record in records]
+
+
+def _is_object(label: Label) -> bool:
+    counts = label.complete or not label.difficult
+    return bool(label.box and counts and not (label.rejected or label.crowd))
+
+
+def _of_its_best(
+    record: Detection, best: Sequence[DetectedObject], categories: int
+) -> tuple[Detection, list[float]]:
+    """With the score and the probability of its best object, and each category's share in that."""
+    score, probability = (best[0].score, best[0].probability) if best else (-CERTAIN, 0.0)
+    shares = [float(any(e.category == n for e in best)) for n in range(categories + 1)]
+    return replace(record, score=score, probability=probability), shares
+
+
+def _labelled(label: Label, found: Sequence[DetectedObject], names: list[str]) -> DetectedObject:
+    """It keeps the parse of a finding in its place, and else has none."""
+    assert label.box and label.name
+    box, category = label.box, names.index(label.name)
+    same = np.flatnonzero(overlaps([each.box for each in found], box) >= SAME)
+    own = found[same[0]] if len(same) else DetectedObject(-1, -1, 0, 0, box, Pose.of_box(box), [])
+    group = own.group if own.category == category else None
+    sure = replace(own, score=CERTAIN, probability=1.0, box=box, reviewed=True)
+    return replace(sure, category=category, name=label.name, group=group)
+
+
+def _listed(e: Label) -> dict[str, Any]:
+    plain = {"name": e.name, "box": [*(e.box or ())], "rejected": e.rejected, "dropped": e.dropped}
+    return plain | ({"difficult": True, "crowd": e.crowd} if e.difficult else {})

@@ -1,49 +1,16 @@
-"""Carrying people's work from one run of ``discover`` to the next: labels, names and edits."""
+"""Carrying the names and edits of categories to a model that was learnt afresh."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Collection, Sequence
 
 from pgmm._runtime.errors import InputError
-from pgmm.curation.corrections import SAME
-from pgmm.curation.run_folder import COMPLETE, KeptLabels
+from pgmm.curation.binding import OVERLAP
 from pgmm.detection.label_map import Key, LabelMap
 from pgmm.detection.records import Detection
 from pgmm.detection.truth import intersection_over_union
-from pgmm.features.images.files import digest_of
 from pgmm.grammar.detector import Detector
-from pgmm.labels.label import Label
 
 UNTOUCHED = -1  # the vote for a category that nobody edited
-OVERLAP = 0.3  # the IoU from which the findings of two models are of one object
-
-
-def with_kept_labels(
-    given: Mapping[int, Sequence[Label]], kept: KeptLabels, photos: Sequence[str]
-) -> dict[int, list[Label]]:
-    """New labels of a photo replace its earlier ones, but for rejections of other boxes.
-
-    A complete photo stays so while the new ones speak of all its boxes, as the page's do.
-    """
-    found = {number: [*own] for number, own in given.items()}
-    for number, photo in enumerate(photos if kept else ()):
-        new, stored = given.get(number, ()), kept.get(digest_of(photo) or "", [])
-        old = [_label(number, each) for each in stored]
-        left = [each for each in old if not any(_same_box(each, own) for own in new)]
-        if own := [*new, *(each for each in left if each.rejected or not new)]:
-            whole = COMPLETE in stored and not (new and any(e.box and not e.rejected for e in left))
-            found[number] = [replace(each, complete=each.complete or whole) for each in own]
-    return found
-
-
-def _label(number: int, kept: Mapping[str, Any]) -> Label:
-    flags = {name: kept.get(name, False) for name in ("rejected", "dropped", "difficult", "crowd")}
-    return Label(number, kept["name"], tuple(kept["box"]) or None, **flags)
-
-
-def _same_box(first: Label, second: Label) -> bool:
-    return bool(first.box and second.box and intersection_over_union(first.box, second.box) >= SAME)
 
 
 def edited_keys(detector: Detector) -> dict[int, Key]:
@@ -76,7 +43,7 @@ def inherited_label_map(
     edits, label_map = edited_keys(old), new.label_map
     votes, by_category = (defaultdict[int, Counter[Key]](Counter) for _ in range(2))
     for earlier, record in zip(before, after, strict=True):
-        for found in record.objects:
+        for found in label_map.shown(record.objects):
             overlaps = [intersection_over_union(o.box, found.box) for o in earlier.objects]
             if max(overlaps, default=0) >= OVERLAP:
                 other = earlier.objects[overlaps.index(max(overlaps))]

@@ -17,9 +17,12 @@ from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.files import PathName, files_under
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.work import map_tasks
+from pgmm.curation.corrections import corrected
 from pgmm.curation.export_files import FileNames, exported_file
 from pgmm.curation.export_formats import WRITERS, DataSet, ExportedPhoto, Written, describe
+from pgmm.curation.run_labels import FOUND, load_store, with_digests
 from pgmm.curation.split import held_out, small_grey
+from pgmm.curation.store_file import LABELS, holding
 from pgmm.detection.coco import category_names
 from pgmm.detection.found import Findings, folder_of, photo_of, read_found
 from pgmm.detection.label_map import is_unnamed
@@ -38,6 +41,7 @@ def export(
     *,
     min_probability: float | None = None,
     val: float = 0.2,
+    reviewed: bool = False,
     keep_metadata: bool = False,
     incomplete: bool = False,
     encoding: str | None = None,
@@ -46,10 +50,12 @@ def export(
     """Write a data set into a new or empty folder.
 
     Args:
-        found: the records of ``detect``, or the file that it or ``discover`` wrote.
+        found: the records of ``detect``, or the file that it or ``discover`` wrote. A run's
+            findings are corrected by its ``labels.json``.
         format: ``"coco"``, ``"yolo"``, ``"voc"``, ``"crops"`` or ``"folders"``.
         min_probability: by default the objects are those that the findings list.
         val: the share of the photos that is held out for validation.
+        reviewed: whether to take only the photos that were marked complete.
         keep_metadata: whether the photos keep their EXIF, with any position or name in it.
         incomplete: whether the file may end before its run did.
         encoding: that of the file.
@@ -65,11 +71,15 @@ def export(
         raise InputError(f"min_probability must be from 0 to 1, not {min_probability}")
     if not 0 <= val < 1:
         raise InputError(f"val (--val) must be from 0 to under 1, not {val}")
-    read = [record for record in read_found(found, encoding, incomplete) if record.error is None]
+    read = _read(found, encoding, incomplete)
+    if reviewed and not (read := [record for record in read if record.complete]):
+        raise InputError(
+            "no photo is marked complete; mark some in pgmm review, or leave out --reviewed"
+        )
     if min_probability is not None:
         read = [replace(r, objects=r.objects + r.doubtful).above(min_probability) for r in read]
     records, names = _named(read)
-    if not records:
+    if not any(record.objects for record in records):
         raise InputError(
             "no photo holds an object to export; lower --min-probability, or name the categories"
         )
@@ -102,18 +112,33 @@ def export(
         "objects": sum(len(each.record.objects) for each in kept),
         "categories": len(names),
         "validation": len(held),
-        "nothing_found": sum(not record.objects for record in read),
+        "nothing_found": sum(not (record.objects or record.complete) for record in read),
         "unnamed": sum(len(r.objects) for r in read) - sum(len(r.objects) for r in records),
         "skipped": len(records) - len(kept),
     }
 
 
+def _read(found: Findings, encoding: str | None, incomplete: bool) -> list[Detection]:
+    home = folder_of(found)
+    if not (home and Path(str(found)).name == FOUND and (home / LABELS).exists()):
+        return [r for r in read_found(found, encoding, incomplete) if r.error is None]
+    with holding(home):
+        read = [r for r in read_found(found, encoding, incomplete) if r.error is None]
+        read = with_digests(read, home)
+        return corrected(read, load_store(home, read, category_names(read)))
+
+
 def _named(records: Sequence[Detection]) -> tuple[list[Detection], list[str]]:
-    """The records that have objects, and their categories: only the named ones, if any are."""
+    """The records that have objects or are complete, and their categories.
+
+    Once some have a name, the others are left out, unless a person has accepted an object of them.
+    """
     if len({record.model for record in records} - {None}) > 1:
         raise InputError("the findings are of several models, whose categories differ; give one's")
     titles = dict(enumerate(category_names(records)))
-    titles = {n: title for n, title in titles.items() if not is_unnamed(title)} or titles
+    if not all(map(is_unnamed, titles.values())):
+        seen = {each.category for record in records for each in record.objects if each.reviewed}
+        titles = {n: title for n, title in titles.items() if n in seen or not is_unnamed(title)}
     numbers, kept = {old: new for new, old in enumerate(titles)}, []
     for record in records:
         objects = [
@@ -121,7 +146,7 @@ def _named(records: Sequence[Detection]) -> tuple[list[Detection], list[str]]:
             for o in record.objects
             if o.category in numbers
         ]
-        kept += [replace(record, objects=objects, doubtful=[])] if objects else []
+        kept += [replace(record, objects=objects, doubtful=[])] * bool(objects or record.complete)
     return kept, [*titles.values()]
 
 

@@ -1,4 +1,4 @@
-"""The page in which findings are looked through, named and corrected. It needs no other file."""
+"""The page of findings: as a report that needs no other file, or for ``pgmm review`` to serve."""
 
 import base64
 import hashlib
@@ -14,15 +14,18 @@ import cv2
 import jinja2
 import numpy as np
 
+from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.work import map_tasks
+from pgmm.curation.index import Index
+from pgmm.curation.run_labels import load_store
+from pgmm.curation.store import Store
+from pgmm.curation.view import View
 from pgmm.detection.coco import category_names
-from pgmm.detection.drawing import outlines_of
-from pgmm.detection.found import Findings, folder_of, found_lines, photo_of, read_found
-from pgmm.detection.label_map import unnamed
-from pgmm.detection.records import DetectedObject, Detection
+from pgmm.detection.found import Findings, folder_of, photo_of, read_found
+from pgmm.detection.records import Detection
 from pgmm.features.images.decoding import UnreadablePhotoError, decode
 from pgmm.io.escaping import visible
 from pgmm.io.storage import check_writable, write_text
@@ -30,6 +33,7 @@ from pgmm.labels.matching import warn_of
 
 PIXELS = 2e8  # of all the copies together, which is about 40 MB
 LEAST_SIDE, MOST_SIDE, QUALITY = 128, 560, 70
+SCRIPTS = "shared", "report", "server", "dialogs", "lists", "photo", "main"
 
 
 def gallery(found: Findings, path: PathName, *, progress: Progress = silent) -> None:
@@ -45,83 +49,65 @@ def gallery(found: Findings, path: PathName, *, progress: Progress = silent) -> 
             f"{os.fspath(path)}: is one of the photos, or their findings; choose another file"
         )
     check_writable(path)
-    write_text(path, page_text(records, folder_of(found), Path(path).parent, progress))
+    readable = [record for record in records if record.error is None]
+    store = load_store(None, readable, category_names(readable))
+    copies = small_copies(records, folder_of(found), Path(path).parent, progress)
+    write_text(path, report_text(records, store, copies))
 
 
 def page_key(findings: bytes) -> str:
-    """What a browser keeps the edits under, from the text of the findings."""
+    """What a report names its findings by, from their text."""
     return hashlib.sha256(findings).hexdigest()[:20]
 
 
-def page_text(
-    records: Sequence[Detection], found_in: Path | None, home: Path, progress: Progress
-) -> str:
-    """The page that will lie in the folder ``home``, of findings that lie in ``found_in``."""
-    if not (usable := [record for record in records if record.error is None]):
-        raise InputError("there is no readable photo to show; give the records of some")
-    side = int(np.clip((PIXELS / len(usable) / 0.75) ** 0.5, LEAST_SIDE, MOST_SIDE))
-    photos: list[dict[str, Any]] = []
-    for photo in map_tasks(
-        partial(_photo, side, found_in and found_in.absolute(), home.resolve()), usable
-    ):
-        progress("Writing the report", len(photos), len(usable))
-        photos.append(photo)
-    blank = [photo["shown"] for photo in photos if photo["copy"] is None]
-    warn_of(blank, "photos are lost or have changed, and are blank in the page")
-    content = {
-        "key": page_key(found_lines(records).encode()),
-        "categories": [
-            {"title": title, "named": title != unnamed(number)}
-            for number, title in enumerate(category_names(usable))
-        ],
-        "photos": photos,
-        "unread": [visible(f"{each.image}: {each.error}") for each in records if each.error],
-    }
-    page, script, style = (
-        (files("pgmm") / "data" / f"gallery.{kind}").read_text("utf-8")
-        for kind in ("html", "js", "css")
+def page_text(content: dict[str, Any] | None = None) -> str:
+    """A report of this content, or else the page that asks its server."""
+    page, style, *scripts = (
+        (files("pgmm") / "data" / name).read_text("utf-8")
+        for name in ("page.html", "page.css", *(f"page-{each}.js" for each in SCRIPTS))
     )
     template = jinja2.Environment(autoescape=True).from_string(page)
-    return template.render(content=content, script=script, style=style)
+    return template.render(content=content, script="\n".join(scripts), style=style)
 
 
-def _photo(side: int, found_in: Path | None, home: Path, record: Detection) -> dict[str, Any]:
-    copy, way = None, ""
+def report_text(
+    records: Sequence[Detection], store: Store, copies: Sequence[dict[str, Any]], key: str = ""
+) -> str:
+    """``copies`` are those of ``small_copies``, and ``key`` is that of ``page_key``."""
+    view = View(index := Index.of_records(records), store)
+    numbers = sorted(index.numbers.values())
+    photos = [view.photo(n, details=True) | copies[n] | {"key": str(n)} for n in numbers]
+    return page_text({"key": key, "overview": view.overview(0), "photos": photos})
+
+
+def small_copies(
+    records: Sequence[Detection], found_in: Path | None, home: Path, progress: Progress
+) -> list[dict[str, Any]]:
+    """For each readable photo, with the way to the original from a page in the folder ``home``."""
+    usable = [record for record in records if record.error is None]
+    side = int(np.clip((PIXELS / max(len(usable), 1) / 0.75) ** 0.5, LEAST_SIDE, MOST_SIDE))
+    copies: list[dict[str, Any]] = []
+    for own in map_tasks(partial(_copy, side, found_in and found_in.absolute(), home), usable):
+        progress("Writing the report", len(copies), len(usable))
+        copies.append(own)
+    blank = [visible(r.image) for r, own in zip(usable, copies, strict=True) if not own["copy"]]
+    warn_of(blank, "photos are lost or have changed, and are blank in the page")
+    return copies
+
+
+def as_jpeg(pixels: Array, side: int, quality: int = QUALITY) -> bytes:
+    """With at most so many pixels a side."""
+    zoom = min(side / max(pixels.shape[:2]), 1)
+    size = [max(round(zoom * length), 1) for length in pixels.shape[1::-1]]
+    small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)[..., ::-1]
+    return cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+def _copy(side: int, found_in: Path | None, home: Path, record: Detection) -> dict[str, Any]:
     try:
         path, content = photo_of(record, found_in)
-        pixels, way = (
-            decode(content),
-            Path(os.path.relpath(os.path.realpath(path), home)).as_posix(),
-        )
-        zoom = min(side / max(pixels.shape[:2]), 1)
-        size = [max(round(zoom * length), 1) for length in pixels.shape[1::-1]]
-        small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)[..., ::-1]
-        jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, QUALITY])[1]
-        copy = base64.b64encode(jpeg.tobytes()).decode()
+        copy = base64.b64encode(as_jpeg(decode(content), side)).decode()
     except UnreadablePhotoError:
-        pass  # its findings are still listed, on a blank tile
-    return {
-        "path": record.image,
-        "shown": visible(record.image),
-        "link": "./" + quote(os.fsencode(way)),
-        "size": [record.width, record.height],
-        "copy": copy,
-        "labels": record.labels,
-        "objects": [*map(_object, record.objects + record.doubtful)],
-    }
-
-
-def _object(found: DetectedObject) -> dict[str, Any]:
-    return {
-        "category": found.category,
-        "chance": found.probability,
-        "box": [round(side, 1) for side in found.box],
-        "parts": [
-            [
-                each.node if each.part is None else each.part,
-                *map(round, (each.x, each.y, each.radius)),
-            ]
-            for each in found.parts
-        ],
-        "outline": [each.ravel().tolist() for each in outlines_of(found)],
-    }
+        return {"copy": None, "link": None}  # its findings are still listed, on a blank tile
+    way = Path(os.path.relpath(os.path.realpath(path), home.resolve())).as_posix()
+    return {"copy": copy, "link": "./" + quote(os.fsencode(way))}

@@ -1,9 +1,9 @@
-"""The folder of a run of ``discover``: four files that change together, and only by pgmm's hand."""
+"""The folder of a run of ``discover``: files that change together, and only by pgmm's hand."""
 
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,33 +11,38 @@ from typing import Any
 
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.progress import Progress
-from pgmm.curation.gallery import page_key, page_text
-from pgmm.detection.coco import to_coco
-from pgmm.detection.found import found_lines, photo_of, read_found
-from pgmm.detection.label_map import LabelMap
+from pgmm.curation.binding import (
+    as_saved,
+    bind_groups,
+    follow_edit,
+    is_bound,
+    label_map_of,
+    renumber,
+)
+from pgmm.curation.corrections import corrected
+from pgmm.curation.gallery import page_key, report_text, small_copies
+from pgmm.curation.run_labels import FOUND, load_store, with_digests
+from pgmm.curation.store import Store
+from pgmm.curation.store_file import LABELS, holding, keep_format_1, write_store
+from pgmm.detection.coco import category_names, to_coco
+from pgmm.detection.found import found_lines, read_found
 from pgmm.detection.records import Detection
 from pgmm.features.extractors.dinov2 import Dinov2
-from pgmm.features.images.decoding import UnreadablePhotoError
 from pgmm.features.images.files import digest_of
 from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.detector import parameter_digest
 from pgmm.grammar.estimator import GrammarModel, load_grammar
-from pgmm.io.folders import locked, replacing_together, settle
-from pgmm.io.storage import read_file, writing
+from pgmm.io.folders import locked, replacing_together
+from pgmm.io.storage import read_file
 
-FILES = MODEL, FOUND, COCO, PAGE = "model.pgmm", "found.jsonl", "coco.json", "report.html"
+MODEL, COCO, PAGE = "model.pgmm", "coco.json", "report.html"
+FILES = MODEL, FOUND, COCO, PAGE
 RECORD = ".pgmm-run.json"
-
-# Among a photo's kept labels, this says that they are complete.
-COMPLETE: dict[str, Any] = {"name": None, "box": [], "rejected": False, "dropped": False}
-
-KeptLabels = Mapping[str, Sequence[dict[str, Any]]]
-"""Labels as a ``Detection`` lists them, by the digest of their photo."""
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    """A hidden record in it has each file's digest, and the labels of photos that it now lacks."""
+    """A hidden record in it has the digest of each of the four files that pgmm alone writes."""
 
     path: Path
 
@@ -48,19 +53,19 @@ class RunFolder:
         name = hashlib.sha256(model.name.encode(errors="replace")).hexdigest()[:16]
         with locked(model.with_name(f".pgmm-{name}.lock"), model):
             if model.name == MODEL:
-                with writing(model.parent):
-                    settle(model.parent)
+                with holding(model.parent):
+                    pass  # which finishes what a killed command left
             yield cls(model.parent)
 
     def holds_run_of(self, model: GrammarModel) -> bool:
         """Whether ``discover`` wrote findings here with this model."""
-        if written := self._record().get("digests"):
+        if written := self._record():
             return (self.path / FOUND).is_file() and written[MODEL] == model._fitted.detector.digest
         return all((self.path / name).is_file() for name in FILES)
 
     def check_unedited(self) -> None:
         """Refuse to go on, if a file would be replaced that is not as pgmm left it."""
-        written = self._record().get("digests") or self._digests_by_agreement()
+        written = self._record() or self._digests_by_agreement()
         for name in FILES:
             if (path := self.path / name).exists() and written.get(name) != _digest(path):
                 raise InputError(
@@ -68,8 +73,8 @@ class RunFolder:
                     "move it elsewhere first, or use another folder"
                 )
 
-    def model(self, config: Configuration, unedited: bool) -> GrammarModel | None:
-        """The last run's, if it has names or edits, or if an ``unedited`` one of tokens will do.
+    def model(self, config: Configuration, edited: bool, unedited: bool) -> GrammarModel | None:
+        """The last run's, if it or its store is ``edited``, or if an ``unedited`` one will do.
 
         The user's own code is that of ``config``.
         """
@@ -77,7 +82,7 @@ class RunFolder:
             return None
         header, _ = content = read_file(path, "grammar")
         plain = not (header["factors"] or header["program"] or header["priors"])
-        if not (header["catalogue"] or (unedited and plain and header["parts"])):
+        if not (header["catalogue"] or edited or (unedited and plain and header["parts"])):
             return None
         parts = {"features": config.extractor, "geometry": config.geometry}
         parts |= {"appearance": config.appearance}
@@ -93,48 +98,67 @@ class RunFolder:
         """The findings of the last run, if there was one."""
         return read_found(self.path / FOUND) if (self.path / FOUND).is_file() else []
 
-    def labels(self) -> KeptLabels:
-        """All that the runs so far were given."""
-        found = dict(self._record().get("labels", {}))
-        for record in self.findings():
-            with suppress(UnreadablePhotoError):
-                if record.labels or record.complete:
-                    digest = record.digest or digest_of(photo_of(record, self.path)[1])
-                    found[digest] = record.labels + [COMPLETE] * record.complete
-        return found
+    def read(self) -> tuple[list[Detection], Store]:
+        """Those, with their photos' digests, and what people have said so far."""
+        with holding(self.path):
+            records = with_digests(self.findings(), self.path)
+            return records, self._store(records)
+
+    def _store(self, records: Sequence[Detection]) -> Store:
+        readable = [record for record in records if record.error is None]
+        return load_store(self.path, readable, category_names(readable[:1]))
 
     def write(
         self,
         model: GrammarModel,
+        old: Sequence[Detection],
         records: Sequence[Detection],
-        labels: KeptLabels,
+        change: Callable[[Store], Sequence[int | None]],
         progress: Progress,
-    ) -> None:
-        """Replace all the files, or none. The ``labels`` of other photos than these are kept."""
-        present = {record.digest for record in records}
-        texts = {
-            FOUND: found_lines(records),
-            COCO: json.dumps(to_coco(records, model.category_names_), allow_nan=False),
-            PAGE: page_text(records, self.path, self.path, progress),
-        }
-        self.check_unedited()
-        with replacing_together(self.path) as new:
-            model.save(new / MODEL)
-            for name, text in texts.items():
-                (new / name).write_text(text, "utf-8", newline="")
-            record = {
-                "format": 1,
-                "digests": {name: _digest(new / name) for name in FILES},
-                "labels": {photo: own for photo, own in labels.items() if photo not in present},
+        least: float | None = None,
+    ) -> list[Detection]:
+        """Replace all the files, or none. The model and the records take the store's edits.
+
+        The review page may have edited the store of the ``old`` findings until now. ``change``
+        binds it to the model, and returns the ids of the records' categories.
+        """
+        copies = small_copies(records, self.path, self.path, progress)
+        with holding(self.path):
+            before = change(store := self._store(old))
+            renumber(store)
+            take_edits(model, store)
+            digest = next(record.model for record in records if record.error is None)
+            label_map = as_saved(model._fitted.detector.label_map)
+            store.binding = store.binding._replace(model=digest, label_map=label_map)
+            records = corrected(records, store, least, before)
+            texts = {
+                FOUND: (lines := found_lines(records)),
+                COCO: json.dumps(to_coco(records, store.binding.titles), allow_nan=False),
+                PAGE: report_text(records, store, copies, page_key(lines.encode())),
             }
-            (new / RECORD).write_text(json.dumps(record))
+            self.check_unedited()
+            with replacing_together(self.path) as new:
+                model.save(new / MODEL)
+                for name, text in texts.items():
+                    (new / name).write_text(text, "utf-8", newline="")
+                self._write_labels(new, store)
+                record = {"format": 1, "digests": {name: _digest(new / name) for name in FILES}}
+                (new / RECORD).write_text(json.dumps(record))
+        return records
+
+    def _write_labels(self, new: Path, store: Store) -> None:
+        """Names alone are in the model, and need no file."""
+        joined = any(each.into or each.dropped for each in store.categories.values())
+        if store.photos or joined or (self.path / LABELS).exists():
+            keep_format_1(self.path)
+            write_store(new / LABELS, store)
 
     def _record(self) -> dict[str, Any]:
         if not (path := self.path / RECORD).is_file():
             return {}
         try:
             record = json.loads(path.read_bytes())
-            return {"digests": {k: record["digests"][k] for k in FILES}, "labels": record["labels"]}
+            return {name: record["digests"][name] for name in FILES}
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"{path}: is damaged; delete it") from error
 
@@ -173,20 +197,24 @@ def edit_in_place(
         after = model._fitted.detector.label_map
         if path.name == MODEL and run.holds_run_of(model):
             run.check_unedited()
-            records = run.findings()
-            if all(_was_made_under(record, before) for record in records):
-                labels = {k: after.followed(own, before) for k, own in run.labels().items()}
-                run.write(
-                    model, [after.applied(each, before) for each in records], labels, progress
-                )
+            records, store = run.read()
+
+            def follow(store: Store) -> Sequence[int]:
+                bind_groups(store, before, records)
+                old = store.copy()
+                follow_edit(store, before, after)
+                store.record("the edit by pgmm categories", old)
+                return store.binding.ids
+
+            if is_bound(store, before, records):
+                run.write(model, records, records, follow, progress)
                 return model, True
         model.save(path)
     return model, False
 
 
-def _was_made_under(record: Detection, label_map: LabelMap) -> bool:
-    own = record.objects + record.doubtful
-    known = all(each.group in range(len(label_map.of_group)) for each in own)
-    return record.error is not None or (
-        known and record.names == label_map.titles and own == label_map.shown(own)
-    )
+def take_edits(model: GrammarModel, store: Store) -> bool:
+    """Give a bound model the store's categories. Returns whether that keeps any of the model's."""
+    if (edited := label_map_of(store)) and edited != model._fitted.detector.label_map:
+        model._set_label_map(edited)
+    return edited is not None

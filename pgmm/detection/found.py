@@ -94,4 +94,4 @@ def _places(record: Detection, folder: Path | None) -> Iterator[str]:
         yield from (os.path.join(each, record.image) for each in around)
     yield from filter(None, (record.image, record.path))
     steps = Path(record.path or record.image).parts if record.digest else ()
-    yield from (os.path.join(e, *steps[n:]) for n in range(1, len(steps)) for e in around)
+    yield from (os.path.join(e, *steps[n:]) for n in range(len(steps)) for e in around)

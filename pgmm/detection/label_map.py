@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import cut_tree, linkage
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
-from pgmm.detection.records import DetectedObject, Detection
+from pgmm.detection.records import DetectedObject
 from pgmm.labels.label import plain_name
 
 DROPPED = -1
@@ -130,46 +130,6 @@ class LabelMap:
         """With the category and name of each one's group, and without those that are dropped."""
         titles, pairs = self.titles, ((each, self.of_group[each.group or 0]) for each in objects)
         return [replace(each, category=c, name=titles[c]) for each, c in pairs if c != DROPPED]
-
-    def applied(self, record: Detection, before: "LabelMap") -> Detection:
-        """A record that was made under another label map of the same model."""
-        if record.error is not None:
-            return record
-        objects, doubtful = self.shown(record.objects), self.shown(record.doubtful)
-        record = replace(record, labels=self.followed(record.labels, before))
-        if self.of_group == before.of_group:
-            return replace(record, objects=objects, doubtful=doubtful, names=self.titles)
-        shares = np.zeros(len(self.names) + 1)
-        for category, share in enumerate(record.categories):
-            own = [o.group for o in record.objects + record.doubtful if o.category == category]
-            shares[self.of_group[own[0] or 0 if own else before.of_group.index(category)]] += share
-        if shares[DROPPED] > shares[:-1].max():
-            best = (objects + doubtful)[:1]
-            chance = best[0].probability if best else 0.0
-            record = replace(record, probability=chance, score=best[0].score if best else -1000.0)
-        shares = record.probability * shares[:-1] / max(shares[:-1].sum(), 1e-300)
-        return replace(
-            record,
-            objects=objects,
-            doubtful=doubtful,
-            categories=shares.tolist(),
-            names=self.titles,
-        )
-
-    def followed(
-        self, labels: Iterable[dict[str, Any]], before: "LabelMap"
-    ) -> list[dict[str, Any]]:
-        """Labels of a record, whose names were those of another label map of the same model."""
-        heirs = (self.of_group[before.of_group.index(n)] for n in range(len(before.names)))
-        follows = dict(zip(before.titles, heirs, strict=True))
-        return [self._followed(each, follows) for each in labels]
-
-    def _followed(self, label: dict[str, Any], follows: Mapping[str, int]) -> dict[str, Any]:
-        if (category := follows.get(label["name"])) is None or label["dropped"]:
-            return label
-        if category == DROPPED:
-            return label | {"rejected": True, "dropped": True}
-        return label | {"name": self.titles[category]}
 
 
 @dataclass(frozen=True, eq=False)

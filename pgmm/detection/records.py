@@ -10,7 +10,8 @@ from typing import Any
 from pgmm.features.attributed import Box
 from pgmm.features.images.decoding import MOST_PIXELS
 
-OBJECT_LISTS = "objects", "doubtful"
+OBJECT_LISTS = "objects", "doubtful", "overruled"
+OPTIONAL = "doubtful", "overruled", "labels", "complete", "reviewed"  # not written if empty
 SLACK = 0.01  # pixels by which rounding may put a box outside its photo
 
 
@@ -57,7 +58,8 @@ class DetectedObject:
     """A best parse, with a box around the whole object, within the photo.
 
     ``mask``, if it was asked for, marks its pixels in COCO's run-length form. ``group`` is
-    what edits of the model's categories go by.
+    what edits of the model's categories go by. ``reviewed`` marks a box that a person gave or
+    accepted.
     """
 
     category: int
@@ -70,6 +72,7 @@ class DetectedObject:
     mask: dict[str, Any] | None = None
     name: str | None = None
     group: int | None = None
+    reviewed: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class Detection:
     ``categories`` divides ``probability`` among the model's categories, and ``names`` names them.
     Only ``discover`` fills ``doubtful``, with the objects under its ``min_probability``, and
     ``labels``, with those that it was given for the photo. Those may be ``complete``.
+    ``overruled`` keeps the findings that labels replace or that were dropped.
 
     ``digest`` identifies the photo's file by its content, and ``model`` the parameters that made
     the record. ``path`` is where the photo lay, if ``image`` is relative.
@@ -96,6 +100,7 @@ class Detection:
     doubtful: list[DetectedObject] = field(default_factory=list)
     labels: list[dict[str, Any]] = field(default_factory=list)
     complete: bool = field(default=False, kw_only=True)
+    overruled: list[DetectedObject] = field(default_factory=list, kw_only=True, repr=False)
     digest: str | None = field(default=None, repr=False)
     model: str | None = field(default=None, repr=False)
     path: str | None = field(default=None, repr=False, compare=False)
@@ -109,12 +114,14 @@ class Detection:
         """The record that ``pgmm detect`` writes."""
         if self.error is not None:
             return {"image": self.image, "error": self.error}
-        plain = asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v is not None})
-        return {
-            name: value
-            for name, value in plain.items()
-            if value or name not in ("doubtful", "labels", "complete")
-        }
+        return asdict(
+            self,
+            dict_factory=lambda pairs: {
+                name: value
+                for name, value in pairs
+                if value is not None and (value or name not in OPTIONAL)
+            },
+        )
 
     @classmethod
     def from_dict(cls, plain: Mapping[str, Any]) -> "Detection":

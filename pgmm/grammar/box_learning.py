@@ -5,7 +5,7 @@ import numpy as np
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, warn
 from pgmm._runtime.progress import Progress
-from pgmm.detection.label_map import LabelMap
+from pgmm.detection.label_map import LabelMap, is_unnamed
 from pgmm.features.photo_set import PhotoSet
 from pgmm.features.token_grid import TokenGrid
 from pgmm.grammar.configuration import Configuration
@@ -31,12 +31,12 @@ def initialise_on_boxes(
     kept = [photo for photo in labelled if photo not in held]
     parts = min(config.pursuit.max_nodes, MOST_PARTS)
     ownership, regions = ownership_of_boxes(kept, origin, parts, config.seed)
-    label_map = LabelMap.of([name for name in names for _ in range(GROUPS)])
+    keys = [number if is_unnamed(name) else name for number, name in enumerate(names)]
+    label_map = LabelMap.of([key for key in keys for _ in range(GROUPS)])
     none, start = np.zeros((0, len(origin))), config.start
-    earlier = (
-        start.label_map.of_group[::GROUPS] if start and start.label_map and start.from_boxes else ()
-    )
-    before = [earlier.index(n) if n in earlier else -1 for n in range(len(names))]
+    old = start.label_map if start and start.from_boxes else None
+    earlier = [[*old.titles, None][category] for category in old.of_group[::GROUPS]] if old else []
+    before = [earlier.index(name) if name in earlier else -1 for name in names]
     same = bool(earlier) and start is not None and start.extractor == config.extractor
     lessons = Lessons(labelled, held, none, none, before if same else ())
     lower = Lower(ownership, regions, "self", [], label_map, [], lambda _: lessons)
@@ -53,17 +53,20 @@ def _labelled(
     }
     if not (boxed and any(e.complete for each in own for e in each)):
         raise InputError("no complete photo with a box is usable; check them with pgmm labels")
-    before = config.start.label_map.names if config.start and config.start.label_map else ()
-    if lost := [name for name in before if name and name not in boxed]:
+    before = config.start.label_map.titles if config.start and config.start.label_map else ()
+    if lost := [name for name in before if not (name in boxed or is_unnamed(name))]:
         raise InputError(
             f"the start has the categories {lost}, which the labels do not box, and complete "
             "photos teach only what is boxed; box some, or give --partial (complete=False)"
         )
-    if unnamed := sum(name is None for name in before):
-        warn(f"the start's {unnamed} categories without a name are not kept; --partial keeps them")
+    if unnamed := sum(name not in boxed for name in before):
+        warn(f"the start's {unnamed} categories without a box are not kept; --partial keeps them")
     if unboxed := sorted({e.name for each in own for e in each if e.name and not e.box} - boxed):
         warn(f"{unboxed} have no box, and are not learnt; box some, or give --partial")
-    names, found = [*dict.fromkeys([*filter(None, before), *sorted(boxed)])], []
+    names, found = (
+        [*dict.fromkeys([*(name for name in before if name in boxed), *sorted(boxed)])],
+        [],
+    )
 
     for source, features, labels in zip(photos.sources, photos.read(), own, strict=True):
         grid = TokenGrid.of(features, origin, salient=False)

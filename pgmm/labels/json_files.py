@@ -46,13 +46,16 @@ def _labelme(file: LabelFile, content: Mapping[str, Any]) -> Iterator[Label]:
 
 
 def _coco(file: LabelFile, content: Mapping[str, Any]) -> Iterator[Label]:
-    """``rejections`` is the report's addition. Other readers pass over it."""
+    """``rejections`` is the review page's addition. Other readers pass over it."""
     photos = {
         number: file.photo("COCO", each["file_name"], (each.get("width"), each.get("height")))
         for number, each in _by_id(content, "images", "file_name").items()
     }
     if "rejections" in content:  # it holds only what someone looked at
-        photos = {number: replace(each, complete=False) for number, each in photos.items()}
+        for each in content["images"]:
+            photo, complete = photos[str(each["id"])], flag("complete", each.get("complete"))
+            origin = photo.origin._replace(original=each.get("digest") and str(each["digest"]))
+            photos[str(each["id"])] = replace(photo, complete=complete, origin=origin)
     categories, annotations = _by_id(content, "categories", "name"), content["annotations"]
     yield from photos.values()
     # Tools that paint masks mark each as a crowd, since COCO gives only crowds run lengths.
@@ -65,14 +68,18 @@ def _coco(file: LabelFile, content: Mapping[str, Any]) -> Iterator[Label]:
                         f"an annotation has the {key} {each[key]!r}, which is not listed"
                     )
             single = _is_mask(each) and (painted or "occluded" in (each.get("attributes") or ()))
-            yield replace(
-                photos[str(each["image_id"])],
-                name=categories[str(each["category_id"])]["name"],
-                box=_coco_box(each),
-                rejected=bool(rejected),
-                dropped=flag("dropped", each.get("dropped")),
-                crowd=_is_crowd(each) and not single,
-            )
+            category, box = categories[str(each["category_id"])], _coco_box(each)
+            gone = flag("dropped", category.get("dropped")) and not rejected
+            if box or not gone:
+                yield replace(
+                    photos[str(each["image_id"])],
+                    name=category["name"],
+                    box=box,
+                    rejected=bool(rejected),
+                    difficult="pgmm" in content and flag("difficult", each.get("difficult")),
+                    dropped=gone or flag("dropped", each.get("dropped")),
+                    crowd=_is_crowd(each) and not single,
+                )
 
 
 def _by_id(content: Mapping[str, Any], group: str, key: str) -> dict[str, Any]:

@@ -2,7 +2,9 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from painted import album, discover
+from painted import Painted, album, discover
+
+from pgmm.grammar import files
 
 
 @pytest.fixture(scope="session")
@@ -12,6 +14,15 @@ def discovered(tmp_path_factory):
     return SimpleNamespace(
         photos=root / "photos", truth=truth, run=discover(root / "photos", root / "out")
     )
+
+
+@pytest.fixture
+def run(discovered, tmp_path, monkeypatch):
+    """A copy of the run, whose model the commands can read."""
+    monkeypatch.setitem(files.BUILT_IN, "Painted", Painted)
+    folder = shutil.copytree(discovered.run.folder, tmp_path / "run")
+    discovered.run.model.save(folder / "model.pgmm")
+    return folder
 
 
 @pytest.fixture

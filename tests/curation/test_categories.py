@@ -12,6 +12,8 @@ from painted import Painted, album, discover
 from problems import ARROW, KITE
 
 import pgmm
+from pgmm._runtime.progress import silent
+from pgmm.curation.run_folder import edit_in_place
 from pgmm.detection.drawing import draw_objects
 from pgmm.detection.found import read_found
 from pgmm.detection.label_map import Groups, LabelMap
@@ -108,12 +110,13 @@ def test_aspects_of_sparse_features_are_split_and_dropped():
     assert {(each.category, each.aspect) for record in after for each in record.objects} == {(0, 1)}
 
 
-def test_findings_follow_an_edit_as_a_new_detection_would(discovered):
-    model = copy.copy(discovered.run.model)
-    before, records = model._fitted.detector.label_map, model.detect(discovered.photos)
-    after = model.edit_categories(names={0: "a"}, drop=[1], split=[2])._fitted.detector.label_map
-    for old, new in zip(records, model.detect(discovered.photos), strict=True):
-        followed = after.applied(old, before)
+def test_findings_follow_an_edit_as_a_new_detection_would(discovered, run):
+    def edit(model):
+        model.edit_categories(names={0: "a"}, drop=[1], split=[2])
+
+    model, _ = edit_in_place(run / "model.pgmm", edit, silent)
+    again = model.detect(discovered.photos, masks=True)
+    for followed, new in zip(read_found(run / "found.jsonl"), again, strict=True):
         assert (followed.objects, followed.names) == (new.objects, new.names)
         assert followed.categories == pytest.approx(new.categories, abs=0.02)
 

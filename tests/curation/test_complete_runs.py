@@ -72,7 +72,7 @@ def test_complete_photos_come_back_with_their_own_boxes_and_stay_complete(tmp_pa
         assert run.model.summary()["held_out"]["photos"] == 3
 
     check(run := discover(photos, folder, labels=given, complete=True))
-    print_discovery(run, ["photos"])
+    print_discovery(run)
     said = capsys.readouterr().out
     assert "besides the 10 that you boxed" in said and "Precision     Recall" in said
     assert "Best and worst parses" in pgmm.report(run.model, photos)

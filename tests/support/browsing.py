@@ -1,4 +1,4 @@
-"""A page of a real browser that is offline. A script's error, or any request, fails the test."""
+"""A page of a real browser. A script's error, or a request that leaves this machine, fails."""
 
 import os
 import shutil
@@ -10,16 +10,18 @@ QUIET = "--disable-background-networking --disable-component-update --disable-sy
 
 
 @contextmanager
-def browser_page():
+def browser_page(served=False):
+    """Unless its page is ``served``, it is offline, and may ask for nothing."""
     if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium is on the PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=path, args=QUIET.split())
-        page, faults = browser.new_context(offline=True).new_page(), []
-        page.set_default_timeout(20_000)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda sent: sent.url.startswith("http") and faults.append(sent.url))
-        yield page
+        context, faults = browser.new_context(offline=not served), []
+        allowed = ("data:", "blob:", "about:", "http://127.0.0.1:" if served else "file:")
+        context.set_default_timeout(20_000)
+        context.on("weberror", lambda fault: faults.append(fault.error))
+        context.on("request", lambda sent: sent.url.startswith(allowed) or faults.append(sent.url))
+        yield context.new_page()
     assert not faults

@@ -1,0 +1,1 @@
+"""The server of the page in which people correct a run."""
