@@ -19,11 +19,23 @@ for python in "$@"; do
     for source in dist/pgmm-*.whl "git+file://$checkout"; do
         env/bin/pip install --quiet --constraint clone/constraints.txt "$source"
         env/bin/pgmm demo -o demo
-        rm -rf data-set
+        rm -rf data-set found reviewed
         env/bin/pgmm discover demo/train -o found --features sift
         env/bin/pgmm categories found/model.pgmm --name 0=thing
         env/bin/pgmm export found/found.jsonl --format yolo -o data-set
         grep --quiet '0: thing' data-set/data.yaml
+        PYTHONPATH=clone/tests/support env/bin/python - <<'END'
+from serving import serving
+
+with serving("found") as server:
+    assert b"Learn again" in server.request(f"/?{server.query}")[1]
+    for tile in server.ask("objects", category=1, section="typical", least=0.5, count=3)["tiles"]:
+        photo = {"photo": tile["photo"]["key"]}
+        edit = {"action": "complete", "with": photo | {"items": [tile["item"] | photo]}}
+        assert "Saved" in server.ask("edit", **edit)["said"]
+END
+        env/bin/pgmm export found/found.jsonl --reviewed --format yolo -o reviewed
+        [ "$(ls reviewed/labels | wc -l)" = 3 ]
         env/bin/python -c '
 print("user,item")
 for n in range(3000):

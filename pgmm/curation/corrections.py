@@ -98,12 +98,14 @@ def corrected(
         stale = old[:1] != (record.objects + record.doubtful)[:1]
         if given or stale or hidden[:1].any() or (photo and photo.complete):
             record, shares = _of_its_best(record, objects[:1], len(names))
+        elif shares[-1] and (kept := sum(shares[:-1])):
+            shares = [share * record.probability / kept for share in shares]
         return replace(
             record,
             objects=[each for each in objects if each.probability >= least],
             doubtful=[each for each in objects if each.probability < least],
             overruled=[each for each, gone in zip(found, hidden, strict=True) if gone],
-            categories=[record.probability * s / (sum(shares[:-1]) or 1) for s in shares[:-1]],
+            categories=shares[:-1],
             names=names,
             labels=[_listed(e) for e in labels if e.name and (e.complete or not e.difficult)],
             complete=bool(photo and photo.complete),
@@ -122,7 +124,7 @@ def _of_its_best(
 ) -> tuple[Detection, list[float]]:
     """With the score and the probability of its best object, and each category's share in that."""
     score, probability = (best[0].score, best[0].probability) if best else (-CERTAIN, 0.0)
-    shares = [float(any(e.category == n for e in best)) for n in range(categories + 1)]
+    shares = [probability * any(e.category == n for e in best) for n in range(categories + 1)]
     return replace(record, score=score, probability=probability), shares
 
 

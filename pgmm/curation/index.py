@@ -98,9 +98,10 @@ class Index(Sequence[Detection]):
         header = held.header | {"layout": LAYOUT, "stamp": stamp}
         readable = [record.error is None for record in records]
         arrays = held.arrays | {"offset": np.array(offsets)[readable]}
-        with suppress(OSError), replacing(folder / CACHE) as temporary:
-            temporary.touch(path.stat().st_mode & 0o777)  # as private as the findings
-            temporary.write_bytes(save(arrays, {"pgmm": json.dumps(header)}))
+        if header["keys"] == [record.digest for record in held]:  # a lost photo may come back
+            with suppress(OSError), replacing(folder / CACHE) as temporary:
+                temporary.touch(path.stat().st_mode & 0o777)  # as private as the findings
+                temporary.write_bytes(save(arrays, {"pgmm": json.dumps(header)}))
         return cls(path, header, arrays)
 
     def __len__(self) -> int:

@@ -131,6 +131,9 @@ class RunFolder:
             label_map = as_saved(model._fitted.detector.label_map)
             store.binding = store.binding._replace(model=digest, label_map=label_map)
             records = corrected(records, store, least, before)
+            joined = any(each.into or each.dropped for each in store.categories.values())
+            if not (kept := store.photos or joined or (self.path / LABELS).exists()):
+                store = self._store(records)  # names alone are in the findings, and need no file
             texts = {
                 FOUND: (lines := found_lines(records)),
                 COCO: json.dumps(to_coco(records, store.binding.titles), allow_nan=False),
@@ -141,17 +144,12 @@ class RunFolder:
                 model.save(new / MODEL)
                 for name, text in texts.items():
                     (new / name).write_text(text, "utf-8", newline="")
-                self._write_labels(new, store)
+                if kept:
+                    keep_format_1(self.path)
+                    write_store(new / LABELS, store)
                 record = {"format": 1, "digests": {name: _digest(new / name) for name in FILES}}
                 (new / RECORD).write_text(json.dumps(record))
         return records
-
-    def _write_labels(self, new: Path, store: Store) -> None:
-        """Names alone are in the model, and need no file."""
-        joined = any(each.into or each.dropped for each in store.categories.values())
-        if store.photos or joined or (self.path / LABELS).exists():
-            keep_format_1(self.path)
-            write_store(new / LABELS, store)
 
     def _record(self) -> dict[str, Any]:
         if not (path := self.path / RECORD).is_file():

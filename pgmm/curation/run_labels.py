@@ -31,7 +31,7 @@ def with_digests(records: Iterable[Detection], folder: Path) -> list[Detection]:
     def known(record: Detection) -> Detection:
         with suppress(UnreadablePhotoError):
             if record.digest is None and record.error is None:
-                return replace(record, digest=digest_of(photo_of(record, folder)[1]))
+                return replace(record, digest=digest_of(photo_of(record, folder.absolute())[1]))
         return record
 
     return [*map(known, records)]
@@ -59,6 +59,9 @@ def load_store(
         known = (None if is_unnamed(name) else store.called(name) for name in names)
         ids = [own or store.add(name) for name, own in zip(names, known, strict=True)]
         store.binding = Binding(model, names, ids)
+    if any(key == photo.name for key, photo in store.photos.items()):  # it was lost at the time
+        keys = {record.image: key_of(record) for record in records}
+        store.photos = {keys.get(key, key): photo for key, photo in store.photos.items()}
     if stored is None:
         own = (r for r in (records if labelled is None else labelled) if r.labels or r.complete)
         add_labels(store, {key_of(r): (photo_in(r), _labels_in(r)) for r in own})
@@ -95,7 +98,7 @@ def _of_format_1(folder: Path, records: Iterable[Detection]) -> Given:
     paths = {}
     for record in records:
         with suppress(UnreadablePhotoError):
-            paths[photo_of(record, folder)[0]] = record
+            paths[photo_of(record, folder.absolute())[0]] = record
     placed, found = (
         place_labels(read_labels(folder / LABELS), list_sources([*paths])),
         [*paths.values()],

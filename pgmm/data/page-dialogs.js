@@ -63,7 +63,7 @@ const KEYS = {
     ["a, x", "Accept or reject the selected tiles, or else this one, and go on"],
     ["m, u", "Move them to another category, or take their verdicts back"],
     ["Space", "Select this tile too, as a click does"], ["Shift + arrows", "Select a range, as Shift with a click does"],
-    ["Ctrl + a, Esc", "Select all, or none"], ["Shift + a", "Accept all that are shown and have no verdict"],
+    ["Ctrl + a, Esc", "Select all, or none"], ["Shift + a", "Accept all that were in view and have no verdict"],
   ],
   "In a photo": [
     ["← →", "Go to another photo", true], ["↑ ↓", "Choose a box", true], ["+, −, 0", "Zoom in, zoom out, or fit", true],

@@ -19,6 +19,9 @@ const ROUNDS = "Rounds";
 let place = {}; // a list, or a category and a section
 let tiles = [], total = 0, anchor = 0, visit = 0, saveName = () => {};
 
+// Only a tile that was in view can have been judged.
+const viewed = new WeakSet(), viewing = new IntersectionObserver(
+  (entries) => entries.forEach((each) => each.intersectionRatio >= 0.5 && viewed.add(each.target)), { threshold: 0.5 });
 const tileKey = ({ photo, item }) => `${photo.key} ${item?.box}`;
 const focusedTile = () => tiles.findIndex((tile) => tile.element.contains(document.activeElement));
 
@@ -29,6 +32,7 @@ async function showList(focus) {
   const answer = body ? { tiles: [], total: 0 } : await askTiles(PAGE);
   if (own !== visit) return;
   saveName();
+  viewing.disconnect();
   [tiles, anchor, saveName] = [[], 0, () => {}];
   list.replaceChildren(make("div", {},
     make("h2", { id: "title" }, title), category && categoryHead(category), make("p", { class: "hint" }, text),
@@ -63,6 +67,7 @@ function addTiles(answer) {
     tile.element = make("figure", { role: "option", tabindex: at ? -1 : 0, title: tile.photo.name, "data-photo": tile.photo.name }, picture, tile.caption);
     tiles.push(tile);
     byId("tiles").append(tile.element);
+    viewing.observe(tile.element);
   }
   updateList();
 }
@@ -100,8 +105,8 @@ function updateList() {
   refill(byId("actions"),
     Object.entries({ Accept: "accept", Reject: "reject", "Move…": "move", "Take back": "clear" })
       .map(([label, action]) => button(label, () => judgeChosen(action), { disabled })),
-    count ? `${count} selected` : make("span", { class: "hint" }, "Click tiles to select them, or press a and x."),
-    make("span", { class: "gap" }), button("Accept the rest", acceptRest));
+    make("span", { class: "gap hint" }, count ? `${count} selected` : "Click to select, or press a or x."),
+    button("Accept the rest", acceptRest, { title: "All that were in view and have no verdict" }));
   if (place.category) updateCategory(categoryBy(place.category));
   if (byId("rounds")) refill(byId("rounds"), roundsTable());
 }
@@ -140,7 +145,7 @@ async function judgeChosen(action) {
 
 // It waits for the verdicts that are on their way, so that it overrides none.
 async function acceptRest() {
-  const shown = [...tiles];
+  const shown = tiles.filter((tile) => viewed.has(tile.element));
   if (await edits.then(refresh)) judgeTiles("accept", shown.filter((tile) => !tile.item.verdict));
 }
 

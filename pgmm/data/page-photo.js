@@ -64,7 +64,7 @@ function updatePhoto() {
       style: `border-color: ${colour(rootOf(item.category).id)}`,
       pointerenter: pointed(true), pointerleave: pointed(false), focusin: pointed(true), focusout: pointed(false),
     }, make("span", { click: () => choose(item) }, titleOf(item)), verdictButtons(item, act),
-    button("Rename", () => act("move"), { class: "editing" }));
+    button("✎", () => act("move"), { class: "editing", "aria-label": "Rename", title: "Rename" }));
     for (const each of row.querySelectorAll("button")) each.dataset.key += n;
     return row;
   }));

@@ -54,9 +54,9 @@ function closeUp(photo, [x0, y0, x1, y1], margin, ...marks) {
 function verdictButtons(item, act, tabindex) {
   const one = (sign, label, action, pressed) => button(sign, () => act(action),
     { "aria-label": label, title: label, "aria-pressed": pressed, tabindex, class: "editing" });
-  return [
+  return [ // the others stay where they are when the first appears
+    item.verdict && one("↶", "Take back", "clear"),
     one("✓", "Accept", "accept", item.verdict === "accepted"),
     one("✕", "Reject", "reject", item.verdict === "rejected"),
-    item.verdict && one("↶", "Take back", "clear"),
   ];
 }

@@ -4,6 +4,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from scipy.special import expit
 
 from pgmm._runtime.arrays import Array
 from pgmm.features.attributed import Box
@@ -44,16 +45,15 @@ def box_around(region: Region, edge: float = EDGE) -> Box:
 
 
 def mask_of(region: Region, box: Box) -> dict[str, Any]:
-    """The pixels of its box and tokens that it more likely owns than not, as COCO's runs."""
+    """The pixels in its box that it more likely owns than not, in COCO's run-length form."""
     from pycocotools.mask import encode
 
     grid = region.grid
     x0, y0, x1, y1 = np.rint(grid.frame).astype(int).clip(0, grid.size * 2).tolist()
     pixels = np.zeros(grid.size[::-1], np.uint8, order="F")
     if x1 > x0 and y1 > y0:
-        size, owned = (x1 - x0, y1 - y0), grid.marked(region.tokens).astype(np.uint8)
-        cells = cv2.resize(owned, size, interpolation=cv2.INTER_NEAREST_EXACT)
-        pixels[y0:y1, x0:x1] = cells * covered_by(region, size, 0)
+        chances = cv2.resize(expit(outline_logits(region, 0)), (x1 - x0, y1 - y0))
+        pixels[y0:y1, x0:x1] = chances >= min(0.5, chances.max())
     x0, y0, x1, y1 = np.rint(box).astype(int).tolist()
     pixels[:y0] = pixels[y1:] = pixels[:, :x0] = pixels[:, x1:] = 0
     return {"size": [*pixels.shape], "counts": encode(pixels)["counts"].decode()}

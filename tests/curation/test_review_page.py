@@ -232,7 +232,7 @@ def test_keys_judge_in_turn_and_nothing_acts_unasked(page, run):
     page.get_by_role("button", name="category 1", exact=True).click()
     said(page, "moving 3 objects to category 1")
     expect(page.locator("figure:focus")).to_have_attribute("data-photo", photos[7])
-    tile(page, photos[9]).get_by_label("Reject").dblclick()
+    tile(page, photos[9]).get_by_label("Reject").dblclick(delay=150)
     tile(page, photos[10]).focus()
     press(page, "x", "Shift+A")
     said(page, "accepting 5 objects")
@@ -268,6 +268,16 @@ def test_keys_judge_in_turn_and_nothing_acts_unasked(page, run):
     expect(page.locator("dialog button")).to_have_text(["cat", "Cancel"])
 
 
+def test_the_rest_that_is_accepted_is_only_what_was_in_view(server, run):
+    with browser_page(served=True) as page:
+        page.set_viewport_size({"width": 400, "height": 600})
+        visit(page, server).screenshot()  # which waits until it is drawn
+        press(page, "Shift+A")
+        said(page, "Saved accepting")
+        assert 1 < len(saved(run)) < 10
+        expect(page.locator("figure").last).to_have_class("tile ")
+
+
 def test_two_tabs_a_command_and_a_killed_server_lose_nothing(page, server, run):
     other = visit(page.context.new_page(), server)
     tile(page, "0/1.png").get_by_label("Reject").click()
@@ -298,7 +308,9 @@ def test_two_tabs_a_command_and_a_killed_server_lose_nothing(page, server, run):
         press(page, "Shift+Z", "Shift+Z")
         said(page, "Redid accepting")
     assert (run / "found.jsonl").read_bytes() == before
-    assert [own[:3] for own in sorted(saved(run))] == [(f"0/{n}.png", "cat", n > 1) for n in (1, 2, 5)]
+    assert [own[:3] for own in sorted(saved(run))] == [
+        (f"0/{n}.png", "cat", n > 1) for n in (1, 2, 5)
+    ]
     assert pgmm.export(run / "found.jsonl", run / "set")["objects"] == 13
 
 

@@ -21,6 +21,7 @@ from pgmm.grammar import files
 pytestmark = pytest.mark.slow
 
 FILES = {"model.pgmm", "found.jsonl", "coco.json", "report.html"}
+HIDDEN = {".pgmm-run.json", ".pgmm-index", ".pgmm-labels.lock"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -77,7 +78,7 @@ def test_a_kill_at_any_write_leaves_the_old_files_or_the_new(name, project):
     assert changed > 10 and states == [old] * changed + [new] * (len(left) - changed)
     for folder in left if name == "categories" else left[changed - 1 : changed + 1]:
         COMMANDS[name](folder)
-        assert visible(folder) == new and len(os.listdir(folder)) == 5
+        assert visible(folder) == new and {*os.listdir(folder)} - HIDDEN == FILES
         assert not any(each.is_symlink() for each in folder.iterdir())
 
 

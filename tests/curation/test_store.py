@@ -18,7 +18,7 @@ import pgmm
 from pgmm.curation.corrections import corrected
 from pgmm.curation.queue import queue
 from pgmm.curation.store_file import read_store
-from pgmm.detection.found import read_found
+from pgmm.detection.found import photo_of, read_found
 from pgmm.labels.reading import read_labels
 from pgmm.review.run import OpenRun
 
@@ -150,6 +150,16 @@ def test_the_labels_of_each_format_open_in_their_run(format, tmp_path):
     assert pgmm.export(folder / "found.jsonl", tmp_path / "set", val=0)["objects"] == 5
 
 
+def test_labels_of_format_1_outlast_a_time_in_which_their_photos_were_lost(tmp_path):
+    folder = shutil.copytree(DATA / "run-format-1", tmp_path / "run") / "found"
+    (folder.parent / "photos").rename(tmp_path / "aside")
+    OpenRun(folder).edit("rename", {"category": 1, "name": "kitten"})
+    (tmp_path / "aside").rename(folder.parent / "photos")
+    assert pgmm.export(folder / "found.jsonl", tmp_path / "set", val=0)["objects"] == 5
+    with OpenRun(folder).view() as view:
+        assert len(view.labelled) == 6 and photo_of(view.index[0], folder)
+
+
 def test_another_file_of_that_name_is_never_replaced(out, discovered):
     shutil.copy(out / "coco.json", out / "labels.json")
     with pytest.raises(pgmm.InputError, match="move it elsewhere"):
@@ -234,4 +244,8 @@ def test_the_name_of_a_category_whose_last_box_is_gone_is_free_again(out):
         opened.edit("rename", {"category": 1, "name": "owl"})
     opened.edit("delete", {"items": items_in(shown(opened)[0][-1])[:1]})
     opened.edit("rename", {"category": 1, "name": "owl"})
-    assert [e["title"] for e in shown(opened)[1]["categories"]] == ["owl", "category 1", "category 2"]
+    assert [e["title"] for e in shown(opened)[1]["categories"]] == [
+        "owl",
+        "category 1",
+        "category 2",
+    ]

@@ -139,16 +139,10 @@ def test_a_pages_commands_run(page, reader, monkeypatch):
 def test_a_pages_commands_run_with_dinov2(page, reader, dinov2_weights, monkeypatch):
     for name in "WINDOWS", "CROPS", "STEPS":
         monkeypatch.setattr(teaching, name, (0, 40, 40))
+    monkeypatch.setattr("pgmm.review.server.Server.run", lambda *_, **__: None)  # it would not end
     for name in "photos", "unsorted":
         shutil.rmtree(name, ignore_errors=True)
         boxes = paste_cats(Path(name), 9, np.random.default_rng(0))
-    photo, (x0, y0, x1, y1) = next(iter(boxes.items()))
-    labels = {
-        "images": [{"id": 1, "file_name": f"photos/{photo.name}", "width": 300, "height": 300}],
-        "annotations": [{"image_id": 1, "category_id": 1, "bbox": [x0, y0, x1 - x0, y1 - y0]}],
-        "categories": [{"id": 1, "name": "cat"}],
-    }
-    Path("labels.json").write_text(json.dumps(labels))
     rows = (f"photos/{own.name},cat,{','.join(map(str, box))}\n" for own, box in boxes.items())
     Path("boxes.csv").write_text("".join(rows))
     for words in commands(page, "DINOv2"):
