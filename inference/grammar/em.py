@@ -1,7 +1,6 @@
 """A grammar of fixed structure as a problem. Its E-step runs the program under the DP handler."""
 
 import copy
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -13,16 +12,16 @@ from torch import Tensor
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.locks import exclusive_methods
-from pgmm.inference.grammar.own_program import unchanged_families
+from pgmm.inference.grammar.own_program import program_of, unchanged_families
 from pgmm.inference.handlers.chain.by_node import NodePosterior
 from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.inference.handlers.outer_stack import UnsupportedProgramError
 from pgmm.inference.loops import EMResult, em
-from pgmm.inference.problem import EStep, Problem, default_dtype, validation
+from pgmm.inference.problem import EStep, Problem, validation
 from pgmm.inference.sweep import sweep_of
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.grammar import Grammar
-from pgmm.models.grammar.programs import IMAGES, score_scenes
+from pgmm.models.grammar.programs import IMAGES
 from pgmm.models.grammar.scenes import Scenes
 from pgmm.models.protocol import Expectations
 
@@ -56,12 +55,6 @@ def grammar_posterior(
             "so its parses cannot be read by node; use Problem(ChainDP()(program), ...)"
         )
     return posterior
-
-
-def program_of(grammar: Grammar) -> Callable[[Grammar, Scenes], None]:
-    """``score_scenes``, or the user's own in double precision."""
-    own = grammar.components.program
-    return default_dtype(torch.float64)(own) if own else score_scenes
 
 
 def aspect_ratios(grammar: Grammar, parameters: Parameters, scenes: Scenes, dp: ChainDP) -> Array:

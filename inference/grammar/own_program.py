@@ -12,15 +12,28 @@ from pyro.poutine.util import site_is_subsample
 
 from pgmm._runtime.errors import InputError
 from pgmm.inference.gradients.coordinates import centred_coordinates
+from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.inference.problem import Problem, default_dtype, isolated, median_or_refusal
 from pgmm.models.families.base import Family, Parameters, is_within
+from pgmm.models.grammar.grammar import Grammar
+from pgmm.models.grammar.programs import clutter_scenes, score_scenes
+from pgmm.models.grammar.scenes import Scenes
 
 NUDGE = 0.02  # so that no prior agrees with the usual one by chance
 
 
-def with_own_sites(model: Callable[[], None], parameters: Parameters) -> Parameters:
-    """The grammar's parameters, and the prior's median for each site that the program adds."""
+def program_of(grammar: Grammar) -> Callable[[Grammar, Scenes], None]:
+    """``score_scenes``, or the user's own in double precision."""
+    own = grammar.components.program
+    return default_dtype(torch.float64)(own) if own else score_scenes
+
+
+def with_own_sites(grammar: Grammar, parameters: Parameters) -> Parameters:
+    """The grammar's parameters, and the prior's median for each site that its program adds."""
+    if not grammar.components.program:
+        return parameters
     with isolated(0), torch.no_grad(), default_dtype(torch.float64):
+        model = partial(ChainDP()(program_of(grammar)), grammar, clutter_scenes(grammar, 1, 3))
         started = InitMessenger(median_or_refusal)(poutine.condition(model, parameters))
         trace: Any = poutine.trace(started).get_trace()
     if missing := [site for site in parameters if site not in trace]:

@@ -10,6 +10,7 @@ from pyro import poutine
 from torch import Tensor
 from torch.distributions import Transform, transform_to
 
+from pgmm._runtime.errors import InputError
 from pgmm._runtime.work import Resident, portable
 from pgmm.inference.grammar.em import GrammarProblem
 from pgmm.inference.handlers.chain.handler import ChainDP
@@ -69,6 +70,9 @@ class ShardedProblem(Problem):
         self._shards = Resident(
             _SceneShard(grammar, read, start, dp, n < KEPT) for n, read in enumerate(readers)
         )
+
+    def model(self) -> None:
+        raise InputError("photos that are read in shards serve only EM; use model.problem(images)")
 
     def log_joint(self, parameters: Parameters) -> Tensor:
         return torch.tensor(self.e_step(parameters).objective)

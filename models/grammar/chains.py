@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
 
 from pgmm._runtime.errors import InputError
-from pgmm.models.protocol import START, STOP, clique_moves
+from pgmm.models.protocol import IMPOSSIBLE, START, STOP, clique_moves
 
 
 @dataclass(frozen=True)
@@ -122,6 +122,31 @@ class Chains:
         """Each move's log probability (equation 5), from ``(nodes, 2)`` values of (λ, 1 - λ)."""
         terms = observed.log().ravel()[self._chosen]
         return torch.zeros(len(self.moves), dtype=terms.dtype).index_add(0, self._chooser, terms)
+
+    @cached_property
+    def skipped(self) -> Tensor:
+        """How many missing nodes each move passes over."""
+        _, second, third = self.moves.T
+        before = torch.where(second == START, self.first_row[self.move_aspect] - 1, second)
+        return torch.where(third == STOP, self.first_row[self.move_aspect + 1], third) - before - 1
+
+    def reweighted(self, log_probs: Tensor, log_weights: Tensor) -> Tensor:
+        """The moves' log probabilities with these added, normalised after each two nodes."""
+        if not isinstance(log_weights, Tensor) or log_weights.shape != log_probs.shape:
+            raise InputError(
+                f"move_weights must be a tensor with a number for each of the {len(log_probs)} "
+                "moves; compute it from grammar.chains.moves or grammar.chains.skipped"
+            )
+        logits = (log_probs + log_weights).clamp(min=IMPOSSIBLE)
+        context, rivals = self._rivals
+        return logits - torch.where(rivals >= 0, logits[rivals], -torch.inf).logsumexp(1)[context]
+
+    @cached_property
+    def _rivals(self) -> tuple[Tensor, Tensor]:
+        """Each move's row in a table of the moves that begin alike, which is padded with -1."""
+        table = self._move_table.flatten(0, 2)
+        table = table[(table >= 0).any(1)]
+        return (table >= 0).nonzero()[table[table >= 0].argsort(), 0], table
 
     def choice_counts(self, move_counts: Tensor) -> Tensor:
         """How often each node was freely observed and missing, ``(nodes, 2)``."""

@@ -56,6 +56,11 @@ class Components:
     def __post_init__(self) -> None:
         checked_factors(self.factors)
 
+    @property
+    def changes_story(self) -> bool:
+        """Whether the user's factors or program make scenes other than ``draw_scene``'s."""
+        return bool(self.factors or self.program)
+
 
 def checked_factors(factors: Mapping[str, Factor]) -> Mapping[str, Factor]:
     """The same, if they are factors whose names are free."""

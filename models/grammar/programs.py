@@ -23,13 +23,18 @@ IMAGES = "images"  # the plate
 
 
 def score_scenes(
-    grammar: Grammar, scenes: Scenes, *, factors: Mapping[str, Factor] | None = None
+    grammar: Grammar,
+    scenes: Scenes,
+    *,
+    factors: Mapping[str, Factor] | None = None,
+    move_weights: Tensor | None = None,
 ) -> None:
     """Equation 15, divided by the density of the features' attributes as pure background.
 
     Step t matches the next observed node to a feature, or stops. The last aspect is "no object":
     it stops at once, and so has a ratio of one. The distributions named below are the defaults.
     ``factors`` join the grammar's own, and may depend on sites that the caller has declared.
+    So may ``move_weights``, which are added to the log odds of ``grammar.chains.moves``.
     """
     factors = {**grammar.components.factors, **checked_factors(factors or {})}
     components, chains, views = grammar.components, grammar.chains, grammar.views
@@ -39,6 +44,7 @@ def score_scenes(
     clutter, rate = components.clutter, parameters["clutter_rate"]
     # A node is observed if u_a ~ Bernoulli(λ_a) is 1: equation 5.
     moves = chains.move_log_probs(parameters["observed_probability"])
+    moves = moves if move_weights is None else chains.reweighted(moves, move_weights)
     # Its appearance is A_a ~ Normal(μ^A_a, Σ^A_a): equation 13.
     mean, precision = parameters["appearance.mean"], parameters["appearance.precision"]
     appearance = AppearanceRatio(components.appearance, mean, precision)
@@ -113,8 +119,8 @@ class DrawnScene(NamedTuple):
 def draw_scene(grammar: Grammar) -> DrawnScene:
     """Equation 2 as a story: an aspect, its observed nodes in turn, and then the clutter.
 
-    The first node falls anywhere in the frame, so later ones may lie outside it. The user's own
-    factors are not densities, and play no part here.
+    The first node falls anywhere in the frame, so later ones may lie outside it. This is the usual
+    story, whose draws ``sample`` weighs by the user's own factors and program.
     """
     parameters = grammar.sample_parameters()
     chains, components = grammar.chains, grammar.components
@@ -125,7 +131,7 @@ def draw_scene(grammar: Grammar) -> DrawnScene:
     looks = []
     for step, node in enumerate(nodes):
         if step == 0:
-            placed.append(_scatter("pose", grammar, ()))
+            placed.append(draw_places("pose", grammar, ()))
         else:
             clique = chains.clique(aspect, *torch.tensor([START, *nodes][step - 1 : step + 2]))
             values = draw_clique(grammar, parameters, step, clique)
@@ -133,40 +139,62 @@ def draw_scene(grammar: Grammar) -> DrawnScene:
         own = grammar.appearance.distribution(parameters, int(chains.first_row[aspect]) + node)
         looks.append(pyro.sample(f"looks_{step}", own)[None])
 
-    count = int(draw_clutter_count(grammar, parameters))
-    placed.append(_scatter("clutter", grammar, (count,)))
-    looks.append(
-        _draw_many("clutter_looks", components.background.appearance.distribution(), count)
-    )
-    position, log_size, angle = (torch.hstack(column) for column in zip(*placed, strict=True))
+    clutter, clutter_looks = draw_clutter(grammar, int(draw_clutter_count(grammar, parameters)))
+    position, log_size, angle = map(torch.hstack, zip(*placed, clutter, strict=True))
     angle = angle * components.geometry.oriented  # else the first only said how the object turns
-    appearance, facing = torch.cat(looks), dist.Bernoulli(logits=as_double(-grammar.mirror_cost))
+    appearance = torch.cat([*looks, clutter_looks])
+    scene = DrawnScene(int(aspect), nodes, position, log_size, angle, appearance)
+    facing = dist.Bernoulli(logits=as_double(-grammar.mirror_cost))
     if nodes and grammar.mirrors and pyro.sample("mirror", facing):
-        position, angle = -position.conj(), (math.pi - angle) * components.geometry.oriented
-        if (space := components.background).mirror:
-            descriptors = space.mirror(space.basis.restore(appearance.detach().numpy()))
-            appearance = as_double(space.basis.project(descriptors))
-    return DrawnScene(int(aspect), nodes, position, log_size, angle, appearance)
+        scene = in_mirror(grammar, scene)
+        return scene._replace(angle=scene.angle * components.geometry.oriented)
+    return scene
+
+
+def in_mirror(grammar: Grammar, scene: DrawnScene) -> DrawnScene:
+    """The scene with left and right swapped."""
+    appearance = scene.appearance
+    if (space := grammar.components.background).mirror:
+        descriptors = space.mirror(space.basis.restore(appearance.detach().numpy()))
+        appearance = as_double(space.basis.project(descriptors))
+    position, angle = -scene.position.conj(), math.pi - scene.angle
+    return scene._replace(position=position, angle=angle, appearance=appearance)
 
 
 def draw_parse(grammar: Grammar, parameters: Parameters) -> tuple[Tensor, Tensor]:
     """An aspect y, and by P(u | y) its observed nodes in turn, padded with ``STOP``.
 
-    Like the next two steps of the story, it can run in a plate of photos.
+    Like the next steps of the story, it can run in a plate of photos.
     """
     chains = grammar.chains
     aspect = pyro.sample("aspect", dist.Categorical(parameters["aspect_probability"]))
-    log_probs = chains.move_log_probs(parameters["observed_probability"])
-    size, path = torch.tensor([*chains.sizes, 0])[aspect], [torch.full_like(aspect, START)] * 2
-    options, going = torch.tensor([*range(int(size.max())), STOP]), size > 0
-    while going.any():
-        moves = chains.move(aspect[..., None], path[-2][..., None], path[-1][..., None], options)
-        logits = torch.where(moves >= 0, log_probs[moves], -math.inf)
-        logits = torch.where(going[..., None], logits, (options == STOP).double().log())
-        path.append(options[pyro.sample(f"node_{len(path) - 2}", dist.Categorical(logits=logits))])
-        going = path[-1] != STOP
+    path = [torch.full_like(aspect, START)] * 2
+    while _goes_on(grammar, aspect, path[-1]).any():
+        path.append(draw_node(grammar, parameters, len(path) - 2, aspect, path[-2], path[-1]))
     padded = path + [torch.full_like(aspect, STOP)] * max(chains.sizes)
     return aspect, torch.stack(padded[2 : 2 + max(chains.sizes)], -1)
+
+
+def draw_node(
+    grammar: Grammar,
+    parameters: Parameters,
+    step: int,
+    aspect: Tensor,
+    first: Tensor,
+    second: Tensor,
+) -> Tensor:
+    """The observed node that follows these two, or ``STOP``."""
+    chains, going = grammar.chains, _goes_on(grammar, aspect, second)
+    log_probs = chains.move_log_probs(parameters["observed_probability"])
+    options = torch.tensor([*range(int(torch.tensor([*chains.sizes, 0])[aspect].max())), STOP])
+    moves = chains.move(aspect[..., None], first[..., None], second[..., None], options)
+    logits = torch.where(moves >= 0, log_probs[moves], -math.inf)
+    logits = torch.where(going[..., None], logits, (options == STOP).double().log())
+    return options[pyro.sample(f"node_{step}", dist.Categorical(logits=logits))]
+
+
+def _goes_on(grammar: Grammar, aspect: Tensor, last: Tensor) -> Tensor:
+    return (aspect < len(grammar.templates)) & (last != STOP)
 
 
 def draw_clique(grammar: Grammar, parameters: Parameters, step: int, clique: Tensor) -> Parameters:
@@ -183,7 +211,28 @@ def draw_clutter_count(grammar: Grammar, parameters: Parameters) -> Tensor:
     return pyro.sample("clutter", amount)
 
 
-def _scatter(name: str, grammar: Grammar, shape: tuple[int, ...]) -> Placement:
+def draw_clutter(grammar: Grammar, count: int) -> tuple[Placement, Tensor]:
+    """So many background features, with their looks."""
+    places, looks = draw_places("clutter", grammar, (count,)), grammar.components.background
+    return places, _draw_many("clutter_looks", looks.appearance.distribution(), count)
+
+
+def clutter_scenes(grammar: Grammar, photos: int, features: int) -> Scenes:
+    """Photos that each have so many background features, which point any way."""
+    (position, log_size, _), looks = draw_clutter(grammar, photos * features)
+    background, angle = grammar.components.background, draw_angles(photos * features)
+    densities = background.appearance.log_prob(looks), background.size.log_prob(log_size[:, None])
+    columns = position, log_size, angle, looks, *densities
+    rows = (torch.unflatten(column, 0, (photos, features)) for column in columns)
+    return Scenes(torch.full((photos,), features), *rows)
+
+
+def draw_angles(count: int) -> Tensor:
+    """Uniform orientations."""
+    return (torch.rand(count, dtype=torch.float64) - 0.5) * math.tau
+
+
+def draw_places(name: str, grammar: Grammar, shape: tuple[int, ...]) -> Placement:
     """Positions, sizes and orientations as the background has them."""
     unit = dist.Uniform(as_double(-0.5), as_double(0.5)).expand((3, *shape))
     x, y, turn = pyro.sample(f"{name}_place", unit.to_event())

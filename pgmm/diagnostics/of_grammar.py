@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import pyro
 import torch
@@ -9,17 +10,20 @@ from torch import Tensor
 
 from pgmm.diagnostics.adapter import POINTWISE, Adapter, Values, data_digest, gaussian_baseline
 from pgmm.inference.grammar.em import GrammarProblem, grammar_posterior
+from pgmm.inference.grammar.own_story import OwnStory
 from pgmm.inference.scene.problem import SceneProblem
 from pgmm.io.codec import flatten
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.gaussians import Gaussians, symmetric_inverse
 from pgmm.models.grammar.conditional import ConditionalGeometry
+from pgmm.models.grammar.geometry import Geometry
 from pgmm.models.grammar.programs import IMAGES, draw_clique, draw_clutter_count, draw_parse
-from pgmm.models.grammar.scenes import Parts
+from pgmm.models.grammar.scenes import Parts, Scenes
 from pgmm.models.protocol import START, STOP
 from pgmm.models.scene.program import GROUP, TABLES
 
 WIDEST_MATRIX = 8  # a larger precision matrix is stored only as standard deviations
+SCENES_OF_A_FILTER = 16  # replicates are many, and only their means and spreads are looked at
 ENTRIES = {
     "opening": ("log_distance", "log_size"),
     "triplet": ("x", "y", "log_size"),
@@ -100,16 +104,27 @@ class GrammarAdapter(Adapter):
         return stored
 
     def observed(self) -> Values:
-        problem, shape, scenes = self.problem, self.grammar.shape, self.problem.scenes
+        problem, scenes = self.problem, self.problem.scenes
         posterior = grammar_posterior(self.grammar, problem.start, scenes, problem.dp)
         drawn = posterior.sample()
         states = torch.stack([drawn[f"match_{step}"] for step in range(posterior.chain.steps)], 1)
         nodes, features = posterior.chain.split(states)
-        checked = self._counts(scenes.count, (nodes != STOP).sum(1))
+        mirrored = drawn["mirror"][:, None] == 1 if self.grammar.mirrors else None
+        return self._checked(scenes, drawn["aspect"], nodes, features, mirrored)
+
+    def _checked(
+        self,
+        scenes: Scenes,
+        aspect: Tensor,
+        nodes: Tensor,
+        features: Tensor,
+        mirrored: Tensor | None,
+    ) -> Values:
+        """The checked quantities of some scenes, given their parses."""
+        checked, shape = self._counts(scenes.count, (nodes != STOP).sum(1)), self.grammar.shape
         if not self.triplets:
             return checked
-        cliques, images = self._cliques(drawn["aspect"], nodes), torch.arange(len(scenes))[:, None]
-        mirrored = drawn["mirror"][:, None] == 1 if self.grammar.mirrors else None
+        cliques, images = self._cliques(aspect, nodes), torch.arange(len(scenes))[:, None]
         first, second, third = (
             replace(Parts.of_features(scenes, images, feature), mirrored=mirrored)
             for feature in features.unfold(1, 3, 1).unbind(2)
@@ -123,6 +138,8 @@ class GrammarAdapter(Adapter):
     def simulate(self, parameters: Parameters) -> Values:
         """The steps of ``draw_scene`` that the checks look at, for all the photos at once."""
         grammar = self.grammar
+        if grammar.components.changes_story:
+            return self._simulate_own(parameters)
         with pyro.plate(IMAGES, len(self.problem.scenes)):
             aspect, nodes = draw_parse(grammar, parameters)
             parts = (nodes != STOP).sum(1)
@@ -136,6 +153,18 @@ class GrammarAdapter(Adapter):
                 for step, own in enumerate(cliques.T, 2)
             ]
         return checked | self._shapes(cliques, torch.stack(shapes, 1))
+
+    @cached_property
+    def _story(self) -> OwnStory:
+        return OwnStory(self.grammar, self.problem.start)
+
+    def _simulate_own(self, parameters: Parameters) -> Values:
+        """The same under the user's factors and program, which need whole features."""
+        if type(self.grammar.components.geometry).place is Geometry.place:
+            return {}
+        drawn = self._story.objects(parameters, len(self.problem.scenes), SCENES_OF_A_FILTER)
+        features = torch.arange(drawn.scenes.width).expand_as(drawn.nodes)
+        return self._checked(drawn.scenes, drawn.aspect, drawn.nodes, features, None)
 
     def _counts(self, features: Tensor, parts: Tensor) -> Values:
         baseline = gaussian_baseline(features, self.problem.scenes.count)

@@ -28,13 +28,11 @@ from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.detector import Detector
 from pgmm.grammar.keypoint_detector import NONE, KeypointDetector
 from pgmm.grammar.outlines import DIRECTIONS
-from pgmm.grammar.sampling import sample_features
 from pgmm.grammar.token_detector import TokenDetector
 from pgmm.grammar.token_files import scene_from
-from pgmm.inference.grammar.em import program_of
 from pgmm.inference.grammar.own_program import with_own_sites
 from pgmm.inference.handlers.chain.handler import ChainDP
-from pgmm.inference.problem import isolated, validation
+from pgmm.inference.problem import validation
 from pgmm.io.codec import flatten, unflatten
 from pgmm.io.migrations import Arrays, Content, Header
 from pgmm.io.prior_files import describe_priors, restore_priors
@@ -231,9 +229,7 @@ def _on_tokens(header: Header, arrays: Arrays, components: Components) -> Callab
 
 def _check_program(grammar: Grammar, usual: Parameters, saved: Parameters) -> None:
     """A site without a saved value would be drawn anew for every photo."""
-    with isolated(0):
-        scenes = grammar.components.background.encode(sample_features(grammar, usual, 1, 0))
-    found = with_own_sites(partial(ChainDP()(program_of(grammar)), grammar, scenes), usual)
+    found = with_own_sites(grammar, usual)
     own, kept = ({k: tuple(v[k].shape) for k in v if k not in usual} for v in (found, saved))
     if own != kept:
         raise InputError(f"learnt with a program that adds the sites {kept}, and this adds {own}")

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple, Protocol, Self
 
 from pgmm._runtime.progress import Progress
 from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.detector import Detector
-from pgmm.inference.grammar.em import GrammarProblem, program_of
+from pgmm.inference.grammar.em import GrammarProblem
 from pgmm.inference.grammar.own_program import with_own_sites
 from pgmm.inference.grammar.pursuit.growth import Step
 from pgmm.inference.grammar.shards import ShardedProblem
@@ -80,8 +79,7 @@ def fit_parameters(initial: InitialModel, config: Configuration, progress: Progr
     if config.grows:
         parameters = _in_rounds(EM(), in_shards, parameters, config.seed, progress).parameters
     grammar, scenes = grammar.with_components(program=config.program), every()
-    if config.program:  # its own sites may depend on the structure, so it comes last
-        parameters = with_own_sites(partial(dp(program_of(grammar)), grammar, scenes), parameters)
+    parameters = with_own_sites(grammar, parameters)
     if isinstance(method, EM):
         return Fitted(grammar, _in_rounds(method, whole, parameters, config.seed, progress))
     return Fitted(grammar, method.run(whole(parameters), seed=config.seed, progress=progress))

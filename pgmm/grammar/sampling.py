@@ -5,6 +5,8 @@ import torch
 
 from pgmm._runtime.seeds import seeded
 from pgmm.features.attributed import Features
+from pgmm.inference.grammar.own_story import OwnStory
+from pgmm.inference.problem import isolated
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.programs import DrawnScene, draw_scene
@@ -15,7 +17,10 @@ SIDE = 256  # of the square frame, in pixels
 def draw_scenes(
     grammar: Grammar, parameters: Parameters, count: int, seed: int
 ) -> list[DrawnScene]:
-    """Run the drawing program, leaving torch's random state as it was."""
+    """Draw from the grammar's program, leaving torch's random state as it was."""
+    if grammar.components.changes_story:
+        with isolated(seed):
+            return OwnStory(grammar, parameters).scenes(count)
     program = pyro.poutine.condition(draw_scene, parameters)
     with seeded(seed):
         return [program(grammar) for _ in range(count)]

@@ -1,10 +1,11 @@
 """A grammar written by hand."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ from pgmm.models.grammar.conditional import ConditionalGeometry
 from pgmm.models.grammar.factors import Factor
 from pgmm.models.grammar.geometry import Geometry
 from pgmm.models.grammar.grammar import Components, Grammar
-from pgmm.models.grammar.scenes import as_double
+from pgmm.models.grammar.scenes import Scenes, as_double
 from pgmm.models.grammar.template import Template
 
 SPREAD, SIZE_SPREAD, ANGLE_SPREAD = 0.4, 0.15, 0.2  # in radii, log radius and radians
@@ -91,7 +92,8 @@ class Sketch:
         shares: the probability of each aspect, and last of no object; by default all alike.
         variation: the standard deviation of a part's looks, where clutter's is 1.
         clutter: the mean number of background features.
-        geometry, appearance, priors, factors: as for ``GrammarModel``.
+        geometry, appearance, priors, factors, program: as for ``GrammarModel``. A site that
+            the program leaves free is drawn from its prior, once for each call of ``sample``.
     """
 
     aspects: Sequence[Sequence[Node]]
@@ -103,6 +105,7 @@ class Sketch:
     appearance: Appearance = field(default_factory=GaussianAppearance)
     priors: Priors | None = None
     factors: Mapping[str, Factor] | None = None
+    program: Callable[[Grammar, Scenes], Any] | None = None
 
     def __post_init__(self) -> None:
         aspects = self.aspects if isinstance(self.aspects, Sequence) else ()
@@ -114,6 +117,8 @@ class Sketch:
         for name, kind in ("geometry", Geometry), ("appearance", Appearance):
             if not isinstance(given := getattr(self, name), kind):
                 raise InputError(f"{name} must be a {kind.__name__} object, not {given!r}")
+        if not (self.program is None or callable(self.program)):
+            raise InputError(f"program must be a function of two arguments, not {self.program!r}")
         if not _positive([self.variation, self.clutter]):
             raise InputError(
                 f"variation and clutter must be above 0: {self.variation}, {self.clutter}"
@@ -157,6 +162,7 @@ class Sketch:
             appearance=self.appearance,
             factors=self.factors or {},
             priors=self.priors or {},
+            program=self.program,
         )
         return Grammar(components, tuple(map(_template, self.aspects)))
 

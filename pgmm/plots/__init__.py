@@ -1,5 +1,6 @@
 """Pictures of fitted models. Each function returns a matplotlib ``Figure``, and shows nothing."""
 
+from pgmm.plots.drawn import samples
 from pgmm.plots.dyads import choice_of_k, classes, convergence, matrix, tree
 from pgmm.plots.parses import parses, patches, scores
 from pgmm.plots.structure import and_or_graph, growth, shape
@@ -13,6 +14,7 @@ __all__ = [
     "matrix",
     "parses",
     "patches",
+    "samples",
     "scores",
     "shape",
     "tree",

@@ -43,6 +43,13 @@ def dyadic_program(ran, out):
     assert numbers(out) == pytest.approx([ran.losses[0], ran.losses[-1]], abs=1e-3)
 
 
+def occlusion(ran, out):
+    together, *data, after_seen, after_missing = numbers(out)
+    assert together == pytest.approx(2, abs=0.6)
+    assert [after_seen, after_missing] == pytest.approx(data, abs=0.08)
+    assert after_missing > 1.5 * after_seen and len(ran.figure.axes) == 8
+
+
 def own_chain(ran, out):
     order = ran.fit.parameters["level"].argsort()[[0, 2, 1]]
     found = ran.fit.parameters["moves"][order][:, order]

@@ -205,6 +205,10 @@ def kite(ran, out):
     assert ran.grown.grammar_.chains.sizes == (4,)  # there is nothing more to find
 
 
+def occluded_kites(ran, out):
+    assert len(ran.hidden) == 10 and ran.hidden[0].descriptor.shape[1] == 4
+
+
 def pointed_at(ran, out):
     [template], [x, y, _] = ran.sketch.grammar.templates, np.transpose(ran.discs)
     assert len(ran.photo.features) > 100 and ran.sketch.parameters["appearance.mean"].shape == (
@@ -247,5 +251,5 @@ CHECKS = {
     "tutorial-program.md": [weather_drawn, weather_fitted, weather_inferred, weather_checked],
     "tutorial-topics.md": [subjects_found, subjects_cohere, text_folded_in],
     "usage.md": [saved_and_loaded, own_factor],
-    "writing-a-model.md": [kite, pointed_at, graphs],
+    "writing-a-model.md": [kite, pointed_at, occluded_kites, graphs],
 }
