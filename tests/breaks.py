@@ -62,14 +62,14 @@ BREAKS = [
     Break(
         "a covariance's M-step forgets the prior on the mean",
         "models/families/gaussians.py",
-        "+ self.mean_strength * outer(self.mean)",
-        "+ self.mean_strength * outer(mean)",
+        "+ of_mean * outer(self.mean)",
+        "+ of_mean * outer(mean)",
         "models/test_families.py inference/test_grammar_em.py",
     ),
     Break(
         "the Occam factor forgets the mean's volume",
         "models/families/gaussians.py",
-        "dimensions * torch.log1p(count / self.mean_strength) + shift",
+        "dimensions * torch.log1p(count / mean_strength) + shift",
         "shift",
         "models/test_families.py inference/test_pursuit.py",
     ),

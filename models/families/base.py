@@ -44,6 +44,13 @@ class Family(ABC):
         """The same group with another prior on a site, if that prior is conjugate."""
         return None
 
+    def after(self, parameters: Parameters, counts: Tensor) -> "Family":
+        """The same group with its prior's mode at these values, if its prior can be moved.
+
+        Each row's prior is then worth ``counts`` more observations.
+        """
+        return self
+
 
 def is_within(site: str, group: str) -> bool:
     """Whether ``group`` names the site: ``triplet`` names ``triplet.mean``, and so does that."""

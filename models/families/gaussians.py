@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import pyro
 import pyro.distributions as dist
@@ -27,25 +28,33 @@ class Gaussians(QuadraticFamily):
     Attributes:
         mean: the priors' means, ``(rows, d)``.
         covariance: the priors' modal covariances, ``(rows, d, d)``.
-        mean_strength: how many observations the prior on a mean is worth.
+        mean_strength: how many observations the prior on a mean is worth, or ``(rows, 1)``.
         covariance_strength: the same for a covariance.
     """
 
     mean: Tensor
     covariance: Tensor
-    mean_strength: float
-    covariance_strength: float
+    mean_strength: float | Tensor
+    covariance_strength: float | Tensor
+
+    @cached_property
+    def _strengths(self) -> tuple[Tensor, Tensor]:
+        """Those of the means and of the covariances, each ``(rows, 1, 1)``."""
+        zeros = self.mean.new_zeros(len(self.mean), 1)
+        return (zeros + self.mean_strength)[..., None], (zeros + self.covariance_strength)[
+            ..., None
+        ]
 
     @cached_property
     def _precision_prior(self) -> dist.TorchDistribution:
-        strength = self.covariance_strength
+        strength = self._strengths[1]
         scale = torch.linalg.cholesky(symmetric_inverse(self.covariance * strength))
-        freedom = self.mean.new_full((len(self.mean),), strength + self.mean.shape[1])
+        freedom = strength.flatten() + self.mean.shape[1]
         return Wishart(freedom, scale_tril=scale).to_event(1)  # type: ignore[no-any-return]
 
     def sample(self) -> Parameters:
         precision = pyro.sample(f"{self.name}.precision", self._precision_prior)
-        prior = dist.MultivariateNormal(self.mean, precision_matrix=self.mean_strength * precision)
+        prior = dist.MultivariateNormal(self.mean, precision_matrix=self._strengths[0] * precision)
         mean = pyro.sample(f"{self.name}.mean", prior.to_event(1))
         return self.pack(mean, precision)
 
@@ -68,6 +77,16 @@ class Gaussians(QuadraticFamily):
         modal = (prior.precision_matrix.double() / strength).expand_as(self.covariance)
         return replace(self, covariance=modal, covariance_strength=strength)
 
+    def after(self, parameters: Parameters, counts: Tensor) -> Self:
+        mean, precision = self.unpack(parameters)
+        return replace(
+            self,
+            mean=mean,
+            covariance=symmetric_inverse(precision),
+            mean_strength=self.mean_strength + counts[:, None],
+            covariance_strength=self.covariance_strength + counts[:, None],
+        )
+
     def statistics(self, values: Tensor, weights: Tensor) -> Tensor:
         """Sufficient statistics of ``(rows, items, d)`` values with ``(rows, items)`` weights."""
         return moments(values, weights)
@@ -77,16 +96,16 @@ class Gaussians(QuadraticFamily):
         return statistics
 
     def _mode(self, statistics: Tensor) -> tuple[Tensor, Tensor]:
-        count = statistics[:, :1, 0]
+        count, (of_mean, of_covariance) = statistics[:, :1, 0], self._strengths
         weight = count + self.mean_strength
         mean = (statistics[:, 0, 1:] + self.mean_strength * self.mean) / weight
         scatter = (
             statistics[:, 1:, 1:]
-            + self.covariance_strength * self.covariance
-            + self.mean_strength * outer(self.mean)
+            + of_covariance * self.covariance
+            + of_mean * outer(self.mean)
             - weight[..., None] * outer(mean)
         )
-        return mean, scatter / (count[..., None] + self.covariance_strength)
+        return mean, scatter / (count[..., None] + of_covariance)
 
     def maximise(self, statistics: Tensor | None = None) -> Parameters:
         mean, covariance = self.mean, self.covariance
@@ -97,9 +116,9 @@ class Gaussians(QuadraticFamily):
     def draw(self, statistics: Tensor) -> Parameters:
         """Draw the parameters from their posterior, given the sufficient statistics."""
         count, (mean, covariance) = statistics[:, 0, 0], self._mode(statistics)
-        strength = count + self.covariance_strength
+        strength = count + self._strengths[1].flatten()
         precision = draw_wishart(strength + mean.shape[1], covariance * strength[:, None, None])
-        of_mean = precision * (count + self.mean_strength)[:, None, None]
+        of_mean = precision * (count[:, None, None] + self._strengths[0])
         return self.pack(
             dist.MultivariateNormal(mean, precision_matrix=of_mean).sample(), precision
         )
@@ -117,9 +136,9 @@ class Gaussians(QuadraticFamily):
             spread = strength * (modal * precision).sum((1, 2)) / 2
             return half * relative - spread - torch.mvlgamma(half, dimensions)
 
-        strength = torch.full_like(count, self.covariance_strength)
-        shift = self.mean_strength * (outer(mean - self.mean) * precision).sum((1, 2))
-        of_mean = -(dimensions * torch.log1p(count / self.mean_strength) + shift) / 2
+        mean_strength, strength = (each.flatten() for each in self._strengths)
+        shift = mean_strength * (outer(mean - self.mean) * precision).sum((1, 2))
+        of_mean = -(dimensions * torch.log1p(count / mean_strength) + shift) / 2
         prior = of_precision(self.covariance, strength)
         return of_mean + prior - of_precision(covariance, strength + count)
 

@@ -80,6 +80,12 @@ class Proportions(Family):
     def log_likelihood(self, parameters: Parameters, statistics: Tensor) -> Tensor:
         return (statistics * parameters[self.name].log()).sum()
 
+    def after(self, parameters: Parameters, counts: Tensor) -> Family:
+        usual = torch.zeros(self.shape, dtype=torch.float64) + self.pseudo_counts
+        total = (counts + usual.sum(-1))[..., None]
+        shares = parameters[self.name]
+        return replace(self, pseudo_counts=torch.where(shares > 0, total * shares, usual))
+
     def under(self, site: str, prior: Distribution) -> Family | None:
         if type(prior) not in (dist.Dirichlet, torch.distributions.Dirichlet):
             return None

@@ -1,8 +1,9 @@
 """Angles that are von Mises, with Gaussian priors on their natural parameters."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import pyro
 import pyro.distributions as dist
@@ -21,17 +22,20 @@ class VonMises(QuadraticFamily):
 
     Attributes:
         resultant: the mean of x that each prior expects, ``(rows, 2)``.
-        strength: about how many observations the prior is worth.
+        strength: about how many observations the prior is worth, or ``(rows, 1)``.
+        mode: the priors' natural parameters, in place of those that the resultants imply.
     """
 
     resultant: Tensor
-    strength: float
+    strength: float | Tensor
+    mode: Tensor | None = None
 
     @cached_property
     def prior(self) -> dist.Normal:
         """The prior of the natural parameters."""
         length = self.resultant.norm(dim=-1, keepdim=True).clamp(max=0.995)
         natural = self.resultant * (2 - length**2) / (1 - length**2)
+        natural = natural if self.mode is None else self.mode
         variance = 2 * (1 + (natural**2).sum(-1, keepdim=True)) / self.strength
         return dist.Normal(natural, variance.sqrt())
 
@@ -55,6 +59,9 @@ class VonMises(QuadraticFamily):
             if (step.abs() < 1e-10 * concentration).all():
                 break
         return {self.name: pull * (concentration / length)[:, None]}
+
+    def after(self, parameters: Parameters, counts: Tensor) -> Self:
+        return replace(self, mode=parameters[self.name], strength=self.strength + counts[:, None])
 
     def form(self, parameters: Parameters) -> Tensor:
         natural = parameters[self.name]

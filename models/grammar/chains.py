@@ -148,6 +148,16 @@ class Chains:
         table = table[(table >= 0).any(1)]
         return (table >= 0).nonzero()[table[table >= 0].argsort(), 0], table
 
+    def move_shares(self, aspects: Tensor, observed: Tensor) -> Tensor:
+        """The share of scenes that make each move, from those of the aspects and from λ."""
+        chances, (first, second, third) = self.move_log_probs(observed).exp(), self.moves.T
+        shares = opening = chances * aspects[self.move_aspect] * (second == START)
+        for _ in range(max(self.sizes)):
+            reached = chances.new_zeros(2 * [len(self.node_of) + 2])  # with START and STOP
+            reached.index_put_((second, third), shares, accumulate=True)
+            shares = opening + chances * reached[first, second]
+        return shares
+
     def choice_counts(self, move_counts: Tensor) -> Tensor:
         """How often each node was freely observed and missing, ``(nodes, 2)``."""
         counts = move_counts.new_zeros(2 * len(self.node_of))

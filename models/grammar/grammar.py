@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -72,6 +72,18 @@ def checked_factors(factors: Mapping[str, Factor]) -> Mapping[str, Factor]:
     return factors
 
 
+class Earlier(NamedTuple):
+    """What an earlier fit learnt, from photos that this one does not see.
+
+    Attributes:
+        values: of the sites whose priors it centres. The aspects' shares and λ are among them.
+        photos: how many it is worth.
+    """
+
+    values: Parameters
+    photos: float
+
+
 @dataclass(frozen=True, eq=False)
 class Grammar:
     """An OR over aspects, each an AND over the nodes of its template (section IV).
@@ -83,6 +95,7 @@ class Grammar:
         mirrors: whether an object may also be the mirror image of its aspect.
         mirror_cost: the prior's log odds against that.
         null_offsets: the log ratio that each aspect reaches on mere clutter, to be taken off.
+        earlier: a fit that takes the place of the default priors.
     """
 
     components: Components
@@ -91,6 +104,7 @@ class Grammar:
     mirrors: bool = False
     mirror_cost: float = 0.0
     null_offsets: tuple[float, ...] = ()
+    earlier: Earlier | None = None
 
     def with_components(self, **changes: Any) -> "Grammar":
         """This grammar's structure, with some components replaced."""
@@ -146,10 +160,31 @@ class Grammar:
             self.appearance,
             *self.shape.families,
         ]
+        if self.earlier:
+            defaults = self._after(self.earlier, defaults)
         if components.priors != {}:  # those of the scene program are checked there
             own = {k: prior for k, prior in components.priors.items() if not is_within(k, GROUP)}
             check_priors(own, prior_modes(defaults))
         return apply_priors(defaults, components.priors)
+
+    def _after(self, earlier: Earlier, families: list[Family]) -> list[Family]:
+        """Each row's prior is worth as many observations as the earlier fit expects of it."""
+        (values, photos), chains = earlier, self.chains
+        shares = chains.move_shares(values["aspect_probability"], values["observed_probability"])
+        moves, seen = photos * shares, chains.moves[:, 2] >= 0
+        cliques = moves[chains.clique_moves]
+        counts = {
+            "aspect_probability": as_double(photos),
+            "observed_probability": chains.choice_counts(moves).sum(1),
+            "appearance": chains.moves[seen, 2].bincount(moves[seen]),
+            **{term.name: term.rows.bincount(cliques[term.cliques]) for term in self.shape.terms},
+        }
+        return [
+            family.after(values, counts[family.name])
+            if any(is_within(site, family.name) for site in values)
+            else family
+            for family in families
+        ]
 
     def sample_parameters(self) -> Parameters:
         """Declare every parameter in the running program."""

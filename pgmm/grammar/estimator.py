@@ -82,7 +82,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         inference: ``"em"``, ``"gradient-em"``, ``"map"``, ``"svi"``, ``"gibbs"``, ``"nuts"``,
             or a method of ``pgmm.inference``. It fits the settled structure.
         start: a ``Sketch`` or a fitted model, whose structure is fitted instead of a new one. Its
-            components are the defaults of the other arguments.
+            components are the defaults of the other arguments. On fewer photos than it was learnt
+            from, its values are the priors.
         grow: whether that structure is grown further.
         seed: makes learning repeatable.
     """
@@ -406,8 +407,9 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         self._fitted.save(path)
 
     def _as_start(self) -> Start:
-        learnt = self._fitted
-        return learnt.detector.as_start(learnt.extractor, learnt.training["background"])
+        learnt, earlier = self._fitted, self.grammar_.earlier
+        start = learnt.detector.as_start(learnt.extractor, learnt.training["background"])
+        return replace(start, photos=learnt.training["photos"] + (earlier.photos if earlier else 0))
 
 
 def load_grammar(path: PathName, content: Content | None = None, **own: Any) -> GrammarModel:

@@ -41,7 +41,7 @@ from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.appearance import GaussianAppearance, StudentTAppearance
 from pgmm.models.grammar.clutter import ExponentialClutter, PoissonClutter
 from pgmm.models.grammar.conditional import ConditionalGeometry
-from pgmm.models.grammar.grammar import Components, Grammar
+from pgmm.models.grammar.grammar import Components, Earlier, Grammar
 from pgmm.models.grammar.scenes import as_double
 from pgmm.models.grammar.template import Template
 from pgmm.models.grammar.triplet_vector import TripletVectorGeometry
@@ -104,6 +104,9 @@ class FittedGrammar:
             **flatten("template", Template.join(detector.grammar.templates)),
             **flatten("parameters", detector.parameters),
         }
+        if earlier := detector.grammar.earlier:
+            header["earlier"] = earlier.photos
+            arrays |= flatten("earlier", earlier.values)
         own_header, own_arrays = detector.stored()
         write_file(path, "grammar", header | own_header, arrays | own_arrays)
 
@@ -171,6 +174,11 @@ def _detector(
     usual = {site: value for site, value in parameters.items() if site in expected or not program}
     if {site: value.shape for site, value in usual.items()} != expected:
         raise ValueError("its parameters do not fit its structure")
+    if photos := float(header.get("earlier", 0)):
+        values = unflatten("earlier", arrays)
+        if photos < 0 or any(value.shape != expected[site] for site, value in values.items()):
+            raise ValueError("its earlier fit does not fit its structure")
+        grammar = replace(grammar, earlier=Earlier(values, photos))
     _check_values(grammar, usual)
     aspects, categories = len(grammar.templates), tuple(map(int, header["categories"]))
     if len(categories) != aspects or {*categories, NONE} != {

@@ -21,7 +21,7 @@ from pgmm.features.extractors.views import Zooming, at_usual_density, has_detail
 from pgmm.grammar.detector import MAX_OBJECTS, Detector, Placed, Read, Request
 from pgmm.grammar.outlines import box_of, region_corners, relative_reach
 from pgmm.grammar.sampling import sample_features
-from pgmm.grammar.starts import Start
+from pgmm.grammar.starts import Calibrated, Start
 from pgmm.inference.grammar.em import LOWEST_SCORE, grammar_posterior
 from pgmm.inference.handlers.chain.by_node import NodePosterior
 from pgmm.models.families.base import Parameters
@@ -125,7 +125,11 @@ class KeypointDetector(Detector):
         return header, {} if self.silhouettes is None else {"silhouettes": self.silhouettes}
 
     def as_start(self, extractor: Extractor, background: str) -> Start:
-        return Start(self.grammar, self.parameters, extractor, background, label_map=self.edited)
+        start = Start(self.grammar, self.parameters, extractor, background, label_map=self.edited)
+        if self.outlines is None or min(self.categories) < 0:  # as in some older files
+            return start
+        own = Calibrated(self.calibration, self.categories, self.offsets, self.outlines)
+        return replace(start, calibrated=own)
 
     def detect(self, photos: Sequence[Read], request: Request) -> list[Detection]:
         """A sure object is taken out, and the rest is searched again."""

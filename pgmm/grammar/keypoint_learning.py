@@ -44,6 +44,7 @@ from pgmm.models.grammar.scenes import Scenes
 
 GUIDE_COMPONENTS = 12
 SKETCH_ROUNDS, ROUND_STEPS = 4, 2  # a sketch's candidates are chosen again as its looks sharpen
+REGROWING_SHARE = 0.5  # of a start's photos: fewer add aspects, and leave its own as they are
 MOST_PHOTOS = 600  # that the clusters are fitted to
 CONCENTRATION = 8.0  # below that of tokens, or the views of one kind stay apart
 FULL = 0.04  # of an aspect's usual response: less is a faint answer, and not a whole one
@@ -79,14 +80,14 @@ def initialise_on_keypoints(
     if config.grows and isinstance(density.appearance, UniformBox):
         scenes, null = _against_clutter(scenes, null, config.seed)
     search = _search(scenes, config, density, config.seed, progress)
-    grammar, parameters = _structure(search, null, config)
+    grammar, parameters = _structure(search, null, config, len(photos))
     grammar = replace(grammar, mirrors=density.mirror is not None, mirror_cost=VIEW_COST)
     every = _Reader(photos, density, sample.scenes if len(sample.scenes) == len(photos) else None)
 
     def finish(grammar: Grammar, parameters: Parameters) -> Detector:
         detector = calibrate(grammar, parameters, sample, config, progress)
         search.checkpoint.discard()
-        return detector
+        return _calibrated_as_start(detector, config) if grammar.earlier else detector
 
     return InitialModel(grammar, parameters, every, sample.background.name, search.history, finish)
 
@@ -135,7 +136,9 @@ def _checkpoint(
     return Checkpoint(Store(cache_folder() / "searches"), name)
 
 
-def _structure(search: Search, null: Scenes, config: Configuration) -> tuple[Grammar, Parameters]:
+def _structure(
+    search: Search, null: Scenes, config: Configuration, photos: int
+) -> tuple[Grammar, Parameters]:
     components, scenes, start = search.components, search.scenes, config.start
     if start is None:
         most = config.max_aspects or len(scenes)
@@ -147,8 +150,12 @@ def _structure(search: Search, null: Scenes, config: Configuration) -> tuple[Gra
         parameters = em.parameters
     fit = search.accept("start", StructureFit(grammar, scenes, em))
     if config.grows:
-        return assemble(components, search.run(config.max_aspects, fit, null=null))
-    return grammar, parameters
+        aspects = search.run(config.max_aspects, fit, null=null)
+        if photos >= REGROWING_SHARE * start.photos:
+            return assemble(components, aspects)
+        kept = start.aspects(components)
+        grammar, parameters = assemble(components, kept + aspects[len(kept) :])
+    return start.carried_into(grammar, parameters, photos)
 
 
 @dataclass(frozen=True, eq=False)
@@ -232,6 +239,32 @@ def calibrate(
         edited=None,
         zoom_cost=VIEW_COST if config.zoom and isinstance(extractor, Zooming) else None,
     )
+
+
+def _calibrated_as_start(new: KeypointDetector, config: Configuration) -> KeypointDetector:
+    """What a start knew better than a few photos can tell, as far as it still applies.
+
+    A few photos lack the faint objects, so their own threshold would lie too high.
+    """
+    if not (config.start and (old := config.start.calibrated)):
+        return new
+    assert new.outlines is not None
+    grew = len(new.categories) > (known := len(old.categories))
+    new = replace(new, outlines=np.vstack([old.outlines, new.outlines[known:]]))
+    if not grew and max(old.categories) < (config.categories or known):
+        grammar = replace(new.grammar, categories=old.categories)
+        new = replace(new, grammar=grammar, categories=old.categories)
+    before, after = config.start.grammar.components, new.grammar.components
+    scored_by = "geometry", "appearance", "factors", "program"
+    if before.background.appearance is not after.background.appearance or any(
+        getattr(before, name) != getattr(after, name) for name in scored_by
+    ):
+        return new
+    if not grew:
+        return replace(new, calibration=old.calibration, offsets=old.offsets)
+    if old.calibration.threshold < new.calibration.threshold:
+        return replace(new, calibration=old.calibration)
+    return new
 
 
 def _scores(grammar: Grammar, parameters: Parameters, scenes: Scenes, dp: ChainDP) -> torch.Tensor:

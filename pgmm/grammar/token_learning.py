@@ -54,12 +54,16 @@ def initialise_on_tokens(
     photos: PhotoSet, config: Configuration, progress: Progress
 ) -> InitialModel:
     """Kinds, words and parts; then aspects; and at the finish the guide."""
-    start = config.start
+    start, given = config.start, len(photos)
     photos = photos.sample(
         len(config.labels) + AGAIN if _goes_on(config) else MOST_PHOTOS, config.seed
     )
     lower = _learnt(photos, config, progress) if config.grows else _kept(photos, start)
-    return grammar_above(lower, config, progress)
+    initial = grammar_above(lower, config, progress)
+    if start and not config.grows:
+        grammar, parameters = start.carried_into(initial.grammar, initial.parameters, given)
+        return replace(initial, grammar=grammar, parameters=parameters)
+    return initial
 
 
 def _goes_on(config: Configuration) -> bool:
