@@ -19,6 +19,7 @@ from pgmm.inference.handlers.outer_stack import UnsupportedProgramError
 from pgmm.inference.loops import EMResult, em
 from pgmm.inference.problem import EStep, Problem, validation
 from pgmm.inference.sweep import sweep_of
+from pgmm.inference.updates import Options
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.programs import IMAGES
@@ -31,6 +32,7 @@ EM_DP = ChainDP(tolerance=1e-6)
 LOWEST_SCORE = -1000.0  # of a photo without any parse, whose ratio is zero
 CHEAP = 5e6  # terms of the recursion: a problem this small keeps all its candidates
 TRIMMING_LOSS = 0.02  # nats a photo
+TRIAL_GRADIENT_STEPS = 8  # in an M-step of what a user's program adds or changes, during a search
 NEGLIGIBLE = 1e-9  # the probability of a match
 
 
@@ -156,5 +158,9 @@ def fit_grammar(
     tolerance: float = 1e-3,
 ) -> EMResult[Parses]:
     """Run EM from ``parameters``, until a step gains under ``tolerance`` a photo."""
-    sweep = sweep_of(GrammarProblem(grammar, scenes, parameters, dp))
+    problem = GrammarProblem(grammar, scenes, parameters, dp)
+    if grammar.components.program and max_steps:
+        sweep = sweep_of(problem.checked(), Options(steps=TRIAL_GRADIENT_STEPS))
+    else:
+        sweep = sweep_of(problem)
     return em(sweep, parameters, max_steps=max_steps, tolerance=tolerance * len(scenes))

@@ -45,6 +45,12 @@ def with_own_sites(grammar: Grammar, parameters: Parameters) -> Parameters:
     return parameters | {name: site["value"].detach().double() for name, site in own}
 
 
+def own_values(grammar: Grammar, parameters: Parameters) -> Parameters:
+    """Those of the sites that the grammar's program adds."""
+    names = [family.name for family in grammar.families]
+    return {k: v for k, v in parameters.items() if not any(is_within(k, name) for name in names)}
+
+
 def unchanged_families(problem: Problem, families: list[Family]) -> list[Family]:
     """Those on whose sites the program's gradient is that of their own prior and statistics.
 

@@ -235,6 +235,7 @@ class Configuration:
             clutter=self.clutter,
             factors=self.factors,
             priors=self.priors,
+            program=self.program,
         )
         structures = [self.start.grammar.templates] if self.start else []
         if self.grows and self.priors:

@@ -77,8 +77,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         geometry, appearance, pursuit: objects that replace the defaults.
         factors: the user's own factors, by name. They change what is learnt and detected.
         priors: distributions by site, which replace the defaults.
-        program: a function of ``(grammar, scenes)`` that takes the place of ``score_scenes`` once
-            the structure is settled. The sites that it adds are fitted too.
+        program: a function of ``(grammar, scenes)`` that takes the place of ``score_scenes``
+            throughout, so it must take a grammar of any size. Its own sites are fitted too.
         inference: ``"em"``, ``"gradient-em"``, ``"map"``, ``"svi"``, ``"gibbs"``, ``"nuts"``,
             or a method of ``pgmm.inference``. It fits the settled structure.
         start: a ``Sketch`` or a fitted model, whose structure is fitted instead of a new one. Its

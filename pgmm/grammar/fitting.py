@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple, Protocol, Self
 
 from pgmm._runtime.progress import Progress
 from pgmm.grammar.configuration import Configuration
 from pgmm.grammar.detector import Detector
 from pgmm.inference.grammar.em import GrammarProblem
-from pgmm.inference.grammar.own_program import with_own_sites
 from pgmm.inference.grammar.pursuit.growth import Step
 from pgmm.inference.grammar.shards import ShardedProblem
 from pgmm.inference.methods.point import EM
@@ -54,7 +54,7 @@ class InitialModel:
 
 
 class Fitted(NamedTuple):
-    """The grammar with the user's appearance and program, and the run of the user's method."""
+    """The grammar with the user's appearance, and the run of the user's method."""
 
     grammar: Grammar
     result: Result
@@ -64,7 +64,7 @@ def fit_parameters(initial: InitialModel, config: Configuration, progress: Progr
     """Fit the program that is saved. Other methods start from EM, if the structure has grown."""
     grammar = initial.grammar.with_components(appearance=config.appearance)
     every, dp, method = initial.every, config.pursuit.dp, config.method
-    parameters = grammar.supported(initial.parameters)
+    parameters, scenes = grammar.supported(initial.parameters), cache(every.__call__)
 
     def in_shards(start: Parameters) -> Problem:
         firsts = range(0, len(every), every.shard)
@@ -72,14 +72,13 @@ def fit_parameters(initial: InitialModel, config: Configuration, progress: Progr
         return ShardedProblem(grammar, readers, len(every), start, dp)
 
     def whole(start: Parameters) -> Problem:
-        return GrammarProblem(grammar, scenes, start, dp).checked()
+        return GrammarProblem(grammar, scenes(), start, dp).checked()
 
-    if isinstance(method, EM) and method.start is None and not config.program:
-        return Fitted(grammar, _in_rounds(method, in_shards, parameters, config.seed, progress))
+    usual = whole if config.program else in_shards  # a program's own sites need all the photos
+    if isinstance(method, EM) and method.start is None:
+        return Fitted(grammar, _in_rounds(method, usual, parameters, config.seed, progress))
     if config.grows:
-        parameters = _in_rounds(EM(), in_shards, parameters, config.seed, progress).parameters
-    grammar, scenes = grammar.with_components(program=config.program), every()
-    parameters = with_own_sites(grammar, parameters)
+        parameters = _in_rounds(EM(), usual, parameters, config.seed, progress).parameters
     if isinstance(method, EM):
         return Fitted(grammar, _in_rounds(method, whole, parameters, config.seed, progress))
     return Fitted(grammar, method.run(whole(parameters), seed=config.seed, progress=progress))

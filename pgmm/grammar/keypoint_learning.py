@@ -128,7 +128,11 @@ def _checkpoint(
 ) -> Checkpoint:
     """None is kept beside the user's own code or priors, which may have changed since."""
     parts = components.geometry, components.appearance, components.clutter
-    if components.factors or components.priors or not {*map(type, parts)} <= {*BUILT_IN.values()}:
+    if (
+        components.changes_story
+        or components.priors
+        or not {*map(type, parts)} <= {*BUILT_IN.values()}
+    ):
         return Checkpoint()
     settings = repr((VERSION, seed, config.pursuit, *parts))
     looks = scenes.appearance_background, scenes.size_background, components.part_covariance

@@ -59,7 +59,7 @@ def training_photos(config: Configuration, progress: Progress) -> PhotoSet:
 def learn(photos: PhotoSet, config: Configuration, progress: Progress) -> Learnt:
     """Find the structure, fit it to all the photos by the user's method, and make a detector."""
     initialise = initialise_on_tokens if config.layered else initialise_on_keypoints
-    with validation(bool(config.factors or config.start)):
+    with validation(bool(config.factors or config.program or config.start)):
         initial = (initialise_on_boxes if config.complete else initialise)(photos, config, progress)
     grammar, result = fit_parameters(initial, config, progress)
     return Learnt(

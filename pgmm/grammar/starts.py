@@ -9,6 +9,7 @@ from pgmm._runtime.arrays import Array
 from pgmm.detection.label_map import LabelMap
 from pgmm.features.attributed import Extractor
 from pgmm.grammar.calibration import Calibration
+from pgmm.inference.grammar.own_program import own_values
 from pgmm.inference.grammar.pursuit.structure import Nodes, assemble
 from pgmm.inference.scene.posterior import SceneModel
 from pgmm.models.families.base import Parameters, prior_modes
@@ -79,6 +80,8 @@ class Start:
         """The same structure with other components, keeping the values that still apply."""
         grammar, parameters = assemble(components, self.aspects(components))
         kept = ["aspect_probability", *self._shape_sites(components)]
+        if components.program is self.grammar.components.program:
+            kept += own_values(grammar, parameters).keys() & self.parameters.keys()
         return grammar, grammar.supported(
             parameters | {site: self.parameters[site] for site in kept}
         )

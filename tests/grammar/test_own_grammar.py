@@ -7,7 +7,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 from paths import ROOT
-from problems import SKETCH, assert_same_mode, data_for, fitted
+from problems import KITE, SKETCH, assert_same_mode, data_for, fitted
 from programs import ENUMERATE
 from sklearn.base import clone
 from token_scenes import Grid, fit, folder
@@ -79,6 +79,31 @@ def test_it_also_serves_above_the_ownership_layer(tmp_path):
     model.save(tmp_path / "m")
     other = pgmm.load(tmp_path / "m", program=centred, features=model.features)
     assert "height" in other.parameters_ and sorted(other.predict(photos)) == [0, 0, 1, 1]
+
+
+def test_a_program_decides_which_nodes_are_learnt():
+    def without_the_tail(grammar, scenes):
+        """Nothing that looks like the last node is a part."""
+        tail = NodeFactor(lambda part: -50.0 * (part.appearance[..., 3] > 1))
+        score_scenes(grammar, scenes, factors={"tail": tail})
+
+    def leaning(grammar, scenes):
+        """Its site has an entry for each node, and so changes as the structure grows."""
+        lean = pyro.sample(
+            "lean", dist.Normal(0.0, 1.0).expand([sum(grammar.chains.sizes)]).to_event()
+        )
+        tilt = NodeFactor(lambda part: dist.VonMises(lean[part.row], 1.0).log_prob(part.angle) + 1)
+        score_scenes(grammar, scenes, factors={"tilt": tilt})
+
+    def sizes(program, **arguments):
+        method = EM(max_steps=1, gradient_steps=2)
+        model = pgmm.GrammarModel(program=program, max_aspects=1, inference=method, **arguments)
+        with pytest.warns(pgmm.PgmmWarning):
+            return model.fit(data_for("grammar")).grammar_.chains.sizes, model.parameters_
+
+    assert sizes(score_scenes)[0] == (4,) and sizes(without_the_tail)[0] == (3,)
+    grown, values = sizes(leaning, start=pgmm.Sketch([KITE[:3]]), grow=True)
+    assert grown == (4,) and values["lean"].shape == (4,)
 
 
 def another_switch(grammar, scenes):

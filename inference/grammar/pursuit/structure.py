@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pgmm.inference.grammar.em import GrammarProblem, Parses, fit_grammar
+from pgmm.inference.grammar.own_program import own_values, with_own_sites
 from pgmm.inference.grammar.pursuit.alignment import Alignment, estimate_template
 from pgmm.inference.grammar.pursuit.checkpoint import Tensors, taken_template, template_tensors
 from pgmm.inference.handlers.chain.handler import ChainDP
@@ -79,13 +80,16 @@ def node_penalty(photos: int) -> float:
 def assemble(
     components: Components, aspects: Sequence[Nodes], null_offsets: tuple[float, ...] = ()
 ) -> tuple[Grammar, Parameters]:
-    """A grammar, with its geometry at the templates and its aspects equally likely."""
+    """A grammar, with its geometry at the templates and its aspects equally likely.
+
+    The sites that a user's program adds may depend on the structure, so they begin anew.
+    """
     templates = tuple(aspect.template.normalised() for aspect in aspects)
     grammar = Grammar(components, templates, null_offsets=null_offsets)
     nodes = Nodes.join(aspects)
     parameters = grammar.maximise() | grammar.appearance.pack(nodes.mean, nodes.precision)
     parameters["observed_probability"] = torch.stack([nodes.observed, 1 - nodes.observed], 1)
-    return grammar, grammar.supported(parameters)
+    return grammar, with_own_sites(grammar, grammar.supported(parameters))
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,18 +145,26 @@ class StructureFit:
 
         The maximised posterior would favour any extension. The penalty comes from integrating the
         Gaussians' parameters out under the default priors, at the expected correspondences.
+        Each number in a site of the user's program costs what BIC gives it.
         """
         step, grammar = self.em.last, self.grammar
         usual = grammar.with_components(priors={}) if grammar.components.priors else grammar
         gaussians = [group for group in usual.families if isinstance(group, Gaussians)]
         occam = sum(g.log_occam_factors(step.statistics[g.name]).sum() for g in gaussians)
         penalty = node_penalty(len(self.scenes)) * len(grammar.chains.node_of)
+        own = sum(value.numel() for value in own_values(grammar, self.em.parameters).values())
+        penalty += own * math.log(len(self.scenes)) / 2
         return float(step.posterior.log_ratio.sum() + OCCAM_WEIGHT * occam) - penalty
 
     def folds(self, dp: ChainDP) -> Iterator[tuple[Tensor, Parameters]]:
-        """Each of a few parts of the photos, with the parameters of an M-step without it."""
+        """Each of a few parts of the photos, with the parameters of an M-step without it.
+
+        What a user's program adds or changes has no such step, and stays as it was fitted.
+        """
         grammar, parameters = self.grammar, self.em.parameters
         candidates = self.parses.expected.candidates
+        whole = GrammarProblem(grammar, self.scenes, parameters, replace(dp, candidates=candidates))
+        families = whole.checked().families
         count = min(FOLDS, len(self.scenes))
         folds, statistics = [torch.arange(n, len(self.scenes), count) for n in range(count)], []
         for own in folds:
@@ -161,10 +173,8 @@ class StructureFit:
             statistics.append(problem.e_step(parameters).statistics)
         for number, own in enumerate(folds):
             others = statistics[:number] + statistics[number + 1 :]
-            total = {
-                f.name: reduce(f.combine, [s[f.name] for s in others]) for f in grammar.families
-            }
-            yield own, m_step(family_updates(grammar.families), parameters, total)
+            total = {f.name: reduce(f.combine, [s[f.name] for s in others]) for f in families}
+            yield own, m_step(family_updates(families), parameters, total)
 
     @cached_property
     def alignments(self) -> list[Alignment]:

@@ -73,7 +73,7 @@ class SearchContext:
         def sample(images: Tensor, most: int) -> Tensor:
             return images[torch.randperm(len(images), generator=generator)[:most]]
 
-        with validation(bool(growth.components.factors)):
+        with validation(growth.components.changes_story):
             own = sample(trial.images, GROWTH_PHOTOS if given else FIRST_PHOTOS)
             if (fit := (local := growth.on(own)).aspect(trial.opening)) is None:
                 return None
