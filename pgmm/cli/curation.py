@@ -70,37 +70,61 @@ def categories(
 ) -> None:
     """List a model's categories, or edit them. Numbers are those before the edit."""
     with reporting() as progress:
-        from pgmm.curation.run_folder import edit_in_place
+        from pgmm.curation.run_folder import edit_in_place, reviewed_model
+        from pgmm.detection.label_map import is_unnamed, unnamed
 
         edit, followed = partial(_edit, name or [], merge or [], split or [], drop or []), False
         if output and output.resolve() != model.resolve():
             check_output(output, [])
-            edit(loaded := load_with(model, None)).save(output)
+            edit(loaded := load_with(model, None), reviewed_model(loaded)).save(output)
         elif name or merge or split or drop:
             loaded, followed = edit_in_place(output := model, edit, progress)
         else:
             loaded, output = load_with(model, None), None
+        numbers = range(loaded.n_categories_) if output else reviewed_model(loaded)
         if followed:
             note("found.jsonl, coco.json and report.html beside it have followed the edit")
         elif output:
             note(f"Saved {output}; run pgmm detect with it for findings with these categories")
-    shares = loaded.category_shares_
-    for number, title in enumerate(loaded.category_names_):
-        print(printable(f"{number:>4} {shares[number]:>7.1%}  {title}"))
+    for number, share, title in zip(
+        numbers, loaded.category_shares_, loaded.category_names_, strict=True
+    ):
+        print(
+            printable(
+                f"{number:>4} {share:>7.1%}  {unnamed(number) if is_unnamed(title) else title}"
+            )
+        )
 
 
 def _edit(
-    name: list[str], merge: list[str], split: list[str], drop: list[str], model: "pgmm.GrammarModel"
+    name: list[str],
+    merge: list[str],
+    split: list[str],
+    drop: list[str],
+    model: "pgmm.GrammarModel",
+    numbers: list[int],
 ) -> "pgmm.GrammarModel":
+    """The ``numbers`` are those by which the user knows the model's categories."""
     before, names = model._fitted.detector.label_map, dict[int | str, str]()
+
+    def number(text: str) -> int:
+        own = re.fullmatch(r"\s*(?:category )?(\d+)\s*", text)
+        if not own or text in before.names or numbers == [*range(len(numbers))]:
+            return before.number(text)
+        if int(own[1]) not in numbers:
+            raise pgmm.InputError(
+                f"there is no category {own[1]}; give a name, or one of {numbers}"
+            )
+        return numbers.index(int(own[1]))
+
     for text in name:
         key, equals, value = text.partition("=")
-        if not equals or before.number(key) in names:
+        if not equals or number(key) in names:
             raise pgmm.InputError(f"--name is {text!r}; give each category once, as 0=raccoon")
-        names[before.number(key)] = value
+        names[number(key)] = value
 
-    def listed(text: str) -> list[str]:
-        return [text] if text in before.titles else re.split(r"\s*,\s*", text)
+    def listed(text: str) -> list[int]:
+        return [*map(number, [text] if text in before.titles else re.split(r"\s*,\s*", text))]
 
     return model.edit_categories(
         names=names,

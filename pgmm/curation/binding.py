@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from pgmm._runtime.errors import warn
 from pgmm.curation.corrections import findings_of, id_of, key_of, overlaps
-from pgmm.curation.store import Store
-from pgmm.detection.label_map import DROPPED, Key, LabelMap, is_unnamed
+from pgmm.curation.store import Category, Store
+from pgmm.detection.label_map import DROPPED, Key, LabelMap, is_unnamed, unnamed
 from pgmm.detection.records import Detection
 
 OVERLAP = 0.3  # the IoU from which the findings of two models are of one object
@@ -90,11 +91,13 @@ def bind_round(
     label_map: LabelMap,
     old: Sequence[Detection],
     new: Sequence[Detection],
+    grown: bool,
 ) -> None:
     """Bind a new model, by the names that it was ``taught`` and by where its findings lie.
 
     The store may have been edited meanwhile. Labels of a category that has no name follow the
-    findings in their place.
+    findings in their place. Where the model has ``grown`` from labels, the categories keep their
+    order, and one that a name has spread over counts as merged, so that it can be separated.
     """
     earlier = {key_of(record): findings_of(record) for record in old}
     votes, followed = (defaultdict[int, Counter[int]](Counter) for _ in range(2))
@@ -112,13 +115,31 @@ def bind_round(
                 _, own, weight = known[first := int(row.argmax())]
                 votes[each.group or 0].update({own: weight * each.probability})
                 followed[store.root(own)].update({each.group or 0: int(first < len(labels))})
+    order = [*store.binding.ids]
     _bind(store, taught, label_map, votes)
+    if grown:
+        _keep_apart(store, votes, order)
     learnt, groups = store.learnt(), store.binding.groups
     for own, counts in followed.items():
         [(group, count)] = counts.most_common(1)
         free = own not in learnt and not (store.categories[own].name or store.is_dropped(own))
         if free and count and (into := groups[group]) is not None and not store.is_dropped(into):
             store.merge(own, into)
+
+
+def _keep_apart(store: Store, votes: Mapping[int, Counter[int]], order: Sequence[int]) -> None:
+    ids, groups, titles = store.binding.ids, [*store.binding.groups], store.titles()
+    for group, now in enumerate(groups):
+        for own, _ in votes[group].most_common(1) if now and store.categories[now].name else ():
+            if own in order and own not in ids and store.categories[own] == Category():
+                store.merge(own, now or own)
+                warn(
+                    f"the labels of {titles[now or own]!r} have spread to the earlier "
+                    f"{unnamed(order.index(own))}; if those differ, separate and name them"
+                )
+            groups[group] = own if store.root(own) == now else now
+    places = {own: number for number, own in enumerate(dict.fromkeys([*order, *ids]))}
+    store.binding = store.binding._replace(ids=sorted(ids, key=places.__getitem__), groups=groups)
 
 
 def _bind(

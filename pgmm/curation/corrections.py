@@ -12,6 +12,7 @@ from pgmm.detection.records import DetectedObject, Detection, Pose
 from pgmm.labels.label import Label
 
 SAME = 0.5  # the IoU from which a finding and a label are of one object
+VERY = 0.99  # and that from which they have one box
 CERTAIN = 20.0  # the score of a labelled object
 USUAL = 0.5  # the probability from which an object is listed
 
@@ -53,10 +54,15 @@ def overlaps(first: Any, second: Any) -> Array:
 
 
 def overruled(boxes: Any, photo: Photo) -> Array:
-    """Which findings a photo's labels take the place of. In a complete photo, all."""
+    """Which findings a photo's labels take the place of. In a complete photo, all.
+
+    A rejection of a finding's very box leaves those beside it.
+    """
     own = [e for e in photo.labels if not e.difficult or photo.complete]
-    judged = [box for each in own for box in (each.box, each.replaces) if box]
-    return np.asarray((overlaps(boxes, judged) >= SAME).any(1) | photo.complete)
+    judged = [(box, each.rejected) for each in own for box in (each.box, each.replaces) if box]
+    shared = overlaps(boxes, [box for box, _ in judged])
+    exact = (shared >= VERY).any(0) & np.array([rejected for _, rejected in judged], bool)
+    return np.asarray((shared >= np.where(exact, VERY, SAME)).any(1) | photo.complete)
 
 
 def corrected(

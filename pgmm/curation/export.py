@@ -81,7 +81,9 @@ def export(
     records, names = _named(read)
     if not any(record.objects for record in records):
         raise InputError(
-            "no photo holds an object to export; lower --min-probability, or name the categories"
+            "the complete photos are all empty; complete some that hold an object"
+            if reviewed
+            else "no photo holds an object to export; lower --min-probability, or give names"
         )
     stems, kept, pictures, sources = FileNames(), list[Written](), list[Array](), dict[str, str]()
     tasks = [(record, stems(Path(record.image).stem)) for record in records]

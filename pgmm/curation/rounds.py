@@ -10,6 +10,7 @@ from typing import Any
 from pgmm._runtime.errors import InputError, warn
 from pgmm._runtime.progress import Progress
 from pgmm.curation.binding import bind_groups, bind_round, renumber
+from pgmm.curation.corrections import SAME, USUAL, overlaps
 from pgmm.curation.earlier_work import inherited_label_map
 from pgmm.curation.run_folder import MODEL, RunFolder, take_edits
 from pgmm.curation.run_labels import Given, add_labels
@@ -19,9 +20,11 @@ from pgmm.detection.records import Detection
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.images.files import digest_of
 from pgmm.grammar.configuration import Configuration
+from pgmm.grammar.detector import Detector
 from pgmm.grammar.estimator import GrammarModel
 from pgmm.grammar.label_settings import with_labels
 from pgmm.labels.label import Label, marked
+from pgmm.labels.matching import warn_of
 from pgmm.labels.placing import shape_of
 
 SAME_RESOLUTION = 0.3  # the log ratio of two numbers of patches
@@ -78,13 +81,24 @@ class Round:
         records = self._findings(seen, least, progress)
         label_map = self._inherited(earlier, records, taught, least, progress) if earlier else own
 
+        found = {
+            label_map.key(o.group or 0)
+            for r in records
+            for o in r.objects
+            if o.probability >= USUAL
+        }
+        had = {each.name for record in self.old for each in record.objects if not each.reviewed}
+        if labels and (lost := sorted({*filter(None, label_map.names)} & had - found)):
+            warn(f"nothing is now found of {', '.join(map(repr, lost))}; accept or draw some")
+
         def change(store: Store) -> Sequence[int | None]:
             edited = (store.photos, store.categories) != (
                 self.stored.photos,
                 self.stored.categories,
             )
             self._add(store, of_start)
-            bind_round(store, self.stored, label_map, self.old, records)
+            grown = bool(labels) and not model._as_start().from_boxes
+            bind_round(store, self.stored, label_map, self.old, records, grown)
             groups, store.pending = store.binding.groups, edited
             if labels:
                 ids = {t: groups[own.of_group.index(n)] for n, t in enumerate(own.titles)}
@@ -131,10 +145,16 @@ class Round:
         """Complete photos teach only what is boxed, so they wait until each name has a box."""
         titles, keys = store.titles(), self._digests if store.photos else []
         by_photo = [
-            store.labels_of(store.photos[key], number, titles)
+            _consistent(store.labels_of(store.photos[key], number, titles))
             for number, key in enumerate(keys)
             if key in store.photos
         ]
+        names, present = {*self.photos}, {*keys}
+        changed = [p.name for k, p in store.photos.items() if p.name in names and k not in present]
+        changed = [
+            name for name in changed if self._digests[self.photos.index(name)] not in store.photos
+        ]
+        warn_of(changed, "photos have changed since they were labelled, so their labels are unused")
         labels = [each for own in by_photo for each in own]
         boxed = {each.name for each in labels if each.box and not (each.rejected or each.difficult)}
         unboxed = sorted({store.categories[n].name or "" for n in store.learnt()} - {"", *boxed})
@@ -148,7 +168,10 @@ class Round:
             labels = [each for own in by_photo for each in marked(own, False)]
         if self.given and not labels:
             raise InputError("no label is left in a photo that can be read; check them")
-        return labels if self.given or any(each.name for each in labels) else []
+        if labels and not (self.given or any(each.name for each in labels)):
+            warn("empty photos teach only once some photo has a box; draw or accept one")
+            return []
+        return labels
 
     def _goes_on_from(
         self, earlier: GrammarModel, config: Configuration, labels: list[Label]
@@ -209,7 +232,20 @@ class Round:
             min_probability=least,
             progress=lambda _, done, total: progress("Keeping the names", done, total),
         )
-        return inherited_label_map(old, before, new, records, labelled)
+        return inherited_label_map(old, before, new, records, labelled | self._emptied(old))
+
+    def _emptied(self, old: Detector) -> set[str]:
+        """The names of which the last run found nothing either."""
+        found = {each.name for record in self.old for each in record.objects}
+        return {name for name in old.label_map.names if name and name not in found} & {
+            *self.stored.binding.titles
+        }
+
+
+def _consistent(labels: Sequence[Label]) -> list[Label]:
+    """Without the rejection of a box that a better one has replaced, which is no background."""
+    boxes = [each.box for each in labels if each.box and not each.rejected]
+    return [e for e in labels if not (e.rejected and (overlaps(e.box, boxes) >= SAME).any())]
 
 
 def _figures(

@@ -182,29 +182,47 @@ def _digest(path: Path) -> str | None:
     return digest_of(path) or "no file"
 
 
+def reviewed_model(model: GrammarModel) -> list[int]:
+    """Give a run's model the edits of the review page. Returns its categories' numbers there."""
+    run, own = RunFolder((model._file or Path()).parent), model._fitted.detector.label_map
+    mine = model._file and model._file.name == MODEL and (run.path / LABELS).exists()
+    if mine and run.holds_run_of(model):
+        records, store = run.read()
+        if is_bound(store, own, records):
+            bind_groups(store, own, records)
+            if take_edits(model, store):
+                return [[*store.titles()].index(each) for each in store.learnt()]
+    return [*range(len(own.names))]
+
+
 def edit_in_place(
-    path: Path, edit: Callable[[GrammarModel], object], progress: Progress
+    path: Path, edit: Callable[[GrammarModel, list[int]], object], progress: Progress
 ) -> tuple[GrammarModel, bool]:
-    """The edited model, and whether the files that ``discover`` wrote beside it followed."""
+    """The edited model, and whether the files that ``discover`` wrote beside it followed.
+
+    ``edit`` is given the model and the numbers of ``reviewed_model``.
+    """
     if not os.path.lexists(path):
         raise InputError(f"{path}: no such file; check the path")
     linked = path.is_symlink() and not (path.parent / RECORD).exists()
     with RunFolder.held(path := path.resolve() if linked else path) as run:
-        before = (model := load_grammar(path))._fitted.detector.label_map
-        edit(model)
+        saved = (model := load_grammar(path))._fitted.detector.label_map
+        numbers = reviewed_model(model)
+        before = model._fitted.detector.label_map
+        edit(model, numbers)
         after = model._fitted.detector.label_map
         if path.name == MODEL and run.holds_run_of(model):
             run.check_unedited()
             records, store = run.read()
 
             def follow(store: Store) -> Sequence[int]:
-                bind_groups(store, before, records)
+                bind_groups(store, saved, records)
                 old = store.copy()
                 follow_edit(store, before, after)
                 store.record("the edit by pgmm categories", old)
                 return store.binding.ids
 
-            if is_bound(store, before, records):
+            if is_bound(store, saved, records):
                 run.write(model, records, records, follow, progress)
                 return model, True
         model.save(path)

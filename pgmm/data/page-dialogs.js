@@ -27,11 +27,12 @@ function chooseCategory(title, other) {
     function offer() {
       const typed = tidy(input.value), lower = typed.toLowerCase();
       const rank = (name) => (name === typed ? 0 : name.toLowerCase() === lower ? 1 : 2);
-      const names = liveCategories().filter((each) => each.id !== other).map((each) => each.title)
-        .filter((name) => name.toLowerCase().includes(lower)).sort((a, b) => rank(a) - rank(b));
-      const buttons = names.map((name) => button(name, () => close(name)));
-      if (typed && !other && !names.includes(typed)) buttons.push(button(`New: ${typed}`, () => close(typed)));
-      if (typed) buttons[0]?.classList.add("main");
+      const known = liveCategories().filter((each) => each.id !== other && each.title.toLowerCase().includes(lower))
+        .sort((a, b) => rank(a.title) - rank(b.title));
+      const buttons = known.map(({ id, title: name }) => button(name, () => close(rootOf(id).title))); // a round may renumber it
+      const best = known.length ? rank(known[0].title) : 2;
+      if (typed && !other && best) buttons.splice(best === 1 ? 1 : 0, 0, button(`New: ${typed}`, () => close(typed)));
+      if (typed) buttons[0]?.classList.add("main"); // what Enter takes: never a name that only contains the text
       choices.replaceChildren(...buttons);
     }
     offer();

@@ -37,7 +37,7 @@ async function showList(focus) {
   list.replaceChildren(make("div", {},
     make("h2", { id: "title" }, title), category && categoryHead(category), make("p", { class: "hint" }, text),
     make("div", { id: "actions", class: "bar editing", hidden: category && !body ? null : "" }),
-    body ?? make("div", { class: "tiles", id: "tiles", role: "listbox", "aria-label": title, "aria-multiselectable": true }),
+    body ?? make("div", { class: "tiles", id: "tiles", tabindex: -1, role: "listbox", "aria-label": title, "aria-multiselectable": true }),
     button("", moreTiles, { id: "more" }),
     place.list === "nothing" && overview.unread.length > 0
       && [make("h3", {}, "Not read"), ...overview.unread.slice(0, 1000).map((line) => make("p", {}, line))]));
@@ -139,8 +139,8 @@ async function judgeChosen(action) {
   if (!chosen.length || (action === "move" && !(await saving))) return;
   selectAll(false);
   const next = tiles.indexOf(chosen.at(-1)) + (action !== "clear");
-  if (next < tiles.length || total <= tiles.length) focusTile(next);
-  else byId("more").focus();
+  focusTile(next);
+  if (next >= tiles.length) byId(total > tiles.length ? "more" : "tiles").focus({ preventScroll: total <= tiles.length });
 }
 
 // It waits for the verdicts that are on their way, so that it overrides none.
@@ -154,7 +154,7 @@ function listKey(key, event) {
   const across = tiles.filter((tile) => tile.element.offsetTop === tiles[0].element.offsetTop).length;
   const by = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -across, ArrowDown: across }[key];
   if (by) {
-    const to = at < 0 ? 0 : Math.min(Math.max(at + by, 0), tiles.length - 1);
+    const to = at < 0 ? tiles.findIndex((tile) => !tile.element.tabIndex) : Math.min(Math.max(at + by, 0), tiles.length - 1);
     if (objects && event.shiftKey && !tiles.some((tile) => tile.selected)) anchor = Math.max(at, 0);
     return () => (objects && event.shiftKey ? pick(to, true) : focusTile(to));
   }
@@ -205,7 +205,7 @@ function updateCategory(category) {
     button(dropped ? "Keep" : "Drop", (event) => event.detail < 2 && edit("drop", { category: id, dropped: !dropped }), { "data-key": "drop" }));
   refill(byId("merged"), overview.categories.filter((each) => each.root === id && each.id !== id).map((each) =>
     make("p", { "data-id": each.id }, `${each.title} was merged into it. `,
-      button("Separate", (event) => event.detail < 2 && edit("separate", { category: each.id }), { class: "editing" }))));
+      button("Separate", (event) => event.detail < 2 && edit("separate", { category: each.id }).then(() => go(place)), { class: "editing" }))));
   const numbers = { typical: category.found, accepted: category.accepted, rejected: category.rejected };
   refill(byId("sections"), Object.entries(SECTIONS).map(([section, [label]]) =>
     button(section in numbers ? `${label} ${numbers[section].toLocaleString("en")}` : label, () => go({ category: id, section }),

@@ -35,8 +35,7 @@ async function go(to, focus = true) {
   place = to;
   closePhoto();
   updatePlaces();
-  await edits;
-  await showList(focus).catch(complain);
+  await changing(edits.then(() => showList(focus))).catch(complain);
 }
 
 // Resolves to whether the page is now up to date.
@@ -89,6 +88,7 @@ function stepPlace(by) {
 
 function onKey(event) {
   const { target } = event, typing = target.id === "name" || (target.type === "range" && event.key.startsWith("Arrow"));
+  if (target.id === "name" && event.key === "Escape") focusTile(0);
   if (byId("dialog").open || typing || (event.altKey && !(opened && event.key.startsWith("Arrow")))) return;
   const letter = /^[a-z]$/i.test(event.key) && event.key[event.shiftKey ? "toUpperCase" : "toLowerCase"]();
   const key = (event.ctrlKey || event.metaKey ? "Ctrl+" : "") + (letter || event.key);
@@ -99,7 +99,8 @@ function onKey(event) {
   }[key] ?? (opened ? photoKey : listKey)(key, event);
   if (!action) return;
   event.preventDefault();
-  if (!event.repeat || !/^[axce]$/.test(key)) action(); // a key that is held judges once
+  const judges = /^([axceomunA]|Delete|Backspace)$/.test(key);
+  if (!judges || !(event.repeat || changes)) action(); // a key that is held judges once
 }
 
 const once = (action) => (event) => event.detail < 2 && action(); // a double click would judge the next photo too

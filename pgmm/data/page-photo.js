@@ -20,7 +20,7 @@ const chosenItem = () => opened.chosen && shownItems().find((item) => sameBox(it
 // That of a tile, or after a reload one that the list no longer has.
 async function openPhoto(at, key = tiles[at].photo.key) {
   const own = ++turn, item = tiles[at]?.item;
-  const [photo] = (await source.ask("photos", { keys: [key], details: true })).photos;
+  const [photo] = (await changing(source.ask("photos", { keys: [key], details: true }))).photos;
   if (own !== turn || !photo) return;
   opened = { at, photo, chosen: item, first: item, area: [0, 0, ...photo.size] };
   [drag, byId("list").hidden, byId("photo").hidden] = [null, true, false];
@@ -39,7 +39,7 @@ function closePhoto() {
 
 async function stepPhoto(by, said = "") {
   const own = opened, other = (tile, n) => (n - own.at) * by > 0 && tile.photo.key !== own.photo.key;
-  if (by > 0 && !tiles.some(other) && total > tiles.length) await moreTiles();
+  if (by > 0 && !tiles.some(other) && total > tiles.length) await changing(moreTiles());
   const at = by > 0 ? tiles.findIndex(other) : tiles.findLastIndex(other);
   if (opened !== own) return;
   if (at >= 0) await openPhoto(at);
@@ -144,6 +144,7 @@ function shifted(box, sides, by) {
 }
 
 function startDrag(event) {
+  if (changes) return;
   const from = placeOf(event), chosen = chosenItem(), handle = HANDLES[event.target.dataset.handle];
   const inside = chosen && from.every((each, axis) => each >= chosen.box[axis] && each <= chosen.box[axis + 2]);
   drag = { from, screen: [event.clientX, event.clientY] };
@@ -199,11 +200,9 @@ async function drawBox(box) {
 // The findings that are accepted are those that the person sees.
 async function markPhoto(action) {
   const own = opened, items = shownItems().filter((item) => !item.verdict && counts(item)).map((item) => asSent(own.photo, item));
-  if (own.leaving) return;
-  own.leaving = true;
-  const saved = await edit(action, { photo: own.photo.key, ...(action === "complete" ? { items } : {}) });
+  if (changes) return;
+  const saved = await changing(edit(action, { photo: own.photo.key, ...(action === "complete" ? { items } : {}) }));
   if (saved && action !== "reopen" && opened === own) await stepPhoto(1, byId("status").textContent);
-  own.leaving = false;
 }
 
 function photoKey(key, event) {

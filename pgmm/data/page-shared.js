@@ -16,6 +16,13 @@ const sameBox = (a, b) => a.box.every((side, n) => side === b.box[n]);
 const counts = (item) => !rootOf(item.category).dropped
   && (item.verdict ? item.verdict === "accepted" : item.chance >= least());
 
+// Until the page shows what was asked for, a verdict would fall on what the person is leaving.
+let changes = 0;
+function changing(promise) {
+  changes += 1;
+  return promise.finally(() => { changes -= 1; });
+}
+
 function make(tag, attributes = {}, ...children) {
   const element = DRAWN.has(tag)
     ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pgmm._runtime.errors import InputError
-from pgmm.curation.corrections import SAME, overlaps
+from pgmm.curation.corrections import SAME, VERY, overlaps
 from pgmm.curation.index import Index
 from pgmm.curation.store import Photo, Store, StoredLabel, rounded
 from pgmm.detection.label_map import is_unnamed
@@ -44,17 +44,24 @@ class Editor:
         return f"rejecting {self._called(items)}"
 
     def clear(self, items: Sequence[Item]) -> str:
+        """A complete photo that loses an object is no longer complete."""
+        before = {key: self._photo(key) for key in (item["photo"] for item in items)}
         self._judge(items, lambda label: None)
-        return f"taking back the verdict on {self._called(items)}"
+        lost = {k: own.without(self._photo(k)).labels for k, own in before.items() if own.complete}
+        opened = [key for key, own in lost.items() if not all(each.rejected for each in own)]
+        for key in opened:
+            self.reopen(key)
+        more = ", whose photo is incomplete again" * bool(opened)
+        return f"taking back the verdict on {self._called(items)}{more}"
 
     def delete(self, items: Sequence[Item]) -> str:
-        """A finding would come back without a label, so it is rejected."""
+        """A finding's own box would come back without a label, so it is rejected."""
         for item in items:
             found = self._findings(item["photo"])
 
             def deleted(label: StoredLabel, found: Any = found) -> StoredLabel | None:
                 box = label.replaces or label.box
-                hides = (overlaps(box, found) >= SAME).any()
+                hides = (overlaps(box, found) >= VERY).any()
                 return StoredLabel(label.category, box, rejected=True) if hides else None
 
             self._judge([item], deleted)
@@ -78,7 +85,7 @@ class Editor:
 
         def resized(label: StoredLabel) -> StoredLabel:
             first = label.replaces or label.box
-            replaces = first if (overlaps(first, found) >= SAME).any() else None
+            replaces = first if (overlaps(first, found) >= VERY).any() else label.replaces
             return label._replace(box=box, rejected=False, dropped=False, replaces=replaces)
 
         self._judge([item], resized)
@@ -108,7 +115,7 @@ class Editor:
         if (other := self.store.called(name)) and other not in self.store.in_use():
             self.store.change(other, name=None)
         elif other not in (None, own):
-            raise InputError(f"there is a category {name!r} already; merge into it, if it is one")
+            raise InputError(f"there is a category {name!r} already; give another name")
         old = self._title(own)
         self.store.change(own, name=name)
         return f"renaming {old} to {name}"
@@ -121,8 +128,10 @@ class Editor:
         return text
 
     def separate(self, category: int) -> str:
-        """It gives up a name that the other has taken."""
+        """It takes back the name that it brought, and gives up one that a third has taken."""
         if (root := self.store.root(category)) != category:
+            if self.store.categories[root].name == self.store.categories[category].name:
+                self.store.change(root, name=None)
             taken = self.store.called(self.store.categories[category].name or "")
             self.store.change(category, into=None, **({"name": None} if taken else {}))
         return f"separating {self._title(category)} from {self._title(root)}"

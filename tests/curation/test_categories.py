@@ -111,7 +111,7 @@ def test_aspects_of_sparse_features_are_split_and_dropped():
 
 
 def test_findings_follow_an_edit_as_a_new_detection_would(discovered, run):
-    def edit(model):
+    def edit(model, _):
         model.edit_categories(names={0: "a"}, drop=[1], split=[2])
 
     model, _ = edit_in_place(run / "model.pgmm", edit, silent)

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from serving import serving
 
 import pgmm
+from pgmm.curation.store_file import holding
 from pgmm.detection.found import read_found
 from pgmm.labels.reading import read_labels
 
@@ -187,8 +188,8 @@ def test_boxes_are_drawn_moved_resized_renamed_and_deleted(page, run, discovered
     press(page, "Enter")
     expect(page.locator("#photo-name")).to_have_text("empty.png")
     drag(page, (20, 30), (60, 90))
-    answer(page, "owl")
-    said(page, "drawing owl")
+    answer(page, "cat")  # with which "category 0" begins
+    said(page, "drawing cat in")
     page.locator("#canvas .handle").first.wait_for()
     drag(page, (40, 60), (50, 55))
     drag(page, (70, 85), (100, 120))
@@ -266,6 +267,18 @@ def test_keys_judge_in_turn_and_nothing_acts_unasked(page, run):
     go(page, "category 2")
     page.get_by_role("button", name="Merge into").click()
     expect(page.locator("dialog button")).to_have_text(["cat", "Cancel"])
+
+
+def test_no_verdict_falls_on_the_photo_that_is_being_left(page, run):
+    press(page, "Enter")
+    page.locator("#canvas .box").first.wait_for()
+    shown = page.locator("#photo-name").inner_text()
+    with holding(run):  # as while a round is written
+        press(page, "ArrowRight", "e", "c", "x")
+    expect(page.locator("#photo-name")).not_to_have_text(shown)
+    press(page, "a")
+    said(page, "accepting")
+    assert [own[0] != shown for own in saved(run)] == [True]
 
 
 def test_the_rest_that_is_accepted_is_only_what_was_in_view(server, run):

@@ -52,7 +52,7 @@ def random_edit(opened, random):
         "drop": {"category": category, "dropped": random.random() < 0.4},
     }
     if items:
-        edits |= dict.fromkeys(("accept", "reject", "clear", "delete"), {"items": items[:2]})
+        edits |= {name: {"items": items[:2]} for name in ("accept", "reject", "clear", "delete")}
         edits |= {
             "move": {"items": items[:1], "name": name},
             "resize": {"item": items[0], "box": box},
@@ -249,3 +249,50 @@ def test_the_name_of_a_category_whose_last_box_is_gone_is_free_again(out):
         "category 1",
         "category 2",
     ]
+
+
+def test_what_is_taken_back_leaves_no_false_statement(out):
+    opened = OpenRun(out)
+    first = shown(opened)[0][0]
+    key, found = {"photo": first["key"]}, items_in(first)[:1]
+    opened.edit("complete", key | {"items": found})
+    assert "incomplete again" in opened.edit("clear", {"items": found})
+    opened.edit("draw", key | {"box": np.add(found[0]["box"], -2).tolist(), "name": "owl"})
+    opened.edit("delete", {"items": items_in(shown(opened)[0][0])[:1]})
+    assert shown(opened)[0][0] == first and read_store(out).photos == {}
+    opened.edit("rename", {"category": 1, "name": "cat"})
+    opened.edit("merge", {"category": 1, "into": 2})
+    opened.edit("separate", {"category": 1})
+    titles = [each["title"] for each in shown(opened)[1]["categories"]]
+    assert titles == ["cat", "category 1", "category 2"]
+
+
+def test_the_command_knows_the_categories_as_the_page_shows_them(run):
+    def command(*options):
+        said = run_command("categories", run / "model.pgmm", *options)
+        return [line.split(None, 2)[::2] for line in said.stdout.splitlines()] or said.stderr
+
+    OpenRun(run).edit("merge", {"category": 1, "into": 2})
+    OpenRun(run).edit("rename", {"category": 2, "name": "pet"})
+    assert command() == [["1", "pet"], ["2", "category 2"]]
+    assert "there is no category 0" in command("--drop", 0)
+    assert command("--name", "2=fox", "--drop", "pet") == [["0", "fox"]]
+    assert pgmm.export(run / "found.jsonl", run / "set")["objects"] == 7
+
+
+@pytest.mark.slow
+def test_a_round_obeys_a_better_box_keeps_the_order_and_says_what_has_spread(run, discovered):
+    opened = OpenRun(run)
+    photos, _ = shown(opened)
+    for photo in photos[:3]:
+        opened.edit("reject", {"items": (found := items_in(photo)[:1])})
+        box = np.add(found[0]["box"], [1, 1, -1, -1]).tolist()
+        opened.edit("draw", {"photo": photo["key"], "box": box, "name": "category 0"})
+    opened.edit("rename", {"category": 1, "name": "cat"})
+    opened.edit("move", {"items": items_in(photos[14])[:1], "name": "cat"})
+    with pytest.warns(pgmm.PgmmWarning, match="'cat' have spread to the earlier category 1"):
+        again = discover(discovered.photos, run)
+    assert again.model.predict([each.image for each in discovered.truth[:3]]).tolist() == [0] * 3
+    opened.edit("separate", {"category": 2})
+    counts = {each["id"]: each["found"] for each in shown(opened)[1]["categories"]}
+    assert counts == {1: 11, 2: 9, 3: 7}
