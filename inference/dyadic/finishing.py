@@ -1,6 +1,7 @@
-"""The final run of a dyadic fit, under the user's priors and by the user's method."""
+"""A dyadic fit under the user's priors, and its final run by the user's method."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from pyro import poutine
 
+from pgmm._runtime.errors import InputError
 from pgmm._runtime.progress import Progress
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
 from pgmm.inference.dyadic.initialiser import Initialiser, Settings
@@ -101,6 +103,18 @@ def under_priors(
         if axis == Y_CLUSTER:
             fit = fit._replace(memberships={"y_cluster": fit.memberships["y_cluster"][:, order]})
     return fit
+
+
+def under_fitting_priors(
+    initialiser: Initialiser, fit: DyadicFit, dyads: Dyads, settings: Settings, priors: Priors
+) -> DyadicFit:
+    """The same for a trial, without any prior that is written for other numbers of classes."""
+    kept = {}
+    for name, prior in priors.items():
+        with suppress(InputError, IndexError):
+            replace(fit.program, priors={name: prior}).families(dyads.shape)
+            kept[name] = prior
+    return under_priors(initialiser, fit, dyads, settings, kept) if kept else fit
 
 
 def _size(parameters: Parameters, axis: str) -> int:

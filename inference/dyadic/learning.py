@@ -127,7 +127,7 @@ def choose_settings(
     curve: dict[Sizes, float] = {}
     settings = initialiser.defaults(dyads, sizes) | plan.given
     left_open = None in plan.sizes or settings.keys() - plan.given.keys()
-    if tuner := Tuner.of(initialiser, dyads, plan.given, random) if left_open else None:
+    if left_open and (tuner := Tuner.of(initialiser, dyads, plan.given, plan.priors, random)):
         trial = None
         if None in plan.sizes:
             trial, curve = _choose_sizes(tuner, plan, progress)

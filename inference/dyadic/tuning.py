@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from pgmm.inference.dyadic.em import DyadicFit, information
+from pgmm.inference.dyadic.finishing import under_fitting_priors
 from pgmm.inference.dyadic.initialiser import Initialiser, Settings, Sizes, for_prediction
 from pgmm.inference.dyadic.predicting import ensemble_at
 from pgmm.inference.dyadic.temperatures import excess_temperature
 from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.families.priors import Priors, prior_for
 
 TRIAL_STEPS = 10
 LEAST_GAIN = 3e-4  # nats a held-out observation
@@ -47,7 +49,7 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tuner:
-    """Searches the settings that the user has not ``given``.
+    """Searches the settings that the user has not ``given``, under the user's ``priors``.
 
     Each trial takes a few EM steps from the best fit so far, which is enough to show a setting's
     effect and far cheaper than a new fit.
@@ -57,20 +59,28 @@ class Tuner:
     kept: Dyads
     held: Dyads
     given: Settings
+    priors: Priors
     random: np.random.Generator
 
     @classmethod
     def of(
-        cls, initialiser: Initialiser, dyads: Dyads, given: Settings, random: np.random.Generator
+        cls,
+        initialiser: Initialiser,
+        dyads: Dyads,
+        given: Settings,
+        priors: Priors,
+        random: np.random.Generator,
     ) -> "Tuner | None":
         """Hold out a tenth of the observations, or a fifth of a small table, if that is enough."""
+        if priors:  # single precision puts probabilities outside the support of some
+            dyads = replace(dyads, count=dyads.count.double())
         kept, held = split(dyads, 0.1 if dyads.total > 20_000 else 0.2, random)
         training = dyads.with_counts(kept)
         if dyads.transposed.row_totals.all():  # then a y that training lacks is never scored
             held = held * (training.transposed.row_totals > 0)[dyads.y]
         if held.ceil().sum() < FEWEST_HELD:
             return None
-        return cls(initialiser, training, dyads.with_counts(held), given, random)
+        return cls(initialiser, training, dyads.with_counts(held), given, priors, random)
 
     def start(self, sizes: Sizes, restarts: int, members: int = 1) -> Trial:
         """Fit at the defaults, and also less tempered if that collapses or the table is small."""
@@ -79,6 +89,10 @@ class Tuner:
             fits = [
                 self.initialiser.best_start(self.kept, sizes, settings, restarts, self.random)
                 for _ in range(members)
+            ]
+            fits = [
+                under_fitting_priors(self.initialiser, fit, self.kept, settings, self.priors)
+                for fit in fits
             ]
             unscored = Trial(sizes, settings, fits, torch.empty(0), -math.inf)
             return self._try(unscored, settings, 2 * TRIAL_STEPS)
@@ -95,7 +109,10 @@ class Tuner:
 
     def search(self, best: Trial, rounds: int) -> Iterator[Trial]:
         """A pattern search on log (1/β - 1) and on log pseudo-counts. It yields each round."""
-        steps = {k: v for k, v in self.initialiser.search_steps.items() if k not in self.given}
+        program = best.fits[0].program
+        replaced = (k for k, site in program.smoothed.items() if prior_for(site, program.priors))
+        settled = {*self.given, *replaced}
+        steps = {k: v for k, v in self.initialiser.search_steps.items() if k not in settled}
         for _ in range(rounds if steps else 0):
             before, best = best, self._try(best, best.settings)
             margin = LEAST_GAIN + max(best.score - before.score, 0)  # what more steps alone gain

@@ -151,7 +151,8 @@ class Chains:
     def move_shares(self, aspects: Tensor, observed: Tensor) -> Tensor:
         """The share of scenes that make each move, from those of the aspects and from λ."""
         chances, (first, second, third) = self.move_log_probs(observed).exp(), self.moves.T
-        shares = opening = chances * aspects[self.move_aspect] * (second == START)
+        opening: Tensor = chances * aspects[self.move_aspect] * (second == START)
+        shares = opening
         for _ in range(max(self.sizes)):
             reached = chances.new_zeros(2 * [len(self.node_of) + 2])  # with START and STOP
             reached.index_put_((second, third), shares, accumulate=True)

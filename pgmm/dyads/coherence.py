@@ -8,6 +8,7 @@ from pgmm._runtime.progress import Progress
 from pgmm.dyads.fitted import FittedDyads, Rows
 from pgmm.dyads.listings import top_items
 from pgmm.features.tables.table import find_labels
+from pgmm.inference.dyadic.finishing import under_fitting_priors
 from pgmm.inference.dyadic.initialiser import Initialiser, for_prediction
 from pgmm.inference.dyadic.learning import Plan
 from pgmm.models.dyadic.dyads import Dyads
@@ -46,6 +47,8 @@ def most_coherent(
     """
     random, largest = np.random.default_rng(plan.seed), initialiser.largest(dyads)
     most, tried, errors = min(*largest, plan.max_classes), dict[int, float](), dict[int, float]()
+    whole = replace(dyads, count=dyads.count.double())
+    dyads = whole if plan.priors else dyads
 
     def sizes_at(size: int) -> tuple[int, ...]:
         return tuple(given or size for given in plan.sizes)
@@ -54,8 +57,10 @@ def most_coherent(
         progress("Choosing the number of classes", len(tried), None)
         settings = initialiser.defaults(dyads, sizes := sizes_at(size)) | plan.given
         fit = initialiser.best_start(dyads, sizes, settings, 1, random, STEPS)
+        if plan.priors:
+            fit = under_fitting_priors(initialiser, fit, dyads, settings, plan.priors)
+            fit = initialiser.advance(fit, dyads, settings, STEPS)
         rows = Rows([for_prediction(fit, dyads, settings, dyads)])
-        whole = replace(dyads, count=dyads.count.double())
         scores, diversity = coherence(FittedDyads(initialiser, whole, settings, rows, {}))
         mean = float(np.mean(scores))
         tried[size] = mean * diversity if mean > 0 else mean
