@@ -9,7 +9,7 @@ from pyro import poutine
 
 import pgmm
 from pgmm.diagnostics import review
-from pgmm.inference import EM, ChainDP, Gibbs, Problem, all_steps
+from pgmm.inference import EM, DiscretePosterior, Gibbs, Problem, all_steps
 
 STEPS, SERIES = 20, 200
 
@@ -23,7 +23,7 @@ def machine(states, readings=None):
         state = None
         for t in all_steps(STEPS):
             step = dist.Categorical(torch.ones(states) if state is None else moves[state])
-            state = pyro.sample(f"state_{t}", step, infer={"enumerate": "parallel"})
+            state = pyro.sample(f"state_{t}", step)
             seen = None if readings is None else readings[t]
             pyro.sample(f"reading_{t}", dist.Normal(level[state], noise), obs=seen)
 
@@ -39,7 +39,7 @@ readings = torch.stack([drawn[f"reading_{t}"]["value"] for t in range(STEPS)])
 
 results = {}
 for states in 2, 3:
-    problem = Problem(ChainDP()(machine), states, readings)
+    problem = Problem(machine, states, readings)
     with tempfile.TemporaryDirectory() as folder:
         pgmm.save(EM().run(problem), f"{folder}/machine.pgmm")
         fit = pgmm.load(f"{folder}/machine.pgmm")
@@ -49,5 +49,5 @@ for states in 2, 3:
 print(fit.parameters, fit.m_steps)
 print(pgmm.compare(results))
 
-posterior = ChainDP().posterior(poutine.condition(machine, fit.parameters), 3, readings)
-print("The first series:", [int(state[0]) for state in posterior.best().values()])
+best = DiscretePosterior(problem, fit).best()["state"]
+print("The first series:", best.sel(series=0).values)

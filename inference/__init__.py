@@ -1,5 +1,6 @@
 """How it is computed: the handlers that sum out discrete sites, the methods, and pursuit."""
 
+from pgmm.inference.answers import DiscretePosterior
 from pgmm.inference.conjugacy.conditionals import Evidence
 from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.handlers.chain.all_steps import all_steps
@@ -18,6 +19,7 @@ __all__ = [
     "NUTS",
     "ChainDP",
     "Collapse",
+    "DiscretePosterior",
     "Evidence",
     "Gibbs",
     "GradientEM",

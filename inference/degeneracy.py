@@ -1,6 +1,7 @@
 """Telling a mode from a singularity, where a scale falls to zero and the density is unbounded."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -16,13 +17,24 @@ ROUNDINGS = 8  # of a value: a scale under this many fits only its rounding
 COLLAPSED, NARROW = 1e-8, 1e-2  # scales, as shares of the usual gap between two values
 
 
-def refuse_collapse(problem: Problem, parameters: Parameters) -> None:
-    """Raise an error that names the site, if a scale has collapsed."""
-    if found := collapsed_scale(problem, parameters):
+def refuse_collapse(problem: Problem, parameters: Parameters, scales: bool = True) -> None:
+    """Raise an error that names the site, if a scale has collapsed or a value has run away."""
+    if lost := [site for site, value in parameters.items() if not value.isfinite().all()]:
+        raise InputError(f"{lost[0]!r} is no longer finite; give it a prior that holds it")
+    if found := scales and collapsed_scale(problem, parameters):
         raise InputError(
             f"{found}, where the log joint has no maximum; give it a prior that keeps it from "
             "zero, such as InverseGamma, or use fewer classes"
         )
+
+
+def at_fault(problem: Problem, parameters: Parameters) -> str:
+    """Words that name the first site which is impossible whatever the discrete ones are, if any."""
+    with suppress(InputError):
+        for (name, _), term in read(problem.model, lambda s, _: parameters[s]).terms.items():
+            if term.table.isnan().any() or not term.table.isfinite().any():
+                return f", as at the site {name!r}"
+    return ""
 
 
 @torch.enable_grad()

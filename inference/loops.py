@@ -42,13 +42,13 @@ def em(
     objectives, converged, plain, streak = [step.objective], False, parameters, 0
     while len(objectives) <= max_steps and not converged and sweep.allows(parameters, objectives):
         report()
-        updates = sweep.updates
+        updates, origin = sweep.updates, None if sweep.trusted else parameters
         before, plain = plain, m_step(updates, parameters, step.statistics)
         del step, parameters  # they can be as large as the next
         if extrapolate and streak:
             share = min(streak / (streak + 3), MOST_MOMENTUM)
             parameters = {s: extrapolate(s, plain[s], before[s], share) for s in plain}
-            before = plain  # frees the older values; a sweep with momentum rejects no step
+            before = plain  # frees the older values
             step = sweep.e_step(parameters)
             if not step.objective - objectives[-1] >= max(tolerance, 0):
                 streak = 0
@@ -56,8 +56,8 @@ def em(
         if not (extrapolate and streak):
             step = sweep.e_step(parameters := plain)
             converged = step.objective - objectives[-1] < tolerance
-        if sweep.rejects(before, objectives[-1], step.objective, updates):
-            converged, parameters, plain = True, before, before
+        if origin and sweep.rejects(origin, objectives[-1], step.objective, updates):
+            converged, parameters, plain = True, origin, origin
             step = sweep.e_step(parameters)
         else:
             objectives.append(step.objective)

@@ -4,13 +4,13 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import pyro
 import torch
 from pyro import poutine
-from pyro.infer.autoguide.initialization import InitMessenger, init_to_median
+from pyro.infer.autoguide.initialization import InitMessenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 from torch.distributions import constraints
@@ -18,6 +18,12 @@ from torch.distributions import constraints
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.locks import exclusive_methods
 from pgmm._runtime.seeds import seeded
+from pgmm.inference.handlers.chain.handler import Marginalised
+from pgmm.inference.handlers.collapse.handler import Collapsed
+from pgmm.inference.handlers.drawing import drawing
+from pgmm.inference.handlers.elimination.recording import outermost, plates_of
+from pgmm.inference.programs.choice import Choice, choose, initial_value, named_choice
+from pgmm.inference.programs.preparation import Param, Prepared, without_step
 from pgmm.models.families.base import Family, Parameters, is_within
 from pgmm.models.families.priors import innermost
 
@@ -56,7 +62,7 @@ class Result:
         draws: ``(chains, draws, *shape)`` posterior samples of the sites that were not held.
         sample_stats: ``(chains, draws)`` statistics of the sampler, under ArviZ's names.
         m_steps: how EM or Gibbs moved each site: ``"exact"``, ``"registered"``, or
-            ``"gradient"`` with the reason.
+            ``"gradient"`` with the reason. Any method adds the handler that ``Problem`` chose.
     """
 
     method: str
@@ -70,10 +76,11 @@ class Result:
 
 @exclusive_methods
 class Problem:
-    """A Pyro program with its arguments: ``Problem(ChainDP()(program), data)``.
+    """A Pyro program with its arguments: ``Problem(program, data)``.
 
-    The program's discrete sites must be summed out already. The estimators' ``problem`` methods
-    give problems that declare their ``families``, so that nothing has to be found out.
+    It finds a way to sum out the discrete sites, unless a handler is around the program. The
+    estimators' ``problem`` methods give problems that declare their ``families``, so that nothing
+    has to be found out.
     """
 
     families: Sequence[Family] = ()
@@ -87,8 +94,36 @@ class Problem:
         self.program, self.args, self.kwargs = program, args, kwargs
 
     def model(self) -> None:
-        """Run the program on its arguments."""
-        self.program(*self.args, **self.kwargs)
+        """Run the program on its arguments, with its discrete sites summed out."""
+        prepared, choice = self.survey
+        (choice.handler(prepared) if choice.handler else prepared)(*self.args, **self.kwargs)
+
+    @cached_property
+    def survey(self) -> tuple[Prepared, Choice]:
+        """The program as the handlers take it, and the one that was chosen."""
+        program, handler = self.program, None
+        if isinstance(program, Marginalised | Collapsed):
+            handler = program.settings if isinstance(program, Marginalised) else program.handler
+            program = program.program
+        prepared = Prepared(program, pyro.get_param_store().get_state())
+        run = partial(prepared, *self.args, **self.kwargs)
+        with isolated(0), drawing(False):
+            choice = named_choice(run, handler) if handler else choose(run)
+        prepared.stored = None
+        return prepared, choice
+
+    def params(self) -> list[Param]:
+        """Those of a program of your own."""
+        own = type(self).model is Problem.model
+        return [*self.survey[0].params.values()] if own else []
+
+    def summed(self) -> dict[str, str]:
+        """Which handler was chosen, by the name of each discrete site, without a loop's number."""
+        if type(self).model is not Problem.model:
+            return {}
+        choice = self.survey[1]
+        name = type(choice.handler).__name__.replace("Elimination", "variable elimination")
+        return dict.fromkeys(map(without_step, choice.sites), f"summed out by {name}")
 
     @cached_property
     def start(self) -> Parameters:
@@ -106,9 +141,17 @@ class Problem:
     def batch_plate(self) -> tuple[str, int]:
         """The name and size of the plate that minibatches are taken from."""
         plates = [site for site in self._prototype.nodes.values() if site_is_subsample(site)]
+        if len(plates) > 1 and (outer := self.outer_plate()):
+            plates = [site for site in plates if site["name"] == outer]
         if len(plates) != 1:
             raise InputError(f"minibatches need a program with one plate, not {len(plates)}")
         return plates[0]["name"], plates[0]["fn"].size
+
+    def outer_plate(self) -> str | None:
+        """The outermost plate that holds all the observations which lie in any."""
+        seen = (site for site in self._prototype.nodes.values() if site.get("is_observed"))
+        plate = outermost([plates for site in seen if (plates := plates_of(site))])
+        return plate and str(plate.name)
 
     def for_run(self) -> Self:
         """A problem that one run may change, as a declared E-step does when it starts warm."""
@@ -130,7 +173,12 @@ class Problem:
 
     def small_groups(self) -> list[str]:
         """The groups that NUTS samples unless it is told otherwise."""
-        return [*self.start]
+        return self.uncertain()
+
+    def uncertain(self) -> list[str]:
+        """The sites that get a posterior by default: all but a module's weights."""
+        weights = {each.site for each in self.params() if each.weight is not None}
+        return [site for site in self.start if site not in weights] or [*self.start]
 
     def own_sites(self) -> list[str]:
         """The continuous sites that belong to no family."""
@@ -175,22 +223,14 @@ class Problem:
         with isolated(0):
             initialised = InitMessenger(median_or_refusal)(self.model)
             trace = poutine.trace(initialised).get_trace()
-        if trace.param_nodes:
-            raise InputError(
-                f"{trace.param_nodes} are pyro.param sites; declare them by pyro.sample with priors"
-            )
-        if all(site_is_subsample(site) for _, site in trace.iter_stochastic_nodes()):
-            raise InputError("the program has nothing to infer; declare a site without obs=")
         return trace
 
 
 def median_or_refusal(site: Any) -> Any:
     """A start for a site, which must be continuous."""
     if site["fn"].support.is_discrete:
-        raise InputError(
-            f"the site {site['name']!r} is discrete; wrap the program in ChainDP or Collapse"
-        )
-    return init_to_median(site)
+        raise InputError(f"the site {site['name']!r} is discrete, and is not summed out")
+    return initial_value(site)
 
 
 @contextmanager

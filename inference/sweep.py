@@ -3,15 +3,19 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import Any, ClassVar, Generic
 from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.distributions import transform_to
 
 from pgmm._runtime.errors import InputError
 from pgmm.inference.conjugacy.plan import UpdatePlan, plan_of
 from pgmm.inference.conjugacy.reading import read
 from pgmm.inference.degeneracy import refuse_collapse
 from pgmm.inference.handlers.outer_stack import UnsupportedProgramError
-from pgmm.inference.problem import EStep, Posterior, Problem
+from pgmm.inference.problem import EStep, Extrapolation, Posterior, Problem
 from pgmm.inference.updates import (
     ConjugateSite,
     NonConjugateSites,
@@ -36,6 +40,8 @@ class Sweep(Generic[Posterior]):
 
     e_step: Callable[[Parameters], EStep[Posterior]]
     updates: Sequence[Update]
+
+    trusted: ClassVar[bool] = True  # whether it rejects no step
 
     def kinds(self, sites: Iterable[str]) -> dict[str, str]:
         """How each of these sites is moved."""
@@ -62,6 +68,8 @@ class DiscoveredSweep(Sweep[None]):
     step is checked, and a site whose step fails goes over to gradients.
     """
 
+    trusted: ClassVar[bool] = False
+
     def __init__(
         self,
         problem: Problem,
@@ -79,6 +87,19 @@ class DiscoveredSweep(Sweep[None]):
         super().__init__(self._read, [])
         self._follow_plan()
 
+    def momentum(self, start: Parameters) -> Extrapolation | None:
+        """On the unconstrained scale, if every step is exact."""
+        if {*self.plan.rules} != {*start}:
+            return None
+        maps = {site: transform_to(own) for site, own in self.plan.supports.items()}
+
+        def extrapolate(site: str, value: Tensor, before: Tensor, share: float) -> Tensor:
+            new, old = maps[site].inv(value), maps[site].inv(before)
+            moved = maps[site](new + share * (new - old).nan_to_num(0).clamp(-1, 1))
+            return torch.where(moved.isfinite(), moved, value)
+
+        return extrapolate
+
     def kinds(self, sites: Iterable[str]) -> dict[str, str]:
         kinds = super().kinds(sites)
         explained = (s for s in kinds if kinds[s] == "gradient" and self.options.warmup is None)
@@ -95,7 +116,7 @@ class DiscoveredSweep(Sweep[None]):
     def allows(self, parameters: Parameters, objectives: Sequence[float]) -> bool:
         self.check_whole()
         if (finite := math.isfinite(objectives[-1])) and not len(objectives) % CHECKED_EVERY:
-            refuse_collapse(self.problem, parameters)
+            refuse_collapse(self.problem, parameters, self.plan.scales)
         return finite
 
     def rejects(

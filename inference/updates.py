@@ -145,8 +145,10 @@ class ConjugateSite(Update):
         self.site, self.sites, self.plan = site, [site], plan
 
     def mode(self, parameters: Parameters, statistics: SiteReading) -> Parameters:
-        found = conditional_of(self.site, self.plan, parameters, statistics).mode()
-        return {self.site: found.view_as(parameters[self.site]).to(parameters[self.site])}
+        """An element that has no prior and explains nothing stays where it is."""
+        old = parameters[self.site]
+        found = conditional_of(self.site, self.plan, parameters, statistics).mode().view_as(old)
+        return {self.site: torch.where(found.isfinite(), found.to(old), old)}
 
     def draw(self, parameters: Parameters, statistics: SiteReading) -> Parameters:
         found = conditional_of(self.site, self.plan, parameters, statistics).draw()

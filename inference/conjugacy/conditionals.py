@@ -58,10 +58,11 @@ def evidence_of(site: str, plan: UpdatePlan, values: Parameters, reading: SiteRe
 def _uses(site: str, plan: UpdatePlan, values: Parameters, reading: SiteReading) -> list[Use]:
     uses = []
     for key, role in plan.uses.get(site, ()):
-        term, pick = reading.terms[key], plan.picks[key, role]
+        term, pick = reading.terms[key], plan.picks[key, role][site]
         if term.weight is not None:
             arguments = partial(_argument, plan, values, reading, key)
-            uses.append(Use(term.kind, arguments, pick.index, pick.power, term.weight))
+            weight = term.weight if pick.where is None else term.weight * pick.where
+            uses.append(Use(term.kind, arguments, pick.index, pick.power, weight))
     return uses
 
 
@@ -69,8 +70,11 @@ def _argument(
     plan: UpdatePlan, values: Parameters, reading: SiteReading, key: Key, role: str
 ) -> Any:
     term = reading.terms[key]
-    if (key, role) in plan.picks:
-        return plan.picks[key, role].of(values)
+    if picks := plan.picks.get((key, role)):
+        argument = term.arguments[role].detach()
+        for pick in picks.values():
+            argument = pick.within(argument, values)
+        return argument
     if role == "value":
         latent = reading.priors.get(key[0]) == key
         return values[key[0]] if latent else term.arguments[role].detach()

@@ -15,31 +15,14 @@ from torch import Tensor
 from torch.distributions import constraints, transform_to
 
 from pgmm._runtime.errors import InputError
+from pgmm.inference.conjugacy.picks import Pick, picks_of
 from pgmm.inference.conjugacy.reading import KNOWN, Key, SiteReading, read
-from pgmm.inference.conjugacy.rules import RULES, Rule
+from pgmm.inference.conjugacy.rules import RULES, Rule, rule_of
 from pgmm.inference.handlers.outer_stack import same_values
 from pgmm.inference.problem import SINGULAR, isolated
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.priors import innermost
 from pgmm.models.protocol import PathSite, TableSite
-
-EVENT_RANKS = {"loc": 1, "precision_matrix": 2}  # of a multivariate Normal's arguments
-
-
-@dataclass(frozen=True, eq=False)
-class Pick:
-    """An argument that is ``site[index] ** power``, where the index counts the site's events."""
-
-    site: str
-    index: Tensor
-    rank: int
-    power: float
-
-    def of(self, parameters: Parameters) -> Tensor:
-        """The argument at these values."""
-        value = parameters[self.site].detach()
-        picked = value.reshape(-1, *value.shape[value.dim() - self.rank :])[self.index]
-        return picked if self.power == 1 else picked**self.power
 
 
 @dataclass(eq=False)
@@ -48,15 +31,18 @@ class UpdatePlan:
 
     Attributes:
         rules: for the conjugate sites.
+        picks: for each argument, what it picks from each site.
         uses: for each site, the arguments that pick from it.
         reasons: why each other site is not conjugate.
         counted: the probabilities whose counts also come by way of custom distributions.
         batches: the members of each plate that was given its own ``subsample``.
+        scales: whether any distribution has a location, and so a scale that could collapse.
+        supports: the values that each conjugate site can take.
         varies: why two runs at the same values differ, if they do.
     """
 
     rules: dict[str, Rule] = field(default_factory=dict)
-    picks: dict[tuple[Key, str], Pick] = field(default_factory=dict)
+    picks: dict[tuple[Key, str], dict[str, Pick]] = field(default_factory=dict)
     uses: dict[str, list[tuple[Key, str]]] = field(default_factory=lambda: defaultdict(list))
     reasons: dict[str, str] = field(default_factory=dict)
     counted: set[str] = field(default_factory=set)
@@ -64,6 +50,8 @@ class UpdatePlan:
     classes: set[int] = field(default_factory=set)
     batches: dict[str, Tensor] = field(default_factory=dict)
     varies: str | None = None
+    scales: bool = True
+    supports: dict[str, Any] = field(default_factory=dict)
 
     def copy(self) -> "UpdatePlan":
         """One that can be marked as non-conjugate on its own."""
@@ -75,7 +63,7 @@ class UpdatePlan:
         self.counted.discard(site)
         self.reasons.setdefault(site, reason)
         for use in self.uses.pop(site, ()):
-            del self.picks[use]
+            self.picks[use] = {own: pick for own, pick in self.picks[use].items() if own != site}
 
     def note_subsamples(self, reading: SiteReading) -> None:
         """Note a plate whose members are drawn anew for each run."""
@@ -90,13 +78,14 @@ class UpdatePlan:
         if reading.terms.keys() != self.keys:
             for site in {*self.uses, *self.rules}:
                 self.mark_non_conjugate(site, "the program's sites change with its values")
-        for (key, role), pick in [*self.picks.items()]:
-            if pick.site in self.uses and not _same(
-                reading.terms[key].arguments[role], pick.of(reading.values)
+        for (key, role), own in [*self.picks.items()]:
+            argument = reading.terms[key].arguments[role] if own else None
+            if argument is not None and not all(
+                e.holds(argument, reading.values) for e in own.values()
             ):
-                self.mark_non_conjugate(
-                    pick.site, f"what {key[0]!r} picks from it changes with its value"
-                )
+                for site in own:
+                    reason = f"what {key[0]!r} picks from it changes with its value"
+                    self.mark_non_conjugate(site, reason)
 
 
 def plan_of(
@@ -108,6 +97,7 @@ def plan_of(
         plan.reasons = dict.fromkeys(start, "the program fails at other values of its sites")
         return plan
     plan.keys, plan.classes, plan.batches = {*probe.terms}, probe.classes, probe.batches
+    plan.scales = any(hasattr(term.distribution, "loc") for term in probe.terms.values())
     with isolated(1):
         again = read(model, lambda site, _: probe.values[site])
     first, second = (torch.as_tensor(each.total).detach() for each in (probe, again))
@@ -118,39 +108,42 @@ def plan_of(
     unscored = start.keys() - probe.priors.keys() - {*registered}
     plan.reasons = dict.fromkeys(unscored, "its prior is masked")
     for site, key in probe.priors.items():
-        prior = probe.terms[key].kind
-        if site not in registered and prior in RULES and site in probe.plain:
-            plan.rules[site] = RULES[prior]
+        rule = rule_of(probe.terms[key].kind, probe.terms[key].distribution)
+        if site not in registered and rule and site in probe.plain:
+            plan.rules[site] = rule
+            plan.supports[site] = probe.terms[key].distribution.support
         elif site not in registered:
             plan.reasons[site] = "its prior has no rule"
     for key, term in probe.terms.items():
         for role, argument in term.arguments.items():
-            for site in (found := sources(argument)) - plan.reasons.keys():
-                if term.kind not in KNOWN and site not in registered:
-                    continue  # it is part of the total's own graph
-                rule = plan.rules.get(site)
-                powers = rule.roles.get((term.kind, role), ()) if rule else (1,)
-                rank = _rank(term.kind, role)
-                pick = _pick(site, probe.values[site], argument, rank, powers)
-                if pick is None or len(found) > 1:
+            found = sources(argument)
+            if not (open_sites := found - plan.reasons.keys()):
+                continue
+            if term.kind not in KNOWN and not (open_sites := open_sites & {*registered}):
+                continue  # it is part of the total's own graph
+            rules = {site: plan.rules.get(site) for site in sorted(found)}
+            powers = {
+                s: r.roles.get((term.kind, role), ()) if r else (1,) for s, r in rules.items()
+            }
+            picks = picks_of(argument, term.kind, role, probe.values, powers)
+            for site in sorted(open_sites):
+                if picks:
+                    plan.picks[key, role] = plan.picks.get((key, role), {}) | {site: picks[site]}
+                    plan.uses[site].append((key, role))
+                else:
                     plan.mark_non_conjugate(
                         site, f"the {role} of {key[0]!r} is not conjugate to it"
                     )
-                else:
-                    plan.picks[key, role] = pick
-                    plan.uses[site].append((key, role))
+    for site in [*plan.rules]:
+        unused = not plan.uses.get(site) and site not in sources(probe.total)
+        if unused and probe.terms[probe.priors[site]].kind == "Flat":
+            plan.mark_non_conjugate(site, "nothing depends on it")
     opaque = [site for site in plan.rules if site in sources(probe.total)]
     simplexes = [site for site in opaque if plan.rules[site] is RULES["Dirichlet"]]
     plan.counted = _counted(simplexes, probe, _probe(model, start, 1)) if simplexes else set()
     for site in {*opaque} - plan.counted:
         plan.mark_non_conjugate(site, "a factor, or a distribution without a rule, depends on it")
     return plan
-
-
-def _rank(kind: str, role: str) -> int:
-    if kind == "MultivariateNormal":
-        return EVENT_RANKS.get(role, 0)
-    return int(kind in ("Categorical", "Multinomial"))
 
 
 def _probe(model: Callable[[], None], start: Parameters, seed: int) -> SiteReading | None:
@@ -178,30 +171,6 @@ def _distinct(like: Tensor, support: Any) -> Tensor:
     transform = transform_to(support)
     free = torch.rand(transform.inverse_shape(like.shape)) if support.event_dim else keys
     return transform(free.to(like))  # type: ignore[no-any-return]
-
-
-def _pick(
-    site: str, value: Tensor, argument: Tensor, rank: int, powers: Collection[float]
-) -> Pick | None:
-    value, argument = value.detach(), argument.detach()
-    event = value.shape[value.dim() - rank :]
-    if value.dim() < rank or argument.shape[argument.dim() - rank :] != event:
-        return None
-    first: Any = (..., *[0] * rank)
-    for power in powers:
-        keys, order = (value[first].flatten().double() ** power).sort()
-        nearest = torch.bucketize(argument[first].double().contiguous(), (keys[1:] + keys[:-1]) / 2)
-        pick = Pick(site, order[nearest], rank, power)
-        if _same(argument, pick.of({site: value})):
-            return pick
-    return None
-
-
-def _same(argument: Tensor, picked: Tensor) -> bool:
-    if argument.shape != picked.shape:
-        return False
-    error = 1e-5 if torch.float32 in (argument.dtype, picked.dtype) else 1e-9
-    return torch.allclose(argument.detach(), picked.to(argument), rtol=error, atol=1e-30)
 
 
 class Sources:

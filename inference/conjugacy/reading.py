@@ -17,6 +17,7 @@ from pyro.ops.provenance import detach_provenance
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
+from pgmm.inference.handlers.flat import Flat
 from pgmm.inference.handlers.outer_stack import SUMMED, same_values
 from pgmm.inference.handlers.scoring import Watcher, site_table, table_of
 from pgmm.models.families.base import Parameters
@@ -31,7 +32,7 @@ KNOWN = {
 }
 """The likelihoods that have rules."""
 
-_OWN = {EvenDirichlet: "Dirichlet", SharedDirichlet: "Dirichlet", Wishart: "Wishart"}
+_OWN = {EvenDirichlet: "Dirichlet", SharedDirichlet: "Dirichlet", Wishart: "Wishart", Flat: "Flat"}
 
 
 def kind_of(distribution: Any) -> str:
@@ -111,6 +112,11 @@ class _SiteReader(Watcher):
 
     def scored(self, name: str, distribution: Any, value: Tensor) -> Tensor:
         inner = unwrapped(distribution)
+        events = [*range(len(inner.event_shape) - len(distribution.event_shape), 0)]
+        masked = kind_of(inner) == "MaskedDistribution" and torch.is_tensor(inner._mask)
+        if masked and name not in self.reading.values:
+            table = torch.where(inner._mask, self.scored(name, inner.base_dist, value), 0)
+            return table.sum(events) if events else table
         kind, given = kind_of(inner), vars(getattr(inner, "_categorical", inner))
         names = getattr(inner, "arg_constraints", ()) if kind else ()
         arguments = {each: given[each] for each in names if torch.is_tensor(given.get(each))}
@@ -125,8 +131,7 @@ class _SiteReader(Watcher):
         self.reading.terms[self._last] = ScoredSite(
             inner, kind, arguments | {"value": value}, table
         )
-        events = len(distribution.event_shape) - len(inner.event_shape)
-        return table.sum([*range(-events, 0)]) if events else table
+        return table.sum(events) if events else table
 
     def offered(self, name: str, offer: Any) -> None:
         self.reading.coupled = name if callable(offer) else self.reading.coupled

@@ -1,5 +1,6 @@
 """A conjugate site's distribution given everything else: its mode for EM, and a draw for Gibbs."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -9,12 +10,16 @@ from typing import Any, ClassVar
 import pyro.distributions as dist
 import torch
 from torch import Tensor
+from torch.distributions import constraints
 
 from pgmm.models.families.base import LEAST_PSEUDO_COUNT
 from pgmm.models.families.draws import draw_dirichlet, draw_gamma, draw_wishart
+from pgmm.models.families.priors import innermost
 
 Arguments = Callable[[str], Tensor]
 NEWTON_STEPS = 200
+ENDS = "lower", "upper"
+EVEN = "Flat", "Uniform"  # the priors of constant density
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +86,9 @@ class Shares(Conditional):
     roles: ClassVar = {("Categorical", "probs"): (1,), ("Multinomial", "probs"): (1,)}
 
     def _begin(self, kind: str, prior: Arguments) -> None:
-        self.counts = self._flat(prior("concentration")).view(-1, self.value.shape[-1])
+        self.counts = self._flat(1 if kind in EVEN else prior("concentration")).view(
+            -1, self.value.shape[-1]
+        )
 
     def add(self, use: Use) -> None:
         value, (rows, outcomes) = use.argument("value"), self.counts.shape
@@ -113,7 +120,8 @@ class Chance(Shares):
     roles: ClassVar = {("Bernoulli", "probs"): (1,), ("Binomial", "probs"): (1,)}
 
     def _begin(self, kind: str, prior: Arguments) -> None:
-        self.counts = torch.stack([self._flat(prior(f"concentration{n}")) for n in (1, 0)], 1)
+        counts = (1 if kind in EVEN else prior(f"concentration{n}") for n in (1, 0))
+        self.counts = torch.stack([*map(self._flat, counts)], 1)
 
     def add(self, use: Use) -> None:
         value = use.argument("value")
@@ -147,7 +155,7 @@ class Positive(Conditional):
             self.a += 2 * self.c * self._flat(prior("loc")) - 1
         elif kind == "HalfNormal":
             self.b[2] += self._flat(prior("scale") ** -2 / 2)
-        else:
+        elif kind not in EVEN:
             sign = -1 if kind == "InverseGamma" else 1
             self.a += sign * self._flat(1 if kind == "Exponential" else prior("concentration")) - 1
             self.b[sign] += self._flat(prior("rate"))
@@ -210,6 +218,8 @@ class Location(Conditional):
     def _begin(self, kind: str, prior: Arguments) -> None:
         self.diagonal, self.shift = self._flat(0.0), self._flat(0.0)
         self.full: Tensor | None = None
+        if kind in EVEN:
+            return
         shape = self.value.shape if kind == "Normal" else self.value.shape[:-1]
         index = torch.arange(shape.numel()).view(shape)
         self.add(Use(kind, lambda k: prior(k.replace("value", "loc")), index, 1, torch.ones(())))
@@ -250,8 +260,11 @@ class Precision(Conditional):
 
     def _begin(self, kind: str, prior: Arguments) -> None:
         side = self.value.shape[-1]
-        self.freedom = prior("df").double().expand(self.value.shape[:-2]).flatten().clone()
-        self.scatter = self._flat(prior("precision_matrix")).view(-1, side, side)
+        freedom = torch.as_tensor(side + 1 if kind in EVEN else prior("df"))
+        self.freedom = freedom.double().expand(self.value.shape[:-2]).flatten().clone()
+        self.scatter = self._flat(0 if kind in EVEN else prior("precision_matrix")).view(
+            -1, side, side
+        )
 
     def add(self, use: Use) -> None:
         rows, residual = len(self.freedom), use.argument("value") - use.argument("loc")
@@ -297,3 +310,18 @@ RULES: dict[str, Rule] = {
     "VonMises": Direction,
 }
 """By the kind of prior."""
+
+
+def rule_of(kind: str, prior: Any) -> Rule | None:
+    """That of a prior. One of constant density goes by the values that it allows."""
+    if kind not in EVEN:
+        return RULES.get(kind)
+    support = innermost(prior.support)
+    if support is constraints.real:
+        return Location
+    if support is constraints.simplex or support is constraints.positive_definite:
+        return Shares if support is constraints.simplex else Precision
+    lower, upper = (torch.as_tensor(getattr(support, f"{end}_bound", math.inf)) for end in ENDS)
+    if lower.requires_grad or upper.requires_grad or (lower != 0).any():
+        return None
+    return Chance if (upper == 1).all() else Positive if upper.isinf().all() else None

@@ -12,6 +12,7 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.runtime import _PYRO_STACK
 from torch import Tensor
 from torch.distributions import Distribution
+from torch.distributions.utils import clamp_probs
 
 from pgmm._runtime.errors import InputError
 
@@ -56,7 +57,10 @@ def site_table(
 
 
 def table_of(distribution: Any, value: Tensor) -> Tensor:
-    """``log_prob``, but for a ``Categorical`` without its gradient of states² for each value."""
+    """``log_prob``, but with no logarithm, and no gradient of states², for each value."""
+    if type(distribution) is dist.Bernoulli and "logits" not in vars(distribution):
+        chance = clamp_probs(distribution.probs)  # so that the logarithms are of the small tensor
+        return torch.addcmul(low := (-chance).log1p(), value, chance.log() - low)
     if type(distribution) is not dist.Categorical:
         return distribution.log_prob(value)  # type: ignore[no-any-return]
     logits = distribution.logits

@@ -4,7 +4,7 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import torch
@@ -13,13 +13,15 @@ from sklearn.exceptions import ConvergenceWarning
 from pgmm._runtime.errors import InputError, PgmmWarning, whole_number
 from pgmm._runtime.locks import exclusive
 from pgmm._runtime.progress import Progress, silent
-from pgmm.inference.degeneracy import refuse_collapse
+from pgmm.inference.degeneracy import at_fault, refuse_collapse
+from pgmm.inference.loops import em
 from pgmm.inference.methods.starts import RESTARTS, Starts
 from pgmm.inference.problem import Problem, Result, isolated
-from pgmm.inference.sweep import plan_for
+from pgmm.inference.sweep import DiscoveredSweep, plan_for
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.priors import WithPriors
 
+ROUGH = 0.01  # nats a step, at which a fit will do as the start of a posterior
 REMEDIES = {
     "svi": "the ELBO was still rising; give more steps, as Variational(steps=2000) does",
     "gibbs": "the chains did not settle; give more warmup and draws, and see pgmm.diagnose",
@@ -48,6 +50,8 @@ class Method(ABC):
                 f"expected a Problem, not {problem!r}; use model.problem(data) of a fitted "
                 "estimator, or Problem(program, *arguments)"
             )
+        if not problem.start:
+            raise InputError("the program has nothing to infer; declare a site without obs=")
         self.check(problem)
         start = self._start(problem, whole_number("seed", seed, 0), progress)
         with isolated(seed):
@@ -57,13 +61,13 @@ class Method(ABC):
                 objective = float(problem.log_joint(start))
             if not math.isfinite(objective):
                 raise InputError(
-                    f"the log joint is {objective} at the start; start from values that the "
-                    "priors and the factors allow"
+                    f"the log joint is {objective} at the start{at_fault(problem, start)}; start "
+                    "from values that the priors and the factors allow"
                 )
             result = self._run(problem, start, progress)
             if not problem.families:
-                refuse_collapse(problem, result.parameters)
-            return result
+                refuse_collapse(problem, result.parameters, plan_for(problem).scales)
+            return replace(result, m_steps=result.m_steps | problem.summed())
 
     def check(self, problem: Problem) -> None:
         """Refuse at once a problem that this method cannot solve."""
@@ -74,8 +78,17 @@ class Method(ABC):
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result: ...
 
     def _drawn_start(self, problem: Problem) -> Parameters:
-        """A start for a user's program: the best of several draws, if it has classes."""
-        return Starts(problem).best(RESTARTS) if plan_for(problem).classes else problem.start
+        """A start for a user's program: the best of several draws, if it has classes.
+
+        Params have no prior to draw a sampler back, and a module's are held, so they are fitted.
+        """
+        start = Starts(problem).best(RESTARTS) if plan_for(problem).classes else problem.start
+        if not problem.params():
+            return start
+        sweep = DiscoveredSweep(problem)
+        if sweep.plan.varies:
+            return start
+        return em(sweep, start, max_steps=problem.max_steps, tolerance=ROUGH).parameters
 
     def _start(self, problem: Problem, seed: int, progress: Progress) -> Parameters:
         given, start = self.start, dict(problem.start)

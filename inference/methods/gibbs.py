@@ -56,7 +56,9 @@ class Gibbs(Method):
         self._free(problem)
 
     def _free(self, problem: Problem) -> list[str]:
-        return problem.sites([*problem.start] if self.groups is None else group_names(self.groups))
+        return (
+            problem.uncertain() if self.groups is None else problem.sites(group_names(self.groups))
+        )
 
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
         free = self._free(problem)

@@ -17,7 +17,7 @@ from pgmm.inference.loops import em
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.starts import RESTARTS, Starts, warn_of_copies
 from pgmm.inference.problem import Problem, Result
-from pgmm.inference.sweep import sweep_of
+from pgmm.inference.sweep import DiscoveredSweep, sweep_of
 from pgmm.inference.updates import Options, OwnStep
 from pgmm.models.families.base import Parameters
 
@@ -101,12 +101,15 @@ class EM(PointMethod):
             optimiser=self.optimiser, steps=self.gradient_steps, analytic=self.analytic
         )
         sweep, steps = sweep_of(problem.for_run(), options, self.m_steps), count()
+        extrapolate = problem.extrapolate
+        if isinstance(sweep, DiscoveredSweep) and problem.summed():
+            extrapolate = sweep.momentum(start)
         parameters, _, objectives, converged = em(
             sweep,
             start,
             max_steps=problem.max_steps if self.max_steps is None else self.max_steps,
             tolerance=self._least_gain(problem),
-            extrapolate=problem.extrapolate,
+            extrapolate=extrapolate,
             report=lambda: progress("EM", next(steps), None),
         )
         warn_of_copies(problem, parameters)

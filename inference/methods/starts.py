@@ -3,7 +3,8 @@
 import math
 import warnings
 from collections.abc import Mapping
-from itertools import combinations, product
+from contextlib import suppress
+from itertools import chain, combinations, product
 from typing import Any
 
 import torch
@@ -50,6 +51,11 @@ class Starts:
             self.centre |= {site: value for site, value in pooled.items() if _usable(value)}
         else:
             self.centre = problem.start
+        self.means: Parameters = {}
+        for site, value in self.centre.items():
+            with suppress(NotImplementedError):
+                if _usable(mean := trace.nodes[site]["fn"].mean):
+                    self.means[site] = mean.detach().expand_as(value).to(value).clone()
         self.supports = {site: trace.nodes[site]["fn"].support for site in self.centre}
 
     def draw(self) -> Parameters:
@@ -70,26 +76,38 @@ class Starts:
         """
         plan, found = self.plan, {}
         for (key, _), (role, power) in product(plan.uses[means], SPREADS.items()):
-            if (pick := plan.picks.get((key, role))) and pick.site in plan.rules:
-                found[pick.site] = self.centre[pick.site] * share ** (power / pick.power)
+            for site, pick in plan.picks.get((key, role), {}).items():
+                if site in plan.rules:
+                    found[site] = self.centre[site] * share ** (power / pick.power)
         return found
 
     def best(self, restarts: int) -> Parameters:
         """The most promising of several starts, after a few steps of EM on each."""
         trials = []
         steps = 0 if restarts == 1 or self.plan.varies else TRIAL_STEPS
-        for _ in range(restarts):
+        for start in chain((self.draw() for _ in range(restarts)), self._authors(restarts)):
             options = Options(steps=TRIAL_GRADIENT_STEPS)
             sweep = DiscoveredSweep(self.problem, options, self.own_steps, self.plan)
-            parameters, _, objectives, _ = em(sweep, self.draw(), max_steps=steps, tolerance=0)
+            parameters, _, objectives, _ = em(sweep, start, max_steps=steps, tolerance=0)
             if math.isfinite(objectives[-1]):
                 trials.append((objectives[-1], parameters))
         ranked = [start for _, start in sorted(trials, key=lambda trial: -trial[0])]
-        sound = (start for start in ranked if not collapsed_scale(self.problem, start))
+        sound = (
+            start
+            for start in ranked
+            if not (self.plan.scales and collapsed_scale(self.problem, start))
+        )
         return next(sound, ranked[0] if ranked else self.problem.start)
 
+    def _authors(self, restarts: int) -> list[Parameters]:
+        """The params' initial values and the priors' means, if those tell classes apart."""
+        means = self.problem.start | self.means
+        uneven = any(own.min() < own.max() for own in self.means.values() if own.numel())
+        return [means] if self.problem.params() or (uneven and restarts > 1) else []
+
     def _moved(self, site: str, value: Tensor) -> Tensor:
-        if self.plan.rules.get(site) is Location and not self.reading.classes:
+        weights = (each.site for each in self.problem.params() if each.weight is not None)
+        if site in weights or (self.plan.rules.get(site) is Location and not self.reading.classes):
             return value
         transform = transform_to(self.supports[site])
         free = transform.inv(value).clamp(-20, 20)

@@ -65,7 +65,9 @@ class Variational(Method):
             problem.batch_plate()
 
     def _free(self, problem: Problem) -> list[str]:
-        return problem.sites([*problem.start] if self.groups is None else group_names(self.groups))
+        return (
+            problem.uncertain() if self.groups is None else problem.sites(group_names(self.groups))
+        )
 
     def _run(self, problem: Problem, start: Parameters, progress: Progress) -> Result:
         if problem.caveat:

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from pyro import poutine
-from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
+from pgmm.inference.answers import pointwise
 from pgmm.inference.problem import Problem
 from pgmm.models.families.base import Parameters
 
@@ -63,15 +62,9 @@ class Adapter:
 
     @staticmethod
     def _log_likelihood(problem: Problem, parameters: Parameters) -> Tensor | None:
-        """The sum of the observed sites that lie in a plate, if they all share one."""
-        given = poutine.block(poutine.condition(problem.model, parameters), hide=[*parameters])
-        trace = poutine.trace(given).get_trace()
-        trace.compute_log_prob()
-        sites: list[Any] = [site for site in trace.nodes.values() if site["type"] == "sample"]
-        sites = [site for site in sites if site["cond_indep_stack"] and not site_is_subsample(site)]
-        if len({tuple(plate.name for plate in site["cond_indep_stack"]) for site in sites}) != 1:
-            return None
-        return sum((site["log_prob"] for site in sites[1:]), sites[0]["log_prob"]).flatten()  # type: ignore[no-any-return]
+        """For each member of the outermost plate that the observed sites in plates all share."""
+        values, plate = pointwise(problem, parameters)
+        return values if plate else None
 
 
 def untied(values: Tensor) -> Tensor:

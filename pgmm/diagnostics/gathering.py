@@ -1,7 +1,7 @@
 """From a model and its data to a posterior with all of ArviZ's groups."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
@@ -129,7 +129,9 @@ def _groups(adapter: Adapter, result: Result, progress: Progress) -> dict[str, x
         replicated.append(checked)
     drawn = _stacked(replicated, chains)
     realised = {k.removeprefix(REALISED): drawn.pop(k) for k in [*drawn] if k.startswith(REALISED)}
-    before = _prior_draws(problem, result, min(draws, PRIOR_DRAWS))
+    story = adapter.program if isinstance(adapter, ProgramAdapter) else problem.model
+    priors = [site for site in free if site not in {each.site for each in problem.params()}]
+    before = _prior_draws(problem, story, result.parameters, priors, min(draws, PRIOR_DRAWS))
 
     posterior = group(adapter.variables(result.draws)).assign_attrs(
         inference_library="pgmm",
@@ -158,7 +160,7 @@ def _groups(adapter: Adapter, result: Result, progress: Progress) -> dict[str, x
             dict.fromkeys(realised, ("of",)),
             {"of": ("data", "replicate")},
         ),
-        "prior": group(adapter.variables(_stacked([{k: p[k] for k in free} for p in before], 1))),
+        "prior": group(adapter.variables(_stacked([{k: p[k] for k in priors} for p in before], 1))),
         "prior_predictive": group(_stacked([*map(adapter.simulate, before)], 1)),
         "observed_data": group(adapter.observed(), sampled=False),
         "optimisation": dataset(
@@ -168,18 +170,20 @@ def _groups(adapter: Adapter, result: Result, progress: Progress) -> dict[str, x
     return {name: values for name, values in groups.items() if values.data_vars}
 
 
-def _prior_draws(problem: Problem, result: Result, count: int) -> list[Parameters]:
-    """Draws of the sites that were inferred, with the others held."""
-    held = {site: value for site, value in result.parameters.items() if site not in result.draws}
+def _prior_draws(
+    problem: Problem, story: Callable[[], None], fit: Parameters, sites: Sequence[str], count: int
+) -> list[Parameters]:
+    """Draws of these sites, with the others held."""
+    held = {site: value for site, value in fit.items() if site not in sites}
 
     def draw() -> Parameters:
         if not problem.own_sites():
             return poutine.condition(sample_all, held)(problem.families)
-        nodes = poutine.trace(poutine.condition(problem.model, held)).get_trace().nodes
-        return {site: nodes[site]["value"] for site in result.parameters}  # type: ignore[misc]
+        nodes = poutine.trace(poutine.condition(story, held)).get_trace().nodes
+        return {site: nodes[site]["value"] for site in fit}  # type: ignore[misc]
 
     try:
-        return [draw() for _ in range(count)]
+        return [draw() for _ in range(count if sites else 0)]
     except (InputError, NotImplementedError, SINGULAR) as error:
         warnings.warn(f"there are no draws from the prior: {error}", PgmmWarning, stacklevel=5)
         return []

@@ -1,9 +1,8 @@
 """A user's own program: its observed sites, drawn again with its discrete sites restored."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -13,33 +12,31 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from pgmm.diagnostics.adapter import POINTWISE, Adapter, Values, gaussian_baseline
-from pgmm.inference.handlers.chain.handler import Marginalised
-from pgmm.inference.handlers.collapse.handler import Collapsed
+from pgmm.inference.handlers.elimination.recording import plates_of
 from pgmm.inference.handlers.outer_stack import same_values
 from pgmm.inference.problem import Problem
+from pgmm.inference.programs.preparation import without_step
 from pgmm.inference.sweep import plan_for
 from pgmm.models.families.base import Parameters
-
-STEP = re.compile(r"[_.]?\d+$")  # at the end of a site's name
 
 
 class Redrawn(Messenger):
     """Draws every observed site that stands for one observation. Sites of a loop are gathered."""
 
-    def __init__(self, parameters: Parameters) -> None:
+    def __init__(self, parameters: Parameters, plate: str | None) -> None:
         super().__init__()
-        self.parameters = parameters
+        self.parameters, self.plate = parameters, plate  # the members of that come first
         self.pairs: dict[str, list[tuple[Tensor, Tensor]]] = defaultdict(list)
         self.whole = True  # whether the draws are from the model that is scored
 
     def _pyro_sample(self, msg: Any) -> None:
         name, seen, msg["stop"] = msg["name"], msg["value"], True
-        if site_is_subsample(msg) or msg["mask"] is False:
-            return
-        self.whole &= same_values(msg["scale"], 1) and not msg["infer"].get("is_auxiliary")
         if name in self.parameters:
             msg["value"] = self.parameters[name]
-        elif msg["is_observed"] and self.whole:
+        if site_is_subsample(msg) or msg["mask"] is False or msg["infer"].get("_deterministic"):
+            return
+        self.whole &= same_values(msg["scale"], 1) and not msg["infer"].get("is_auxiliary")
+        if name not in self.parameters and msg["is_observed"] and self.whole:
             try:
                 drawn = msg["fn"].sample()
             except NotImplementedError:
@@ -48,9 +45,13 @@ class Redrawn(Messenger):
                 self.whole = False
                 return
             shown = torch.as_tensor(True if msg["mask"] is None else msg["mask"])
+            shown = shown & getattr(msg["fn"], "_mask", True)
             shown = shown.view(shown.shape + (1,) * len(msg["fn"].event_shape))
             both = (each.double().where(shown, torch.nan) for each in (seen, drawn))
-            self.pairs[STEP.sub("", name) or name].append((next(both), next(both)))
+            axis = next((p.dim for p in plates_of(msg) if p.name == self.plate), None)
+            axis = 0 if axis is None else axis - len(msg["fn"].event_shape)
+            both = (each.movedim(axis, 0) if each.dim() else each for each in both)
+            self.pairs[without_step(name)].append((next(both), next(both)))
             msg["value"] = drawn.where(shown, seen.to(drawn)).to(seen)
 
 
@@ -71,9 +72,7 @@ class ProgramAdapter(Adapter):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self.program = problem.program
-        while isinstance(self.program, Marginalised | Collapsed):
-            self.program = self.program.program
+        self.program = partial(problem.survey[0], *problem.args, **problem.kwargs)
         self.dims[POINTWISE] = ("member",)
 
     def symmetries(self, free: Sequence[str]) -> Mapping[str, str]:
@@ -99,8 +98,8 @@ class ProgramAdapter(Adapter):
 
     def _gathered(self, parameters: Parameters, side: int) -> Values:
         """``(members, steps, entries)`` for each observed site."""
-        with poutine.block(), Redrawn(parameters) as sites:
-            self.program(*self.problem.args, **self.problem.kwargs)
+        with poutine.block(), Redrawn(parameters, self.problem.outer_plate()) as sites:
+            self.program()
         found = {}
         for name, steps in sites.pairs.items() if sites.whole else ():
             values = [pair[side] for pair in steps]

@@ -19,6 +19,7 @@ from problems import (
     own_program,
 )
 from pyro import poutine
+from pyro.distributions import Poisson
 from pyro.infer import autoguide
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -183,8 +184,7 @@ def test_a_map_that_diverges_has_not_converged():
     ("attempt", "message"),
     [
         (lambda p: EM(restarts=2).run(p), "only for a program of your own"),
-        (lambda p: MAP().run(Problem(fitted("aspect").program_, p.dyads)), "is discrete"),
-        (lambda p: MAP().run(Problem(lambda: pyro.param("a", torch.ones(1)))), "pyro.param"),
+        (lambda p: MAP().run(Problem(lambda: pyro.sample("n", Poisson(1.0)))), "cannot be listed"),
         (lambda p: MAP().run(fitted("aspect")), "expected a Problem"),
         (lambda p: MAP(start={"nothing": 1}).run(p), "'nothing'; expected"),
         (lambda p: MAP(start={"y_given_aspect": [1.0]}).run(p), "same structure"),

@@ -86,6 +86,8 @@ def test_a_mask_may_depend_on_the_state_of_a_site_that_does_not():
 def check(seed, tally):
     program = random_program(seed)
     point = program.point()
+    check_sum(program, Problem(program), point)  # with no handler named, none is refused
+    tally["chosen", "exact steps"] += check_steps(program, Problem(program), point)
     for name, handler in HANDLERS.items():
         problem = Problem(handler(program))
         try:
@@ -117,4 +119,4 @@ def test_each_handler_and_step_equals_brute_force_or_refuses(seeds):
     # Refusing everything would pass the checks above.
     assert tally["kernel", "summed"] > 0.45 * len(seeds)
     assert tally["collapse", "summed"] > 0.1 * len(seeds)
-    assert tally["kernel", "exact steps"] > len(seeds)
+    assert tally["chosen", "exact steps"] > tally["kernel", "exact steps"] > len(seeds)

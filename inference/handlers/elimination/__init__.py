@@ -1,0 +1,1 @@
+"""Variable elimination, for any program whose discrete sites have a tractable sum."""
