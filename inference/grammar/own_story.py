@@ -29,6 +29,7 @@ from pgmm.models.protocol import IMPOSSIBLE, START, STOP
 
 PARTICLES = 256  # in a filter
 AT_ONCE = 2**23  # the numbers that the particles' features hold
+FILLERS = 16  # scenes of clutter, whose features stand in the places that no part has taken
 PILOT = 64  # scenes of each aspect, on which the two programs are compared
 FEWEST_EFFECTIVE = 4.0  # particles, in the median filter
 ATTEMPTS = 8  # at a scene, if the program forbids all the objects that were proposed for it
@@ -48,7 +49,7 @@ class OwnStory:
         self.own, self.parameters = grammar.with_components(geometry=geometry), {**parameters}
         self.usual = self.own.with_components(factors={}, program=None)
         self.steps = max(grammar.chains.sizes)
-        self.clutter = clutter_scenes(grammar, PARTICLES, self.steps)
+        self.clutter = clutter_scenes(grammar, FILLERS, self.steps)
 
         # Sites that the two programs share cancel, and they are most of the work.
         pilot = self._begun(parameters, torch.arange(len(grammar.templates) + 1).repeat(PILOT))
@@ -70,7 +71,7 @@ class OwnStory:
         """The objects of some scenes. Up to ``of_a_filter`` come from one set of particles."""
         parameters, found = self.parameters | parameters, list[Parsed]()
         logits = self._branch_logits(parameters)
-        at_once = max(AT_ONCE // self.clutter.appearance.numel(), 1)
+        at_once = max(AT_ONCE // (PARTICLES * self.clutter.appearance[0].numel()), 1)
         for _ in range(ATTEMPTS):
             left = count - sum(len(each.aspect) for each in found)
             aspects, wanted = (
@@ -143,7 +144,7 @@ class OwnStory:
     def _begun(self, parameters: Parameters, aspect: Tensor) -> Parsed:
         """Scenes of these aspects that have only their clutter so far."""
         amount = self.own.components.clutter.distribution(parameters["clutter_rate"])
-        scenes = self.clutter[torch.arange(len(aspect)) % PARTICLES]
+        scenes = self.clutter[torch.arange(len(aspect)) % FILLERS]
         scenes = replace(scenes, count=amount.sample(aspect.shape).long())
         return Parsed(scenes, aspect, 0 * aspect, torch.full((len(aspect), self.steps), STOP))
 

@@ -40,7 +40,7 @@ def samples(model: GrammarModel | Sketch, count: int = 8, *, seed: int = 0) -> F
 
 
 def _draw(axes: Axes, scene: DrawnScene) -> None:
-    """The view takes in the frame and the object, which may reach beyond it."""
+    """The view is of the object, which may reach beyond the frame, or else of the whole frame."""
     parts, radii = len(scene.nodes), scene.log_size.exp().numpy()
     centres = np.column_stack([scene.position.real, scene.position.imag])
     clutter = [Circle((x, y), r) for (x, y), r in zip(centres[parts:], radii[parts:], strict=True)]
@@ -51,8 +51,10 @@ def _draw(axes: Axes, scene: DrawnScene) -> None:
     for node, (x, y), radius in zip(scene.nodes, centres, radii, strict=False):
         axes.add_patch(Circle((x, y), radius, color=node_colour(node), alpha=0.8, zorder=2.5))
         axes.text(x, y, str(node), ha="center", va="center", fontsize=7)
-    reach = radii[:parts, None]
-    corners = np.vstack([centres[:parts] - reach, centres[:parts] + reach, [[-0.5] * 2, [0.5] * 2]])
-    (x, y), half = (corners.min(0) + corners.max(0)) / 2, 0.53 * np.ptp(corners, axis=0).max()
+    (x, y), half = (0.0, 0.0), 0.53
+    if parts:
+        corners = np.vstack([centres[:parts] + side * radii[:parts, None] for side in (-1, 1)])
+        (x, y), half = (corners.min(0) + corners.max(0)) / 2, 0.6 * np.ptp(corners, axis=0).max()
     axes.set(xlim=(x - half, x + half), ylim=(y + half, y - half), aspect="equal")
-    axes.set_axis_off()
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(color=GREY, linewidth=0.6)
