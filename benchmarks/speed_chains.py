@@ -82,7 +82,7 @@ def with_priors(states, readings):
 
 
 def by_pgmm(readings, seed):
-    return EM().run(Problem(ChainDP()(with_priors), 4, readings), seed=seed)
+    return EM().run(Problem(with_priors, 4, readings), seed=seed)
 
 
 def by_hmmlearn(flat, seed):

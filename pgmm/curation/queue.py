@@ -13,24 +13,25 @@ def queue(
 ) -> list[int]:
     """The next of the ``waiting`` photos, from each finding's photo, group and probability.
 
-    A set of photos is worth Σ √h, where h is the entropy of its findings in one group. So doubt
-    counts less the more of its kind there is already, also in the photos that are ``done``.
+    A set of photos is worth Σ √h over the groups. h adds up the entropy of each photo's most
+    doubtful finding in the group, since those of one photo are much alike. So doubt counts less the
+    more of its kind there is already, also in the photos that are ``done``.
     """
-    doubt, groups = entr(probabilities) + entr(1 - probabilities), groups + 1
-    kinds = int(groups.max(initial=0)) + 1
-    held = np.bincount(groups, doubt * done[photos], kinds)
-    alone = np.bincount(photos, np.sqrt(held[groups] + doubt) - np.sqrt(held[groups]), len(done))
+    kinds = int(groups.max(initial=0)) + 2  # a finding without a group has -1
+    pairs, pair = np.unique(photos * kinds + groups + 1, return_inverse=True)
+    (photo, group), doubt = np.divmod(pairs, kinds), np.zeros(len(pairs))
+    np.maximum.at(doubt, pair, entr(probabilities) + entr(1 - probabilities))
+    held = np.bincount(group, doubt * done[photo], kinds).astype(float)
+
+    def gains() -> Array:
+        return np.bincount(photo, np.sqrt(held[group] + doubt) - np.sqrt(held[group]), len(done))
+
     pool = np.flatnonzero(waiting)
-    pool = pool[np.argsort(-alone[pool], kind="stable")[: POOL * count]]
-    places = np.full(len(done), -1)
-    places[pool] = np.arange(len(pool))
-    rows = np.flatnonzero(places[photos] >= 0)
-    pairs, pair = np.unique(places[photos[rows]] * kinds + groups[rows], return_inverse=True)
-    (place, group), doubt = np.divmod(pairs, kinds), np.bincount(pair, doubt[rows], len(pairs))
+    pool = pool[np.argsort(-gains()[pool], kind="stable")[: POOL * count]]
+    photo, group, doubt = (each[np.isin(photo, pool)] for each in (photo, group, doubt))
     chosen: list[int] = []
-    for _ in range(min(count, len(pool))):
-        gains = np.bincount(place, np.sqrt(held[group] + doubt) - np.sqrt(held[group]), len(pool))
-        gains[chosen] = -1
-        chosen.append(best := int(gains.argmax()))
-        held = held + np.bincount(group, doubt * (place == best), kinds)
-    return [*map(int, pool[chosen])]
+    while len(chosen) < count and len(pool):
+        chosen.append(best := int(pool[gains()[pool].argmax()]))
+        held += np.bincount(group, doubt * (photo == best), kinds)
+        pool = pool[pool != best]
+    return chosen

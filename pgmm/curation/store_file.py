@@ -55,7 +55,7 @@ def read_store(folder: Path) -> Store | None:
             )
         if "pgmm" not in content:
             return None
-        if content["pgmm"]["format"] != FORMAT:
+        if int(content["pgmm"]["format"]) > FORMAT:
             raise InputError("was written by a newer pgmm; upgrade")
         return _store(content)
 

@@ -220,10 +220,12 @@ def test_each_photo_of_the_queue_adds_most_to_those_before_it(seed):
     done = np.arange(12) < 2
 
     def worth(some):
-        own = np.isin(photos, [0, 1, *some])
-        return sum(
-            bernoulli.entropy(chances)[own & (groups == g)].sum() ** 0.5 for g in range(-1, 3)
-        )
+        doubt = bernoulli.entropy(chances)
+        most = [
+            [doubt[(photos == photo) & (groups == group)].max(initial=0) for group in range(-1, 3)]
+            for photo in (0, 1, *some)
+        ]
+        return np.sqrt(np.sum(most, 0)).sum()
 
     found = queue(photos, groups, chances, done, ~done, 20)
     assert sorted(found) == [*range(2, 12)]

@@ -1,7 +1,6 @@
 """The docs' code runs, on small files with the names that it uses, and their links hold."""
 
 import ast
-import json
 import re
 import shlex
 import shutil

@@ -55,7 +55,7 @@ def own_chain(ran, out):
     found = ran.fit.parameters["moves"][order][:, order]
     torch.testing.assert_close(found, ran.truth["moves"], atol=0.08, rtol=0)
     assert ran.fit.parameters["noise"] == pytest.approx(0.4, abs=0.02)
-    guessed = ran.posterior.marginals()["state_3"][:, order].argmax(1)
+    guessed = order.argsort()[ran.best.sel(step=3).values]
     assert (guessed == ran.drawn["state_3"]["value"]).double().mean() > 0.95
     assert pgmm.compare(ran.results).index[0] == "3 states"
     assert "'reading" in out.splitlines()[0] and "'reading" not in out.splitlines()[1]

@@ -89,7 +89,7 @@ def weather_fitted(ran, out):
 
 def weather_inferred(ran, out):
     truth = torch.stack([ran.drawn[f"state_{t}"]["value"] for t in range(60)])
-    found = torch.stack([ran.marginals[f"state_{t}"].argmax(1) for t in range(60)])
+    found = torch.tensor(ran.marginals.argmax("state_value").values.T)
     assert (found == truth).double().mean() > 0.9 and _is_a_picture("weather.png")
 
 
@@ -228,7 +228,8 @@ def own_program(ran, out):
     each = stats.norm.pdf(ran.data.numpy(), grid) + stats.norm.pdf(ran.data.numpy())
     mode = grid[(stats.norm.pdf(grid[:, 0]) * each.prod(1)).argmax(), 0]
     assert float(ran.result.parameters["mean"]) == pytest.approx(mode, abs=0.02)
-    assert ran.posterior.posterior["mean"].shape == (2, 8) and "gradient" in out
+    assert ran.posterior.posterior["mean"].shape == (2, 8) and "'mean': 'exact'" in out
+    assert ran.states["on"].dims == ("step", "on_value")
     assert pgmm.load("fit.pgmm").objectives == ran.result.objectives
 
 
