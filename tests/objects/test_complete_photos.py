@@ -117,7 +117,7 @@ def test_a_start_keeps_its_numbers_and_loses_no_category_silently():
         assert teach(photos, more, 5, start=taught()).category_names_ == ["cat", "dog", "ant"]
     with pytest.raises(pgmm.InputError, match=r"\['dog'\].*--partial"):
         teach(photos, [each for each in labels if each.name == "cat"], start=taught())
-    with pytest.warns(pgmm.PgmmWarning, match="3 categories without a name are not kept"):
+    with pytest.warns(pgmm.PgmmWarning, match="3 categories without a box are not kept"):
         teach(photos, labels, 5, start=learnt())
     with pytest.raises(pgmm.InputError, match="guide needs them again"):
         pgmm.GrammarModel(start=taught(), grow=True).fit(photos)

@@ -254,14 +254,16 @@ class BruteForce:
                 if name in parameters or (program.plate and program.plate not in plates):
                     rest = rest + site["log_prob"].sum()
                 else:
-                    own = own + site["log_prob"].reshape(-1, rows).sum(0)
+                    term = site["log_prob"]
+                    if name in program.discrete:  # under a mask it keeps its prior
+                        term = site["fn"].log_prob(site["value"]) * site["scale"]
+                    own = own + term.reshape(-1, rows).sum(0)
             table.append(own)
         repeats = ONE.expand(rows)
-        if program.discrete:  # what is around a class repeats or leaves out its whole row
+        if program.discrete:  # a scale around a class repeats its whole row
             site = trace.nodes[program.discrete[0]]
             repeats = repeats * site["scale"]
             table = [own / repeats for own in table]
-            repeats = repeats * (True if site["mask"] is None else site["mask"])
         outside = [o for o in program.observations if o.place == "outside" and not program.plate]
         for name in (f"{each.name}_seen_0" for each in outside):  # no row holds these
             alone = trace.nodes[name]["log_prob"].sum()
