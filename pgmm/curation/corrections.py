@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pgmm._runtime.arrays import Array
-from pgmm.curation.store import Photo, Store
+from pgmm.curation.store import Photo, Store, StoredLabel
 from pgmm.detection.records import DetectedObject, Detection, Pose
 from pgmm.labels.label import Label
 
@@ -54,15 +54,17 @@ def overlaps(first: Any, second: Any) -> Array:
 
 
 def overruled(boxes: Any, photo: Photo) -> Array:
-    """Which findings a photo's labels take the place of. In a complete photo, all.
+    """Which findings a photo's labels take the place of. In a complete photo, all."""
+    own = [each for each in photo.labels if not each.difficult]
+    return np.asarray(are_judged(boxes, own) | photo.complete)
 
-    A rejection of a finding's very box leaves those beside it.
-    """
-    own = [e for e in photo.labels if not e.difficult or photo.complete]
-    judged = [(box, each.rejected) for each in own for box in (each.box, each.replaces) if box]
+
+def are_judged(boxes: Any, labels: Sequence[StoredLabel]) -> Array:
+    """Which findings have a label. A rejection of a finding's very box leaves those beside it."""
+    judged = [(box, each.rejected) for each in labels for box in (each.box, each.replaces) if box]
     shared = overlaps(boxes, [box for box, _ in judged])
     exact = (shared >= VERY).any(0) & np.array([rejected for _, rejected in judged], bool)
-    return np.asarray((shared >= np.where(exact, VERY, SAME)).any(1) | photo.complete)
+    return np.asarray((shared >= np.where(exact, VERY, SAME)).any(1))
 
 
 def corrected(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pgmm._runtime.errors import InputError
-from pgmm.curation.corrections import SAME, VERY, overlaps
+from pgmm.curation.corrections import VERY, are_judged, overlaps
 from pgmm.curation.index import Index
 from pgmm.curation.store import Photo, Store, StoredLabel, rounded
 from pgmm.detection.label_map import is_unnamed
@@ -95,9 +95,9 @@ class Editor:
         """The ``items`` are the findings that were shown. Other verdicts on them stand."""
         own = self._photo(photo)
         boxed = tuple(each for each in own.labels if each.box)
-        judged = [box for each in boxed for box in (each.box, each.replaces) if box]
+        judged = are_judged([each["box"] for each in items], boxed)
         self.store.put(photo, own._replace(labels=boxed, complete=True))
-        self.accept([e for e in items if not (overlaps(e["box"], judged) >= SAME).any()])
+        self.accept([each for each, known in zip(items, judged, strict=True) if not known])
         return f"marking {self._name(photo)} complete"
 
     def empty(self, photo: str) -> str:

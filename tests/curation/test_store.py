@@ -269,6 +269,18 @@ def test_what_is_taken_back_leaves_no_false_statement(out):
     assert titles == ["cat", "category 1", "category 2"]
 
 
+@pytest.mark.parametrize("verdict", ["reject", "accept"])
+def test_completing_accepts_a_finding_beside_a_rejected_one_but_no_second_box(verdict, out):
+    opened = OpenRun(out)
+    first = shown(opened)[0][0]
+    judged = items_in(first)[0]
+    beside = judged | {"box": np.add(judged["box"], [2, 2, -2, -2]).tolist()}
+    opened.edit(verdict, {"items": [judged]})
+    opened.edit("complete", {"photo": first["key"], "items": [judged, beside]})
+    objects = [e.box for e in read_store(out).photos[first["key"]].labels if not e.rejected]
+    assert objects == [pytest.approx((beside if verdict == "reject" else judged)["box"], abs=0.1)]
+
+
 def test_the_command_knows_the_categories_as_the_page_shows_them(run):
     def command(*options):
         said = run_command("categories", run / "model.pgmm", *options)
