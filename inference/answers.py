@@ -48,7 +48,7 @@ class DiscretePosterior:
     fit: Result | Mapping[str, Any]
 
     def __post_init__(self) -> None:
-        if type(self.problem).model is not Problem.model:
+        if not self.problem._is_own_program:
             raise InputError("give Problem(program, *arguments); an estimator has its own methods")
         start, given = self.problem.start, self._parameters
         for site, value in start.items():

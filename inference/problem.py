@@ -112,14 +112,18 @@ class Problem:
         prepared.stored = None
         return prepared, choice
 
+    @property
+    def _is_own_program(self) -> bool:
+        """Whether it is a user's program, and not an estimator's model."""
+        return type(self).model is Problem.model
+
     def params(self) -> list[Param]:
         """Those of a program of your own."""
-        own = type(self).model is Problem.model
-        return [*self.survey[0].params.values()] if own else []
+        return [*self.survey[0].params.values()] if self._is_own_program else []
 
     def summed(self) -> dict[str, str]:
         """Which handler was chosen, by the name of each discrete site, without a loop's number."""
-        if type(self).model is not Problem.model:
+        if not self._is_own_program:
             return {}
         choice = self.survey[1]
         name = type(choice.handler).__name__.replace("Elimination", "variable elimination")

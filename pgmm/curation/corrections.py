@@ -8,13 +8,12 @@ import numpy as np
 
 from pgmm._runtime.arrays import Array
 from pgmm.curation.store import Photo, Store, StoredLabel
-from pgmm.detection.records import DetectedObject, Detection, Pose
+from pgmm.detection.records import LISTED, DetectedObject, Detection, Pose
 from pgmm.labels.label import Label
 
 SAME = 0.5  # the IoU from which a finding and a label are of one object
 VERY = 0.99  # and that from which they have one box
 CERTAIN = 20.0  # the score of a labelled object
-USUAL = 0.5  # the probability from which an object is listed
 
 
 def key_of(record: Detection) -> str:
@@ -42,7 +41,7 @@ def threshold_of(records: Sequence[Detection]) -> float:
     """The probability that divides their objects from the doubtful ones."""
     below = max((each.probability for own in records for each in own.doubtful), default=0)
     above = min((each.probability for own in records for each in own.objects), default=1)
-    return min(max(USUAL, float(np.nextafter(below, 1))), above)
+    return min(max(LISTED, float(np.nextafter(below, 1))), above)
 
 
 def overlaps(first: Any, second: Any) -> Array:

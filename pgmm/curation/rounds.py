@@ -10,13 +10,13 @@ from typing import Any
 from pgmm._runtime.errors import InputError, warn
 from pgmm._runtime.progress import Progress
 from pgmm.curation.binding import bind_groups, bind_round, renumber
-from pgmm.curation.corrections import SAME, USUAL, overlaps
+from pgmm.curation.corrections import SAME, overlaps
 from pgmm.curation.earlier_work import inherited_label_map
 from pgmm.curation.run_folder import MODEL, RunFolder, take_edits
 from pgmm.curation.run_labels import Given, add_labels
 from pgmm.curation.store import Photo, Store
 from pgmm.detection.label_map import DROPPED, LabelMap
-from pgmm.detection.records import Detection
+from pgmm.detection.records import LISTED, Detection
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.images.files import digest_of
 from pgmm.grammar.configuration import Configuration
@@ -85,7 +85,7 @@ class Round:
             label_map.key(o.group or 0)
             for r in records
             for o in r.objects
-            if o.probability >= USUAL
+            if o.probability >= LISTED
         }
         had = {each.name for record in self.old for each in record.objects if not each.reviewed}
         if labels and (lost := sorted({*filter(None, label_map.names)} & had - found)):

@@ -12,6 +12,7 @@ from pgmm.features.images.decoding import MOST_PIXELS
 
 OBJECT_LISTS = "objects", "doubtful", "overruled"
 OPTIONAL = "doubtful", "overruled", "labels", "complete", "reviewed"  # not written if empty
+LISTED = 0.5  # the probability from which an object counts as reported
 SLACK = 0.01  # pixels by which rounding may put a box outside its photo
 
 

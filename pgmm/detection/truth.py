@@ -11,11 +11,9 @@ from scipy.optimize import linear_sum_assignment
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import PgmmWarning
 from pgmm.detection.label_map import unnamed
-from pgmm.detection.records import DetectedObject, Detection
+from pgmm.detection.records import LISTED, DetectedObject, Detection
 from pgmm.features.attributed import Box
 from pgmm.labels.label import Label
-
-LISTED = 0.5  # the probability from which an object counts as reported
 
 Objects = Sequence[Sequence[DetectedObject]]
 Truths = Sequence[Sequence[Label]]
