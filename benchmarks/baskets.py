@@ -46,14 +46,15 @@ def main():
     rows = []
     for seed in range(3):
         training, given, hidden = divided(baskets, random := np.random.default_rng(seed))
-        model, rates = pgmm.AspectModel(baskets=True, seed=seed).fit(training), []
-        for neighbours in True, False:
-            listed = model.recommend(LISTED, X=given, neighbours=neighbours)
+        rates = []
+        for options in {"choose_by": "ranking", "ensemble": 12}, {}:
+            model = pgmm.AspectModel(baskets=True, seed=seed, **options).fit(training)
+            listed = model.recommend(LISTED, X=given)
             rates.append((listed["y"] == np.array(hidden)[listed["x"] - 1]).sum() / len(hidden))
         inner = divided(training, random)
         penalty = max((30, 100, 300, 1000, 3000, 10_000), key=lambda value: peers(*inner, value)[0])
         rows.append([*rates, *peers(training, given, hidden, penalty), model.n_components_])
-    names = "Aspect, with neighbours (the default)", "Aspect alone", "EASE", "Popularity", "Classes"
+    names = "Aspect, 12 fits by ranking", "Aspect (the default)", "EASE", "Popularity", "Classes"
     for name, values in zip(names, np.transpose(rows), strict=True):
         print(f"{name}: {values.mean():.3f} {values.round(3)}")
 

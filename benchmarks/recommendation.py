@@ -3,12 +3,20 @@
 import argparse
 
 import numpy as np
-from measuring import spread
+from measuring import spread, timed
 from tables import train_and_test
 
 import pgmm
 
 LISTED = 20
+FITS = (
+    (128, 12, "ranking"),
+    ("auto", 12, "ranking"),
+    (128, 1, "ranking"),
+    (128, 12, "perplexity"),
+    (128, 1, "perplexity"),
+    ("auto", 1, "perplexity"),
+)
 
 
 def ranking_figures(scores, train, test):
@@ -45,26 +53,30 @@ def tuned(method, train, values):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", help="holds train.csv and test.csv")
-    table, test = train_and_test(parser.parse_args().folder)
-    train = table.counts.toarray()
+    parser.add_argument("--validate", action="store_true", help="test on 15%% of train.csv")
+    arguments = parser.parse_args()
+    table, test = train_and_test(arguments.folder)
+    train, test = table.counts.toarray(), test.counts.toarray()
+    if arguments.validate:
+        test = train * (np.random.default_rng(1).random(train.shape) < 0.15)
+        table = pgmm.features.Table(train := train - test, table.x_labels, table.y_labels)
 
-    def listed(model, neighbours):
-        top, scores = model.recommend(LISTED, neighbours=neighbours), np.zeros(table.shape)
+    def listed(model):
+        top, scores = model.recommend(LISTED), np.zeros(table.shape)
         places = table.x_labels.get_indexer(top["x"]), table.y_labels.get_indexer(top["y"])
         scores[places] = top["probability"]
         return scores
 
     def report(name, *scores):
-        recall, ndcg = np.transpose(
-            [ranking_figures(s, train, test.counts.toarray()) for s in scores]
-        )
+        recall, ndcg = np.transpose([ranking_figures(s, train, test) for s in scores])
         print(f"{name}: recall {spread(recall)}, NDCG {ndcg.mean():.3f}", flush=True)
 
-    for classes in 128, "auto":
-        models = [pgmm.AspectModel(classes, seed=seed).fit(table) for seed in range(3)]
-        name = f"Aspect, K = {[model.n_components_ for model in models]}"
-        report(name, *(listed(model, False) for model in models))
-        report(f"{name}, with neighbours", *(listed(model, True) for model in models))
+    for classes, ensemble, criterion in FITS:
+        options = {"ensemble": ensemble, "choose_by": criterion}
+        fits = [pgmm.AspectModel(classes, seed=seed, **options).fit for seed in range(3)]
+        models, seconds = zip(*(timed(fit, table) for fit in fits), strict=True)
+        name = f"Aspect, K = {[model.n_components_ for model in models]}, {options}"
+        report(f"{name}, {np.mean(seconds):.0f} s", *map(listed, models))
     report("EASE", tuned(ease, train, (50, 100, 200, 400)))
     report("PureSVD", tuned(pure_svd, train, (10, 20, 30, 50)))
     report("Popularity", np.broadcast_to(train.sum(0), train.shape))

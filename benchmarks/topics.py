@@ -28,22 +28,29 @@ def npmi(tops, present):
     return np.mean(values)
 
 
+def half_of(path, validate):
+    """Settings were chosen on the first post of every two, and figures are of the second."""
+    return pd.read_csv(path).iloc[int(not validate) :: 2]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("posts", type=Path, help="a CSV file with the columns group and text")
-    path = parser.parse_args().posts
+    parser.add_argument("--validate", action="store_true", help="use the other half of the posts")
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    groups = pd.read_csv(path)["group"]
+    posts = half_of(arguments.posts, arguments.validate)
+    groups = posts["group"]
     table = (
         pgmm.AspectModel(1, text="text", weighting="counts", beta=1, smoothing=1)
-        .fit(path)
+        .fit(posts)
         .dyads_.table()
     )
     counts = table.counts.astype(np.float64)
     counts.indices, counts.indptr = counts.indices.astype(np.int32), counts.indptr.astype(np.int32)
 
     def ours(seed, size=TOPICS, **options):
-        model = pgmm.AspectModel(size, text="text", seed=seed, **options).fit(path)
+        model = pgmm.AspectModel(size, text="text", seed=seed, **options).fit(posts)
         return table.y_labels.get_indexer(model.top(LISTED)["y"]).reshape(
             -1, LISTED
         ), model.predict()
@@ -53,11 +60,12 @@ def main():
         return np.argsort(-model.components_)[:, :LISTED], classes
 
     methods = {
-        "Aspect, tf-idf (the default)": ours,
+        "Aspect, bursts (the default)": ours,
         "NMF on tf-idf": lambda s: peer(
             NMF(TOPICS, random_state=s), TfidfTransformer().fit_transform(counts)
         ),
         "Aspect, `-k auto`": lambda seed: ours(seed, "auto"),
+        "Aspect, tf-idf": lambda seed: ours(seed, weighting="tfidf"),
         "Aspect, presence": lambda seed: ours(seed, weighting="presence"),
         "Aspect, counts": lambda seed: ours(seed, weighting="counts"),
         "scikit-learn's LDA": lambda s: peer(

@@ -88,6 +88,7 @@ class Problem:
     max_steps, tolerance, guide_steps = 1000, 1e-4, 600
     fitted = False  # whether ``start`` is a fit, so that none need be drawn
     caveat: str | None = None  # what makes a posterior only approximate
+    no_mode: str | None = None  # why it has only a posterior
     extrapolate: Extrapolation | None = None  # gives EM momentum
 
     def __init__(self, program: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
@@ -138,6 +139,10 @@ class Problem:
     def e_step(self, parameters: Parameters) -> EStep[Any]:
         """The log joint, and the statistics of its ``families``."""
         raise InputError("this problem declares no families; EM().run(problem) finds its steps")
+
+    def own_updates(self, options: Any) -> Sequence[Any]:
+        """Updates that take the place of the usual ones for their sites, and come after those."""
+        return ()
 
     def refresh(self, parameters: Parameters) -> None:
         """Bring up to date whatever :meth:`model` holds fixed between calls."""

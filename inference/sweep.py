@@ -203,11 +203,13 @@ def sweep_of(
         return sweep
     if own_steps:
         raise InputError("m_steps are for a program of your own; give this model a family")
-    free = [site for site in problem.start if site not in options.held]
+    own = problem.own_updates(options)
+    taken = {*options.held, *(site for update in own for site in update.sites)}
+    free = [site for site in problem.start if site not in taken]
     moving = [f for f in problem.families if any(is_within(site, f.name) for site in free)]
     rest = [site for site in problem.own_sites() if site in free]
     others = [NonConjugateSites(problem, rest, options)] if rest else []
-    return Sweep(problem.e_step, [*family_updates(moving, options), *others])
+    return Sweep(problem.e_step, [*family_updates(moving, options), *own, *others])
 
 
 def _fell(before: float, after: float) -> bool:

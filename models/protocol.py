@@ -1,7 +1,7 @@
 """What a distribution can tell a handler about itself, so that it is summed quickly.
 
 A distribution offers a fast path by having a method ``structure(value)``, which returns one of the
-four kinds of site below. It must describe the same function as ``log_prob(value)``, which is what
+five kinds of site below. It must describe the same function as ``log_prob(value)``, which is what
 stock Pyro calls, and what a handler calls when it cannot use the offer. See docs/fast-paths.md.
 """
 
@@ -281,6 +281,23 @@ class PathSite(NamedTuple):
     table: CountTable
     x: Tensor
     leaf: Tensor
+
+
+class RepeatSite(NamedTuple):
+    """A term on the pairs that occur more than once, as Pólya's urn gives it.
+
+    Such a pair has the concentration ``concentration * (weights @ items)[x, y]``.
+
+    Attributes:
+        table: those pairs.
+        total: the site's log probability, given ``weights @ items`` at them.
+    """
+
+    weights: Tensor
+    items: Tensor
+    concentration: Tensor
+    table: CountTable
+    total: Callable[[Tensor], Tensor]
 
 
 class CoupledSite(ABC):

@@ -1,19 +1,21 @@
 """What is known of each x besides its pairs, as numbers for a regression."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.interpolate import CubicSpline
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm.features.tables.counts import MAYBE_THOUSANDS
+from pgmm.features.tables.dates import days_of, is_day_first
 from pgmm.features.tables.frame import cell_text, warn
 from pgmm.features.tables.table import Pairs, Table, any_text, find_labels, label_text
 
 MOST_LEVELS = 200
+KNOTS = 5  # of the natural spline that a date gets, at its quantiles
 NO_NUMBER = {"na", "n/a", "nan", "null"}
 
 
@@ -49,10 +51,13 @@ class DescribedPairs(Pairs):
 
 @dataclass(frozen=True, eq=False)
 class Covariates:
-    """Numbers are standardised, and any other value gets a column. A blank is the average.
+    """Numbers and dates are standardised, and any other value gets a column.
+
+    A blank is the average.
 
     Attributes:
         columns: by name, the ``levels`` or ``None``, and each feature's ``mean`` and ``scale``.
+            A date also has ``day_first``, and ``knots`` whose inner ones each add a feature.
         labels, features: the x that are known, and a line of features for each.
     """
 
@@ -68,18 +73,22 @@ class Covariates:
             raise InputError(f"the covariates lack every x, as {training[0]!r}; make x their index")
         columns = {}
         for name, cells in values.iloc[places[places >= 0]].items():
-            levels = _levels(str(name), cells.dropna())
-            raw = _raw(str(name), cells, levels)
-            scale = np.ones(raw.shape[1]) if levels else np.nanstd(raw, 0)
-            own = {"mean": np.nanmean(raw, 0).tolist(), "scale": scale.tolist()}
-            columns[str(name)] = {"levels": levels, **own}
+            raw = _raw(str(name), cells, kind := _kind(str(name), cells.dropna()))
+            scale = np.ones(raw.shape[1]) if kind["levels"] else np.nanstd(raw, 0)
+            columns[str(name)] = kind | {
+                "mean": np.nanmean(raw, 0).tolist(),
+                "scale": scale.tolist(),
+            }
         return cls(columns, values.index, _encoded(columns, values))
 
     @property
     def names(self) -> list[str]:
         """The name of each column of the design matrix."""
-        levels = ((name, each) for name, c in self.columns.items() for each in c["levels"] or [""])
-        return [f"{name}={level}" if level else name for name, level in levels]
+        names = []
+        for name, column in self.columns.items():
+            splines = (f"{name} (spline {n})" for n in range(1, len(column["mean"])))
+            names += [f"{name}={level}" for level in column["levels"] or ()] or [name, *splines]
+        return names
 
     def extended(self, values: pd.DataFrame | None) -> "Covariates":
         """A copy that knows these x too. Their values replace any that were known."""
@@ -97,9 +106,28 @@ class Covariates:
         features = np.where(places[:, None] < 0, 0, self.features[places])
         return np.hstack([np.ones((len(labels), 1)), features])
 
+    def numbers(self, features: Array, name: str) -> Array:
+        """What a number or date was, in lines that ``at`` gave."""
+        column = self.columns[name]
+        return np.asarray(features[:, self._first(name)] * column["scale"][0] + column["mean"][0])
+
+    def changed(self, features: Array, name: str, value: str | Array) -> Array:
+        """Lines that ``at`` gave, with this level or these numbers in one covariate."""
+        column, first, features = self.columns[name], self._first(name), features.copy()
+        if isinstance(value, str):
+            raw = _raw(name, pd.Series([label_text(value)], dtype=object), column)
+        else:
+            raw = _with_splines(value, column)
+        features[:, first : first + raw.shape[1]] = (raw - column["mean"]) / column["scale"]
+        return features
+
+    def _first(self, name: str) -> int:
+        before = [*self.columns.values()][: [*self.columns].index(name)]
+        return 1 + sum(len(column["mean"]) for column in before)
+
 
 def _encoded(columns: dict[str, dict[str, Any]], values: pd.DataFrame) -> Array:
-    parts = [(_raw(k, values[k], c["levels"]) - c["mean"]) / c["scale"] for k, c in columns.items()]
+    parts = [(_raw(k, values[k], c) - c["mean"]) / c["scale"] for k, c in columns.items()]
     return np.asarray(np.nan_to_num(np.hstack(parts)))
 
 
@@ -109,29 +137,56 @@ def _numbers(cells: pd.Series) -> tuple[Array, Array]:
     if any("," in text for text in texts):
         texts = ["" if MAYBE_THOUSANDS.fullmatch(t) else t.replace(",", ".") for t in texts]
     numbers = np.asarray(pd.to_numeric(np.array(texts, object), errors="coerce"), float)
+    return numbers, _are_others(cells, numbers)
+
+
+def _are_others(cells: pd.Series, numbers: Array) -> Array:
     blank = [pd.isna(cell) or cell.casefold() in NO_NUMBER for cell in cells]
-    return numbers, ~np.isfinite(numbers) & ~np.array(blank, bool)
+    return np.asarray(~np.isfinite(numbers) & ~np.array(blank, bool))
 
 
-def _levels(name: str, cells: pd.Series) -> list[str] | None:
-    numbers, others = _numbers(cells)
-    numeric = np.isfinite(numbers).sum() > others.sum()
-    distinct = len(np.unique(numbers[np.isfinite(numbers)])) if numeric else cells.nunique()
-    if distinct < 2:
-        raise InputError(f"the covariate {name!r} does not vary; leave it out")
-    if not numeric and distinct > MOST_LEVELS:
-        fault = f"has {distinct} values that are not numbers, such as {cells[others].iloc[0]!r}"
+def _kind(name: str, cells: pd.Series) -> dict[str, Any]:
+    """A column is of numbers or of dates if most of its cells are."""
+    (numbers, others), kind = _numbers(cells), dict[str, Any](levels=None)
+    if np.isfinite(numbers).sum() > others.sum():
+        distinct = np.unique(numbers[np.isfinite(numbers)])
+    elif np.isfinite(days := days_of(cells, False)).sum() > _are_others(cells, days).sum():
+        kind["day_first"] = is_day_first(name, cells)
+        days = days_of(cells, kind["day_first"])
+        distinct = np.unique(days := days[np.isfinite(days)])
+        knots = np.unique(np.quantile(days, np.linspace(0, 1, KNOTS), method="nearest"))
+        kind["knots"] = knots.tolist()
+    elif len(distinct := cells.unique()) > MOST_LEVELS:
+        fault = (
+            f"has {len(distinct)} values that are not numbers, such as {cells[others].iloc[0]!r}"
+        )
         raise InputError(f"the covariate {name!r} {fault}; group them into at most {MOST_LEVELS}")
-    return None if numeric else sorted(cells.unique())
+    else:
+        kind["levels"] = sorted(distinct)
+    if len(distinct) < 2:
+        raise InputError(f"the covariate {name!r} does not vary; leave it out")
+    return kind
 
 
-def _raw(name: str, cells: pd.Series, levels: Sequence[str] | None) -> Array:
-    if levels:
-        known = np.array([*map(label_text, levels)], object)
+def _raw(name: str, cells: pd.Series, column: dict[str, Any]) -> Array:
+    if column["levels"]:
+        known = np.array([*map(label_text, column["levels"])], object)
         ones = cells.fillna("").to_numpy(object)[:, None] == known
         return np.where(ones.any(1, keepdims=True), ones, np.nan)
-    numbers, others = _numbers(cells)
-    if others.any():
-        fault = f"holds numbers, but {cells[others].iloc[0]!r} for the x {cells.index[others][0]!r}"
-        raise InputError(f"the covariate {name!r} {fault}; give a plain number, or a blank")
-    return numbers[:, None]
+    dated = "day_first" in column
+    numbers = days_of(cells, column["day_first"]) if dated else _numbers(cells)[0]
+    if (others := _are_others(cells, numbers)).any():
+        kind, form = (
+            ("dates", "a date such as 2020-12-31") if dated else ("numbers", "a plain number")
+        )
+        fault = f"holds {kind}, but {cells[others].iloc[0]!r} for the x {cells.index[others][0]!r}"
+        raise InputError(f"the covariate {name!r} {fault}; give {form}, or a blank")
+    return _with_splines(numbers, column)
+
+
+def _with_splines(numbers: Array, column: dict[str, Any]) -> Array:
+    """The numbers, and for each inner knot the natural spline that is 1 at that knot alone."""
+    if len(knots := column.get("knots", ())) < 3:
+        return numbers[:, None]
+    splines = CubicSpline(knots, np.eye(len(knots))[:, 1:-1], bc_type="natural")
+    return np.column_stack([numbers, splines(numbers.clip(knots[0], knots[-1]))])

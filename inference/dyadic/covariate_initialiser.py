@@ -1,6 +1,6 @@
 """Fitting the aspect model with covariates: the effects and the aspects take turns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ TURN, TURNS = 15, 3  # steps of EM between the regressions, and how many of thos
 class CovariateInitialiser(AspectInitialiser):
     """The prior's strength is ``x_smoothing``, so held-out pairs say how far to trust it."""
 
-    covariates: Covariates
+    covariates: Covariates = field()  # which it must have
 
     program_type = CovariateAspects  # type: ignore[assignment]
 
@@ -54,11 +54,6 @@ class CovariateInitialiser(AspectInitialiser):
         for own in [TURN] * (turns - 1) + [steps - TURN * (turns - 1)]:
             fit = super().advance(self._regressed(fit, dyads), dyads, settings, own, tolerance)
         return fit
-
-    def on_rows(self, fit: DyadicFit, dyads: Dyads) -> DyadicFit:
-        features = torch.from_numpy(self.covariates.extended(dyads.covariates).at(dyads.x_labels))
-        program: Any = fit.program
-        return fit._replace(program=replace(program, features=features))
 
     def _regressed(self, fit: DyadicFit, dyads: Dyads) -> DyadicFit:
         program: Any = fit.program

@@ -39,7 +39,10 @@ MOST_RATIO = 4.0  # of one probability to its earlier value
 
 
 class DyadicFit(NamedTuple):
-    """A program's parameters, the posterior under them, and the objective at each step."""
+    """A program's parameters, the posterior under them, and the objective at each step.
+
+    A sampled fit keeps ``draws`` of its small sites, and of each class's ``share``.
+    """
 
     program: DyadicProgram
     parameters: Parameters
@@ -47,6 +50,7 @@ class DyadicFit(NamedTuple):
     memberships: dict[str, Tensor]
     objectives: list[float]
     converged: bool
+    draws: Parameters | None = None
 
 
 class _Given(Messenger):

@@ -1,7 +1,7 @@
 """What fitting needs to know of a model beyond its program: settings, and where to start."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pgmm._runtime.elementwise import PIECE, empty_like
 from pgmm._runtime.work import map_tasks
+from pgmm.features.tables.covariates import Covariates
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem, fit_program
 from pgmm.inference.dyadic.temperatures import filled_rows, row_betas
 from pgmm.inference.handlers.collapse.handler import Collapse
@@ -38,12 +39,15 @@ class Initialiser(ABC):
     """A dyadic model's starting values and hyperparameters."""
 
     factors: Mapping[str, DyadicFactor] = field(default_factory=dict)
+    covariates: Covariates | None = field(default=None, kw_only=True)
 
     program_type: ClassVar[type[DyadicProgram]]
     search_steps: ClassVar[Mapping[str, float]]
     """The first step of the search for each setting, in log (1/β - 1) or in log pseudo-counts."""
     momentum: ClassVar[bool] = False
     """Whether EM has momentum, for which all the parameters must be probabilities."""
+    measure: ClassVar[str] = "perplexity"
+    """What tuning lowers on held-out observations."""
 
     @abstractmethod
     def defaults(self, dyads: Dyads, sizes: Sizes) -> Settings:
@@ -107,15 +111,20 @@ class Initialiser(ABC):
         restarts: int,
         random: np.random.Generator,
         steps: int = RESTART_STEPS,
+        merit: Callable[[DyadicFit], float] | None = None,
     ) -> DyadicFit:
         """Take a few steps from each of several starts, and keep the likeliest."""
         starts = (self.begin(dyads, sizes, settings, random) for _ in range(restarts))
         fits = (self.advance(start, dyads, settings, steps) for start in starts)
-        return max(fits, key=lambda fit: self.merit(fit, dyads))
+        return max(fits, key=merit or (lambda fit: self.merit(fit, dyads)))
 
     def on_rows(self, fit: DyadicFit, dyads: Dyads) -> DyadicFit:
         """With whatever the program holds for each row taken from this table."""
-        return fit
+        if self.covariates is None:
+            return fit
+        features = torch.from_numpy(self.covariates.extended(dyads.covariates).at(dyads.x_labels))
+        program: Any = fit.program
+        return fit._replace(program=replace(program, features=features))
 
     def fold_in(
         self, fit: DyadicFit, dyads: Dyads, settings: Settings, training: Dyads
@@ -144,7 +153,8 @@ class Initialiser(ABC):
 def in_float64(fit: DyadicFit) -> Parameters:
     """The parameters, with probabilities that sum to one at that precision."""
     values = {site: value.double() for site, value in fit.parameters.items()}
-    sums = {*values} - {"association"} if fit.program.sites else set()
+    others = {"association", *getattr(fit.program, "hyperpriors", ())}
+    sums = {*values} - others if fit.program.sites else set()
     return {k: v / v.sum(-1, keepdim=True) if k in sums else v for k, v in values.items()}
 
 

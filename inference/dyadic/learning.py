@@ -1,6 +1,7 @@
 """From a table to fitted programs: the sizes, then the settings, and then the final runs."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from pgmm.inference.dyadic.initialiser import (
     Sizes,
     for_prediction,
 )
+from pgmm.inference.dyadic.ranking import RankingInitialiser, RankingTuner, best_size
 from pgmm.inference.dyadic.tuning import Trial, Tuner, choose_sizes
 from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.point import EM, PointMethod
@@ -34,7 +36,8 @@ RESTART_BUDGET, MOST_RESTARTS = 8e6, 6  # the first in non-zeros × classes
 class Plan:
     """What the user asked for. A size or ``restarts`` of ``None`` is chosen here.
 
-    A ``method`` of ``None`` is the EM of the search, which goes on in its own precision.
+    A ``method`` of ``None`` is the EM of the search, which goes on in its own precision. A
+    ``merit`` takes the place of the likelihood in choosing among the final run's starts.
     """
 
     sizes: tuple[int | None, ...]
@@ -47,6 +50,7 @@ class Plan:
     seed: int
     priors: Priors
     method: Method | None
+    merit: Callable[[DyadicFit], float] | None = None
 
     def restarts_for(self, dyads: Dyads, sizes: Sizes, share: float = 1) -> int:
         """A share of the restarts that were asked for, or that the table's size affords."""
@@ -83,7 +87,9 @@ def tune_and_fit(
     for member in range(plan.ensemble):
         progress("Fitting", member, plan.ensemble)
         restarts, method, result = plan.restarts_for(dyads, sizes), plan.method, None
-        fit = initialiser.best_start(dyads, sizes, settings, restarts, random, first_steps)
+        fit = initialiser.best_start(
+            dyads, sizes, settings, restarts, random, first_steps, plan.merit
+        )
         if sampling:
             fit = _converged(initialiser, fit, dyads, settings, plan)
         if plan.priors:
@@ -127,7 +133,8 @@ def choose_settings(
     curve: dict[Sizes, float] = {}
     settings = initialiser.defaults(dyads, sizes) | plan.given
     left_open = None in plan.sizes or settings.keys() - plan.given.keys()
-    if left_open and (tuner := Tuner.of(initialiser, dyads, plan.given, plan.priors, random)):
+    kind = RankingTuner if isinstance(initialiser, RankingInitialiser) else Tuner
+    if left_open and (tuner := kind.of(initialiser, dyads, plan.given, plan.priors, random)):
         trial = None
         if None in plan.sizes:
             trial, curve = _choose_sizes(tuner, plan, progress)
@@ -144,13 +151,17 @@ def choose_settings(
 
 
 def _choose_sizes(tuner: Tuner, plan: Plan, progress: Progress) -> tuple[Trial, dict[Sizes, float]]:
-    tried = count()
+    tried, ranks = count(), isinstance(tuner, RankingTuner)
+    members = min(plan.ensemble, TUNED_MEMBERS) if ranks else 1
 
     def attempt(sizes: Sizes) -> Trial:
         progress("Choosing the number of classes", next(tried), None)
-        start = tuner.start(sizes, plan.restarts_for(tuner.kept, sizes, 1 / 3))
+        start = tuner.start(sizes, plan.restarts_for(tuner.kept, sizes, 1 / 3), members)
         return [start, *tuner.search(start, 1)][-1]
 
     largest = tuple(min(most, plan.max_classes) for most in tuner.initialiser.largest(tuner.kept))
-    chosen, trials = choose_sizes(attempt, tuner.held, plan.sizes, largest)
+    if ranks:
+        chosen, trials = best_size(attempt, *largest)
+    else:
+        chosen, trials = choose_sizes(attempt, tuner.held, plan.sizes, largest)
     return chosen, {trial.sizes: math.exp(-trial.score) for trial in trials}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from pgmm.inference.dyadic.finishing import under_fitting_priors
 from pgmm.inference.dyadic.initialiser import Initialiser, Settings, Sizes, for_prediction
 from pgmm.inference.dyadic.predicting import ensemble_at
 from pgmm.inference.dyadic.temperatures import excess_temperature
+from pgmm.models.dyadic.distributions import Mixture
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.families.priors import Priors, prior_for
 
@@ -70,7 +71,7 @@ class Tuner:
         given: Settings,
         priors: Priors,
         random: np.random.Generator,
-    ) -> "Tuner | None":
+    ) -> Self | None:
         """Hold out a tenth of the observations, or a fifth of a small table, if that is enough."""
         if priors:  # single precision puts probabilities outside the support of some
             dyads = replace(dyads, count=dyads.count.double())
@@ -138,6 +139,10 @@ class Tuner:
         )
         return rescaled(trial.settings, part, whole, self._open_temperatures(trial.settings))
 
+    def pair_scores(self, mixtures: list[Mixture]) -> Tensor:
+        """log P(y|x) of each held-out pair, under the mean of these."""
+        return ensemble_at(mixtures, self.held.x, self.held.y).double().log()
+
     def _open_temperatures(self, settings: Settings) -> list[str]:
         return [name for name in settings if name.endswith("beta") and name not in self.given]
 
@@ -172,7 +177,7 @@ class Tuner:
         held, kept = self.held, self.kept
         softened = (for_prediction(fit, kept, settings, kept) for fit in fits)
         mixtures = [fit.program.mixture(fit.parameters, fit.memberships) for fit in softened]
-        log_probs = ensemble_at(mixtures, held.x, held.y).double().log()
+        log_probs = self.pair_scores(mixtures)
         score = float(log_probs @ held.count.double()) / held.total
         return Trial(sizes, settings, fits, log_probs, score)
 

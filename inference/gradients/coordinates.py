@@ -262,6 +262,7 @@ def holding(
     """The model of the free sites. A held site still counts if its prior may depend on them."""
     held = {site: value for site, value in values.items() if site not in free}
     apart = [f.name for f in problem.families if not any(is_within(s, f.name) for s in free)]
+    apart = [] if {*free} & {*problem.own_sites()} else apart
     scored = [site for site in held if not any(is_within(site, name) for name in apart)]
     return Through(found, held, scored)(problem.model)
 

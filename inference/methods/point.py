@@ -46,6 +46,8 @@ class PointMethod(Method):
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
+        if problem.no_mode:
+            raise InputError(problem.no_mode)
         if self.restarts and (problem.families or problem.fitted or self.start is not None):
             raise InputError(
                 "restarts are drawn only for a program of your own, without start=; an estimator "

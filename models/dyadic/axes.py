@@ -13,6 +13,10 @@ AXES = {
     "y_cluster_probability": (Y_CLUSTER,),
     "association": (CLUSTER, Y_CLUSTER),
     "y_given_node": (NODE, "y"),
+    "y_given_background": ("y",),
+    "background_probability": ("background_or_not",),
+    "effects": ("term", CLUSTER),
+    **dict.fromkeys(("x_concentration", "y_concentration", "urn_concentration"), ()),
 }
 
 

@@ -120,6 +120,16 @@ class Dyads(CountTable):
         return bool((self.count == 1).all())
 
     @cached_property
+    def distinct(self) -> "Dyads":
+        """Each pair once."""
+        return replace(self, count=torch.ones_like(self.count))
+
+    @cached_property
+    def repeated(self) -> "Dyads":
+        """The pairs that occurred more than once."""
+        return self.with_counts(self.count * (self.count > 1))
+
+    @cached_property
     def shards(self) -> Shards:
         """The table in pieces, for sums over its pairs."""
         return Shards(Shard(self.row_starts, self.y, self.count, self.shape[1]))

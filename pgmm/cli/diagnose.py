@@ -35,12 +35,17 @@ class UnitName(StrEnum):
 
 def diagnose(
     model: Annotated[Path, Argument(help="A model file of either kind.")],
-    data: Annotated[list[str], Argument(help="Photos and folders, or one table.")],
     output: Annotated[Path, Option("-o", "--output", help="The netCDF file to write.")],
+    data: Annotated[
+        list[str] | None, Argument(help="Photos and folders, or a table; by default training's.")
+    ] = None,
     method: Annotated[
-        MethodName,
-        Option(help="svi: all parameters, roughly. gibbs: all, exactly. nuts: a few groups."),
-    ] = MethodName.SVI,
+        MethodName | None,
+        Option(
+            help="svi: all parameters, roughly. gibbs: all, exactly. nuts: a few groups. "
+            "By default gibbs for a model that was fitted so, and otherwise svi."
+        ),
+    ] = None,
     groups: Annotated[
         str | None,
         Option(metavar="NAME,NAME", help="The parameters to infer. The others are held."),
@@ -68,15 +73,21 @@ def diagnose(
 ) -> None:
     """Infer a model's posterior, write it for ArviZ, and say what is sound and what is not."""
     with reporting() as progress:
+        names, data = None if groups is None else groups.replace(",", " ").split(), data or []
         options = {"draws": draws, "steps": steps, "batch_size": batch_size}
-        names = None if groups is None else groups.replace(",", " ").split()
-        chosen = _method(method, options | {"warmup": warmup, "chains": chains, "groups": names})
+        options |= {"warmup": warmup, "chains": chains}
+        method = method or (MethodName.SVI if steps or batch_size else None)
+        chosen = method and _method(method, options | {"groups": names})
         from pgmm.detection.drawing import Gallery
         from pgmm.diagnostics import review
         from pgmm.diagnostics.arviz_data import write_netcdf
+        from pgmm.diagnostics.gathering import default_inference
         from pgmm.features.images.files import find_photos
 
         loaded, gallery = load_model(model, weights), None
+        chosen = chosen or _method(
+            MethodName(default_inference(loaded)), options | {"groups": names}
+        )
         reading = Reading(x, y, count, header, wide, sheet, encoding, raw)
         if isinstance(loaded, pgmm.GrammarModel):
             reading.refuse(model)
@@ -85,7 +96,7 @@ def diagnose(
         elif len(data) > 1 or draw is not None:
             raise pgmm.InputError(f"{model}: is a dyadic model; give one table, and no --draw")
         else:
-            given = reading.table_for(loaded, data)
+            given = reading.table_for(loaded, data) if data else None
         check_output(output, [model, *data])
         result = pgmm.diagnose(
             loaded, given, inference=chosen, unit=unit and unit.value, seed=seed, progress=progress

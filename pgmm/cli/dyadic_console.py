@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 BAR = 30  # characters
+TEXTS = "x", "y", "name", "term"  # the columns that hold people's text
 
 
 def print_dyadic_summary(summary: Mapping[str, Any]) -> None:
@@ -20,7 +21,7 @@ def print_dyadic_summary(summary: Mapping[str, Any]) -> None:
         f"{summary['model'].capitalize()} model, fitted with seed {summary['seed']}",
         f"Table:      {summary['x']} x, {summary['y']} y, {summary['pairs']} distinct pairs, "
         f"{summary['observations']:.10g} observations",
-        f"Classes:    {_sizes(summary['sizes'])}"
+        f"Clusters:   {_sizes(summary['sizes'])}"
         + (f", in each of {summary['ensemble']} averaged fits" if summary["ensemble"] > 1 else ""),
         f"Settings:   {settings}",
         *([f"Covariates: {', '.join(summary['covariates'])}"] if "covariates" in summary else []),
@@ -31,8 +32,9 @@ def print_dyadic_summary(summary: Mapping[str, Any]) -> None:
     if summary["held_out_perplexity"] is not None:
         lines.append(f"Perplexity: {summary['held_out_perplexity']:.1f} on what tuning held out")
     if summary["curve"]:
-        points = {_sizes(point["sizes"]): point["perplexity"] for point in summary["curve"]}
-        lines += _curve("Held-out perplexity", points, _sizes(summary["sizes"]), ".2f")
+        [measure] = summary["curve"][0].keys() - {"sizes"}
+        points = {_sizes(point["sizes"]): point[measure] for point in summary["curve"]}
+        lines += _curve(f"Held-out {measure}", points, _sizes(summary["sizes"]), ".2f")
     if by_coherence := summary.get("coherence_curve"):
         points = {str(point["classes"]): point["coherence"] for point in by_coherence}
         lines += _curve("NPMI times diversity", points, str(summary["sizes"][0]), ".3f", "higher")
@@ -61,9 +63,11 @@ def print_top(top: "pd.DataFrame") -> None:
 
     def branch(node: Any, own: str, below: str) -> Iterator[str]:
         rows, children = classes[node], [k for k in classes if parents[k] == node]
-        kind = "node" if children else "leaf" if "parent" in top else "class"
-        items = ", ".join(map(printable, rows["y"]))
-        yield f"{own}{kind} {node} ({rows['share'].iloc[0]:.1%}): {items}"
+        first, items = rows.iloc[0], ", ".join(map(str, rows["y"]))
+        interval = f", {first['low']:.1%} to {first['high']:.1%}" if "low" in top else ""
+        is_given = not (items.startswith(f"{first['name']}, ") or first["name"].startswith(items))
+        name = f" {first['name']}" * is_given  # or else the items begin with it
+        yield printable(f"{own}cluster {node}{name} ({first['share']:.1%}{interval}): {items}")
         for child in children:
             joint, rail = ("`- ", "   ") if child == children[-1] else ("|- ", "|  ")
             yield from branch(child, below + joint, below + rail)
@@ -81,7 +85,7 @@ def write_csv(frame: "pd.DataFrame", file: TextIO, raw: bool) -> None:
         return text if raw else printable(guard(text)) if file.isatty() else guard(text)
 
     frame = frame.astype(object).where(frame.notna(), "") if frame.isna().any(axis=None) else frame
-    columns = [map(cell, frame[name]) if name in ("x", "y") else frame[name] for name in frame]
+    columns = [map(cell, frame[name]) if name in TEXTS else frame[name] for name in frame]
     plain, quoting = (
         csv.writer(file, lineterminator="\n", quoting=each)
         for each in (csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC)
@@ -101,7 +105,7 @@ def _curve(
     title: str, points: Mapping[str, float], chosen: str, style: str, better: str = "lower"
 ) -> list[str]:
     least, most = min(points.values()), max(points.values())
-    lines = [f"{title} for each number of classes ({better} is better):"]
+    lines = [f"{title} for each number of clusters ({better} is better):"]
     for size, value in points.items():
         bar = "#" * (1 + round(BAR * (value - least) / (most - least or 1)))
         lines.append(f"{size:>10} {value:>10{style}} {bar}{'  <- chosen' * (size == chosen)}")

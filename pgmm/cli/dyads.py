@@ -12,7 +12,6 @@ import pgmm
 from pgmm.cli.common import (
     Device,
     Encoding,
-    Inference,
     InferenceName,
     Jobs,
     Json,
@@ -47,6 +46,7 @@ class ModelName(StrEnum):
 
 
 class WeightingName(StrEnum):
+    BURSTS = "bursts"
     COUNTS = "counts"
     PRESENCE = "presence"
     TFIDF = "tfidf"
@@ -55,6 +55,7 @@ class WeightingName(StrEnum):
 class CriterionName(StrEnum):
     PERPLEXITY = "perplexity"
     COHERENCE = "coherence"
+    RANKING = "ranking"
 
 
 class Side(StrEnum):
@@ -68,6 +69,7 @@ TABLE = Argument(
 TableFile = Annotated[Path, TABLE]
 Model = Annotated[Path, Argument(help="A file written by `pgmm dyads fit`.")]
 Output = Annotated[Path | None, Option("-o", "--output", help="A CSV file, not standard output.")]
+OwnSide = Annotated[Side, Option(help="y for the two-sided model's clusters of y.")]
 Many = Annotated[int, Option("-n", min=1, help="How many to list.")]
 
 
@@ -88,8 +90,13 @@ def fit(
     beta: Annotated[float | None, Option(help="The inverse temperature; 1 is plain EM.")] = None,
     smoothing: Annotated[float | None, Option(help="The pseudo-count.")] = None,
     restarts: Annotated[int | None, Option(min=1, help="The starts to choose from.")] = None,
-    max_steps: Annotated[int, Option(min=1, help="The most steps of EM.")] = 1000,
-    inference: Inference = InferenceName.EM,
+    max_steps: Annotated[
+        int, Option(min=1, help="The most steps of EM. A chain takes a quarter.")
+    ] = 1000,
+    inference: Annotated[
+        InferenceName | None,
+        Option(help="Of the final run: by default em, and then gibbs for texts or covariates."),
+    ] = None,
     covariates: Annotated[
         str | None,
         Option(metavar="COL,COL", help="Columns that describe x, and shape its prior on aspects."),
@@ -105,11 +112,11 @@ def fit(
     ] = None,
     baskets: Annotated[bool, Option("--baskets", help="Each line lists a basket's items.")] = False,
     weighting: Annotated[
-        WeightingName | None, Option(help="By default counts, or tfidf for --text.")
+        WeightingName | None, Option(help="By default counts, or bursts for --text.")
     ] = None,
     choose_by: Annotated[
         CriterionName | None,
-        Option(help="For -k auto: by default perplexity, or coherence for --text."),
+        Option(help="By default perplexity, or coherence for --text; ranking to recommend."),
     ] = None,
     x: X = None,
     y: Y = None,
@@ -178,7 +185,7 @@ def fit(
             max_components=max_k,
             ensemble=ensemble,
             max_steps=max_steps,
-            inference=inference.value,
+            inference=inference.value if inference else "auto",
             seed=seed,
         )
         with about(table):
@@ -271,12 +278,63 @@ def assign(
 
 
 @app.command(epilog="Example: pgmm dyads top topics.pgmm -n 8")
-def top(model: Model, n: Many = 10, seed: NoSeed = 0) -> None:
-    """List the items that characterise each class, or each node of a tree."""
+def top(
+    model: Model,
+    n: Many = 10,
+    intervals: Annotated[
+        bool, Option("--intervals", help="Give each share its 90% interval.")
+    ] = False,
+    side: OwnSide = Side.X,
+    seed: NoSeed = 0,
+) -> None:
+    """List each cluster's name and share, and the items that characterise it."""
     with reporting():
-        items = (loaded := _load(model)).top(n)
+        items = (loaded := _load(model)).top(n, intervals=intervals, side=side.value)
     print_top(items)
     print_coherence(loaded.coherence(), note)
+
+
+@app.command(epilog='Example: pgmm dyads name topics.pgmm 0=sport "3=space flight"')
+def name(
+    model: Model,
+    names: Annotated[
+        list[str], Argument(metavar="N=NAME...", help="Without a name, its top items name it.")
+    ],
+    side: OwnSide = Side.X,
+    output: Annotated[
+        Path | None, Option("-o", "--output", help="Another file to write, in place of MODEL.")
+    ] = None,
+    seed: NoSeed = 0,
+) -> None:
+    """Name clusters, for every table, plot and report of the model."""
+    with reporting():
+        given = {}
+        for number, equals, own in (each.partition("=") for each in names):
+            if not (equals and number.strip().isdecimal()):
+                raise pgmm.InputError(
+                    f"{number + equals + own!r} is no N=NAME; write it as 0=sport"
+                )
+            given[int(number)] = own
+        loaded = _load(model)
+        with about(model):
+            loaded.rename(given, side=side.value)
+        loaded.save(output or model)
+    print_top(loaded.top(5, side=side.value))
+
+
+@app.command(epilog="Example: pgmm dyads effects topics.pgmm -o effects.csv")
+def effects(model: Model, output: Output = None, raw: Raw = False, seed: NoSeed = 0) -> None:
+    """Write how each covariate changes each cluster's expected share, with a 90% interval.
+
+    A number's or a date's change is for one standard deviation, and a level's is against the
+    average row.
+    """
+    with reporting(), open_lines(output, [model]) as lines:
+        from pgmm.dyads.effects import effects_table
+
+        fitted = _load(model)._fitted
+        with about(model):
+            write_csv(effects_table(fitted), lines, raw)
 
 
 @app.command(epilog="Example: pgmm dyads recommend tastes.pgmm -n 20 -o suggestions.csv")
@@ -286,9 +344,6 @@ def recommend(
         Path | None, Argument(help="New baskets or users, in place of training's.")
     ] = None,
     n: Many = 10,
-    neighbours: Annotated[
-        bool | None, Option(help="Let rows with the same items vote too; the default for baskets.")
-    ] = None,
     output: Output = None,
     x: X = None,
     y: Y = None,
@@ -307,7 +362,7 @@ def recommend(
             table, loaded
         )
         with about(table or model):
-            write_csv(loaded.recommend(n, X=data, neighbours=neighbours), lines, raw)
+            write_csv(loaded.recommend(n, X=data), lines, raw)
 
 
 def _load(path: Path) -> "DyadicModel":

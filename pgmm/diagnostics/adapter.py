@@ -18,6 +18,7 @@ POINTWISE = "log_likelihood"
 """Also a checked quantity, under a baseline without structure: ``loo_pit`` pairs them by name."""
 
 REALISED = "discrepancy."  # starts the name of a pair of values: of the data, and of a replicate
+SHARE = "share"  # of each class: it follows from a draw, and is stored with the posterior
 JITTER = 1e-4  # breaks the ties of a discrete quantity, and survives single precision
 
 
@@ -28,6 +29,8 @@ class Adapter:
         unit: what each value of the log likelihood is of.
         comparable: what two log likelihoods must share, apart from the unit.
         caveats: what makes the log likelihood other than a normalised density.
+        names: those of the classes along an axis.
+        fitted: what the fit reports of quantities that the posterior has too.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -39,6 +42,8 @@ class Adapter:
         arrays = [v.numpy(force=True) if isinstance(v, Tensor) else v for v in given]
         self.comparable = {"data": data_digest(v for v in arrays if isinstance(v, np.ndarray))}
         self.caveats: list[str] = []
+        self.names: dict[str, list[str]] = {}
+        self.fitted: Values = {}
 
     def variables(self, draws: Parameters) -> Values:
         """What is stored of the sites' draws."""

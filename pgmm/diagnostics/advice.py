@@ -11,6 +11,7 @@ OPTIONS = {  # on the command line, and in Python
     "chains": ("--chains", "the method's chains="),
     "groups": ("--groups", "the method's groups="),
     "gibbs": ("--method gibbs", 'inference="gibbs"'),
+    "sampled fit": ("--inference gibbs", 'inference="gibbs"'),
     "nuts": ("--method nuts", 'inference="nuts"'),
     "smaller steps": ("a longer --warmup", "a higher NUTS(target_accept_prob=...)"),
     "classes": ("-k", "n_components="),
@@ -41,6 +42,8 @@ class Advice:
         blends = "" if model == "aspect" else ", or aspects (<aspect model>) if rows mix them"
         if weighting == "presence":
             bursts = "Presence has no repeats, and the model draws some; check a fit to <counts>."
+        elif weighting == "bursts":
+            bursts = f"{more}, and look for texts that are copies or that repeat themselves."
         elif model in BUILT_IN:
             bursts = f"{more}. If pairs come in bursts, count each once (<presence>)."
         else:

@@ -88,7 +88,8 @@ def _cost(first: xr.Dataset, second: xr.Dataset, axis: str, unordered: Sequence[
 
 
 def _reordered(chain: xr.Dataset, axis: str, order: Array) -> xr.Dataset:
-    return chain.isel({axis: order}).assign_coords({axis: chain[axis]})
+    labels = {name: own for name, own in chain.coords.items() if own.dims == (axis,)}
+    return chain.isel({axis: order}).assign_coords({k: v.variable for k, v in labels.items()})
 
 
 def _along_tree(chain: xr.Dataset, reference: xr.Dataset, parents: list[int]) -> xr.Dataset:

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from pgmm._runtime.locks import exclusive
-from pgmm.diagnostics.adapter import POINTWISE
+from pgmm.diagnostics.adapter import POINTWISE, SHARE
 from pgmm.diagnostics.advice import Advice
 from pgmm.diagnostics.arviz_data import arviz, groups_of, leave_one_out
 from pgmm.inference.methods.nuts import MOST_R_HAT
@@ -72,6 +72,7 @@ def review(result: Any, *, command: bool = False) -> list[Finding]:
         findings.append(Finding("concentrations", None, text))
     if caveat := posterior.attrs.get("caveat"):
         findings.append(Finding("approximation", None, f"{caveat.capitalize()}."))
+    findings += _fitted_shares(groups, advice)
     findings += _leave_one_out(result, groups, advice)
     checks = [*discrepancies(groups, advice), *predictive(groups, advice)]
     if any(check.sound is not None for check in checks):
@@ -146,6 +147,24 @@ def _sampler(groups: Mapping[str, xr.Dataset], advice: Advice) -> Iterator[Findi
         yield Finding("divergences", False, f"{count} trajectories diverged; {remedy}.")
     else:
         yield Finding("divergences", True, "No trajectory diverged.")
+
+
+def _fitted_shares(groups: Mapping[str, xr.Dataset], advice: Advice) -> Iterator[Finding]:
+    """The shares that ``top`` prints should be this posterior's."""
+    if SHARE not in groups.get("constant_data", {}):
+        return
+    own, drawn = groups["constant_data"][SHARE].values, groups["posterior"][SHARE].values[0]
+    if len(drawn) < FEWEST_DRAWS:
+        return
+    distances = abs(own - drawn.mean(0)) / (drawn.std(0) + 1e-9)
+    sound, worst = bool(distances.max() < DEVIATIONS), int(distances.argmax())
+    text = (
+        f"The fit's shares are{'' if sound else ' not'} this posterior's. Cluster {worst} differs "
+        f"most: it has {own[worst]:.1%} in the fit, and {drawn[:, worst].mean():.1%} "
+        f"(sd {100 * drawn[:, worst].std():.2g}) here."
+    )
+    remedy = advice(" Fit by the sampler (<sampled fit>), with more steps if it was.")
+    yield Finding("fit", sound, text if sound else text + remedy)
 
 
 def _leave_one_out(

@@ -14,9 +14,9 @@ from pyro import poutine
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.locks import exclusive
 from pgmm._runtime.progress import Progress, silent
-from pgmm.diagnostics.adapter import POINTWISE, REALISED, Adapter, Values
+from pgmm.diagnostics.adapter import POINTWISE, REALISED, SHARE, Adapter, Values
 from pgmm.diagnostics.alignment import aligned
-from pgmm.diagnostics.arviz_data import as_inference_data, dataset
+from pgmm.diagnostics.arviz_data import as_inference_data, dataset, storable
 from pgmm.diagnostics.of_dyads import DyadicAdapter
 from pgmm.diagnostics.of_grammar import GrammarAdapter
 from pgmm.diagnostics.of_program import ProgramAdapter
@@ -45,7 +45,7 @@ def diagnose(
     model: GrammarModel | DyadicModel | Problem,
     data: Any = None,
     *,
-    inference: str | Method = "svi",
+    inference: str | Method | None = None,
     unit: str | None = None,
     seed: int = 0,
     progress: Progress = silent,
@@ -56,9 +56,10 @@ def diagnose(
         model: a fitted estimator, which is not changed, or a ``Problem`` with your own program.
         data: images for a grammar. A dyadic model has its training table by default.
         inference: ``"svi"``, ``"gibbs"``, ``"nuts"``, or an object of one of their classes.
+            By default it is Gibbs for a model that was fitted so, and otherwise SVI.
         unit: of a dyadic model's log likelihood: ``"observation"`` (the default) or ``"row"``.
     """
-    method = as_method(inference)
+    method = as_method(inference or default_inference(model))
     if isinstance(method, PointMethod):
         raise InputError(f'{method.name} gives no posterior; use "svi", "gibbs" or "nuts"')
     adapter = _adapter(model, data, method, unit, progress)
@@ -70,6 +71,12 @@ def diagnose(
         groups = _groups(adapter, result, progress)
     groups["posterior"].attrs |= _for_advice(model, adapter, result)
     return as_inference_data(groups)
+
+
+def default_inference(model: Any) -> str:
+    """A fit that is a chain's mean is checked by the same sampler."""
+    sampled = isinstance(model, DyadicModel) and model._fitted.rows.fits[0].draws
+    return "gibbs" if sampled else "svi"
 
 
 def _for_advice(model: Any, adapter: Adapter, result: Result) -> dict[str, Any]:
@@ -95,7 +102,7 @@ def _adapter(
     if isinstance(model, DyadicModel):
         problem = model.problem(data)
         assert isinstance(problem, DyadicProblem)
-        return DyadicAdapter(problem, unit)
+        return DyadicAdapter(model._fitted, problem, unit)
     if isinstance(model, Problem) and data is None and unit is None:
         return ProgramAdapter(model)
     if not isinstance(model, GrammarModel):
@@ -129,11 +136,12 @@ def _groups(adapter: Adapter, result: Result, progress: Progress) -> dict[str, x
         replicated.append(checked)
     drawn = _stacked(replicated, chains)
     realised = {k.removeprefix(REALISED): drawn.pop(k) for k in [*drawn] if k.startswith(REALISED)}
+    derived = {SHARE: drawn.pop(SHARE)} if SHARE in adapter.dims and drawn else {}
     story = adapter.program if isinstance(adapter, ProgramAdapter) else problem.model
     priors = [site for site in free if site not in {each.site for each in problem.params()}]
     before = _prior_draws(problem, story, result.parameters, priors, min(draws, PRIOR_DRAWS))
 
-    posterior = group(adapter.variables(result.draws)).assign_attrs(
+    posterior = group(adapter.variables(result.draws) | derived).assign_attrs(
         inference_library="pgmm",
         inference_library_version=version("pgmm"),
         method=result.method,
@@ -151,7 +159,8 @@ def _groups(adapter: Adapter, result: Result, progress: Progress) -> dict[str, x
     described = {"unit": adapter.unit, "caveat": next(unnormalised, ""), **adapter.comparable}
     elbo = {"elbo": torch.tensor(result.objectives)} if result.method == "svi" else {}
     groups = {
-        "posterior": aligned(posterior),
+        "posterior": _named(aligned(posterior), adapter.names),
+        "constant_data": group(adapter.fitted if derived else {}, sampled=False),
         "sample_stats": group(result.sample_stats),
         "log_likelihood": group(_stacked(pointwise, chains)).map(_untied).assign_attrs(described),
         "posterior_predictive": group(drawn),
@@ -168,6 +177,13 @@ def _groups(adapter: Adapter, result: Result, progress: Progress) -> dict[str, x
         ),
     }
     return {name: values for name, values in groups.items() if values.data_vars}
+
+
+def _named(posterior: xr.Dataset, names: dict[str, list[str]]) -> xr.Dataset:
+    own = {
+        f"{axis}_name": (axis, storable(v)) for axis, v in names.items() if axis in posterior.dims
+    }
+    return posterior.assign_coords(own)
 
 
 def _prior_draws(

@@ -10,18 +10,30 @@ from pyro import poutine
 from torch import Tensor
 
 from pgmm._runtime.errors import InputError
-from pgmm.diagnostics.adapter import POINTWISE, REALISED, Adapter, Values, data_digest, untied
+from pgmm.diagnostics.adapter import (
+    POINTWISE,
+    REALISED,
+    SHARE,
+    Adapter,
+    Values,
+    data_digest,
+    untied,
+)
 from pgmm.diagnostics.of_program import exchangeable_classes
+from pgmm.dyads.fitted import FittedDyads
 from pgmm.features.tables.table import label_text
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
 from pgmm.inference.dyadic.finishing import names_classes
 from pgmm.inference.dyadic.own_program import OwnProgram
 from pgmm.inference.dyadic.own_sites import orderings
 from pgmm.inference.dyadic.predicting import mixture_at
+from pgmm.inference.dyadic.shares import drawn_share
 from pgmm.models.dyadic.axes import CLUSTER, NODE, Y_CLUSTER, axes_of
+from pgmm.models.dyadic.bursts import repeats_by_row
 from pgmm.models.dyadic.distributions import Mixture
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.hierarchy import Hierarchy
+from pgmm.models.dyadic.latent_dirichlet import Topics
 from pgmm.models.families.base import Parameters
 
 MOST_OBSERVATIONS = 30_000  # that have a pointwise log likelihood
@@ -33,7 +45,7 @@ POWER_STEPS, WIDTH = 6, 4
 class DyadicAdapter(Adapter):
     """Counts that are not whole have no observations to leave out or to draw again."""
 
-    def __init__(self, problem: DyadicProblem, unit: str | None) -> None:
+    def __init__(self, fitted: FittedDyads, problem: DyadicProblem, unit: str | None) -> None:
         super().__init__(problem)
         self.problem: DyadicProblem = problem
         self.program, self.dyads, self.unit = problem.program, problem.dyads, unit or "observation"
@@ -63,6 +75,13 @@ class DyadicAdapter(Adapter):
         self.coords = {"x": dyads.x_labels, "y": dyads.y_labels}
         if isinstance(self.program, Hierarchy):
             self.coords |= {f"{CLUSTER}_{n}": v for n, v in self.program.leaves_by_length.items()}
+        if covariates := fitted.initialiser.covariates:
+            self.coords["term"] = ["intercept", *covariates.names]
+        if not self.own:
+            self.dims[SHARE] = axis = (NODE if isinstance(self.program, Hierarchy) else CLUSTER,)
+            self.names = {axis[0]: fitted.names()}
+            self.names |= {Y_CLUSTER: fitted.names("y")} if problem.two_sided else {}
+            self.fitted = {SHARE: fitted.profiles()[0]} if dyads.same_as(fitted.training) else {}
         total = round(dyads.total)
         chosen = np.random.default_rng(0).choice(total, min(total, MOST_OBSERVATIONS), False)
         self.coords["observation"] = chosen = np.sort(chosen)
@@ -98,7 +117,8 @@ class DyadicAdapter(Adapter):
             REALISED + measure.__name__: torch.stack([measure(each, mixture) for each in both])
             for measure in (association, blending, deviance)
         }
-        return pointwise, self._checked(table) | realised
+        share = {} if self.own else {SHARE: drawn_share(mixture.weights, self.dyads)}
+        return pointwise, self._checked(table) | realised | share
 
     def simulate(self, parameters: Parameters) -> Values:
         return self._checked(self._drawn(parameters)) if self.whole else {}
@@ -136,7 +156,11 @@ class DyadicAdapter(Adapter):
             total = fit.logits[CLUSTER].logsumexp(1)
             return total - orderings(self.own, self.dyads) if self.own else total
         dyads = self.dyads
-        logs = mixture_at(self.program.mixture(fit.parameters, {}), dyads.x, dyads.y).log()
+        mixture = self.program.mixture(fit.parameters, {})
+        logs = mixture_at(mixture, dyads.x, dyads.y).log()
+        if isinstance(self.program, Topics):
+            urn, chances = fit.parameters["urn_concentration"], logs[dyads.count > 1].exp()
+            return dyads.x.bincount(logs, dyads.shape[0]) + repeats_by_row(dyads, chances, urn)
         return dyads.x.bincount(dyads.count * logs, dyads.shape[0])
 
     def _by_observation(self, fit: DyadicFit, clusters: Parameters) -> Tensor:
@@ -146,7 +170,11 @@ class DyadicAdapter(Adapter):
         """
         x, y, program = self.dyads.x[self.pairs], self.dyads.y[self.pairs], self.program
         if not program.cluster_sites:
-            return mixture_at(program.mixture(fit.parameters, {}), x, y).log()
+            chances = mixture_at(program.mixture(fit.parameters, {}), x, y)
+            if isinstance(program, Topics):  # the urn holds the row's other observations
+                urn, others = fit.parameters["urn_concentration"], self.dyads.count[self.pairs] - 1
+                chances = (urn * chances + others) / (urn + self.dyads.row_totals[x] - 1)
+            return chances.log()
         memberships = dict(fit.memberships)
         if isinstance(program, Hierarchy):
             levels, items = program.levels(fit.parameters), fit.parameters["y_given_node"].T

@@ -10,8 +10,10 @@ import numpy as np
 from pgmm._runtime.errors import InputError, whole_number
 from pgmm.inference.dyadic.initialiser import Initialiser, Settings, Sizes
 from pgmm.inference.dyadic.learning import Plan
+from pgmm.inference.methods.base import Method
 from pgmm.inference.methods.choice import as_method
 from pgmm.inference.methods.point import EM
+from pgmm.models.dyadic.aspect import Aspects
 
 MOST_CLASSES, MOST_FITS = 4096, 100_000
 
@@ -31,7 +33,7 @@ def make_plan(arguments: Mapping[str, Any], largest: Sizes) -> Plan:
     tolerance, restarts = arguments["tolerance"], arguments["restarts"]
     if not (isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf):
         raise InputError(f"tolerance must be a number from 0 up, not {tolerance!r}")
-    method, priors = as_method(arguments["inference"]), arguments["priors"] or {}
+    method, priors = method_of(arguments["inference"]), arguments["priors"] or {}
     steps = whole_number("max_steps", arguments["max_steps"], 1)
     plain = isinstance(method, EM) and method == EM(
         max_steps=method.max_steps, tolerance=method.tolerance
@@ -51,6 +53,22 @@ def make_plan(arguments: Mapping[str, Any], largest: Sizes) -> Plan:
         tolerance=float(tolerance),
         seed=whole_number("seed", arguments["seed"], 0),
     )
+
+
+def method_of(inference: Any) -> Method:
+    """``"auto"`` is EM, which a sampled fit starts from too."""
+    return as_method("em" if _is_auto(inference) else inference)
+
+
+def why_not_sampled(arguments: Mapping[str, Any]) -> str | None:
+    """What in an aspect model's arguments rules out a fit of ``LatentDirichlet``."""
+    if not _is_auto(inference := arguments["inference"]) and as_method(inference).name != "gibbs":
+        return f"the inference {as_method(inference).name}"
+    if arguments["choose_by"] == "ranking":
+        return "choosing by ranking"
+    named = arguments["priors"] if isinstance(arguments["priors"], Mapping) else ()
+    given = [*given_settings(arguments), *(f"a prior of {k}" for k in named if k in Aspects.sites)]
+    return next(iter(given), None)
 
 
 def seed_of(seed: Any, random_state: Any) -> Any:

@@ -54,6 +54,11 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
         return self._fitted.rows.mixtures[0].items.numpy().copy()
 
     @property
+    def names_(self) -> list[str]:
+        """The name of each class or node: one that was given, or else its top items."""
+        return self._fitted.names()
+
+    @property
     def labels_(self) -> Array:
         """The likeliest class of each training row."""
         return self._fitted.rows.memberships.argmax(1).numpy()
@@ -65,12 +70,13 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
 
     @property
     def curve_(self) -> pd.DataFrame:
-        """The held-out perplexity, or the coherence, of each number of classes that was tried."""
+        """The held-out perplexity or rank, or the coherence, of each number of classes tried."""
         if by_coherence := self._fitted.record.get("coherence_curve"):
             return pd.DataFrame(by_coherence)
         names = ["classes", "y_classes"][: len(self._fitted.record["sizes"])]
-        points = [[*point["sizes"], point["perplexity"]] for point in self._fitted.record["curve"]]
-        return pd.DataFrame(points, columns=[*names, "perplexity"])
+        measure = self._fitted.initialiser.measure
+        points = [[*point["sizes"], point[measure]] for point in self._fitted.record["curve"]]
+        return pd.DataFrame(points, columns=[*names, measure])
 
     @property
     def trace_(self) -> Array:
@@ -104,8 +110,12 @@ class FittedAttributes(BaseEstimator):  # type: ignore[misc]
 
     @property
     def draws_(self) -> Parameters:
-        """``(chains, draws, *shape)`` samples, after a fit by a method that gives a posterior."""
-        return self._fitted.draws
+        """``(chains, draws, *shape)`` samples, after a fit by a method that gives a posterior.
+
+        The default fit of texts or with covariates keeps those of its small sites.
+        """
+        kept = self._fitted.rows.fits[0].draws or {}
+        return self._fitted.draws or {site: values[None] for site, values in kept.items()}
 
     @property
     def handler_(self) -> Collapse:

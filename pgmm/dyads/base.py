@@ -18,7 +18,7 @@ from pgmm._runtime.locks import exclusive_methods
 from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.threads import own_threads
 from pgmm.dyads import listings
-from pgmm.dyads.arguments import given_settings, make_plan, seed_of, with_prediction_beta
+from pgmm.dyads.arguments import given_settings, make_plan, method_of, seed_of, with_prediction_beta
 from pgmm.dyads.attributes import FittedAttributes
 from pgmm.dyads.coherence import coherence
 from pgmm.dyads.files import save_fitted
@@ -33,12 +33,13 @@ from pgmm.features.tables.table import Pairs, Table, any_text, find_labels
 from pgmm.features.tables.texts import Text
 from pgmm.inference.dyadic.initialiser import Initialiser
 from pgmm.inference.methods.base import Method
-from pgmm.inference.methods.choice import as_method
 from pgmm.inference.problem import Problem
 from pgmm.io.prior_files import prior_names
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadicFactor
 from pgmm.models.families.priors import Priors
+
+Side = Literal["x", "y"]
 
 MOST_CELLS = 2**28  # of a dense table of probabilities
 # The arguments that are not JSON values.
@@ -98,16 +99,17 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
             train(initialiser, data, arguments, progress), title=type(self).__name__
         )
         plain = {k: v for k, v in arguments.items() if k not in (*OBJECTS, "encoding")}
-        self._arguments = plain | {"inference": self._model.record["inference"]}
+        asked = self.inference if self.inference == "auto" else self._model.record["inference"]
+        self._arguments = plain | {"inference": asked}
         return self
 
     def partial_fit(self, X: Any, y: object = None) -> Self:
-        """Add these pairs, and go on with EM from where it was. The first call is ``fit``.
+        """Add these pairs, and go on with EM, or the chain, from where it was. The first call fits.
 
         Classes keep their numbers. A matrix without labels holds new rows.
         """
-        if as_method(self.inference).name != "em":
-            raise InputError('partial_fit takes steps of EM; leave inference at "em", or use fit')
+        if method_of(self.inference).name != "em":
+            raise InputError("partial_fit takes steps of EM; leave out inference, or use fit")
         if not self.__sklearn_is_fitted__():
             return self.fit(X)
         if not (batch := self._table(X)).counts.nnz:
@@ -149,21 +151,20 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         """Fit, and give the likeliest class of each row."""
         return self.fit(X).predict()
 
-    def assign(self, X: Any = None, *, side: Literal["x", "y"] = "x") -> pd.DataFrame:
-        """The label, likeliest class and its probability for each x, or for each y."""
-        if side not in ("x", "y"):
-            raise InputError(f'side must be "x" or "y", not {side!r}')
+    def assign(self, X: Any = None, *, side: Side = "x") -> pd.DataFrame:
+        """The label, likeliest class, its probability and its name, for each x or for each y."""
         fitted, table = self._fitted, None if X is None else self._table(X)
+        names = fitted.names(_checked_side(side))
         if side == "x":
             labels = self.x_labels_ if table is None else table.x_labels
-            return listings.assignments(labels, torch.from_numpy(self.predict_proba(table)))
+            return listings.assignments(labels, torch.from_numpy(self.predict_proba(table)), names)
         memberships, shares = listings.y_memberships(fitted)
         if table is None:
-            return listings.assignments(self.y_labels_, memberships)
+            return listings.assignments(self.y_labels_, memberships, names)
         columns = fitted.find_columns(table)
         _count_unseen((columns < 0).sum(), "y are unseen, and get the largest class")
         labels = table.y_labels if table.named[1] else self.y_labels_
-        return listings.assignments(labels, torch.vstack([memberships, shares])[columns])
+        return listings.assignments(labels, torch.vstack([memberships, shares])[columns], names)
 
     def conditional(self, X: Any = None, y: Any = None) -> Any:
         """P(y|x). An unseen x gets P(y), and an unseen y gets 0.
@@ -226,31 +227,47 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         """The mean log P(y|x) of the observations."""
         return -float(np.log(self.perplexity(X)))
 
-    def top(self, n: int = 10, *, names: Any = None) -> pd.DataFrame:
+    def top(
+        self, n: int = 10, *, names: Any = None, intervals: bool = False, side: Side = "x"
+    ) -> pd.DataFrame:
         """The ``n`` items that characterise each class, or each node of a hierarchy.
 
-        ``names`` labels the columns of a bare matrix, as a vectoriser's feature names do.
+        Args:
+            names: labels for the columns of a bare matrix, such as a vectoriser's feature names.
+            intervals: whether each share gets the ``low`` and ``high`` of its 90% interval.
+            side: ``"y"`` for the two-sided model's clusters of y.
         """
-        top = listings.top_items(self._fitted, whole_number("n", n, 1))
-        if names is None:
-            return top
-        if len(names) != self.n_features_in_:
-            raise InputError(f"expected {self.n_features_in_} names, got {len(names)}")
-        return top.assign(y=np.array(names, object)[find_labels(top["y"], self.y_labels_)])
+        fitted, count = self._fitted, whole_number("n", n, 1)
+        if names is not None:
+            if len(names) != self.n_features_in_:
+                raise InputError(f"expected {self.n_features_in_} names, got {len(names)}")
+            labels = pd.Index(np.array(names, object), dtype=object)
+            fitted = replace(fitted, training=replace(fitted.training, y_labels=labels))
+        return listings.top_items(fitted, count, self._own_side(side), intervals)
+
+    def rename(self, names: Mapping[int, str], *, side: Side = "x") -> Self:
+        """Name some classes, by number. An empty name gives a class its top items again."""
+        fitted, side = self._fitted, self._own_side(side)
+        count, given = len(fitted.names(side)), dict(fitted.given_names.get(side, {}))
+        if not (isinstance(names, Mapping) and all(isinstance(n, str) for n in names.values())):
+            raise InputError(f'names must be text by number, as in {{0: "sport"}}, not {names!r}')
+        for number, name in names.items():
+            given[whole_number("a cluster's number", number, 0, count - 1)] = " ".join(name.split())
+        given = {number: name for number, name in given.items() if name}
+        self._model = replace(fitted, given_names=fitted.given_names | {side: given})
+        return self
 
     def coherence(self, n: int = 10) -> dict[str, Any]:
         """The ``npmi`` of the classes' ``n`` top items, also ``by_class``, and ``diversity``."""
         scores, diversity = coherence(self._fitted, whole_number("n", n, 2))
         return {"npmi": float(np.mean(scores)), "diversity": diversity, "by_class": scores}
 
-    def recommend(
-        self, n: int = 10, x: Any = None, *, X: Any = None, neighbours: bool | None = None
-    ) -> pd.DataFrame:
-        """The ``n`` likeliest y that a row has not had: for each training x, or those given.
+    def recommend(self, n: int = 10, x: Any = None, *, X: Any = None) -> pd.DataFrame:
+        """The ``n`` likeliest y that a row has not had, each with its P(y|x).
 
         Args:
-            X: other rows, which are inferred from their own observations.
-            neighbours: whether training rows with the same y also vote; by default for baskets.
+            x: the rows to recommend for; by default all.
+            X: other rows than training's, which are inferred from their own observations.
         """
         fitted, count = self._fitted, whole_number("n", n, 1)
         rows, dyads = fitted.rows, fitted.training
@@ -261,8 +278,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         if ((chosen := find_labels(labels, dyads.x_labels)) < 0).any():
             known = "a training x; give a new row's pairs as X" if X is None else "in X"
             raise InputError(f"{labels[int(chosen.argmin())]!r} is not {known}")
-        voting = fitted.preprocessor.baskets if neighbours is None else neighbours
-        return recommendations(fitted, rows, dyads, torch.tensor(chosen), count, voting)
+        return recommendations(fitted, rows, dyads, torch.tensor(chosen), count)
 
     def sample(self, count: int | None = None, *, seed: int = 0) -> pd.DataFrame:
         """Draw this many observations, by default as many as in training, as x, y and count."""
@@ -289,6 +305,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
             "pairs": len(self.dyads_.count),
             "observations": plain_number(self.dyads_.total),
             "shares": (fitted.x_share @ fitted.rows.memberships).tolist(),
+            "names": self.names_,
             "ensemble": len(fits),
             "settings": self.settings_,
             "steps": self.n_iter_,
@@ -321,6 +338,11 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
     def _initialiser(self) -> Initialiser:
         assert self.initialiser_type
         return self.initialiser_type(dict(self.factors or {}))
+
+    def _own_side(self, side: str) -> Side:
+        if _checked_side(side) == "y" and "y_cluster" not in self._fitted.rows.fits[0].memberships:
+            raise InputError("only the two-sided model has clusters of y; leave out the side")
+        return _checked_side(side)
 
     def _recognise(self, X: Any) -> Pairs | Table:
         usual = tuple(self._fitted.record["columns"])
@@ -357,6 +379,12 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         if joint:
             values = values * np.where(x < 0, 0, self._fitted.x_share.numpy()[x])
         return values
+
+
+def _checked_side(side: Any) -> Side:
+    if side not in ("x", "y"):
+        raise InputError(f'side must be "x" or "y", not {side!r}')
+    return "x" if side == "x" else "y"
 
 
 def _count_unseen(count: float, consequence: str) -> None:

@@ -6,16 +6,16 @@ import numpy as np
 
 from pgmm._runtime.progress import Progress
 from pgmm.dyads.fitted import FittedDyads, Rows
-from pgmm.dyads.listings import top_items
-from pgmm.features.tables.table import find_labels
+from pgmm.inference.dyadic.em import DyadicFit
 from pgmm.inference.dyadic.finishing import under_fitting_priors
-from pgmm.inference.dyadic.initialiser import Initialiser, for_prediction
+from pgmm.inference.dyadic.initialiser import Initialiser, Settings, for_prediction
 from pgmm.inference.dyadic.learning import Plan
 from pgmm.models.dyadic.dyads import Dyads
 
 LISTED = 10
 LADDER = 2, 3, 4, 6, 8, 12, 16, 24, 32, 48  # more classes than that are not read through
 STEPS, PATIENCE = 60, 3
+START_BUDGET, MOST_STARTS = 50_000_000, 8  # the first in non-zeros × classes
 
 
 def coherence(fitted: FittedDyads, count: int = LISTED) -> tuple[list[float], float]:
@@ -23,10 +23,9 @@ def coherence(fitted: FittedDyads, count: int = LISTED) -> tuple[list[float], fl
 
     Co-occurrence is in the training rows. A pair that never meets has -1.
     """
-    top, training = top_items(fitted, count), fitted.training
+    places, training, scores = fitted.telling_items(count).numpy(), fitted.training, []
     present = (training.table().counts > 0).astype(float).tocsc()
-    places, scores = find_labels(top["y"], training.y_labels), []
-    for own in np.split(places, top["cluster"].nunique()):
+    for own in places:
         joint = (present[:, own].T @ present[:, own]).toarray() / training.shape[0]
         first, second = np.triu_indices(len(own), 1)
         both, apart = joint[first, second], joint[first, first] * joint[second, second]
@@ -35,7 +34,28 @@ def coherence(fitted: FittedDyads, count: int = LISTED) -> tuple[list[float], fl
                 both == 0, -1, np.where(both == 1, 1, np.log(both / apart) / -np.log(both))
             )
         scores.append(float(npmi.mean()) if len(npmi) else 0.0)
-    return scores, len({*places}) / len(places)
+    return scores, len(np.unique(places)) / places.size
+
+
+def _readability(
+    initialiser: Initialiser, fit: DyadicFit, dyads: Dyads, settings: Settings
+) -> tuple[float, float]:
+    """NPMI × diversity, and the standard error of the first."""
+    rows = Rows([for_prediction(fit, dyads, settings, dyads)])
+    scores, diversity = coherence(FittedDyads(initialiser, dyads, settings, rows, {}))
+    mean = float(np.mean(scores))
+    return mean * diversity if mean > 0 else mean, float(np.std(scores)) / len(scores) ** 0.5
+
+
+def from_most_coherent_start(initialiser: Initialiser, dyads: Dyads, plan: Plan) -> Plan:
+    """The plan whose final run goes on from the start that reads best."""
+    whole, settings = replace(dyads, count=dyads.count.double()), {"prediction_beta": 1.0}
+    affordable = START_BUDGET // (len(dyads.count) * max(plan.sizes[0] or 0, 16))
+    return replace(
+        plan,
+        restarts=plan.restarts or min(max(affordable, 1), MOST_STARTS),
+        merit=lambda fit: _readability(initialiser, fit, whole, settings)[0],
+    )
 
 
 def most_coherent(
@@ -60,11 +80,8 @@ def most_coherent(
         if plan.priors:
             fit = under_fitting_priors(initialiser, fit, dyads, settings, plan.priors)
             fit = initialiser.advance(fit, dyads, settings, STEPS)
-        rows = Rows([for_prediction(fit, dyads, settings, dyads)])
-        scores, diversity = coherence(FittedDyads(initialiser, whole, settings, rows, {}))
-        mean = float(np.mean(scores))
-        tried[size] = mean * diversity if mean > 0 else mean
-        errors[size], best = float(np.std(scores)) / size**0.5, max(tried, key=tried.__getitem__)
+        tried[size], errors[size] = _readability(initialiser, fit, whole, settings)
+        best = max(tried, key=tried.__getitem__)
         chosen = max(each for each, value in tried.items() if value >= tried[best] - errors[best])
         if sum(each > chosen for each in tried) >= PATIENCE:
             break

@@ -6,9 +6,10 @@ from typing import Any, ClassVar, Literal
 
 import pandas as pd
 
+from pgmm._runtime.locks import exclusive
 from pgmm.dyads.base import DyadicModel
+from pgmm.dyads.effects import effects_table, trend_table
 from pgmm.features.tables.texts import Text
-from pgmm.inference.dyadic.covariate_initialiser import CovariateInitialiser
 from pgmm.inference.dyadic.initialiser import Initialiser
 from pgmm.inference.dyadic.initialisers import (
     AspectInitialiser,
@@ -16,8 +17,8 @@ from pgmm.inference.dyadic.initialisers import (
     OneSidedInitialiser,
     TwoSidedInitialiser,
 )
+from pgmm.inference.dyadic.ranking import RankingInitialiser
 from pgmm.inference.methods.base import Method
-from pgmm.models.dyadic.covariates import CovariateAspects
 from pgmm.models.dyadic.factors import DyadicFactor
 from pgmm.models.families.priors import Priors
 
@@ -37,7 +38,7 @@ class _Arguments(DyadicModel):
     tolerance: float = 1e-5
     factors: Mapping[str, DyadicFactor] | None = None
     priors: Priors | None = None
-    inference: str | Method = "em"
+    inference: str | Method = "auto"
     seed: int = 0
     random_state: Any = None
     text: Text | str | bool | None = None
@@ -61,17 +62,19 @@ class AspectModel(_Arguments):
         ensemble: how many fits are averaged in P(y|x). The classes are those of the likeliest.
         restarts: how many starts each fit chooses from.
         max_components: the most classes that ``"auto"`` tries.
-        max_steps, tolerance: EM stops once a step gains less than this for each observation.
+        max_steps, tolerance: EM stops once a step gains less than this for each observation. A
+            sampled fit takes a sweep for every four of ``max_steps``.
         factors: the user's own factors, by name.
         priors: distributions by site, which replace the smoothing in the final run.
         inference: ``"em"``, ``"gradient-em"``, ``"map"``, ``"svi"``, ``"gibbs"``, ``"nuts"``,
-            or a method of ``pgmm.inference``, for the final run.
+            or a method of ``pgmm.inference``, for the final run. ``"auto"`` is EM; for texts or
+            with covariates it goes on by Gibbs, unless a temperature or smoothing is given.
         seed, random_state: make the fit repeatable. The second, if it is given, takes precedence.
         text: the column that holds a document in each row, ``True`` for a list or folder of them,
             or a ``Text``.
         baskets: whether ``X`` is a list of items for each row, or a file with one on each line.
-        weighting: ``"counts"``, ``"presence"`` or ``"tfidf"`` (the default for text).
-        choose_by: ``"perplexity"`` or ``"coherence"`` (the default for text), for ``"auto"``.
+        weighting: ``"bursts"`` (the default for text), ``"counts"``, ``"presence"`` or ``"tfidf"``.
+        choose_by: ``"perplexity"``, ``"coherence"`` (the default for text) or ``"ranking"``.
         encoding: that of the text files that any method reads. It is not saved.
         x_smoothing: the pseudo-count on each P(a|x).
         prediction_beta: the power that softens P(a|x) for prediction; 1 if only ``beta`` is given.
@@ -86,16 +89,30 @@ class AspectModel(_Arguments):
     name: ClassVar[str] = "aspect"
     initialiser_type: ClassVar[type[Initialiser]] = AspectInitialiser
 
+    def _initialiser(self) -> Initialiser:
+        kind = RankingInitialiser if self.choose_by == "ranking" else AspectInitialiser
+        return kind(dict(self.factors or {}))
+
     @property
     def covariate_effects_(self) -> pd.DataFrame:
         """What a level, or one standard deviation, adds to each class's prior log odds."""
-        initialiser, program = self._fitted.initialiser, self.program_
-        if not (
-            isinstance(initialiser, CovariateInitialiser) and isinstance(program, CovariateAspects)
-        ):
+        if (covariates := self._fitted.initialiser.covariates) is None:
             raise AttributeError("this model was fitted without covariates")
-        effects = program.effects[1:] - program.effects[1:].mean(1, keepdim=True)
-        return pd.DataFrame(effects.numpy(), initialiser.covariates.names)
+        effects = self.program_.effects[1:]  # type: ignore[attr-defined]
+        return pd.DataFrame((effects - effects.mean(1, keepdim=True)).numpy(), covariates.names)
+
+    @exclusive()
+    def effects(self) -> pd.DataFrame:
+        """The change in each class's expected share, with its 90% interval, for each term.
+
+        A number's or a date's is for one standard deviation, and a level's against the average row.
+        """
+        return effects_table(self._fitted)
+
+    @exclusive()
+    def trend(self, column: str) -> pd.DataFrame:
+        """Each class's expected share, with its 90% interval, along a date or a number."""
+        return trend_table(self._fitted, column)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

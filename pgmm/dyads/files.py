@@ -25,6 +25,7 @@ from pgmm.inference.dyadic.initialiser import Initialiser
 from pgmm.inference.dyadic.own_initialiser import OwnInitialiser
 from pgmm.inference.dyadic.own_program import OwnProgram, bound
 from pgmm.inference.dyadic.own_sites import OwnSites, read_sites
+from pgmm.inference.dyadic.sampling import SampledInitialiser
 from pgmm.io.codec import flatten, unflatten
 from pgmm.io.prior_files import describe_priors, restore_priors
 from pgmm.io.storage import write_file
@@ -51,6 +52,7 @@ def save_fitted(
             "program": {k: program.pop(k) for k in [*program] if isinstance(program[k], Tensor)},
             "parameters": fit.parameters,
             "memberships": {k: v for k, v in fit.memberships.items() if k != "weights"},
+            "draws": fit.draws if fit.draws and not number else {},
         }
         arrays |= flatten(str(number), groups)
         members.append({"program": program, "trace": fit.objectives, "converged": fit.converged})
@@ -64,11 +66,12 @@ def save_fitted(
         "settings": fitted.settings,
         "record": fitted.record,
         "members": members,
+        "sampled": isinstance(fitted.initialiser, SampledInitialiser),
+        "names": fitted.given_names,
         "x_labels": _plain(training.x_labels),
         "y_labels": _plain(training.y_labels),
     }
-    if isinstance(fitted.initialiser, CovariateInitialiser):
-        known = fitted.initialiser.covariates
+    if known := fitted.initialiser.covariates:
         header["covariates"] = {"columns": known.columns, "labels": known.labels.tolist()}
         arrays["covariates"] = known.features
     header["intake"] = fitted.preprocessor.described()
@@ -118,6 +121,11 @@ def _restore(
         if known.features.shape != (len(known.labels), len(known.names)):
             raise ValueError("the covariates do not fit their labels")
         initialiser = CovariateInitialiser(initialiser.factors, covariates=known)
+    if header["sampled"]:
+        bursts = header["intake"]["weighting"] == "bursts"
+        initialiser = SampledInitialiser(
+            initialiser.factors, covariates=initialiser.covariates, bursts=bursts
+        )
 
     def group(number: int, name: str, least: float = 0) -> dict[str, Tensor]:
         chosen = unflatten(f"{number}.{name}", arrays)
@@ -153,22 +161,35 @@ def _restore(
             factors=initialiser.factors,
             priors=priors,
         )
-        parameters, memberships = group(number, "parameters"), group(number, "memberships")
+        parameters, memberships = group(number, "parameters", -np.inf), group(number, "memberships")
+        if any(value.min() < 0 for site, value in parameters.items() if site != "effects"):
+            raise ValueError("an array is not of probabilities")
         expected = {
             name: value.shape
             for family in program.families(training.shape)
             for name, value in family.maximise().items()
         }
+        above = {
+            site: prior.batch_shape for site, prior in getattr(program, "hyperpriors", {}).items()
+        }
+        expected |= above
         for site, size in zip(program.cluster_sites, training.shape, strict=False):
             expected[site] = torch.Size([size, *expected[f"{site}_probability"]])
         if not program.cluster_sites:
             expected["aspect"] = expected["aspect_given_x"]
         if {name: value.shape for name, value in (parameters | memberships).items()} != expected:
             raise ValueError("the arrays do not fit the program")
-        fits.append(DyadicFit(program, parameters, {}, memberships, trace, converged))
+        draws = group(number, "draws", -np.inf)
+        wanted = above | {"share": expected["aspect"][1:]} if above and not number else {}
+        if any(draws[site].shape[1:] != shape for site, shape in wanted.items()):
+            raise ValueError("the draws do not fit the program")
+        fits.append(
+            DyadicFit(program, parameters, {}, memberships, trace, converged, draws or None)
+        )
     record = {name: header["record"][name] for name in RECORD}
+    measure = initialiser.measure
     record["curve"] = [
-        {"sizes": [*map(int, point["sizes"])], "perplexity": float(point["perplexity"])}
+        {"sizes": [*map(int, point["sizes"])], measure: float(point[measure])}
         for point in record["curve"]
     ]
     if record["held_out_perplexity"] is not None:
@@ -181,8 +202,11 @@ def _restore(
             {"classes": int(p["classes"]), "coherence": float(p["coherence"])} for p in points
         ]
     preprocessor = Preprocessor.restored(header, arrays.get("rarity"))
+    given = {
+        side: {int(k): str(v) for k, v in own.items()} for side, own in header["names"].items()
+    }
     fitted = FittedDyads(
-        initialiser, training, settings, Rows(fits), record, preprocessor=preprocessor
+        initialiser, training, settings, Rows(fits), record, {}, preprocessor, given_names=given
     )
     if not math.isclose(fitted.y_share.sum(), 1, rel_tol=1e-6):
         raise ValueError("the probabilities do not sum to one")

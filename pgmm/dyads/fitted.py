@@ -12,16 +12,20 @@ from torch import Tensor
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
+from pgmm._runtime.threads import own_threads
 from pgmm.dyads.preprocessor import Preprocessor
 from pgmm.features.tables.table import Table, find_labels
-from pgmm.inference.dyadic.covariate_initialiser import CovariateInitialiser
 from pgmm.inference.dyadic.em import DyadicFit, DyadicProblem
 from pgmm.inference.dyadic.finishing import untempered
 from pgmm.inference.dyadic.initialiser import Initialiser, Settings, for_prediction
 from pgmm.inference.dyadic.predicting import ensemble_at
+from pgmm.inference.dyadic.sampling import SWEEPS, SampledInitialiser, posterior_mean
 from pgmm.models.dyadic.distributions import Mixture
 from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.dyadic.hierarchy import Hierarchy
 from pgmm.models.families.base import Parameters
+
+NAMING = 3  # items name a class
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +68,7 @@ class FittedDyads:
     draws: Parameters = field(default_factory=dict)
     preprocessor: Preprocessor = field(default_factory=Preprocessor)
     title: str = "the model"  # its estimator's, for messages
+    given_names: dict[str, dict[int, str]] = field(default_factory=dict)  # by side and class
 
     def problem(
         self, dyads: Dyads | None, tempered: bool, open_settings: list[str]
@@ -84,11 +89,62 @@ class FittedDyads:
     @property
     def covariate_names(self) -> tuple[str, ...]:
         """The columns that shape the rows' priors."""
-        return (
-            (*self.initialiser.covariates.columns,)
-            if isinstance(self.initialiser, CovariateInitialiser)
-            else ()
+        return (*self.initialiser.covariates.columns,) if self.initialiser.covariates else ()
+
+    @cached_property
+    def effect_draws(self) -> Tensor:
+        """A tempered fit has kept none, so a chain is run with its P(y|a) held."""
+        fit, training = self.rows.fits[0], self.training
+        if fit.draws:
+            return fit.draws["effects"]
+        if training.count.frac().any():
+            raise InputError(
+                "the effects' posterior needs whole counts, and this model's have fractions, as "
+                "tf-idf weights do; fit it with the default weighting"
+            )
+        initialiser = self.initialiser
+        sampler = SampledInitialiser(
+            initialiser.factors, covariates=initialiser.covariates, bursts=False
         )
+        problem = sampler.problem(sampler.after(fit, training, {}), training, {})
+        with own_threads():
+            draws = posterior_mean(
+                problem, SWEEPS, 0, held=("y_given_aspect", "y_concentration")
+            ).draws
+        assert draws
+        return draws["effects"]
+
+    def names(self, side: str = "x") -> list[str]:
+        """Of each class or node, or with ``"y"`` of the two-sided model's clusters of y."""
+        side = side if "y_cluster" in self.rows.fits[0].memberships else "x"
+        given, labels = self.given_names.get(side, {}), self.training.y_labels
+        return [
+            given.get(number) or ", ".join(map(str, labels[own]))
+            for number, own in enumerate(self.telling_items(NAMING, side).numpy())
+        ]
+
+    def profiles(self, side: str = "x") -> tuple[Tensor, Tensor]:
+        """Each class's share of the observations, and its P(y|class).
+
+        For the side ``"y"`` they are of the two-sided model's clusters of y.
+        """
+        if side == "y":
+            seen = self.training.transposed.row_totals / self.training.total
+            joint = normalised(self.rows.fits[0].memberships["y_cluster"]).T * seen
+            return joint.sum(1), normalised(joint + 1e-300)
+        weights, items = self.rows.mixtures[0]
+        return self.x_share @ weights, items
+
+    def telling_items(self, count: int, side: str = "x") -> Tensor:
+        """For each class, the positions of the y that add most to its divergence from P(y)."""
+        (shares, items), program = self.profiles(side), self.rows.fits[0].program
+        relevance = items * (items / (shares @ items)).log()
+        if isinstance(program, Hierarchy) and len(items) > 1:
+            # A root holds what all rows share, so it is shown by what is frequent in it.
+            roots = [node for node, parent in enumerate(program.parents) if parent == -1]
+            relevance[roots] = items[roots]
+        used = (self.training.transposed.row_totals > 0).nonzero()[:, 0]
+        return used[(relevance + 1e-9 * items)[:, used].topk(min(count, len(used))).indices]
 
     @cached_property
     def x_share(self) -> Tensor:

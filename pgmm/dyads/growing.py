@@ -12,10 +12,10 @@ from torch import Tensor
 from pgmm._runtime.progress import silent
 from pgmm.dyads.fitted import FittedDyads, Rows
 from pgmm.features.tables.table import Table, any_text, find_labels
-from pgmm.inference.dyadic.covariate_initialiser import CovariateInitialiser
 from pgmm.inference.dyadic.em import DyadicFit
-from pgmm.inference.dyadic.initialiser import for_prediction
+from pgmm.inference.dyadic.initialiser import Settings, for_prediction
 from pgmm.inference.dyadic.learning import Plan, choose_settings
+from pgmm.inference.dyadic.sampling import settings_of
 from pgmm.inference.dyadic.tuning import rescaled
 from pgmm.models.dyadic.dyads import Dyads
 
@@ -33,18 +33,11 @@ def grown(fitted: FittedDyads, batch: Table, plan: Plan) -> FittedDyads:
     if batch.new and batch.covariates is not None:  # its rows get the next numbers
         batch.covariates.index = table.x_labels[old.shape[0] :].astype(str)
     dyads, rows = Dyads.of(table), old.shape[0]
-    if isinstance(initialiser, CovariateInitialiser):
-        initialiser = replace(
-            initialiser, covariates=initialiser.covariates.extended(batch.covariates)
-        )
-    fitted, sizes = replace(fitted, initialiser=initialiser), tuple(fitted.record["sizes"])
-    before, after = (initialiser.defaults(each, sizes) for each in (old, dyads))
-    settings = rescaled(fitted.settings, before, after, [k for k in before if k not in plan.given])
-    if math.frexp(dyads.total)[1] > math.frexp(old.total)[1]:
-        random = np.random.default_rng(plan.seed)
-        settings = choose_settings(initialiser, dyads, replace(plan, sizes=sizes), random, silent)[
-            1
-        ]
+    if initialiser.covariates:
+        covariates = initialiser.covariates.extended(batch.covariates)
+        initialiser = replace(initialiser, covariates=covariates)
+    fitted, sampled = replace(fitted, initialiser=initialiser), bool(fitted.rows.fits[0].draws)
+    settings = fitted.settings if sampled else _settings_for(fitted, dyads, plan)
     fits = fitted.rows.fits
     if dyads.shape[0] > rows:
         known = table.counts[rows:, : old.shape[1]]
@@ -54,8 +47,18 @@ def grown(fitted: FittedDyads, batch: Table, plan: Plan) -> FittedDyads:
     fits = [initialiser.on_rows(_widened(fit, dyads.shape[1]), dyads) for fit in fits]
     fits = [initialiser.advance(fit, dyads, settings, steps, plan.tolerance) for fit in fits]
     fits = [for_prediction(fit, dyads, settings, dyads) for fit in fits]
+    settings = settings_of(fits[0]) if sampled else settings
     record = fitted.record | {"held_out_perplexity": None}
     return replace(fitted, training=dyads, settings=settings, rows=Rows(fits), record=record)
+
+
+def _settings_for(fitted: FittedDyads, dyads: Dyads, plan: Plan) -> Settings:
+    old, initialiser, sizes = fitted.training, fitted.initialiser, tuple(fitted.record["sizes"])
+    if math.frexp(dyads.total)[1] > math.frexp(old.total)[1]:
+        random = np.random.default_rng(plan.seed)
+        return choose_settings(initialiser, dyads, replace(plan, sizes=sizes), random, silent)[1]
+    before, after = (initialiser.defaults(each, sizes) for each in (old, dyads))
+    return rescaled(fitted.settings, before, after, [k for k in before if k not in plan.given])
 
 
 @any_text()

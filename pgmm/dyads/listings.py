@@ -4,33 +4,30 @@ import numpy as np
 import pandas as pd
 import pyro
 import torch
-from scipy import sparse
 from torch import Tensor
 
+from pgmm._runtime.arrays import Array
 from pgmm._runtime.seeds import seeded
 from pgmm.dyads.fitted import FittedDyads, Rows, normalised
 from pgmm.features.tables.table import Table, any_text
 from pgmm.inference.dyadic.own_program import OwnProgram
+from pgmm.inference.dyadic.shares import drawn_share
 from pgmm.models.dyadic.distributions import numpy_generator
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.hierarchy import Hierarchy
 
+SHARE_DRAWS = 400
 TYPICAL = 8  # rows of a class
 CELLS = 2**22  # that are held at once
-SHARPNESS = 2  # the power of a neighbour's likeness
 
 
-def top_items(fitted: FittedDyads, count: int) -> pd.DataFrame:
-    """For each class or node, the y that add most to its divergence from P(y)."""
-    (weights, items), program = fitted.rows.mixtures[0], fitted.rows.fits[0].program
-    shares = fitted.x_share @ weights
-    relevance = items * (items / (shares @ items)).log()
-    if isinstance(program, Hierarchy) and len(items) > 1:
-        # A root holds what all rows share, so it is shown by what is frequent in it.
-        roots = [node for node, parent in enumerate(program.parents) if parent == -1]
-        relevance[roots] = items[roots]
-    used = (fitted.training.transposed.row_totals > 0).nonzero()[:, 0]
-    order = used[(relevance + 1e-9 * items)[:, used].topk(min(count, len(used))).indices]
+@any_text()
+def top_items(
+    fitted: FittedDyads, count: int, side: str = "x", intervals: bool = False
+) -> pd.DataFrame:
+    """For each class or node, its share, its name, and the y that set it apart."""
+    (shares, items), program = fitted.profiles(side), fitted.rows.fits[0].program
+    order = fitted.telling_items(count, side)
     classes, ranks = np.divmod(np.arange(order.numel()), order.shape[1])
     listing = {
         "cluster": classes,
@@ -41,7 +38,28 @@ def top_items(fitted: FittedDyads, count: int) -> pd.DataFrame:
     }
     if isinstance(program, Hierarchy):
         listing["parent"] = np.array(program.parents)[classes]
+    listing["name"] = np.array(fitted.names(side), object)[classes]
+    if intervals:
+        low, high = interval_of(share_draws(fitted, side).numpy())
+        listing |= {"low": low[classes], "high": high[classes]}
     return pd.DataFrame(listing)
+
+
+def interval_of(draws: Array) -> Array:
+    """The ends that a further draw lies between with a chance of 90%, however few these are."""
+    return np.asarray(np.quantile(draws, (0.05, 0.95), axis=0, method="weibull"))
+
+
+def share_draws(fitted: FittedDyads, side: str = "x") -> Tensor:
+    """``(draws, classes)``. A fit that kept no draws of its own holds its rows' memberships."""
+    fit, training = fitted.rows.fits[0], fitted.training
+    if fit.draws:
+        return fit.draws["share"]
+    weights = fitted.rows.mixtures[0].weights
+    if side == "y":
+        weights = normalised(training.times(y_memberships(fitted)[0]) + 1e-300)
+    with seeded(0):
+        return torch.stack([drawn_share(weights, training) for _ in range(SHARE_DRAWS)])
 
 
 def y_memberships(fitted: FittedDyads) -> tuple[Tensor, Tensor]:
@@ -54,12 +72,12 @@ def y_memberships(fitted: FittedDyads) -> tuple[Tensor, Tensor]:
     return normalised(items.T * shares), shares
 
 
-def assignments(labels: pd.Index, memberships: Tensor) -> pd.DataFrame:
+@any_text()
+def assignments(labels: pd.Index, memberships: Tensor, names: list[str]) -> pd.DataFrame:
     """The likeliest class of each label."""
     probability, cluster = memberships.max(1)
-    return pd.DataFrame(
-        {"x": labels, "cluster": cluster.numpy(), "probability": probability.numpy()}
-    )
+    listing = {"x": labels, "cluster": cluster.numpy(), "probability": probability.numpy()}
+    return pd.DataFrame(listing | {"name": np.array(names, object)[cluster.numpy()]})
 
 
 @any_text()
@@ -99,42 +117,13 @@ def drawn_pairs(fitted: FittedDyads, count: int, seed: int) -> pd.DataFrame:
     return pd.DataFrame({"x": x, "y": y, "count": counts.astype(np.int64)})
 
 
-class _Neighbours:
-    """P(y|x) if each training row is a class of its own, which x takes by what they share."""
-
-    def __init__(self, training: Dyads) -> None:
-        self.present = (training.table().counts > 0).astype(float)
-        popularity, lengths = self.present.sum(0).clip(1), self.present.sum(1).clip(1)
-        self.ways = (
-            sparse.diags_array(1 / lengths) @ self.present @ sparse.diags_array(1 / popularity)
-        ).T
-        self.usual = popularity / popularity.sum()
-
-    def __call__(self, seen: sparse.csr_array, itself: Tensor | None) -> Tensor:
-        weights = ((seen > 0) @ self.ways).toarray() ** SHARPNESS
-        if itself is not None:
-            weights[np.arange(len(itself)), itself.numpy()] = 0
-        votes = weights @ self.present
-        votes = votes / votes.sum(1, keepdims=True).clip(1e-300) + 1e-3 * self.usual
-        return normalised(torch.from_numpy(np.ascontiguousarray(votes)))
-
-
 def recommendations(
-    fitted: FittedDyads, rows: Rows, dyads: Dyads, chosen: Tensor, count: int, neighbours: bool
+    fitted: FittedDyads, rows: Rows, dyads: Dyads, chosen: Tensor, count: int
 ) -> pd.DataFrame:
-    """For the ``chosen`` rows of ``dyads``, whose classes are ``rows``.
-
-    With ``neighbours``, P(y|x) is the normalised geometric mean of the model's and of theirs.
-    """
+    """For the ``chosen`` rows of ``dyads``, whose classes are ``rows``."""
     training, parts, seen = fitted.training, [], dyads.table().counts
-    like = _Neighbours(training) if neighbours else None
-    for chunk in chosen.split(
-        max(CELLS // max(training.shape[1], neighbours * training.shape[0]), 1)
-    ):
+    for chunk in chosen.split(max(CELLS // training.shape[1], 1)):
         probabilities, own = rows.dense(chunk), seen[chunk.numpy()]
-        if like:
-            theirs = like(own, chunk if dyads is training else None)
-            probabilities = normalised((probabilities * theirs).sqrt())
         probabilities.numpy()[own.nonzero()] = -1
         best, y = probabilities.topk(min(count, training.shape[1]))
         row, rank = (best >= 0).nonzero().T

@@ -17,7 +17,7 @@ from pgmm.features.tables.inputs import recognise
 from pgmm.features.tables.table import Pairs, Table
 from pgmm.features.tables.texts import Text, read_texts
 
-WEIGHTINGS = "counts", "presence", "tfidf"
+WEIGHTINGS = "bursts", "counts", "presence", "tfidf"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,9 @@ class Preprocessor:
             raise InputError("a file holds texts or baskets; give only one of --text and --baskets")
         if weighting not in (None, *WEIGHTINGS):
             raise InputError(f"weighting must be one of {[*WEIGHTINGS]}, not {weighting!r}")
-        return cls(text, bool(arguments["baskets"]), weighting or ("tfidf" if text else "counts"))
+        return cls(
+            text, bool(arguments["baskets"]), weighting or ("presence" if text else "counts")
+        )
 
     def read(self, data: Any, layout: Layout, vocabulary: pd.Index | None = None) -> Pairs | Table:
         """A table that is already one passes as it is."""
@@ -79,7 +81,7 @@ class Preprocessor:
 
     def weighted(self, table: Table, columns: Array) -> Table:
         """``columns`` gives each y's place in training, or -1."""
-        if self.weighting == "counts" or table.weighted:
+        if self.weighting in ("bursts", "counts") or table.weighted:
             return table
         table, counts = copy.copy(table), table.counts.copy()
         if self.rarity is None:

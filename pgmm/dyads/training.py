@@ -15,8 +15,8 @@ from torch import Tensor
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import Progress
 from pgmm._runtime.threads import own_threads
-from pgmm.dyads.arguments import make_plan, with_prediction_beta
-from pgmm.dyads.coherence import most_coherent
+from pgmm.dyads.arguments import make_plan, why_not_sampled, with_prediction_beta
+from pgmm.dyads.coherence import from_most_coherent_start, most_coherent
 from pgmm.dyads.fitted import FittedDyads, Rows, normalised
 from pgmm.dyads.limits import within_limits
 from pgmm.dyads.preprocessor import Preprocessor
@@ -26,10 +26,12 @@ from pgmm.features.tables.table import Pairs, Table
 from pgmm.inference.dyadic.covariate_initialiser import CovariateInitialiser
 from pgmm.inference.dyadic.em import information
 from pgmm.inference.dyadic.initialiser import Initialiser
-from pgmm.inference.dyadic.initialisers import HierarchyInitialiser
-from pgmm.inference.dyadic.learning import Plan, tune_and_fit
+from pgmm.inference.dyadic.initialisers import AspectInitialiser, HierarchyInitialiser
+from pgmm.inference.dyadic.learning import Plan, TunedFits, tune_and_fit
 from pgmm.inference.dyadic.own_initialiser import initialiser_for
 from pgmm.inference.dyadic.own_sites import read_sites
+from pgmm.inference.dyadic.ranking import RankingInitialiser
+from pgmm.inference.dyadic.sampling import SampledInitialiser, sample_fits
 from pgmm.inference.methods.base import NotConvergedWarning, warn_unless_converged
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.families.base import is_within
@@ -38,6 +40,7 @@ from pgmm.models.families.priors import check_priors
 COLLAPSED = 1e-5  # nats that the classes tell about y
 # Squared Hellinger distances. Between them, clusters are copies if a row cannot tell them apart.
 SAME, DISTINCT = 1e-6, 2e-3
+CRITERIA = "perplexity", "coherence", "ranking"
 SHOWN = 5  # groups
 
 
@@ -48,21 +51,41 @@ def train(
     progress: Progress,
 ) -> FittedDyads:
     """Check, learn and report. Without an initialiser, the arguments hold a user's program."""
-    preprocessor = Preprocessor.of(arguments).fitted_to(table := as_table(data))
+    preprocessor = _preprocessor(initialiser, arguments).fitted_to(table := as_table(data))
     dyads = _training_dyads(table, preprocessor)
     initialiser, arguments = _completed(initialiser, arguments, dyads, table.new)
-    plan, working = _checked_plan(initialiser, arguments, dyads)
-    by_coherence, curve = _chooses_by_coherence(arguments, preprocessor), list[Any]()
-    with own_threads():
-        if by_coherence and plan.sizes[0] is None:
-            plan, curve = most_coherent(initialiser, working, plan, progress)
-        learnt = tune_and_fit(initialiser, working, plan, progress)
+    by_coherence = _chooses_by_coherence(arguments, preprocessor)
+    bursts = preprocessor.weighting == "bursts"
+    if bursts and dyads.count.frac().any():
+        raise InputError("bursts are of whole counts, and these have fractions; weight by counts")
+    if bursts or (initialiser.covariates and _can_be_sampled(arguments, dyads)):
+        # A chain that starts from a fit to tf-idf weights ends with topics that read better.
+        weights = Preprocessor(weighting="tfidf" if bursts else preprocessor.weighting)
+        start = _training_dyads(table, weights.fitted_to(table))
+        first = {
+            **arguments,
+            "inference": "em",
+            "priors": None,
+            "weighting": preprocessor.weighting,
+        }
+        sampler = SampledInitialiser(
+            initialiser.factors, covariates=initialiser.covariates, bursts=bursts
+        )
+        check_priors(arguments["priors"] or {}, sampler.sites_with_priors)
+        plan, learnt, curve = _learnt(initialiser, first, start, by_coherence, progress)
+        asked = make_plan(arguments, initialiser.largest(dyads))
+        initialiser, plan = sampler, replace(plan, priors=asked.priors, method=asked.method)
+        with own_threads():
+            learnt = sample_fits(sampler, learnt, dyads, plan, progress)
+    else:
+        plan, learnt, curve = _learnt(initialiser, arguments, dyads, by_coherence, progress)
+    measure = initialiser.measure
     record = {
         "sizes": [*learnt.sizes],
-        "curve": [{"sizes": [*k], "perplexity": value} for k, value in learnt.curve.items()],
-        "held_out_perplexity": learnt.held_out_perplexity,
+        "curve": [{"sizes": [*k], measure: value} for k, value in learnt.curve.items()],
+        "held_out_perplexity": learnt.held_out_perplexity if measure == "perplexity" else None,
         "columns": [*data.columns] if isinstance(data, Pairs) else [*table.columns],
-        "inference": plan.method.name if plan.method else "em",
+        "inference": "gibbs" if learnt.fits[0].draws else plan.method.name if plan.method else "em",
     } | ({"coherence_curve": curve} if curve else {})
     draws = learnt.result.draws if learnt.result else {}
     fitted = FittedDyads(
@@ -71,10 +94,44 @@ def train(
     if learnt.result:
         warn_unless_converged(learnt.result)
     elif not all(fit.converged for fit in learnt.fits):
-        message = f"EM did not converge in {plan.max_steps} steps; raise max_steps (--max-steps)"
+        fault = "the chain did not settle" if learnt.fits[0].draws else "EM did not converge"
+        steps = max(len(fit.objectives) - 1 for fit in learnt.fits)
+        message = f"{fault} in {steps} steps; raise max_steps (--max-steps)"
         warnings.warn(message, NotConvergedWarning, stacklevel=4)
     _warn(fitted, plan)
     return fitted
+
+
+def _preprocessor(initialiser: Initialiser | None, arguments: Mapping[str, Any]) -> Preprocessor:
+    """Texts come in bursts by default, where the model and its arguments allow that."""
+    preprocessor, obstacle = Preprocessor.of(arguments), "another model than aspects"
+    if isinstance(initialiser, AspectInitialiser):
+        obstacle = "factors" if initialiser.factors else why_not_sampled(arguments) or ""
+    if obstacle and preprocessor.weighting == "bursts":
+        raise InputError(f"the weighting bursts does not go with {obstacle}; weight by presence")
+    by_default = preprocessor.text and not (obstacle or arguments["weighting"])
+    return replace(preprocessor, weighting="bursts") if by_default else preprocessor
+
+
+def _can_be_sampled(arguments: Mapping[str, Any], dyads: Dyads) -> bool:
+    return not (why_not_sampled(arguments) or dyads.count.frac().any())
+
+
+def _learnt(
+    initialiser: Initialiser,
+    arguments: Mapping[str, Any],
+    dyads: Dyads,
+    by_coherence: bool,
+    progress: Progress,
+) -> tuple[Plan, TunedFits, list[Any]]:
+    """The plan, its fits, and the coherence of any sizes that were compared by it."""
+    (plan, working), curve = _checked_plan(initialiser, arguments, dyads), list[Any]()
+    with own_threads():
+        if by_coherence and plan.sizes[0] is None:
+            plan, curve = most_coherent(initialiser, working, plan, progress)
+        if by_coherence and arguments["weighting"] == "bursts":
+            plan = from_most_coherent_start(initialiser, working, plan)
+        return plan, tune_and_fit(initialiser, working, plan, progress), curve
 
 
 def _training_dyads(table: Table, preprocessor: Preprocessor) -> Dyads:
@@ -95,7 +152,12 @@ def _completed(
         initialiser = initialiser_for(arguments["program"], layout)
         sizes = dict.fromkeys(("n_components", "max_components"), layout.classes)
         arguments = {**arguments, **sizes, "priors": None}
-    if arguments.get("covariates") is not None:
+    described = arguments.get("covariates") is not None
+    if arguments.get("choose_by") == "ranking" and (
+        described or not isinstance(initialiser, RankingInitialiser)
+    ):
+        raise InputError("ranking chooses for the aspect model without covariates; leave it out")
+    if described:
         covariates = _covariates(arguments["covariates"], dyads, numbered)
         initialiser = CovariateInitialiser(initialiser.factors, covariates=covariates)
     return initialiser, arguments
@@ -115,8 +177,8 @@ def _checked_plan(
 
 
 def _chooses_by_coherence(arguments: Mapping[str, Any], preprocessor: Preprocessor) -> bool:
-    if (choose_by := arguments.get("choose_by")) not in (None, "perplexity", "coherence"):
-        raise InputError(f'choose_by must be "perplexity" or "coherence", not {choose_by!r}')
+    if (choose_by := arguments.get("choose_by")) not in (None, *CRITERIA):
+        raise InputError(f"choose_by must be one of {[*CRITERIA]}, not {choose_by!r}")
     return choose_by == "coherence" if choose_by else bool(preprocessor.text)
 
 

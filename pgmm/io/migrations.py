@@ -44,16 +44,21 @@ def _dyads_1(header: Header, arrays: Arrays) -> Content:
 
 
 def _dyads_optional(header: Header, arrays: Arrays) -> Content:
-    """Give a value to each entry that formats 2 and 3 may leave out."""
+    """Give a value to each entry that formats 2 to 4 may leave out."""
     header = {"covariates": None, "excerpts": {}, "intake": {}} | header
     header["intake"] = {"text": None, "weighting": "counts"} | header["intake"]
     return header, arrays
 
 
+def _dyads_3(header: Header, arrays: Arrays) -> Content:
+    """Format 3 has no sampled fits, and no names."""
+    return header | {"sampled": False, "names": {}}, arrays
+
+
 # By kind of file: the last format that needs each step, and the step.
 STEPS: dict[str, list[tuple[int, Callable[[Header, Arrays], Content]]]] = {
     "grammar": [(1, _grammar_1), (2, _grammar_2), (5, _grammar_optional)],
-    "dyads": [(1, _dyads_1), (3, _dyads_optional)],
+    "dyads": [(1, _dyads_1), (3, _dyads_3), (4, _dyads_optional)],
 }
 
 

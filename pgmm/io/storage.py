@@ -19,7 +19,7 @@ from pgmm._runtime.files import PathName, replacing
 from pgmm._runtime.limits import check_memory
 from pgmm.io.migrations import Content, migrate
 
-FORMATS = {"grammar": 5, "dyads": 3, "background": 2, "result": 1}
+FORMATS = {"grammar": 5, "dyads": 4, "background": 2, "result": 1}
 LONGEST_HEADER = 100_000_000  # that safetensors reads
 DAMAGE = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 """What making a model of a wrong header or wrong arrays may raise."""

@@ -43,3 +43,20 @@ def allocate(
                 of_right[column, a] += drawn
                 rest -= drawn
     return total
+
+
+@compiled
+def count_tables(counts: Array, concentrations: Array, out: Array, seed: int) -> None:
+    """Customer j, from 0, takes a new table with the chance a / (a + j).
+
+    Late customers are seated in runs of a hundredth of those before, at their middle chance.
+    """
+    np.random.seed(seed)
+    for i in range(len(counts)):
+        own, seated = concentrations[i], min(counts[i], 1)
+        out[i] = seated
+        while seated < counts[i]:
+            run = min(max(seated // 100, 1), counts[i] - seated)
+            chance = own / (own + seated + (run - 1) / 2)
+            out[i] += np.random.binomial(run, chance) if run > 1 else np.random.random() < chance
+            seated += run

@@ -18,6 +18,7 @@ from pgmm.inference.handlers.collapse.by_pair import drawn_total, sum_by_pair, t
 from pgmm.inference.handlers.collapse.draws import drawn_levels, drawn_rows, drawn_shares
 from pgmm.inference.handlers.collapse.mean_field import mean_field, tempered_softmax
 from pgmm.inference.handlers.collapse.recording import ClassTerm, Latent, Recorder
+from pgmm.inference.handlers.collapse.repeats import sum_of_repeats
 from pgmm.inference.handlers.collapse.sums import tempered_paths
 from pgmm.inference.handlers.drawing import is_drawing, repeats_of
 from pgmm.inference.handlers.outer_stack import (
@@ -125,6 +126,7 @@ class Collapse:
                     latent.tables([*map(self._log_prob, latent.terms)]), self._betas(latent)
                 )
             sums.append(_Sum(latent.name, log_prob, (latent.plate,), latent.scale))
+        sums += [_Sum(k, sum_of_repeats(k, site), (), 1.0) for k, site in recorder.repeats.items()]
         return sums, logits, memberships
 
     def _drawn(self, latent: Latent) -> tuple[Tensor, Tensor, Tensor]:

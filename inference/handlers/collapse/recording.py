@@ -17,7 +17,7 @@ from pgmm.inference.handlers.outer_stack import (
     same_values,
 )
 from pgmm.inference.handlers.scoring import Watcher, site_table
-from pgmm.models.protocol import PAIRS, CoupledSite, PathSite, TableSite, structure_of
+from pgmm.models.protocol import PAIRS, CoupledSite, PathSite, RepeatSite, TableSite, structure_of
 
 
 class ClassTerm(NamedTuple):
@@ -74,6 +74,7 @@ class Recorder(Messenger):
         self.chunk, self.watcher = chunk, watcher
         self.latents: dict[str, Latent] = {}  # by plate
         self.coupled: tuple[str, CoupledSite] | None = None
+        self.repeats: dict[str, RepeatSite] = {}
         self.values: dict[str, Tensor] = {}  # of the sites that stay visible
         self._hidden: set[str] = set()
 
@@ -97,6 +98,9 @@ class Recorder(Messenger):
                 )
         elif isinstance(offer := structure_of(msg["fn"], msg["value"]), CoupledSite):
             self._couple(msg, offer)
+        elif isinstance(offer, RepeatSite) and msg["mask"] is None and same_values(msg["scale"], 1):
+            self._hide(msg)
+            self.repeats[msg["name"]] = offer
         else:
             usable = isinstance(offer, TableSite | PathSite) and msg["mask"] is None
             self._record(msg, offer if usable else None)
