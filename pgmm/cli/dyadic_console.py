@@ -56,8 +56,8 @@ def print_segments(shares: Sequence[float], curve: Mapping[int, float]) -> None:
         print("\n".join(_curve("Cost of a site", points, str(len(shares)), ".3f")))
 
 
-def print_top(top: "pd.DataFrame") -> None:
-    """Print each class with its share and items. A hierarchy is a tree."""
+def print_top(top: "pd.DataFrame", nouns: Sequence[str]) -> None:
+    """Print each cluster with its shares of the items and of the rows. A hierarchy is a tree."""
     classes = dict(iter(top.groupby("cluster")))
     parents = {k: rows["parent"].iloc[0] if "parent" in top else -1 for k, rows in classes.items()}
 
@@ -67,7 +67,9 @@ def print_top(top: "pd.DataFrame") -> None:
         interval = f", {first['low']:.1%} to {first['high']:.1%}" if "low" in top else ""
         is_given = not (items.startswith(f"{first['name']}, ") or first["name"].startswith(items))
         name = f" {first['name']}" * is_given  # or else the items begin with it
-        yield printable(f"{own}cluster {node}{name} ({first['share']:.1%}{interval}): {items}")
+        shares = f"{first['share']:.1%} of {nouns[1]}{interval}"
+        shares += f"; {first['row_share']:.1%} of {nouns[0]}" if "row_share" in top else ""
+        yield printable(f"{own}cluster {node}{name} ({shares}): {items}")
         for child in children:
             joint, rail = ("`- ", "   ") if child == children[-1] else ("|- ", "|  ")
             yield from branch(child, below + joint, below + rail)

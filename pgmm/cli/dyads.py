@@ -290,7 +290,7 @@ def top(
     """List each cluster's name and share, and the items that characterise it."""
     with reporting():
         items = (loaded := _load(model)).top(n, intervals=intervals, side=side.value)
-    print_top(items)
+    print_top(items, loaded._fitted.nouns)
     print_coherence(loaded.coherence(), note)
 
 
@@ -319,7 +319,7 @@ def name(
         with about(model):
             loaded.rename(given, side=side.value)
         loaded.save(output or model)
-    print_top(loaded.top(5, side=side.value))
+    print_top(loaded.top(5, side=side.value), loaded._fitted.nouns)
 
 
 @app.command(epilog="Example: pgmm dyads effects topics.pgmm -o effects.csv")

@@ -34,7 +34,7 @@ def report(
     """Show a model as one web page, which works offline."""
     with reporting() as progress, pgmm.using(jobs=jobs):
         from pgmm.features.images.files import find_photos
-        from pgmm.reports import quoted
+        from pgmm.reports.of_dyads import quoted
 
         check_output(output, [model])
         loaded = load_model(model, weights)

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable
 from functools import cache
-from itertools import count, pairwise
+from itertools import count, groupby, pairwise
 from pathlib import Path
 
 import cv2
@@ -20,6 +20,7 @@ from pgmm.detection.records import DetectedObject, Detection
 from pgmm.features.attributed import Features
 from pgmm.features.images.files import read_photo
 from pgmm.io.escaping import visible
+from pgmm.io.fonts import fonts_for
 from pgmm.io.pictures import colour, write_picture
 from pgmm.io.storage import make_folder
 
@@ -29,10 +30,11 @@ WHITE, GREY, BLACK = (255, 255, 255), (110, 110, 110), (0, 0, 0)
 FAINTEST = 0.005  # the least probability of a match that is drawn
 
 
-def draw_objects(photo: Array, record: Detection, parts: bool = False) -> Array:
+def draw_objects(photo: Array, record: Detection, parts: bool = False, tags: bool = True) -> Array:
     """The photo at a fixed size, with each object's box, name and probability, and any mask.
 
-    ``parts`` adds its chain, in which a node always has the same colour.
+    ``parts`` adds its chain, in which a node always has the same colour. Without ``tags`` there is
+    no text.
     """
     picture, zoom = _resized(photo)
 
@@ -52,9 +54,11 @@ def draw_objects(photo: Array, record: Detection, parts: bool = False) -> Array:
         for part in found.parts if parts else ():
             _ring(picture, point(part.x, part.y), round(part.radius * zoom), part.node)
     page = Image.fromarray(picture)
-    for found in record.objects[::-1]:  # so that the best lies on top
+    for found in record.objects[::-1] if tags else ():  # so that the best lies on top
         name = visible(found.name or unnamed(found.category))
         name = name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 1]}…"
+        if any(all(font.lacks(c) for font in fonts_for(name)) for c in name):  # it would be boxes
+            name = unnamed(found.category)
         _tag(
             page,
             point(*found.box[:2]),
@@ -77,21 +81,24 @@ def outlines_of(found: DetectedObject) -> list[Array]:
 
 
 @cache
-def _font() -> ImageFont.FreeTypeFont:
+def _face(path: str) -> ImageFont.FreeTypeFont:
     """OpenCV's own has only ASCII."""
-    from matplotlib import get_data_path
-
-    return ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 15)
+    return ImageFont.truetype(path, 15)
 
 
 def _tag(page: Image.Image, corner: tuple[int, int], text: str, shade: tuple[float, ...]) -> None:
-    """Above the corner, or inside it at the picture's edge."""
-    width, height = round(_font().getlength(text)) + 6, 20
+    """Above the corner, or inside it at the picture's edge. Pillow takes one font at a time."""
+    fonts = fonts_for(text)
+    by_font = groupby(text, lambda c: min(fonts, key=lambda font: len(font.lacks(c))).path)
+    runs = [(_face(path), "".join(own)) for path, own in by_font]
+    width, height = round(sum(face.getlength(own) for face, own in runs)) + 6, 20
     x = max(min(corner[0] - 1, page.width - width), 0)
     y = corner[1] - height if corner[1] >= height else corner[1]
-    pen = ImageDraw.Draw(page)
+    pen, place = ImageDraw.Draw(page), x + 3.0
     pen.rectangle((x, y, x + width, y + height), tuple(map(round, shade)))
-    pen.text((x + 3, y + 1), text, BLACK, _font())
+    for face, own in runs:
+        pen.text((place, y + 15), own, BLACK, face, "ls")
+        place += face.getlength(own)
 
 
 def draw_posterior(

@@ -306,6 +306,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
             "observations": plain_number(self.dyads_.total),
             "shares": (fitted.x_share @ fitted.rows.memberships).tolist(),
             "names": self.names_,
+            "nouns": [*fitted.nouns],
             "ensemble": len(fits),
             "settings": self.settings_,
             "steps": self.n_iter_,

@@ -1,5 +1,6 @@
 """A fitted dyadic model: its probabilities, and inference for new rows."""
 
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -152,6 +153,25 @@ class FittedDyads:
         return self.training.row_totals / self.training.total
 
     @cached_property
+    def row_shares(self) -> Tensor:
+        """Each class's share of the rows that are not empty. A node has those of its leaves."""
+        shares = self.rows.memberships[self.training.row_totals > 0].mean(0)
+        if not isinstance(program := self.rows.fits[0].program, Hierarchy):
+            return shares
+        below = shares.new_zeros(len(program.parents))
+        for share, path in zip(shares, program.paths, strict=True):
+            below[path] += share
+        return below
+
+    @property
+    def nouns(self) -> tuple[str, str]:
+        """What the x and the y are called, in the plural."""
+        if self.preprocessor.text or self.preprocessor.baskets:
+            return ("documents", "words") if self.preprocessor.text else ("baskets", "items")
+        x, y, *_ = (*self.record["columns"], "", "")
+        return _plural(x) or "rows", _plural(y) or "items"
+
+    @cached_property
     def y_share(self) -> Tensor:
         """P(y) under the model."""
         shares = [self.x_share @ weights @ items for weights, items in self.rows.mixtures]
@@ -218,6 +238,14 @@ class FittedDyads:
         if table.new and described is not None:
             described = described.set_axis(labels.astype(str))
         return replace(Dyads.of(counts), x_labels=labels, y_labels=known, covariates=described)
+
+
+def _plural(column: object) -> str | None:
+    """Of a column's name that is one plain word, as ``user`` and ``movieId`` are."""
+    if not (found := re.fullmatch(r"([A-Za-z][a-z]{2,15}?)(?:[_ ]id|[_ ]?I[Dd])?", str(column))):
+        return None
+    word = re.sub(r"(?<=[^aeiou])y$", "ie", found[1].lower())
+    return None if word == "none" else word if word.endswith("s") else f"{word}s"
 
 
 def normalised(table: Tensor) -> Tensor:

@@ -39,6 +39,8 @@ def top_items(
     if isinstance(program, Hierarchy):
         listing["parent"] = np.array(program.parents)[classes]
     listing["name"] = np.array(fitted.names(side), object)[classes]
+    if side == "x":
+        listing["row_share"] = fitted.row_shares.numpy()[classes]
     if intervals:
         low, high = interval_of(share_draws(fitted, side).numpy())
         listing |= {"low": low[classes], "high": high[classes]}
@@ -51,15 +53,20 @@ def interval_of(draws: Array) -> Array:
 
 
 def share_draws(fitted: FittedDyads, side: str = "x") -> Tensor:
-    """``(draws, classes)``. A fit that kept no draws of its own holds its rows' memberships."""
-    fit, training = fitted.rows.fits[0], fitted.training
+    """``(draws, classes)``. A tempered fit has kept none, so its parameters are held."""
+    fit, training, weights = fitted.rows.fits[0], fitted.training, fitted.rows.mixtures[0].weights
     if fit.draws:
         return fit.draws["share"]
-    weights = fitted.rows.mixtures[0].weights
+    flat = side == "x" and "cluster" in fit.memberships and not isinstance(fit.program, Hierarchy)
     if side == "y":
         weights = normalised(training.times(y_memberships(fitted)[0]) + 1e-300)
+
+    def drawn() -> Tensor:
+        own = torch.zeros_like(weights).scatter_(1, weights.multinomial(1), 1) if flat else weights
+        return drawn_share(own, training)
+
     with seeded(0):
-        return torch.stack([drawn_share(weights, training) for _ in range(SHARE_DRAWS)])
+        return torch.stack([drawn() for _ in range(SHARE_DRAWS)])
 
 
 def y_memberships(fitted: FittedDyads) -> tuple[Tensor, Tensor]:

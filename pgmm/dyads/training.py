@@ -216,7 +216,7 @@ def _warn(fitted: FittedDyads, plan: Plan) -> None:
     sizes, warn = fitted.record["sizes"], partial(warnings.warn, category=PgmmWarning, stacklevel=5)
     if min(sizes) > 1 and information(fitted.rows.fits[0], fitted.training) < COLLAPSED:
         warn("the classes came out alike: x tells nothing about y here, or beta is too low")
-    elif copies := describe_copies(fitted):
+    elif fitted.initialiser.measure != "rank" and (copies := describe_copies(fitted)):
         warn(copies)
     if fitted.training.row_totals.max() < 1.5 and (fitted.training.count < 0.5).any():
         warn("no row adds up to two observations, so little can be learnt; give counts, not shares")

@@ -2,6 +2,7 @@
 
 from pgmm.plots.drawn import samples
 from pgmm.plots.dyads import choice_of_k, classes, convergence, matrix, tree
+from pgmm.plots.effects import effects, trend
 from pgmm.plots.parses import parses, patches, scores
 from pgmm.plots.structure import and_or_graph, growth, shape
 
@@ -10,6 +11,7 @@ __all__ = [
     "choice_of_k",
     "classes",
     "convergence",
+    "effects",
     "growth",
     "matrix",
     "parses",
@@ -18,4 +20,5 @@ __all__ = [
     "scores",
     "shape",
     "tree",
+    "trend",
 ]

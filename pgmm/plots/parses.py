@@ -21,12 +21,13 @@ from pgmm.features.images.decoding import as_rgb
 from pgmm.features.images.files import read_photo
 from pgmm.grammar.estimator import GrammarModel
 from pgmm.plots.structure import aspect_title
-from pgmm.plots.style import BLUE, GREY, RED, canvas, node_colour, require, short
+from pgmm.plots.style import BLUE, GREY, RED, canvas, lettering, node_colour, require, short
 
 Records = Sequence[Detection] | None
 
 PATCH, CONTEXT = 56, 1.6  # pixels of a side, and radii from the middle to it
 NODES_IN_A_ROW = 7
+REPORTED = 0.5  # the probability from which `detect` lists an object
 
 
 class _Seen(NamedTuple):
@@ -39,11 +40,25 @@ class _Seen(NamedTuple):
         return as_rgb(self.image) if isinstance(self.image, np.ndarray) else read_photo(self.image)
 
 
+class Parse(NamedTuple):
+    """An object, with its photo."""
+
+    seen: _Seen
+    found: DetectedObject
+
+
+def reported_parses(model: GrammarModel, images: Images, records: Records) -> list[Parse]:
+    """The objects that are reported in these photos, the likeliest first."""
+    every = (Parse(e, own) for e in _ranked(model, images, records) for own in e.record.objects)
+    reported = (each for each in every if each.found.probability >= REPORTED)
+    return sorted(reported, key=lambda each: (-each.found.probability, -each.found.score))
+
+
 def _ranked(model: GrammarModel, images: Images, records: Records) -> list[_Seen]:
     """The readable photos, the best first."""
     listed = list_images(images)
     if records is None:
-        records = require(model, GrammarModel).detect(listed, min_probability=0, max_objects=1)
+        records = require(model, GrammarModel).detect(listed, min_probability=0)
     if len(records) != len(listed):
         raise InputError(f"expected a record for each of {len(listed)} images, got {len(records)}")
     seen = [each for each in map(_Seen, listed, records) if each.record.error is None]
@@ -69,10 +84,10 @@ def patches(
     found = [
         (each, own)
         for each in _ranked(model, images, records)
-        for own in each.record.objects[:1]
+        for own in each.record.objects
         if own.aspect == aspect
     ]
-    found = [pair for pair in found if pair[1].probability >= 0.5] or found
+    found = [pair for pair in found if pair[1].probability >= REPORTED] or found
     wanted: dict[int, list[tuple[int, int]]] = {}
     for node in range(nodes):
         has = [
@@ -93,7 +108,7 @@ def patches(
     figure = Figure(
         (max(0.66 * across, 3), 0.3 + rows * (0.25 + 0.6 * count)), layout="constrained"
     )
-    figure.suptitle(aspect_title(model, aspect), fontsize=10)
+    figure.suptitle(title := aspect_title(model, aspect), fontsize=10, **lettering(title))
     for node, column in enumerate(columns):
         axes = figure.add_subplot(rows, across, node + 1, xticks=[], yticks=[])
         axes.imshow(np.vstack(column))
@@ -121,24 +136,32 @@ def parses(
     which: Literal["best", "worst"] = "best",
     *,
     count: int = 6,
+    category: int | None = None,
     records: Records = None,
 ) -> Figure:
-    """The best parse of each of the photos that score highest, or lowest. See ``patches``."""
+    """The likeliest or the weakest of the objects that are reported. See ``patches``."""
     if which not in ("best", "worst"):
         raise InputError(f'which must be "best" or "worst", not {which!r}')
-    ranked = _ranked(model, images, records)[:: 1 if which == "best" else -1]
-    chosen = ranked[: whole_number("count", count, 1, 100)]
+    ranked = reported_parses(model, images, records)[:: 1 if which == "best" else -1]
+    chosen = [each for each in ranked if category in (None, each.found.category)]
+    if not (chosen := chosen[: whole_number("count", count, 1, 100)]):
+        figure, axes = canvas(3, 0.5, bare=True)
+        axes.text(0, 0.5, "No such object is reported in these photos.", fontsize=9)
+        return figure
     rows = math.ceil(len(chosen) / 2)
-    pictures = [draw_objects(each.pixels(), each.record, parts=True) for each in chosen]
+    pictures = [
+        draw_objects(seen.pixels(), replace(seen.record, objects=[found]), parts=True)
+        for seen, found in chosen
+    ]
     tallness = np.clip(np.median([p.shape[0] / p.shape[1] for p in pictures]), 0.3, 1.5)
     figure = Figure((5.4, rows * (0.4 + 2.6 * tallness)), layout="constrained")
-    for number, ((_, record), picture) in enumerate(zip(chosen, pictures, strict=True), 1):
+    for number, ((seen, found), picture) in enumerate(zip(chosen, pictures, strict=True), 1):
         axes = figure.add_subplot(rows, 2, number)
         axes.imshow(picture)
         axes.set_axis_off()
-        name = short(os.path.basename(record.image), 32)
-        text = f"{name}\nscore {record.score:.0f}, probability {record.probability:.2f}"
-        axes.set_title(text, fontsize=8, pad=3, parse_math=False)
+        name = short(os.path.basename(seen.record.image), 32)
+        text = f"{name}\nscore {found.score:.0f}, probability {found.probability:.2f}"
+        axes.set_title(text, fontsize=8, pad=3, **lettering(text))
     return figure
 
 

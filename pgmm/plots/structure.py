@@ -9,8 +9,7 @@ from pgmm._runtime.errors import whole_number
 from pgmm._runtime.locks import exclusive
 from pgmm.grammar.estimator import GrammarModel
 from pgmm.grammar.outlines import corners
-from pgmm.io.escaping import visible
-from pgmm.plots.style import BLUE, GREY, RED, canvas, node_colour, require
+from pgmm.plots.style import BLUE, GREY, RED, canvas, lettering, node_colour, require, short
 
 STEP = 0.36  # inches from leaf to leaf
 FIRST_LEAF = 7  # steps
@@ -19,26 +18,35 @@ FIRST_LEAF = 7  # steps
 def aspect_title(model: GrammarModel, aspect: int) -> str:
     """An aspect's title in a plot: its number and its category."""
     kind = model.summary()["aspects"][aspect]["category"]
-    name = "background" if kind < 0 else visible(model.category_names_[kind])[:40]
-    return f"Aspect {aspect}, " + name.replace("$", r"\$")  # which would start a formula
+    name = "background" if kind < 0 else short(model.category_names_[kind], 40)
+    return f"Aspect {aspect}, {name}"
 
 
 @exclusive()
 def and_or_graph(model: GrammarModel) -> Figure:
-    """The OR over aspects, and each one's AND over its nodes, with how often they are seen."""
+    """The OR over aspects, and each one's AND over its nodes, with how often they are seen.
+
+    The shares are of the photos. A model that finds its objects among proposed regions has no
+    share of photos without one, so its shares are of the objects.
+    """
     summary = require(model, GrammarModel).summary()
-    aspects = summary["aspects"]
-    width, height = FIRST_LEAF + max(each["nodes"] for each in aspects), 3 * len(aspects) + 1.5
+    aspects, of_photos = summary["aspects"], not summary["ownership"]
+    shares = np.array(
+        [*(each["share"] for each in aspects), *[summary["no_object_share"]] * of_photos]
+    )
+    width, height = (
+        FIRST_LEAF + max(each["nodes"] for each in aspects),
+        3 * len(aspects) + 1.5 * of_photos,
+    )
     figure, axes = canvas(STEP * (width + 1), STEP * height, bare=True)
     axes.set(xlim=(-1, width), ylim=(height - 1, -1), aspect="equal")
-    root = 1.5 * len(aspects)
+    root = 1.5 * (len(shares) - 1)
 
     def label(x: float, y: float, text: str, outline: str, fill: object = "white") -> None:
         box = {"boxstyle": outline, "facecolor": fill, "edgecolor": GREY}
-        axes.text(x, y, text, ha="center", va="center", fontsize=8, bbox=box)
+        axes.text(x, y, text, ha="center", va="center", fontsize=8, bbox=box, **lettering(text))
 
-    shares = [*(each["share"] for each in aspects), summary["no_object_share"]]
-    for row, share in enumerate(shares):
+    for row, share in enumerate(shares / shares.sum()):
         axes.plot([0, 1, 4.5], [root, 3 * row, 3 * row], color=GREY, linewidth=0.7 + 3 * share)
         axes.text(1.7, 3 * row - 0.25, f"{share:.0%}", ha="center", fontsize=8)
     for row, aspect in enumerate(aspects):
@@ -52,7 +60,8 @@ def and_or_graph(model: GrammarModel) -> Figure:
             axes.add_patch(Circle((x, y + 0.9), 0.36, color=node_colour(node), zorder=2.5))
             axes.text(x, y + 0.92, str(node), ha="center", va="center", fontsize=8)
             axes.text(x, y + 1.7, f"{seen:.0%}", ha="center", fontsize=7, color=GREY)
-    label(4.5, 3 * len(aspects), "No object", "round")
+    if of_photos:
+        label(4.5, 3 * len(aspects), "No object", "round")
     label(0, root, "OR", "circle")
     return figure
 
@@ -77,7 +86,7 @@ def shape(model: GrammarModel, aspect: int = 0) -> Figure:
         axes.text(*centre, str(node), ha="center", va="center", fontsize=9)
     axes.set_aspect("equal")
     axes.invert_yaxis()
-    axes.set_title(aspect_title(model, aspect), fontsize=10)
+    axes.set_title(title := aspect_title(model, aspect), fontsize=10, **lettering(title))
     return figure
 
 

@@ -4,9 +4,11 @@ from typing import Any, TypeVar
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 
 from pgmm._runtime.errors import InputError
-from pgmm.io.escaping import visible
+from pgmm.io.escaping import isolated_text, visible
+from pgmm.io.fonts import fonts_for
 from pgmm.io.pictures import colour
 
 Model = TypeVar("Model")
@@ -33,9 +35,19 @@ def node_colour(node: int) -> tuple[float, float, float]:
 
 
 def short(label: Any, longest: int = LONGEST_LABEL) -> str:
-    """Visible, and cut to fit. Draw it with ``parse_math=False``."""
+    """Visible, cut to fit, and in its own direction. Draw it with ``lettering``."""
     text = visible(label)
-    return text if len(text) <= longest else f"{text[: longest - 1]}…"
+    return isolated_text(text if len(text) <= longest else f"{text[: longest - 1]}…")
+
+
+def lettering(*texts: str) -> dict[str, Any]:
+    """The options under which people's texts are drawn as they are, in any script."""
+    usual, *others = fonts_for("".join(texts))
+    for font in others:  # matplotlib lists the fonts once, and would miss one installed since
+        if font.name not in fontManager.get_font_names():
+            fontManager.addfont(font.path)
+    families = {"fontfamily": [font.name for font in (usual, *others)]} if others else {}
+    return {"parse_math": False, **families}
 
 
 def require(model: Any, kind: type[Model]) -> Model:
