@@ -9,7 +9,14 @@ import numpy as np
 import pgmm
 from pgmm.diagnostics import review
 
-OF_INFERENCE = "elbo", "r_hat", "ess", "divergences", "loo"  # these judge the run, not the model
+OF_INFERENCE = (
+    "elbo",
+    "r_hat",
+    "ess",
+    "divergences",
+    "loo",
+    "fit",
+)  # these judge the run, not the model
 MODELS = {"aspect": pgmm.AspectModel, "one-sided": pgmm.OneSidedClustering}
 WRONG = "too few classes", "one class too few", "rows that mix", "bursts"
 

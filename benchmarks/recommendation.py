@@ -12,7 +12,6 @@ LISTED = 20
 FITS = (
     (128, 12, "ranking"),
     ("auto", 12, "ranking"),
-    (128, 1, "ranking"),
     (128, 12, "perplexity"),
     (128, 1, "perplexity"),
     ("auto", 1, "perplexity"),

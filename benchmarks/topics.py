@@ -83,8 +83,27 @@ def main():
             )
             rows.append((npmi(tops, counts.tocsc()), diversity, nmi, len(tops), seconds))
         coherence, diversity, nmi, sizes, seconds = zip(*rows, strict=True)
-        cells = name, spread(coherence), f"{np.mean(diversity):.2f}", spread(nmi), sorted({*sizes})
+        cells = (
+            name,
+            spread(coherence),
+            f"{np.mean(diversity):.2f}",
+            f"{np.mean(nmi):.4f}",
+            spread(nmi),
+            sorted({*sizes}),
+        )
         print(f"| {' | '.join(map(str, cells))} | {np.mean(seconds):.0f} |", flush=True)
+    model, fitting = timed(pgmm.AspectModel(TOPICS, text="text").fit, arguments.posts)
+    result, checking = timed(pgmm.diagnose, model)
+    findings, judging = timed(pgmm.diagnostics.review, result)
+    checking += judging
+    low, high = result["posterior"]["share"].quantile([0.05, 0.95], ["chain", "draw"]).values
+    print(
+        f"Its intervals hold {model.top(1)['share'].between(low, high).sum()} of the fit's shares"
+    )
+    print(
+        f"All posts: a fit takes {fitting:.0f} s, and diagnose {checking / fitting:.1f} times that"
+    )
+    print(*(f"{each.sound}: {each.text}" for each in findings), sep="\n")
 
 
 if __name__ == "__main__":

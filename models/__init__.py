@@ -5,6 +5,7 @@ from pgmm.models.dyadic.distributions import Lookup, RowMultinomial
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadFactor, XFactor, YFactor
 from pgmm.models.dyadic.hierarchy import Hierarchy
+from pgmm.models.dyadic.latent_dirichlet import LatentDirichlet, Topics
 from pgmm.models.dyadic.one_sided import OneSided
 from pgmm.models.dyadic.two_sided import TwoSided
 from pgmm.models.grammar.appearance import Appearance, GaussianAppearance, StudentTAppearance
@@ -22,6 +23,7 @@ __all__ = [
     "Dyads",
     "GaussianAppearance",
     "Hierarchy",
+    "LatentDirichlet",
     "Lookup",
     "NodeFactor",
     "OneSided",
@@ -30,6 +32,7 @@ __all__ = [
     "RowMultinomial",
     "StudentTAppearance",
     "SymmetricAspects",
+    "Topics",
     "TripletFactor",
     "TripletVectorGeometry",
     "TwoSided",

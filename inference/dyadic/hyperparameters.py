@@ -179,7 +179,8 @@ def _positive(likelihood: Callable[[Tensor], Tensor], prior: Any, value: Tensor)
     def log_density(log: Tensor) -> Tensor:
         return likelihood(log.exp()) + _log_prior(prior, log.exp()) + log
 
-    return _slice(log_density, value.log(), 0.5).exp()
+    # Much data pins it down and little does not, so narrow and wide slices take turns.
+    return _slice(log_density, value.log(), 0.3 if torch.rand(()) < 0.6 else 4.0).exp()
 
 
 def _slice(log_density: Callable[[Tensor], Tensor], value: Tensor, width: float) -> Tensor:

@@ -19,6 +19,7 @@ from pgmm.inference.handlers.collapse.mean_field import tempered_softmax
 from pgmm.inference.updates import family_updates, m_step
 from pgmm.models.dyadic.dyads import Dyads
 from pgmm.models.dyadic.factors import DyadicFactor
+from pgmm.models.dyadic.latent_dirichlet import LatentDirichlet
 from pgmm.models.dyadic.program import DyadicProgram
 from pgmm.models.families.base import Parameters
 from pgmm.models.families.priors import apply_priors
@@ -130,6 +131,7 @@ class Initialiser(ABC):
         self, fit: DyadicFit, dyads: Dyads, settings: Settings, training: Dyads
     ) -> DyadicFit:
         """Infer new rows, with everything that they share held fixed."""
+        settings = _for_fit(settings, fit)
         program = self.on_rows(fit, dyads).program.for_new_rows(dyads.shape[1])
         free = apply_priors(program.row_families(dyads.shape), program.priors)
         start = {name: value for family in free for name, value in family.maximise().items()}
@@ -150,6 +152,12 @@ class Initialiser(ABC):
         )
 
 
+def _for_fit(settings: Settings, fit: DyadicFit) -> Settings:
+    """A posterior mean is not tempered, even in an ensemble whose other members are."""
+    sampled = isinstance(fit.program, LatentDirichlet)
+    return settings | {"beta": 1.0, "prediction_beta": 1.0} if sampled else settings
+
+
 def in_float64(fit: DyadicFit) -> Parameters:
     """The parameters, with probabilities that sum to one at that precision."""
     values = {site: value.double() for site, value in fit.parameters.items()}
@@ -163,7 +171,7 @@ def for_prediction(fit: DyadicFit, dyads: Dyads, settings: Settings, training: D
     if "cluster" not in fit.logits:
         logits = fit.program.mixture(fit.parameters, {}).weights.log()
         return fit._replace(
-            memberships={"aspect": (settings["prediction_beta"] * logits).softmax(1)}
+            memberships={"aspect": (_for_fit(settings, fit)["prediction_beta"] * logits).softmax(1)}
         )
     beta = row_betas(settings["prediction_beta"], dyads, training)[:, None]
     rows = tempered_softmax(fit.logits["cluster"], beta)

@@ -16,6 +16,7 @@ from pgmm.inference.dyadic.initialisers import AspectInitialiser
 from pgmm.inference.dyadic.learning import Plan, TunedFits
 from pgmm.inference.dyadic.scanning import Scanned
 from pgmm.inference.dyadic.shares import drawn_share
+from pgmm.inference.dyadic.temperatures import filled_rows
 from pgmm.inference.handlers.collapse.handler import Collapse
 from pgmm.inference.loops import gibbs
 from pgmm.inference.problem import EStep, isolated
@@ -31,7 +32,9 @@ SWEEPS = 250  # of a chain that no max_steps is given for
 WARMUP_SHARE = 0.3
 FEWEST_SWEEPS = 100  # that leave enough draws for an interval
 SCANNED = 20  # the most observations of the mean pair
-FIRST_CONCENTRATION = 0.1
+FIRST_CONCENTRATION, FIRST_BACKGROUND = 0.1, 0.8
+MEMBER_SWEEPS = 60  # a longer chain drifts, which blurs its means
+ROW_PRIOR = 0.15  # what a sampled member's prior on a row is worth, as a share of the mean row
 
 
 class LatentDirichletProblem(DyadicProblem):
@@ -63,9 +66,15 @@ class LatentDirichletProblem(DyadicProblem):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SampledInitialiser(AspectInitialiser):
-    """Goes on from a tempered fit of the aspects. With ``bursts`` the program is ``Topics``."""
+    """Goes on from a tempered fit of the aspects.
 
-    bursts: bool
+    Attributes:
+        bursts: whether the program is ``Topics``.
+        held: the sites that keep their first values.
+    """
+
+    bursts: bool = False
+    held: tuple[str, ...] = ()
 
     @property
     def program_type(self) -> type[LatentDirichlet]:  # type: ignore[override]
@@ -88,10 +97,12 @@ class SampledInitialiser(AspectInitialiser):
             priors=priors,
         )
         frequencies = dyads.transposed.row_totals.double() + 1
-        guesses = in_float64(fit) | {
+        guesses: dict[str, Any] = in_float64(fit) | {
             "effects": program.effects,
             "urn_concentration": dyads.row_totals.double().mean() * 2,
-            "background_probability": torch.full((2,), 0.5, dtype=torch.float64),
+            "background_probability": torch.tensor(
+                [FIRST_BACKGROUND, 1 - FIRST_BACKGROUND]
+            ).double(),
             "y_given_background": frequencies / frequencies.sum(),
         }
         start = {family.name: guesses[family.name] for family in program.families(dyads.shape)}
@@ -110,7 +121,8 @@ class SampledInitialiser(AspectInitialiser):
     ) -> DyadicFit:
         """A step of EM stands for two sweeps."""
         problem = self.problem(fit, dyads, settings)
-        return posterior_mean(problem, min(max(2 * steps, FEWEST_SWEEPS), SWEEPS), dyads.shape[0])
+        sweeps = min(max(2 * steps, FEWEST_SWEEPS), SWEEPS)
+        return posterior_mean(problem, sweeps, dyads.shape[0], held=self.held)
 
 
 def sample_fits(
@@ -119,13 +131,40 @@ def sample_fits(
     """Take a chain from each tempered fit. A method of the plan then gives draws of every site."""
     fits, sweeps = [], max(plan.max_steps // 4, FEWEST_SWEEPS)
     for number, start in enumerate(learnt.fits):
-        problem = sampler.problem(sampler.after(start, dyads, plan.priors), dyads, {})
-        fit = posterior_mean(problem, sweeps, plan.seed + number, progress)
+        fit, seed = sampler.after(start, dyads, plan.priors), plan.seed + number
+        if sampler.bursts:  # while the background takes most words, the topics let go of theirs
+            problem = sampler.problem(fit, dyads, {})
+            fit = posterior_mean(problem, sweeps // 2, seed, progress, ("background_probability",))
+        fit = posterior_mean(sampler.problem(fit, dyads, {}), sweeps, seed, progress)
         fits.append(for_prediction(fit, dyads, settings_of(fit), dyads))
     fits.sort(key=lambda fit: -sampler.merit(fit, dyads))
     problem = sampler.problem(fits[0], dyads, {})
     result = plan.method.run(problem, seed=plan.seed, progress=progress) if plan.method else None
     return TunedFits(fits, learnt.sizes, settings_of(fits[0]), learnt.curve, None, result)
+
+
+def with_sampled_members(
+    learnt: TunedFits, dyads: Dyads, plan: Plan, progress: Progress
+) -> TunedFits:
+    """Every second fit of an ensemble for ranking goes on to a posterior mean.
+
+    The two kinds err differently, so their mean ranks better than as many of either.
+    """
+    fits, sampler = [*learnt.fits], sampler_of_members()
+    strength = ROW_PRIOR * dyads.total / filled_rows(dyads) / learnt.sizes[0]
+    for number in range(1, len(fits), 2):
+        progress("Sampling", number // 2, len(fits) // 2)
+        start = sampler.after(fits[number], dyads, {})
+        start.parameters["x_concentration"] = torch.tensor(strength, dtype=torch.float64)
+        problem, seed = sampler.problem(start, dyads, {}), plan.seed + number
+        fit = posterior_mean(problem, MEMBER_SWEEPS, seed, held=sampler.held)
+        fits[number] = for_prediction(fit._replace(converged=True), dyads, learnt.settings, dyads)
+    return learnt._replace(fits=fits)
+
+
+def sampler_of_members() -> SampledInitialiser:
+    """The rows' concentration is held above its posterior, which ranks worse."""
+    return SampledInitialiser(held=("x_concentration",))
 
 
 def settings_of(fit: DyadicFit) -> Settings:
@@ -145,7 +184,7 @@ def posterior_mean(
     """Run one chain. Of its draws, only the small sites' and the classes' shares are kept."""
     program, dyads, warmup = problem.program, problem.dyads, int(WARMUP_SHARE * sweeps)
     counts: Parameters = {}
-    objectives, kept = [], list[Parameters]()
+    objectives, kept = list[float](), list[Parameters]()
 
     def e_step(parameters: Parameters) -> EStep[Any]:
         step = problem.e_step(parameters)

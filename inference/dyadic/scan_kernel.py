@@ -32,7 +32,8 @@ def _scan(
     for scan in range(scans + 1):
         for i in range(len(x)):
             row, column = np.uint64(x[i]), np.uint64(y[i])  # unsigned, so that loops are vectorised
-            own, mass = aspects - 1, np.float32(0)
+            own = aspects - 1
+            mass: Any = np.float32(0)
             if scan:
                 own = classes[i]
                 by_row[row, own] -= 1

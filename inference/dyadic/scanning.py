@@ -50,7 +50,7 @@ class Scanned(Drawn):
         scan(
             tuple(arrays(dyads.x.repeat_interleave(fresh), dyads.y.repeat_interleave(fresh))),  # type: ignore[arg-type]
             tuple(arrays(*tables)),  # type: ignore[arg-type]
-            (*arrays(of_rows.float()), np.float32(program.smoothing)),
+            (of_rows.float().contiguous().numpy(), np.float32(program.smoothing)),
             SCANS,
             int(torch.randint(2**31, ())),
             tuple(arrays(by_row, by_column)),

@@ -54,7 +54,8 @@ class LatentDirichlet(Aspects):
     smoothed: ClassVar = {}
 
     def sample_parameters(self, shape: TableShape) -> Parameters:
-        upper = {k: pyro.sample(k, prior.to_event()) for k, prior in self.hyperpriors.items()}
+        priors = self.hyperpriors.items()
+        upper = {site: pyro.sample(site, prior.to_event()).double() for site, prior in priors}
         return upper | sample_all(self.at(upper).families(shape))
 
     @cached_property

@@ -89,6 +89,7 @@ def diagnose(
             MethodName(default_inference(loaded)), options | {"groups": names}
         )
         reading = Reading(x, y, count, header, wide, sheet, encoding, raw)
+        given: Any
         if isinstance(loaded, pgmm.GrammarModel):
             reading.refuse(model)
             data = given = find_photos(data)

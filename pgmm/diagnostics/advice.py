@@ -12,6 +12,7 @@ OPTIONS = {  # on the command line, and in Python
     "groups": ("--groups", "the method's groups="),
     "gibbs": ("--method gibbs", 'inference="gibbs"'),
     "sampled fit": ("--inference gibbs", 'inference="gibbs"'),
+    "fit steps": ("--max-steps", "max_steps="),
     "nuts": ("--method nuts", 'inference="nuts"'),
     "smaller steps": ("a longer --warmup", "a higher NUTS(target_accept_prob=...)"),
     "classes": ("-k", "n_components="),
@@ -55,8 +56,13 @@ class Advice:
             **dict.fromkeys(("parts_observed", "triplet_shape", "triplet_misfit"), shapes),
             **dict.fromkeys(("row_items", "zero_share", "deviance"), bursts),
             **dict.fromkeys(("association", "blending"), f"{more}{blends}."),
+            "fit": "The chain has since changed that cluster; fit with more steps (<fit steps>)."
+            if self.attributes.get("sampled")
+            else "The fit is tempered, and a posterior is not; fit by sampling (<sampled fit>).",
             "row_totals": "Give each row a rate of its own.",
-            "column_totals": "Leave the smoothing to be estimated, or lower it (<smoothing>)."
+            "column_totals": f"{more}."
+            if self.attributes.get("sampled")
+            else "Leave the smoothing to be estimated, or lower it (<smoothing>)."
             if model in BUILT_IN
             else "Give the items' probabilities a weaker prior.",
         }

@@ -163,7 +163,7 @@ def _fitted_shares(groups: Mapping[str, xr.Dataset], advice: Advice) -> Iterator
         f"most: it has {own[worst]:.1%} in the fit, and {drawn[:, worst].mean():.1%} "
         f"(sd {100 * drawn[:, worst].std():.2g}) here."
     )
-    remedy = advice(" Fit by the sampler (<sampled fit>), with more steps if it was.")
+    remedy = f" {advice.remedy('fit')}"
     yield Finding("fit", sound, text if sound else text + remedy)
 
 

@@ -85,6 +85,7 @@ def _for_advice(model: Any, adapter: Adapter, result: Result) -> dict[str, Any]:
     if isinstance(adapter, DyadicAdapter):
         weighting = model._fitted.preprocessor.weighting
         known = {"model": model.name, "weighting": weighting, "whole": int(adapter.whole)}
+        known["sampled"] = int(model.summary()["inference"] == "gibbs")
     for sampler in (Gibbs(), NUTS()) if result.method == "svi" else ():
         with suppress(InputError), isolated(0):
             sampler.check(adapter.problem)

@@ -1,5 +1,7 @@
 """How well a class's top items go together, and the number of classes that reads best."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -49,21 +51,27 @@ def _readability(
 
 def from_most_coherent_start(initialiser: Initialiser, dyads: Dyads, plan: Plan) -> Plan:
     """The plan whose final run goes on from the start that reads best."""
-    whole, settings = replace(dyads, count=dyads.count.double()), {"prediction_beta": 1.0}
-    affordable = START_BUDGET // (len(dyads.count) * max(plan.sizes[0] or 0, 16))
-    return replace(
-        plan,
-        restarts=plan.restarts or min(max(affordable, 1), MOST_STARTS),
-        merit=lambda fit: _readability(initialiser, fit, whole, settings)[0],
-    )
+    starts = _starts(plan, dyads, plan.sizes[0] or 1)
+    return replace(plan, restarts=starts, merit=_merit(initialiser, dyads))
+
+
+def _starts(plan: Plan, dyads: Dyads, classes: int) -> int:
+    affordable = START_BUDGET // (len(dyads.count) * max(classes, 16))
+    return plan.restarts or min(max(affordable, 1), MOST_STARTS)
+
+
+def _merit(initialiser: Initialiser, dyads: Dyads) -> Callable[[DyadicFit], float]:
+    whole = replace(dyads, count=dyads.count.double())
+    return lambda fit: _readability(initialiser, fit, whole, {"prediction_beta": 1.0})[0]
 
 
 def most_coherent(
-    initialiser: Initialiser, dyads: Dyads, plan: Plan, progress: Progress
+    initialiser: Initialiser, dyads: Dyads, plan: Plan, several: bool, progress: Progress
 ) -> tuple[Plan, list[dict[str, float]]]:
     """The plan with its open sizes filled in, and NPMI × diversity for each that was tried.
 
-    It takes the most classes that are within a standard error of the best.
+    It takes the most classes that are within a standard error of the best. With ``several``, each
+    number of aspects gets the best of a few starts, as the final run will.
     """
     random, largest = np.random.default_rng(plan.seed), initialiser.largest(dyads)
     most, tried, errors = min(*largest, plan.max_classes), dict[int, float](), dict[int, float]()
@@ -76,7 +84,9 @@ def most_coherent(
     for size in sorted({min(rung, most) for rung in LADDER}):
         progress("Choosing the number of classes", len(tried), None)
         settings = initialiser.defaults(dyads, sizes := sizes_at(size)) | plan.given
-        fit = initialiser.best_start(dyads, sizes, settings, 1, random, STEPS)
+        starts = math.ceil(_starts(plan, dyads, size) / 3) if several else 1
+        merit = _merit(initialiser, dyads) if several else None
+        fit = initialiser.best_start(dyads, sizes, settings, starts, random, STEPS, merit)
         if plan.priors:
             fit = under_fitting_priors(initialiser, fit, dyads, settings, plan.priors)
             fit = initialiser.advance(fit, dyads, settings, STEPS)

@@ -30,6 +30,7 @@ from pgmm.io.codec import flatten, unflatten
 from pgmm.io.prior_files import describe_priors, restore_priors
 from pgmm.io.storage import write_file
 from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.dyadic.latent_dirichlet import LatentDirichlet
 from pgmm.models.families.priors import Priors
 
 KIND = "dyads"
@@ -55,7 +56,10 @@ def save_fitted(
             "draws": fit.draws if fit.draws and not number else {},
         }
         arrays |= flatten(str(number), groups)
-        members.append({"program": program, "trace": fit.objectives, "converged": fit.converged})
+        run = {"trace": fit.objectives, "converged": fit.converged}
+        members.append(
+            {"program": program, "sampled": isinstance(fit.program, LatentDirichlet), **run}
+        )
     every_site = {k: v for fit in fitted.rows.fits for k, v in fit.parameters.items()}
     priors, prior_arrays = describe_priors(fitted.rows.fits[0].program.priors, every_site)
     header = {
@@ -66,7 +70,6 @@ def save_fitted(
         "settings": fitted.settings,
         "record": fitted.record,
         "members": members,
-        "sampled": isinstance(fitted.initialiser, SampledInitialiser),
         "names": fitted.given_names,
         "x_labels": _plain(training.x_labels),
         "y_labels": _plain(training.y_labels),
@@ -121,7 +124,7 @@ def _restore(
         if known.features.shape != (len(known.labels), len(known.names)):
             raise ValueError("the covariates do not fit their labels")
         initialiser = CovariateInitialiser(initialiser.factors, covariates=known)
-    if header["sampled"]:
+    if all_sampled := header["members"][0]["sampled"]:
         bursts = header["intake"]["weighting"] == "bursts"
         initialiser = SampledInitialiser(
             initialiser.factors, covariates=initialiser.covariates, bursts=bursts
@@ -155,7 +158,10 @@ def _restore(
             )
             continue
         plain = {k: tuple(v) if isinstance(v, list) else v for k, v in member["program"].items()}
-        program = initialiser.program_type(
+        kind = (
+            LatentDirichlet if member["sampled"] and not all_sampled else initialiser.program_type
+        )
+        program = kind(
             **plain,
             **group(number, "program", -np.inf if described else 0),
             factors=initialiser.factors,

@@ -104,9 +104,7 @@ class FittedDyads:
                 "tf-idf weights do; fit it with the default weighting"
             )
         initialiser = self.initialiser
-        sampler = SampledInitialiser(
-            initialiser.factors, covariates=initialiser.covariates, bursts=False
-        )
+        sampler = SampledInitialiser(initialiser.factors, covariates=initialiser.covariates)
         problem = sampler.problem(sampler.after(fit, training, {}), training, {})
         with own_threads():
             draws = posterior_mean(
@@ -168,7 +166,7 @@ class FittedDyads:
         """What the x and the y are called, in the plural."""
         if self.preprocessor.text or self.preprocessor.baskets:
             return ("documents", "words") if self.preprocessor.text else ("baskets", "items")
-        x, y, *_ = (*self.record["columns"], "", "")
+        x, y = [*self.record["columns"], "", ""][:2]
         return _plural(x) or "rows", _plural(y) or "items"
 
     @cached_property

@@ -15,9 +15,10 @@ from pgmm.features.tables.table import Table, any_text, find_labels
 from pgmm.inference.dyadic.em import DyadicFit
 from pgmm.inference.dyadic.initialiser import Settings, for_prediction
 from pgmm.inference.dyadic.learning import Plan, choose_settings
-from pgmm.inference.dyadic.sampling import settings_of
+from pgmm.inference.dyadic.sampling import sampler_of_members, settings_of
 from pgmm.inference.dyadic.tuning import rescaled
 from pgmm.models.dyadic.dyads import Dyads
+from pgmm.models.dyadic.latent_dirichlet import LatentDirichlet
 
 STEPS, FEWEST_STEPS = 100, 2  # the first if all the observations were new
 
@@ -45,7 +46,16 @@ def grown(fitted: FittedDyads, batch: Table, plan: Plan) -> FittedDyads:
         fits = [*map(_stacked, fits, new)]
     steps = max(math.ceil(STEPS * (1 - old.total / dyads.total)), FEWEST_STEPS)
     fits = [initialiser.on_rows(_widened(fit, dyads.shape[1]), dyads) for fit in fits]
-    fits = [initialiser.advance(fit, dyads, settings, steps, plan.tolerance) for fit in fits]
+    own = [
+        sampler_of_members()
+        if isinstance(f.program, LatentDirichlet) and not sampled
+        else initialiser
+        for f in fits
+    ]
+    fits = [
+        each.advance(fit, dyads, settings, steps, plan.tolerance)
+        for each, fit in zip(own, fits, strict=True)
+    ]
     fits = [for_prediction(fit, dyads, settings, dyads) for fit in fits]
     settings = settings_of(fits[0]) if sampled else settings
     record = fitted.record | {"held_out_perplexity": None}

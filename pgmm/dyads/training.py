@@ -8,17 +8,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from pgmm._runtime.errors import InputError, PgmmWarning
 from pgmm._runtime.progress import Progress
 from pgmm._runtime.threads import own_threads
-from pgmm.dyads.arguments import make_plan, why_not_sampled, with_prediction_beta
-from pgmm.dyads.coherence import from_most_coherent_start, most_coherent
+from pgmm.dyads.arguments import why_not_sampled
 from pgmm.dyads.fitted import FittedDyads, Rows, normalised
-from pgmm.dyads.limits import within_limits
+from pgmm.dyads.fitting import fit_table
 from pgmm.dyads.preprocessor import Preprocessor
 from pgmm.features.tables.covariates import Covariates, by_label
 from pgmm.features.tables.inputs import as_table
@@ -26,16 +24,13 @@ from pgmm.features.tables.table import Pairs, Table
 from pgmm.inference.dyadic.covariate_initialiser import CovariateInitialiser
 from pgmm.inference.dyadic.em import information
 from pgmm.inference.dyadic.initialiser import Initialiser
-from pgmm.inference.dyadic.initialisers import AspectInitialiser, HierarchyInitialiser
-from pgmm.inference.dyadic.learning import Plan, TunedFits, tune_and_fit
+from pgmm.inference.dyadic.initialisers import AspectInitialiser
+from pgmm.inference.dyadic.learning import Plan
 from pgmm.inference.dyadic.own_initialiser import initialiser_for
 from pgmm.inference.dyadic.own_sites import read_sites
 from pgmm.inference.dyadic.ranking import RankingInitialiser
-from pgmm.inference.dyadic.sampling import SampledInitialiser, sample_fits
 from pgmm.inference.methods.base import NotConvergedWarning, warn_unless_converged
 from pgmm.models.dyadic.dyads import Dyads
-from pgmm.models.families.base import is_within
-from pgmm.models.families.priors import check_priors
 
 COLLAPSED = 1e-5  # nats that the classes tell about y
 # Squared Hellinger distances. Between them, clusters are copies if a row cannot tell them apart.
@@ -55,30 +50,11 @@ def train(
     dyads = _training_dyads(table, preprocessor)
     initialiser, arguments = _completed(initialiser, arguments, dyads, table.new)
     by_coherence = _chooses_by_coherence(arguments, preprocessor)
-    bursts = preprocessor.weighting == "bursts"
-    if bursts and dyads.count.frac().any():
-        raise InputError("bursts are of whole counts, and these have fractions; weight by counts")
-    if bursts or (initialiser.covariates and _can_be_sampled(arguments, dyads)):
-        # A chain that starts from a fit to tf-idf weights ends with topics that read better.
-        weights = Preprocessor(weighting="tfidf" if bursts else preprocessor.weighting)
-        start = _training_dyads(table, weights.fitted_to(table))
-        first = {
-            **arguments,
-            "inference": "em",
-            "priors": None,
-            "weighting": preprocessor.weighting,
-        }
-        sampler = SampledInitialiser(
-            initialiser.factors, covariates=initialiser.covariates, bursts=bursts
+    arguments = {**arguments, "weighting": preprocessor.weighting}
+    with own_threads():
+        initialiser, plan, learnt, curve = fit_table(
+            initialiser, dyads, arguments, by_coherence, progress
         )
-        check_priors(arguments["priors"] or {}, sampler.sites_with_priors)
-        plan, learnt, curve = _learnt(initialiser, first, start, by_coherence, progress)
-        asked = make_plan(arguments, initialiser.largest(dyads))
-        initialiser, plan = sampler, replace(plan, priors=asked.priors, method=asked.method)
-        with own_threads():
-            learnt = sample_fits(sampler, learnt, dyads, plan, progress)
-    else:
-        plan, learnt, curve = _learnt(initialiser, arguments, dyads, by_coherence, progress)
     measure = initialiser.measure
     record = {
         "sizes": [*learnt.sizes],
@@ -113,27 +89,6 @@ def _preprocessor(initialiser: Initialiser | None, arguments: Mapping[str, Any])
     return replace(preprocessor, weighting="bursts") if by_default else preprocessor
 
 
-def _can_be_sampled(arguments: Mapping[str, Any], dyads: Dyads) -> bool:
-    return not (why_not_sampled(arguments) or dyads.count.frac().any())
-
-
-def _learnt(
-    initialiser: Initialiser,
-    arguments: Mapping[str, Any],
-    dyads: Dyads,
-    by_coherence: bool,
-    progress: Progress,
-) -> tuple[Plan, TunedFits, list[Any]]:
-    """The plan, its fits, and the coherence of any sizes that were compared by it."""
-    (plan, working), curve = _checked_plan(initialiser, arguments, dyads), list[Any]()
-    with own_threads():
-        if by_coherence and plan.sizes[0] is None:
-            plan, curve = most_coherent(initialiser, working, plan, progress)
-        if by_coherence and arguments["weighting"] == "bursts":
-            plan = from_most_coherent_start(initialiser, working, plan)
-        return plan, tune_and_fit(initialiser, working, plan, progress), curve
-
-
 def _training_dyads(table: Table, preprocessor: Preprocessor) -> Dyads:
     dyads = Dyads.of(preprocessor.weighted(table, np.arange(table.shape[1])))
     if not dyads.shape[1]:
@@ -163,19 +118,6 @@ def _completed(
     return initialiser, arguments
 
 
-def _checked_plan(
-    initialiser: Initialiser, arguments: Mapping[str, Any], dyads: Dyads
-) -> tuple[Plan, Dyads]:
-    """What was asked for, within the limits, and the table in the precision for that."""
-    plan = make_plan(with_prediction_beta(arguments, initialiser), initialiser.largest(dyads))
-    named = plan.priors if isinstance(plan.priors, Mapping) else ()
-    depths = [name for name in named if is_within(str(name), "level_probability")]  # of the tree
-    check_priors(plan.priors, [*initialiser.program_type.sites, *depths])
-    precision = _precision(dyads, plan) if initialiser.program_type.sites else torch.float64
-    working = replace(dyads, count=dyads.count.to(precision))
-    return within_limits(plan, working, isinstance(initialiser, HierarchyInitialiser)), working
-
-
 def _chooses_by_coherence(arguments: Mapping[str, Any], preprocessor: Preprocessor) -> bool:
     if (choose_by := arguments.get("choose_by")) not in (None, *CRITERIA):
         raise InputError(f"choose_by must be one of {[*CRITERIA]}, not {choose_by!r}")
@@ -203,13 +145,6 @@ def _covariates(given: Any, dyads: Dyads, numbered: bool) -> Covariates:
             "the table has no further columns; give covariates as a DataFrame whose index is x"
         )
     return Covariates.of(values, dyads.x_labels)
-
-
-def _precision(dyads: Dyads, plan: Plan) -> torch.dtype:
-    """float32 is twice as quick on a large table, where its rounding is under the tolerance."""
-    moderate = dyads.row_totals.max() < 1e6 and dyads.count.mean() > 1e-3
-    large = len(dyads.count) >= 10_000
-    return torch.float32 if large and moderate and plan.tolerance >= 3e-6 else torch.float64
 
 
 def _warn(fitted: FittedDyads, plan: Plan) -> None:

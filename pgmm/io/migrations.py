@@ -52,7 +52,8 @@ def _dyads_optional(header: Header, arrays: Arrays) -> Content:
 
 def _dyads_3(header: Header, arrays: Arrays) -> Content:
     """Format 3 has no sampled fits, and no names."""
-    return header | {"sampled": False, "names": {}}, arrays
+    members = [member | {"sampled": False} for member in header["members"]]
+    return header | {"members": members, "names": {}}, arrays
 
 
 # By kind of file: the last format that needs each step, and the step.

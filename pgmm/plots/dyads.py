@@ -85,9 +85,8 @@ def _bands(model: DyadicModel, side: Side, axis: Axis, totals: Array) -> tuple[A
     """Each label's bin, and the bin that each line of the picture shows. It also marks the axis."""
     assigned, order = model.assign(side=side)[totals > 0], _depth_first(model)
     assigned = assigned.sort_values("probability", ascending=False, kind="stable")
-    groups = sorted(
-        assigned.groupby("cluster"), key=lambda group: order.get(int(group[0]), group[0])
-    )  # type: ignore[arg-type, call-overload, return-value]
+    numbers = sorted({*assigned["cluster"]}, key=lambda number: order.get(number, number))
+    groups = [(number, assigned[assigned["cluster"] == number]) for number in numbers]
     few, names = len(assigned) <= MOST_LABELS, titles(model, side)
     width = min(max(BINS // len(groups), 1), max(len(members) for _, members in groups))
     bins, lines, edges, labels = np.zeros(len(totals), int), list[int](), [0], list[str]()
@@ -97,7 +96,7 @@ def _bands(model: DyadicModel, side: Side, axis: Axis, totals: Array) -> tuple[A
         bins[members.index] = first + np.arange(len(members)) * count // len(members)
         lines += [*(first + np.arange(size) * count // size)]
         edges.append(len(lines))
-        labels += [short(label, 14) for label in members["x"]] if few else [names[number]]  # type: ignore[call-overload]
+        labels += [short(label, 14) for label in members["x"]] if few else [names[number]]
     assert axis.axes is not None
     across, every = axis is axis.axes.xaxis, math.ceil(len(labels) / MOST_CLASSES)
     for edge in edges[1:-1] if len(groups) <= MOST_CLASSES else ():

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -15,7 +16,7 @@ from pgmm.plots.style import BLUE, GREY, lettering, require, short
 MOST_TERMS, ACROSS = 24, 4  # panels in all, and in a row
 
 
-def _panels(count: int, margin: float, height: float, **shared: bool) -> tuple[Figure, list]:  # type: ignore[type-arg]
+def _panels(count: int, margin: float, height: float, **shared: bool) -> tuple[Figure, list[Axes]]:
     across, rows = min(count, ACROSS), math.ceil(count / ACROSS)
     figure = Figure((margin + 2.1 * across, 0.3 + height * rows), layout="constrained")
     panels = [*figure.subplots(rows, across, squeeze=False, **shared).flat]  # type: ignore[call-overload]
@@ -49,7 +50,7 @@ def effects(model: AspectModel) -> Figure:
         axes.axvline(0, color=GREY, linewidth=0.5)
         axes.hlines(range(len(kept)), low, high, [*shades], linewidth=1.2)
         axes.scatter(middle, range(len(kept)), 9, shades)
-        axes.set_title(title := short(term, 32), fontsize=8, **lettering(title))
+        axes.set_title(short(term, 32), fontsize=8, **lettering(term))
         axes.set_yticks(range(len(kept)), names, **lettering(*names))
         axes.set_ylim(len(kept) - 0.4, -0.6)
         axes.xaxis.set_major_locator(MaxNLocator(4))
@@ -73,6 +74,6 @@ def trend(model: AspectModel, column: str) -> Figure:
         if own["value"].dtype.kind == "M":
             axes.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=5))  # type: ignore[no-untyped-call]
             axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks))  # type: ignore[no-untyped-call]
-    figure.supxlabel(name := short(column, 60), fontsize=9, **lettering(name))
+    figure.supxlabel(short(column, 60), fontsize=9, **lettering(column))
     figure.supylabel("Expected share, %", fontsize=9)
     return figure

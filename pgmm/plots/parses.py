@@ -108,7 +108,8 @@ def patches(
     figure = Figure(
         (max(0.66 * across, 3), 0.3 + rows * (0.25 + 0.6 * count)), layout="constrained"
     )
-    figure.suptitle(title := aspect_title(model, aspect), fontsize=10, **lettering(title))
+    title = aspect_title(model, aspect)
+    figure.suptitle(title, fontsize=10, **lettering(title))
     for node, column in enumerate(columns):
         axes = figure.add_subplot(rows, across, node + 1, xticks=[], yticks=[])
         axes.imshow(np.vstack(column))

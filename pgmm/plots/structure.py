@@ -86,7 +86,8 @@ def shape(model: GrammarModel, aspect: int = 0) -> Figure:
         axes.text(*centre, str(node), ha="center", va="center", fontsize=9)
     axes.set_aspect("equal")
     axes.invert_yaxis()
-    axes.set_title(title := aspect_title(model, aspect), fontsize=10, **lettering(title))
+    title = aspect_title(model, aspect)
+    axes.set_title(title, fontsize=10, **lettering(title))
     return figure
 
 

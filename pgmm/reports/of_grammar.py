@@ -62,7 +62,9 @@ def grammar_sections(
     )
     if shown:
         parts = []
-        for aspect in sorted({each.aspect for record in read for each in record.objects} & {*aspects}):
+        for aspect in sorted(
+            {each.aspect for record in read for each in record.objects} & {*aspects}
+        ):
             (figure := plots.patches(model, shown, aspect, records=records)).suptitle("")
             parts.append(picture(figure, True, [aspect_title(model, aspect)]))
         yield Section(

@@ -53,14 +53,14 @@ def test_score_and_predict_agree(run, tmp_path):
 def test_assign_top_recommend_and_info(run):
     for table in [], [run.test]:
         found = frame(dyads("assign", run.model, *table))
-        assert [*found] == ["x", "cluster", "probability"]
+        assert [*found] == ["x", "cluster", "probability", "name"]
         assert found["cluster"].tolist() == load(run.model).predict(*table).tolist()
         assert adjusted_rand_score(run.data.truth, found["cluster"]) > 0.6  # aspects blend
     assert len(frame(dyads("assign", run.model, "--side", "y"))) == run.data.train.any(0).sum()
     top = dyads("top", run.model, "-n", 4).splitlines()
     assert [line.count(", ") for line in top] == [3] * (5 if run.kind == "hierarchical" else 3)
     if run.kind == "hierarchical":
-        assert top[0].startswith("node 4") and sum("- leaf" in line for line in top) == 3
+        assert top[0].startswith("cluster 4") and sum("- cluster" in line for line in top) == 4
     suggested = frame(dyads("recommend", run.model, "-n", 2))
     assert [*suggested] == ["x", "y", "rank", "probability"] and len(suggested) == 120
     assert json.loads(run_command("info", run.model, "--json").stdout)["model"] == run.kind

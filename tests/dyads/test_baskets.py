@@ -46,12 +46,11 @@ def test_spaces_separate_where_nothing_else_does_and_a_numbered_header_is_told(t
         counts_of(["a b"])
 
 
-@pytest.mark.parametrize("voting", ["--neighbours", "--no-neighbours"])
-def test_a_new_basket_gets_the_rest_of_its_meal_without_a_refit(voting, tmp_path):
+def test_a_new_basket_gets_the_rest_of_its_meal_without_a_refit(tmp_path):
     (path := tmp_path / "b.csv").write_text("".join(",".join(own) + "\n" for own in BASKETS))
     run_command("dyads", "fit", path, "--baskets", "-k", 2, "-o", model := tmp_path / "m")
     path.write_text("green tea\nunheard of\nsoy\n")
-    said = run_command("dyads", "recommend", model, path, "-n", 3, voting)
+    said = run_command("dyads", "recommend", model, path, "-n", 3)
     listed = pd.read_csv(io.StringIO(said.stdout), dtype=str).groupby("x")["y"].agg(set)
     assert listed[["1", "3"]].tolist() == [{"'=cake", "jam", "007"}, {"rice", "fish", "leek"}]
     assert len(listed["2"]) == 3 and "unseen y" in said.stderr
@@ -59,17 +58,12 @@ def test_a_new_basket_gets_the_rest_of_its_meal_without_a_refit(voting, tmp_path
     assert "\nann," in run_command("dyads", "recommend", model, path, "--x", 1).stdout
 
 
-def test_neighbours_are_a_walk_through_shared_items_and_a_row_is_not_its_own():
+def test_a_recommendations_probability_is_the_models_own():
+    model = pgmm.AspectModel(2, baskets=True, **QUICK).fit(BASKETS)
+    listed = model.recommend(3)
+    np.testing.assert_allclose(listed["probability"], model.conditional(listed["x"], listed["y"]))
     table = (np.random.default_rng(0).random((12, 9)) < 0.4) * 1.0
-    model = pgmm.AspectModel(2, **QUICK).fit(table)
-    likeness = (table / table.sum(0) @ table.T / table.sum(1).clip(1)) ** 2 * (1 - np.eye(12))
-    votes = likeness @ table
-    votes = votes / votes.sum(1, keepdims=True).clip(1e-300) + 1e-3 * table.sum(0) / table.sum()
-    expected = np.sqrt(votes * model.conditional().to_numpy())
-    listed = model.recommend(3, neighbours=True)
-    np.testing.assert_allclose(
-        listed["probability"], (expected / expected.sum(1, keepdims=True))[listed["x"], listed["y"]]
-    )
+    listed = (model := pgmm.AspectModel(2, **QUICK).fit(table)).recommend(3)
     assert not table[listed["x"], listed["y"]].any()
     new = model.recommend(3, X=pgmm.features.Table(table[:1], ["new"]))
     assert new["y"].tolist() == model.recommend(3, 0)["y"].tolist() and {*new["x"]} == {"new"}

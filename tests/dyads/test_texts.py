@@ -126,7 +126,7 @@ def test_auto_finds_the_number_of_subjects_by_coherence(kind, tmp_path):
     model = pgmm.load(tmp_path / "m")
     assert model.n_components_ == 4 == model.curve_.set_index("classes")["coherence"].idxmax()
     assert adjusted_rand_score(corpus()["subject"], model.predict()) == 1
-    assert "go together best" in pgmm.report(model)
+    assert "within a standard error of the best" in pgmm.report(model)
 
 
 def test_the_commands_take_new_raw_text_and_no_row_vanishes(tmp_path):
@@ -134,7 +134,7 @@ def test_the_commands_take_new_raw_text_and_no_row_vanishes(tmp_path):
     model, settings = tmp_path / "m", ("--beta", 1, "--smoothing", 0.1)
     fit = "dyads", "fit", posts, "-o", model, "-k", 4, "--text", "body", *settings
     said = run_command(*fit)
-    assert "NPMI 0." in said.stdout and "tfidf" in said.stdout
+    assert "NPMI 0." in said.stdout and "presence" in said.stdout
     texts = [" ".join(SUBJECTS[2][:6]), "", "nothing known", " ".join(SUBJECTS[0][:4]) + " zebra"]
     pd.DataFrame({"post": texts, "n": 1}).to_csv(new := tmp_path / "new.csv", index=False)
     assert "no column 'body'" in run_command("dyads", "assign", model, new).stderr

@@ -121,9 +121,10 @@ def test_a_prior_that_is_the_smoothing(kind, site):
 
 def test_a_model_of_texts():
     words = pgmm.Text("body", min_df=2, max_df=0.5, ngrams=1)
-    spelt = {"text": words, "weighting": "tfidf", "choose_by": "coherence"}
+    spelt = {"text": words, "weighting": "bursts", "choose_by": "coherence"}
     fits = (
-        pgmm.AspectModel(4, **QUICK, **each).fit(corpus()) for each in ({"text": "body"}, spelt)
+        pgmm.AspectModel(4, max_steps=40, **each).fit(corpus())
+        for each in ({"text": "body"}, spelt)
     )
     assert_same_fit(*fits)
 

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from pgmm.inference.handlers.collapse.draw_kernel import count_tables
 from pgmm.inference.handlers.collapse.draws import drawn_pairs
-from pgmm.inference.handlers.collapse.shard_sums import arrays
 from pgmm.inference.handlers.collapse.sums import tempered_pairs
 from pgmm.inference.handlers.drawing import is_drawing, repeats_of
 from pgmm.models.protocol import RepeatSite
@@ -14,7 +13,7 @@ from pgmm.models.protocol import RepeatSite
 def drawn_tables(counts: Tensor, concentrations: Tensor) -> Tensor:
     """How many tables that many customers take, in Chinese restaurants of those concentrations."""
     tables, seed = torch.empty_like(counts), int(torch.randint(2**31, ()))
-    count_tables(*arrays(counts, concentrations.double(), tables), seed)  # type: ignore[call-arg]
+    count_tables(counts.numpy(), concentrations.double().numpy(), tables.numpy(), seed)
     return tables
 
 

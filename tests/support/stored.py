@@ -1,6 +1,6 @@
 """What a stored model file gives, as JSON values.
 
-`PYTHONPATH=RELEASE python tests/release/stored.py` prints them for every file in tests/data.
+`PYTHONPATH=RELEASE python tests/support/stored.py` prints them for every file in tests/data.
 """
 
 import json
