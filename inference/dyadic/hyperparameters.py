@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributions import biject_to
 
 from pgmm._runtime.errors import InputError
 from pgmm.inference.dyadic.predicting import mixture_at
@@ -170,7 +171,11 @@ class _Effects:
 
 
 def _log_prior(prior: Any, value: Tensor) -> Tensor:
-    return torch.where(prior.support.check(value), prior.log_prob(value), -math.inf)
+    inside, any_allowed = (
+        prior.support.check(value),
+        biject_to(prior.support)(torch.zeros_like(value)),
+    )
+    return torch.where(inside, prior.log_prob(torch.where(inside, value, any_allowed)), -math.inf)
 
 
 def _positive(likelihood: Callable[[Tensor], Tensor], prior: Any, value: Tensor) -> Tensor:

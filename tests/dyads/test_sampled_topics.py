@@ -136,6 +136,14 @@ def test_a_prior_on_the_effects_acts_and_is_saved(tmp_path):
     pd.testing.assert_frame_equal(pgmm.load(tmp_path / "m").effects(), model.effects())
 
 
+@pytest.mark.parametrize("site", ["effects", "x_concentration", "urn_concentration"])
+def test_the_draws_keep_within_a_bounded_prior(site):
+    priors = {site: dist.Uniform(1.0, 2.0)}
+    model = pgmm.AspectModel(2, text="text", covariates="group", priors=priors, max_steps=1)
+    drawn = model.fit(posts()[0][:30]).draws_[site]
+    assert 1 <= drawn.min() < drawn.max() <= 2
+
+
 def test_new_texts_and_batches_keep_the_topics(tmp_path):
     fitted("group", "date").save(tmp_path / "m")
     model, frame = pgmm.load(tmp_path / "m"), posts()[0]
