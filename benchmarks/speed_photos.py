@@ -49,6 +49,23 @@ def start(data):
     lines = ("-m", "pgmm", "--help"), ("-c", "import typer")
     ours, peer = quickest(10, *(partial(command, *line) for line in lines))
     row("`pgmm --help`", ours, "`import typer`", peer)
+    with tempfile.TemporaryDirectory() as folder:
+        thing, topics, found = (Path(folder, name) for name in ("thing", "topics", "found.jsonl"))
+        photos, outputs = faces(data)[:40], (Path(folder, f"set {n}") for n in range(100))
+        pgmm.GrammarModel().fit(photos).save(thing)
+        pgmm.AspectModel(32).fit(data / "cranfield" / "train.csv").save(topics)
+        command("-m", "pgmm", "detect", thing, *photos[:5], "-o", found)
+        tasks = {
+            "`pgmm info`": lambda: ("info", thing),
+            "`pgmm dyads top`": lambda: ("dyads", "top", topics),
+            "`pgmm categories`": lambda: ("categories", thing),
+            "`pgmm export`, five photos": lambda: ("export", found, "-o", next(outputs)),
+            "`pgmm detect`, one photo": lambda: ("detect", thing, photos[0]),
+        }
+        runs = (lambda words=words: command("-m", "pgmm", *words()) for words in tasks.values())
+        *ours, peer = quickest(5, *runs, partial(command, "-c", "import torch, pyro"))
+    for name, seconds in zip(tasks, ours, strict=True):
+        row(name, seconds, "`import torch, pyro`", peer)
 
 
 def detection(data):

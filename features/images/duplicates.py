@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from scipy.spatial import KDTree
 
 from pgmm._runtime.arrays import Array
 from pgmm.features.attributed import Features
@@ -45,6 +44,8 @@ def originals(fingerprints: Sequence[tuple[bytes, Array | None]]) -> list[int]:
         return original
     numbers, grey = np.array([*small]), np.stack([*small.values()]).astype(np.int16)
     coarse = grey.reshape(-1, *[COARSE, SIDE // COARSE] * 2).mean((2, 4)).reshape(len(grey), -1)
+    from scipy.spatial import KDTree  # which is slow to import
+
     tree, free = KDTree(coarse), np.ones(len(grey), bool)
     for row, own in enumerate(grey):
         if free[row]:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 
 from pgmm._runtime.errors import InputError
-from pgmm.features.tables.table import LARGEST_COUNT
 from pgmm.features.tables.text import NUMBER
 
+LARGEST_COUNT = 1e15  # float64 holds whole numbers up to about nine times this
 DECIMAL_COMMA = re.compile(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+")  # 1,234 could be either
 GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # in a column that has commas

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.interpolate import CubicSpline
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
@@ -188,5 +187,7 @@ def _with_splines(numbers: Array, column: dict[str, Any]) -> Array:
     """The numbers, and for each inner knot the natural spline that is 1 at that knot alone."""
     if len(knots := column.get("knots", ())) < 3:
         return numbers[:, None]
+    from scipy.interpolate import CubicSpline  # which is slow to import
+
     splines = CubicSpline(knots, np.eye(len(knots))[:, 1:-1], bc_type="natural")
     return np.column_stack([numbers, splines(numbers.clip(knots[0], knots[-1]))])

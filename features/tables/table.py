@@ -12,8 +12,8 @@ from scipy import sparse
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.locks import exclusive
+from pgmm.features.tables.counts import LARGEST_COUNT
 
-LARGEST_COUNT = 1e15  # float64 holds whole numbers up to about nine times this
 MOST_LABEL_TEXT = 90_000_000
 
 

@@ -59,6 +59,13 @@ def load_model(model: Path, weights: str | None = None) -> Any:
     return loaded
 
 
+def stored_listing(model: Path, *kinds: str) -> dict[str, Any] | None:
+    """What its file says of a model, if anything. To build the model takes torch, and seconds."""
+    from pgmm.io.storage import read_file
+
+    return read_file(model, *kinds)[0].get("listing")
+
+
 def load_with(model: Path, weights: str | None) -> "pgmm.GrammarModel":
     """A grammar's file, with its DINOv2 weights taken from elsewhere if so asked."""
     from pgmm.grammar.estimator import load_grammar

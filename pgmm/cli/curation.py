@@ -12,10 +12,11 @@ import typer
 from typer import Argument, Option
 
 import pgmm
-from pgmm.cli.common import Encoding, NoSeed, check_output, load_with
+from pgmm.cli.common import Encoding, NoSeed, check_output, load_with, stored_listing
 from pgmm.cli.console import note, printable, reporting, teaching_lines
 
 if TYPE_CHECKING:
+    from pgmm._runtime.progress import Progress
     from pgmm.curation.discovery import Discovery
 
 app = typer.Typer()
@@ -30,6 +31,7 @@ class FormatName(StrEnum):
 
 
 Several = list[str] | None
+Edits = tuple[list[str], list[str], list[str], list[str]]  # names, merges, splits and drops
 LEFT_OUT = (
     ("nothing_found", "photo", "in which nothing was found"),
     ("unnamed", "object", "of categories without a name"),
@@ -70,30 +72,41 @@ def categories(
 ) -> None:
     """List a model's categories, or edit them. Numbers are those before the edit."""
     with reporting() as progress:
-        from pgmm.curation.run_folder import edit_in_place, reviewed_model
         from pgmm.detection.label_map import is_unnamed, unnamed
 
-        edit, followed = partial(_edit, name or [], merge or [], split or [], drop or []), False
-        if output and output.resolve() != model.resolve():
-            check_output(output, [])
-            edit(loaded := load_with(model, None), reviewed_model(loaded)).save(output)
-        elif name or merge or split or drop:
-            loaded, followed = edit_in_place(output := model, edit, progress)
+        edits = name or [], merge or [], split or [], drop or []
+        # The review page's edits are in the labels beside a model, and not yet in its file.
+        plain = not (any(edits) or output or (model.parent / "labels.json").exists())
+        if plain and (listing := stored_listing(model, "grammar")):
+            shares, titles = listing["shares"], listing["summary"]["names"]
+            rows = [*zip(range(len(shares)), shares, titles, strict=True)]
         else:
-            loaded, output = load_with(model, None), None
-        numbers = range(loaded.n_categories_) if output else reviewed_model(loaded)
-        if followed:
-            note("found.jsonl, coco.json and report.html beside it have followed the edit")
-        elif output:
-            note(f"Saved {output}; run pgmm detect with it for findings with these categories")
-    for number, share, title in zip(
-        numbers, loaded.category_shares_, loaded.category_names_, strict=True
-    ):
-        print(
-            printable(
-                f"{number:>4} {share:>7.1%}  {unnamed(number) if is_unnamed(title) else title}"
-            )
-        )
+            rows = _edited(model, edits, output, progress)
+    for number, share, title in rows:
+        shown = unnamed(number) if is_unnamed(title) else title
+        print(printable(f"{number:>4} {share:>7.1%}  {shown}"))
+
+
+def _edited(
+    model: Path, edits: Edits, output: Path | None, progress: "Progress"
+) -> list[tuple[int, float, str]]:
+    """Each category's number, share and name, once any edits are saved."""
+    from pgmm.curation.run_folder import edit_in_place, reviewed_model
+
+    edit, followed = partial(_edit, *edits), False
+    if output and output.resolve() != model.resolve():
+        check_output(output, [])
+        edit(loaded := load_with(model, None), reviewed_model(loaded)).save(output)
+    elif any(edits):
+        loaded, followed = edit_in_place(output := model, edit, progress)
+    else:
+        loaded, output = load_with(model, None), None
+    numbers = range(loaded.n_categories_) if output else reviewed_model(loaded)
+    if followed:
+        note("found.jsonl, coco.json and report.html beside it have followed the edit")
+    elif output:
+        note(f"Saved {output}; run pgmm detect with it for findings with these categories")
+    return [*zip(numbers, loaded.category_shares_, loaded.category_names_, strict=True)]
 
 
 def _edit(

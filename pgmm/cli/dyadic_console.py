@@ -1,6 +1,7 @@
 """Dyadic models and segmentations, printed for people and as CSV."""
 
 import csv
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -56,25 +57,25 @@ def print_segments(shares: Sequence[float], curve: Mapping[int, float]) -> None:
         print("\n".join(_curve("Cost of a site", points, str(len(shares)), ".3f")))
 
 
-def print_top(top: "pd.DataFrame", nouns: Sequence[str]) -> None:
+def print_top(listing: Mapping[str, Any], count: int) -> None:
     """Print each cluster with its shares of the items and of the rows. A hierarchy is a tree."""
-    classes = dict(iter(top.groupby("cluster")))
-    parents = {k: rows["parent"].iloc[0] if "parent" in top else -1 for k, rows in classes.items()}
+    below, (rows, things) = defaultdict(list), listing["nouns"]
+    for each in listing["clusters"]:
+        below[each.get("parent", -1)].append(each)
 
-    def branch(node: Any, own: str, below: str) -> Iterator[str]:
-        rows, children = classes[node], [k for k in classes if parents[k] == node]
-        first, items = rows.iloc[0], ", ".join(map(str, rows["y"]))
-        interval = f", {first['low']:.1%} to {first['high']:.1%}" if "low" in top else ""
-        is_given = not (items.startswith(f"{first['name']}, ") or first["name"].startswith(items))
-        name = f" {first['name']}" * is_given  # or else the items begin with it
-        shares = f"{first['share']:.1%} of {nouns[1]}{interval}"
-        shares += f"; {first['row_share']:.1%} of {nouns[0]}" if "row_share" in top else ""
-        yield printable(f"{own}cluster {node}{name} ({shares}): {items}")
+    def branch(node: Mapping[str, Any], own: str, under: str) -> Iterator[str]:
+        items, children = ", ".join(node["items"][:count]), below[node["cluster"]]
+        shares = f"{node['share']:.1%} of {things}"
+        shares += f", {node['low']:.1%} to {node['high']:.1%}" if "low" in node else ""
+        shares += f"; {node['row_share']:.1%} of {rows}" if "row_share" in node else ""
+        is_given = not (items.startswith(f"{node['name']}, ") or node["name"].startswith(items))
+        name = f" {node['name']}" * is_given  # or else the items begin with it
+        yield printable(f"{own}cluster {node['cluster']}{name} ({shares}): {items}")
         for child in children:
-            joint, rail = ("`- ", "   ") if child == children[-1] else ("|- ", "|  ")
-            yield from branch(child, below + joint, below + rail)
+            joint, rail = ("`- ", "   ") if child is children[-1] else ("|- ", "|  ")
+            yield from branch(child, under + joint, under + rail)
 
-    print("\n".join(line for k in classes if parents[k] == -1 for line in branch(k, "", "")))
+    print("\n".join(line for root in below[-1] for line in branch(root, "", "")))
 
 
 def write_csv(frame: "pd.DataFrame", file: TextIO, raw: bool) -> None:

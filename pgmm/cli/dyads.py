@@ -22,6 +22,7 @@ from pgmm.cli.common import (
     check_output,
     class_count,
     open_lines,
+    stored_listing,
 )
 from pgmm.cli.console import note, reporting
 from pgmm.cli.dyadic_console import print_coherence, print_dyadic_summary, print_top, write_csv
@@ -289,9 +290,11 @@ def top(
 ) -> None:
     """List each cluster's name and share, and the items that characterise it."""
     with reporting():
-        items = (loaded := _load(model)).top(n, intervals=intervals, side=side.value)
-    print_top(items, loaded._fitted.nouns)
-    print_coherence(loaded.coherence(), note)
+        listing = stored_listing(model, "dyads") if side == Side.X and not intervals else None
+        if not listing or n > len(listing["clusters"][0]["items"]):
+            listing = _listing(_load(model), n, side, intervals)
+    print_top(listing, n)
+    print_coherence(listing["coherence"], note)
 
 
 @app.command(epilog='Example: pgmm dyads name topics.pgmm 0=sport "3=space flight"')
@@ -319,7 +322,7 @@ def name(
         with about(model):
             loaded.rename(given, side=side.value)
         loaded.save(output or model)
-    print_top(loaded.top(5, side=side.value), loaded._fitted.nouns)
+    print_top(_listing(loaded, 5, side, False), 5)
 
 
 @app.command(epilog="Example: pgmm dyads effects topics.pgmm -o effects.csv")
@@ -363,6 +366,12 @@ def recommend(
         )
         with about(table or model):
             write_csv(loaded.recommend(n, X=data), lines, raw)
+
+
+def _listing(model: "DyadicModel", count: int, side: Side, intervals: bool) -> dict[str, Any]:
+    from pgmm.dyads.listings import listing_of
+
+    return listing_of(model._fitted, count, model._own_side(side.value), intervals)
 
 
 def _load(path: Path) -> "DyadicModel":

@@ -17,6 +17,7 @@ from pgmm.cli.common import (
     check_output,
     class_count,
     load_model,
+    stored_listing,
 )
 from pgmm.cli.console import note, print_figures, print_summary, reporting
 from pgmm.cli.dyadic_console import print_dyadic_summary, print_segments
@@ -100,7 +101,8 @@ def info(
 ) -> None:
     """Say what a model holds and how it was learnt."""
     with reporting():
-        summary = load_model(model).summary()
+        listing = stored_listing(model, "grammar", "dyads", "result")
+        summary = listing["summary"] if listing else load_model(model).summary()
     if as_json:
         print(json.dumps(summary))
     elif summary["kind"] == "dyads":

@@ -12,12 +12,9 @@ from pgmm.curation.store_file import LABELS, read_store
 from pgmm.detection.found import photo_of
 from pgmm.detection.label_map import is_unnamed
 from pgmm.detection.records import Detection
-from pgmm.features.extraction import list_sources
 from pgmm.features.images.decoding import UnreadablePhotoError
 from pgmm.features.images.files import digest_of
 from pgmm.labels.label import Label
-from pgmm.labels.placing import place_labels
-from pgmm.labels.reading import read_labels
 
 FOUND = "found.jsonl"
 
@@ -95,6 +92,10 @@ def _labels_in(record: Detection) -> list[Label]:
 
 
 def _of_format_1(folder: Path, records: Iterable[Detection]) -> Given:
+    from pgmm.features.extraction import list_sources  # these take pandas, which is slow to import
+    from pgmm.labels.placing import place_labels
+    from pgmm.labels.reading import read_labels
+
     paths = {}
     for record in records:
         with suppress(UnreadablePhotoError):

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.cluster.hierarchy import cut_tree, linkage
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
@@ -149,6 +148,8 @@ class Groups:
         members = units[used] == distinct[:, None]
         weights = members * self.shares[used]
         centres = weights @ self.looks[used] / weights.sum(1, keepdims=True)
+        from scipy.cluster.hierarchy import cut_tree, linkage  # which is slow to import
+
         side = cut_tree(linkage(centres, "ward"), 2)[:, 0]
         lesser = side != np.bincount(side, weights.sum(1)).argmax()
         return groups[np.isin(units[groups], distinct[lesser])].tolist()  # type: ignore[no-any-return]

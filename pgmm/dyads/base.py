@@ -20,7 +20,7 @@ from pgmm._runtime.threads import own_threads
 from pgmm.dyads import listings
 from pgmm.dyads.arguments import given_settings, make_plan, method_of, seed_of, with_prediction_beta
 from pgmm.dyads.attributes import FittedAttributes
-from pgmm.dyads.coherence import coherence
+from pgmm.dyads.coherence import coherence_figures
 from pgmm.dyads.files import save_fitted
 from pgmm.dyads.growing import grown
 from pgmm.dyads.listings import recommendations
@@ -259,8 +259,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
 
     def coherence(self, n: int = 10) -> dict[str, Any]:
         """The ``npmi`` of the classes' ``n`` top items, also ``by_class``, and ``diversity``."""
-        scores, diversity = coherence(self._fitted, whole_number("n", n, 2))
-        return {"npmi": float(np.mean(scores)), "diversity": diversity, "by_class": scores}
+        return coherence_figures(self._fitted, whole_number("n", n, 2))
 
     def recommend(self, n: int = 10, x: Any = None, *, X: Any = None) -> pd.DataFrame:
         """The ``n`` likeliest y that a row has not had, each with its P(y|x).
@@ -325,7 +324,7 @@ class DyadicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FittedAttri
         plain = {
             k: v.item() if isinstance(v, np.generic) else v for k, v in self._arguments.items()
         }
-        save_fitted(path, fitted, self.name, plain)
+        save_fitted(path, fitted, self.summary(), plain)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

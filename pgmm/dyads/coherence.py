@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,12 @@ def coherence(fitted: FittedDyads, count: int = LISTED) -> tuple[list[float], fl
             )
         scores.append(float(npmi.mean()) if len(npmi) else 0.0)
     return scores, len(np.unique(places)) / places.size
+
+
+def coherence_figures(fitted: FittedDyads, count: int = LISTED) -> dict[str, Any]:
+    """The same with their mean, as JSON values."""
+    scores, diversity = coherence(fitted, count)
+    return {"npmi": float(np.mean(scores)), "diversity": diversity, "by_class": scores}
 
 
 def _readability(

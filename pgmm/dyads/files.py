@@ -16,6 +16,7 @@ from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
 from pgmm.dyads.fitted import FittedDyads, Rows
+from pgmm.dyads.listings import listing_of
 from pgmm.dyads.preprocessor import Preprocessor
 from pgmm.features.tables.covariates import Covariates
 from pgmm.features.tables.table import Table, label_text
@@ -34,11 +35,12 @@ from pgmm.models.dyadic.latent_dirichlet import LatentDirichlet
 from pgmm.models.families.priors import Priors
 
 KIND = "dyads"
+LISTED = 20  # items of each class, which `top` prints without building the model
 RECORD = ("sizes", "curve", "held_out_perplexity", "columns", "inference")
 
 
 def save_fitted(
-    path: PathName, fitted: FittedDyads, model: str, arguments: Mapping[str, Any]
+    path: PathName, fitted: FittedDyads, summary: Mapping[str, Any], arguments: Mapping[str, Any]
 ) -> None:
     """Write a fitted dyadic model. Of the user's factors, only the names are kept."""
     training, members = fitted.training, []
@@ -64,13 +66,14 @@ def save_fitted(
     priors, prior_arrays = describe_priors(fitted.rows.fits[0].program.priors, every_site)
     header = {
         "priors": priors,
-        "model": model,
+        "model": summary["model"],
         "arguments": arguments,
         "factors": sorted(fitted.initialiser.factors),
         "settings": fitted.settings,
         "record": fitted.record,
         "members": members,
         "names": fitted.given_names,
+        "listing": {"summary": summary, **listing_of(fitted, LISTED)},
         "x_labels": _plain(training.x_labels),
         "y_labels": _plain(training.y_labels),
     }

@@ -1,5 +1,7 @@
 """Tables for people to read: classes' items, assignments, recommendations and drawn pairs."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import pyro
@@ -8,6 +10,7 @@ from torch import Tensor
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.seeds import seeded
+from pgmm.dyads.coherence import coherence_figures
 from pgmm.dyads.fitted import FittedDyads, Rows, normalised
 from pgmm.features.tables.table import Table, any_text
 from pgmm.inference.dyadic.own_program import OwnProgram
@@ -45,6 +48,19 @@ def top_items(
         low, high = interval_of(share_draws(fitted, side).numpy())
         listing |= {"low": low[classes], "high": high[classes]}
     return pd.DataFrame(listing)
+
+
+def listing_of(
+    fitted: FittedDyads, count: int, side: str = "x", intervals: bool = False
+) -> dict[str, Any]:
+    """What ``pgmm dyads top`` prints, as JSON values."""
+    top = top_items(fitted, count, side, intervals)
+    each = top[top["rank"] == 1].drop(columns=["rank", "y", "probability"]).to_dict("records")
+    items = top["y"].to_numpy(object).reshape(len(each), -1)
+    clusters = [
+        own | {"items": [*map(str, labels)]} for own, labels in zip(each, items, strict=True)
+    ]
+    return {"clusters": clusters, "nouns": [*fitted.nouns], "coherence": coherence_figures(fitted)}
 
 
 def interval_of(draws: Array) -> Array:

@@ -404,7 +404,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
 
     def save(self, path: PathName) -> None:
         """Write one safetensors file that holds all that detection needs."""
-        self._fitted.save(path)
+        listing = {"summary": self.summary(), "shares": self.category_shares_.tolist()}
+        self._fitted.save(path, listing)
 
     def _as_start(self) -> Start:
         learnt, earlier = self._fitted, self.grammar_.earlier

@@ -71,7 +71,7 @@ class FittedGrammar:
     detector: Detector
     training: dict[str, Any]
 
-    def save(self, path: PathName) -> None:
+    def save(self, path: PathName, listing: Mapping[str, Any]) -> None:
         """Write the model's file. Of the user's own code, only the names are kept."""
         detector, components = self.detector, self.detector.grammar.components
         priors, prior_arrays = describe_priors(components.priors, detector.sites)
@@ -96,6 +96,7 @@ class FittedGrammar:
             "catalogue": detector.edited and asdict(detector.edited),
             "sites": bool(detector.grammar.categories),
             "training": self.training,
+            "listing": listing,
         }
         arrays = {
             **prior_arrays,
