@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pyro
 import pytest
+import sklearn.base  # noqa: F401  xdist would import it for two workers' warnings at once, and fail
 from hypothesis import settings
 from typer.testing import CliRunner
 

@@ -42,6 +42,11 @@ def print_dyadic_summary(summary: Mapping[str, Any]) -> None:
     print("\n".join(map(printable, lines)))
 
 
+def print_names(names: Sequence[str]) -> None:
+    """Print what each cluster is called."""
+    print("\n".join(["Names:", *(printable(f"{n:>10}  {name}") for n, name in enumerate(names))]))
+
+
 def print_coherence(figures: Mapping[str, Any], write: Callable[[str], None] = print) -> None:
     """Print what ``coherence`` returns."""
     write(
@@ -54,7 +59,9 @@ def print_segments(shares: Sequence[float], curve: Mapping[int, float]) -> None:
     print(f"Classes: {len(shares)}, covering {', '.join(f'{share:.0%}' for share in shares)}")
     if curve:
         points = {str(size): value for size, value in curve.items()}
-        print("\n".join(_curve("Cost of a site", points, str(len(shares)), ".3f")))
+        print(
+            "\n".join(_curve("Cost of a site", points, str(len(shares)), ".3f", counted="classes"))
+        )
 
 
 def print_top(listing: Mapping[str, Any], count: int) -> None:
@@ -105,10 +112,15 @@ def _sizes(sizes: Sequence[int]) -> str:
 
 
 def _curve(
-    title: str, points: Mapping[str, float], chosen: str, style: str, better: str = "lower"
+    title: str,
+    points: Mapping[str, float],
+    chosen: str,
+    style: str,
+    better: str = "lower",
+    counted: str = "clusters",
 ) -> list[str]:
     least, most = min(points.values()), max(points.values())
-    lines = [f"{title} for each number of clusters ({better} is better):"]
+    lines = [f"{title} for each number of {counted} ({better} is better):"]
     for size, value in points.items():
         bar = "#" * (1 + round(BAR * (value - least) / (most - least or 1)))
         lines.append(f"{size:>10} {value:>10{style}} {bar}{'  <- chosen' * (size == chosen)}")

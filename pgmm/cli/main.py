@@ -20,7 +20,7 @@ from pgmm.cli.common import (
     stored_listing,
 )
 from pgmm.cli.console import note, print_figures, print_summary, reporting
-from pgmm.cli.dyadic_console import print_dyadic_summary, print_segments
+from pgmm.cli.dyadic_console import print_dyadic_summary, print_names, print_segments
 
 app = typer.Typer(
     help="Find structure in unlabelled data: objects in photos, and classes in pairs.",
@@ -107,6 +107,7 @@ def info(
         print(json.dumps(summary))
     elif summary["kind"] == "dyads":
         print_dyadic_summary(summary)
+        print_names(summary["names"])
     else:
         print_summary(summary)
 

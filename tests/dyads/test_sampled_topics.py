@@ -205,6 +205,7 @@ def test_three_commands_give_a_checked_model_and_its_effects_and_names_reach_eve
     line = dyads("top", model, "--intervals").splitlines()[1]
     share, low, high, _ = map(float, re.findall(r"([\d.]+)%", line))
     assert line.startswith("cluster 1 =cmd, 日本語 (") and low < share < high
+    assert "1  =cmd, 日本語" in run_command("info", model).stdout
     page = pgmm.report(pgmm.load(model))
     assert all(text in page for text in ("Effects", "Trends", "日本語"))
     assert "cmd" not in dyads("name", model, "1=")
