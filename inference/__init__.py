@@ -1,32 +1,6 @@
 """How it is computed: the handlers that sum out discrete sites, the methods, and pursuit."""
 
-from pgmm.inference.answers import DiscretePosterior
-from pgmm.inference.conjugacy.conditionals import Evidence
-from pgmm.inference.grammar.pursuit.settings import Pursuit
-from pgmm.inference.handlers.chain.all_steps import all_steps
-from pgmm.inference.handlers.chain.handler import ChainDP
-from pgmm.inference.handlers.collapse.handler import Collapse
-from pgmm.inference.handlers.outer_stack import UnsupportedProgramError
-from pgmm.inference.methods.gibbs import Gibbs
-from pgmm.inference.methods.nuts import NUTS
-from pgmm.inference.methods.point import EM, MAP, GradientEM
-from pgmm.inference.methods.variational import Variational
-from pgmm.inference.problem import Problem, Result
+import lazy_loader
 
-__all__ = [
-    "EM",
-    "MAP",
-    "NUTS",
-    "ChainDP",
-    "Collapse",
-    "DiscretePosterior",
-    "Evidence",
-    "Gibbs",
-    "GradientEM",
-    "Problem",
-    "Pursuit",
-    "Result",
-    "UnsupportedProgramError",
-    "Variational",
-    "all_steps",
-]
+# The names in __init__.pyi are imported on first use, so detection needs no scikit-learn.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import cv2
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import whole_number
@@ -94,7 +94,8 @@ class Dinov2:
         """
         if len(photo) < 9:
             return photo
-        beside = cdist(photo.position, photo.position) < 1.6 * photo.radius[0]
+        distances = scipy.spatial.distance.cdist(photo.position, photo.position)
+        beside = distances < 1.6 * photo.radius[0]
         rank = np.nanmedian(np.where(beside, np.arange(len(photo)), np.nan), axis=1)
         tokens = photo.descriptor.astype(np.float32)
         tokens /= np.linalg.norm(tokens, axis=1, keepdims=True).clip(1e-9)

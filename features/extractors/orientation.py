@@ -2,7 +2,7 @@
 
 import cv2
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
+import scipy
 
 from pgmm._runtime.arrays import Array
 
@@ -21,7 +21,7 @@ def dominant_orientations(grey: Array, position: Array, radius: Array) -> Array:
     votes = np.bincount(
         (bins + BINS * regions[:, None, None]).ravel(), weight.ravel(), BINS * len(radius)
     )
-    histogram = gaussian_filter1d(votes.reshape(-1, BINS), 1.5, axis=1, mode="wrap")
+    histogram = scipy.ndimage.gaussian_filter1d(votes.reshape(-1, BINS), 1.5, axis=1, mode="wrap")
     peak = histogram.argmax(axis=1)
     rise = histogram[regions, peak] - histogram[regions, peak - 1]
     fall = histogram[regions, peak] - histogram[regions, (peak + 1) % BINS]

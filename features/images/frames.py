@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from scipy.ndimage import distance_transform_edt
+import scipy
 
 from pgmm._runtime.arrays import Array
 from pgmm.features.attributed import Box
@@ -92,6 +92,7 @@ def tilted_image(photo: Array, pixels: int) -> Tilted | None:
     working, frame = working_image(photo, round(pixels / share))
     outline = (cv2.boxPoints(rectangle) + 0.5) * working.shape[::-1] / grey.shape[::-1] - 0.5
     inside = cv2.fillConvexPoly(np.zeros_like(working), np.rint(outline).astype(np.int32), 1)
-    room = distance_transform_edt(np.pad(inside, 1))[1:-1, 1:-1] - RIM
-    nearest = distance_transform_edt(room <= 0, return_distances=False, return_indices=True)
+    distances = scipy.ndimage.distance_transform_edt
+    room = distances(np.pad(inside, 1))[1:-1, 1:-1] - RIM
+    nearest = distances(room <= 0, return_distances=False, return_indices=True)
     return Tilted(working[*nearest], frame, room, share)

@@ -14,8 +14,6 @@ from functools import partial
 from math import inf
 from typing import IO, Any, TextIO
 
-from bs4.dammit import UnicodeDammit
-
 from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
 from pgmm._runtime.limits import check_memory
@@ -86,6 +84,8 @@ def as_text(
 
 
 def _likeliest_encoding(file: IO[bytes]) -> str:
+    from bs4.dammit import UnicodeDammit
+
     content = file.read().ljust(8)  # of a file without text, the library would log a complaint
     name = str(UnicodeDammit(content, user_encodings=ENCODINGS).original_encoding)
     return SUPERSETS.get(name, name)

@@ -20,6 +20,7 @@ from pgmm.cli.common import (
     Scheduler,
     Weights,
     check_output,
+    dinov2_with,
     load_with,
     open_lines,
 )
@@ -66,24 +67,21 @@ def detect(
         from pgmm.detection.drawing import Gallery
         from pgmm.detection.found import found_line
         from pgmm.features.images.files import find_photos
+        from pgmm.grammar.files import FittedGrammar  # the estimator would import scikit-learn
+        from pgmm.io.storage import read_file
 
         if parts and draw is None:
             raise pgmm.InputError("--parts adds to the pictures; give --draw DIR too")
         photos = find_photos(images)
-        loaded = load_with(model, weights)
+        own = {"features": dinov2_with(weights)}
+        learnt = FittedGrammar.restore(model, read_file(model, "grammar"), own)
         gallery = None if draw is None else Gallery(draw, photos)
         if coco is not None:
             check_output(coco, [model, *photos, *filter(None, [output])])
         records = []
         with open_lines(output, [model, *photos], growing=True) as lines, own_threads():
-            found = loaded.iter_detect(
-                photos,
-                min_probability=min_probability,
-                max_objects=max_objects,
-                min_further=min_further,
-                masks=masks,
-                progress=progress,
-            )
+            limits = min_probability, max_objects, min_further
+            found = learnt.detector.scan(photos, learnt.extractor, *limits, masks, progress)
             for number, record in enumerate(found, 1):
                 print(found_line(record, number, len(photos)), end="", file=lines, flush=True)
                 if gallery:
@@ -92,7 +90,9 @@ def detect(
                     records.append(record)
         if coco is not None:
             with open_lines(coco, []) as file:
-                json.dump(pgmm.to_coco(records, loaded.category_names_), file, allow_nan=False)
+                json.dump(
+                    pgmm.to_coco(records, learnt.detector.label_map.titles), file, allow_nan=False
+                )
 
 
 class _SeveralValues(TyperCommand):

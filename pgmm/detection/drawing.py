@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from functools import cache
 from itertools import count, groupby, pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
-import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 
 from pgmm._runtime.arrays import Array
@@ -23,6 +23,9 @@ from pgmm.io.escaping import visible
 from pgmm.io.fonts import fonts_for
 from pgmm.io.pictures import colour, write_picture
 from pgmm.io.storage import make_folder
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 LONGEST_SIDE, LONGEST_NAME = 640, 32
 LONGEST_STEM = 230  # bytes, of the 255 in a name
@@ -102,7 +105,7 @@ def _tag(page: Image.Image, corner: tuple[int, int], text: str, shade: tuple[flo
 
 
 def draw_posterior(
-    pixels: Array | None, photo: Features, aspects: pd.Series, matches: pd.DataFrame
+    pixels: Array | None, photo: Features, aspects: "pd.Series", matches: "pd.DataFrame"
 ) -> Array:
     """A ring for each possible match, whose opacity is the square root of its probability.
 

@@ -8,9 +8,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.mixture import GaussianMixture
 
 from pgmm._runtime.arrays import Array
 
@@ -67,6 +64,9 @@ class Calibration:
 
 def _presence(values: Array, null_limit: float) -> Array:
     """Each training photo's weight: near 0 if it is in a second cluster that scores like nulls."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.mixture import GaussianMixture
+
     column = values[:, None]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # identical photos score the same
@@ -78,6 +78,8 @@ def _presence(values: Array, null_limit: float) -> Array:
 
 def _balanced_logistic(values: Array, present: Array, centred: bool = False) -> tuple[float, float]:
     """Slope and midpoint, with equal total weight on the objects and on the nulls after them."""
+    from sklearn.linear_model import LogisticRegression
+
     nulls = len(values) - len(present)
     weights = np.concatenate([present / present.sum(), np.full(nulls, 1 / nulls)])
     labels = np.arange(len(values)) < len(present)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from pgmm._runtime.arrays import Array
+from pgmm._runtime.errors import InputError, whole_number
 from pgmm._runtime.locks import exclusive
 from pgmm._runtime.progress import Progress
 from pgmm._runtime.threads import runs_of
@@ -192,8 +193,24 @@ class Detector(ABC):
         """The posterior over aspects and correspondences."""
         return grammar_posterior(self.grammar, self.parameters, self.scenes(photos)[1], self.dp)
 
-    def scan(self, images: Images, request: Request, progress: Progress) -> Iterator[Detection]:
-        """A record for each image, in order. Workers take a batch each."""
+    def scan(
+        self,
+        images: Images,
+        extractor: Extractor,
+        min_probability: float,
+        max_objects: int | None,
+        min_further: float,
+        masks: bool,
+        progress: Progress,
+    ) -> Iterator[Detection]:
+        """The records of ``GrammarModel.detect``, in order. Workers take a batch each."""
+        for name, least in ("min_probability", min_probability), ("min_further", min_further):
+            if not 0 <= least <= 1:
+                raise InputError(f"{name} must be from 0 to 1, not {least}")
+        if masks and not self.gives_masks:
+            raise InputError("this model gives no masks; learn one with --features dinov2")
+        most = self.usual_max_objects if max_objects is None else max_objects
+        request = Request(extractor, whole_number("max_objects", most, 1), min_further, masks)
         sources = list_sources(images)
         for done, record in enumerate(
             map_runs(partial(self._scan, request), sources, self.batch), 1
@@ -201,8 +218,9 @@ class Detector(ABC):
             if record.error:
                 warn_skipped(record.image, record.error)
             progress("Reading photos", done, len(sources))
-            is_relative = record.digest and not os.path.isabs(record.image)
-            yield replace(record, path=os.path.abspath(record.image)) if is_relative else record
+            if record.digest and not os.path.isabs(record.image):
+                record = replace(record, path=os.path.abspath(record.image))
+            yield replace(record, names=self.label_map.titles).above(min_probability, min_further)
 
     def _scan(self, request: Request, sources: Sequence[Source]) -> Iterator[Detection]:
         results = zip(sources, extract_sources(sources, request.extractor), strict=True)

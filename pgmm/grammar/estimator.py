@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from pgmm._runtime.arrays import Array
-from pgmm._runtime.errors import InputError, whole_number
+from pgmm._runtime.errors import InputError
 from pgmm._runtime.files import PathName
 from pgmm._runtime.locks import exclusive
 from pgmm._runtime.progress import Progress, silent
@@ -32,7 +32,7 @@ from pgmm.features.extraction import (
 )
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.grammar.configuration import Configuration
-from pgmm.grammar.detector import BATCH, Read, Request
+from pgmm.grammar.detector import BATCH, Read
 from pgmm.grammar.explanation import Explanation, explain
 from pgmm.grammar.files import FittedGrammar
 from pgmm.grammar.label_settings import with_labels
@@ -315,16 +315,8 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         progress: Progress = silent,
     ) -> Iterator[Detection]:
         """The records of :meth:`detect`, as they become ready."""
-        for name, least in ("min_probability", min_probability), ("min_further", min_further):
-            if not 0 <= least <= 1:
-                raise InputError(f"{name} must be from 0 to 1, not {least}")
-        detector, extractor = self._fitted.detector, self._fitted.extractor
-        if masks and not detector.gives_masks:
-            raise InputError("this model gives no masks; learn one with --features dinov2")
-        most = detector.usual_max_objects if max_objects is None else max_objects
-        request = Request(extractor, whole_number("max_objects", most, 1), min_further, masks)
-        for record in detector.scan(images, request, progress):
-            yield replace(record, names=self.category_names_).above(min_probability, min_further)
+        learnt, limits = self._fitted, (min_probability, max_objects, min_further)
+        yield from learnt.detector.scan(images, learnt.extractor, *limits, masks, progress)
 
     def predict(self, images: Images) -> Array:
         """The category of each image's best object, or -1 for none."""

@@ -19,17 +19,11 @@ from pgmm.features.attributed import Extractor
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.extractors.sift import KadirBradySift
 from pgmm.features.extractors.views import mirror_of
-from pgmm.grammar.arrays import (
-    background_from,
-    ownership_from,
-    strays_from,
-)
+from pgmm.grammar.arrays import background_from
 from pgmm.grammar.calibration import Calibration
 from pgmm.grammar.detector import Detector
 from pgmm.grammar.keypoint_detector import NONE, KeypointDetector
 from pgmm.grammar.outlines import DIRECTIONS
-from pgmm.grammar.token_detector import TokenDetector
-from pgmm.grammar.token_files import scene_from
 from pgmm.inference.grammar.own_program import with_own_sites
 from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.inference.problem import validation
@@ -223,6 +217,9 @@ def _on_keypoints(header: Header, arrays: Arrays, own: Components) -> Callable[.
 
 
 def _on_tokens(header: Header, arrays: Arrays, components: Components) -> Callable[..., Detector]:
+    from pgmm.grammar.token_detector import TokenDetector  # with scikit-learn, which is slow
+    from pgmm.grammar.token_files import ownership_from, scene_from, strays_from
+
     dimensions = len(components.part_covariance)
     parts = tuple((*map(int, own),) for own in header["parts"] or ())
     distinct = [len({*range(dimensions)} & {*own}) for own in parts]

@@ -7,7 +7,7 @@ from pgmm._runtime.progress import silent
 from pgmm.detection.label_map import DROPPED, LabelMap
 from pgmm.features.attributed import Extractor
 from pgmm.features.photo_set import PhotoSet
-from pgmm.grammar.detector import Detector, Request
+from pgmm.grammar.detector import Detector
 
 VOTERS = 200  # photos
 
@@ -18,9 +18,8 @@ def named_like(start: Detector, new: Detector, extractor: Extractor, photos: Pho
         return new
     some = photos.sample(VOTERS, 0).read()
     votes: dict[int, Counter[str | int | None]] = defaultdict(Counter)
-    records = (
-        replace(d, edited=None).scan(some, Request(extractor, 1, 1), silent) for d in (start, new)
-    )
+    plain = (replace(each, edited=None) for each in (start, new))
+    records = (each.scan(some, extractor, 0, 1, 1, False, silent) for each in plain)
     for before, after in zip(*records, strict=True):
         if after.probability >= 0.5 and after.objects:
             known = before.probability >= 0.5 and before.objects

@@ -7,10 +7,8 @@ beside it does not. An outline is convex, and is kept as its reach in each of so
 import math
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from pgmm._runtime.arrays import Array
@@ -56,7 +54,7 @@ def learn_outline(template: Template, aligned: Alignment, scenes: Scenes) -> Arr
     nodes = tuple(cells(template.position).clip(0, CELLS - 1).T)
     if (usual := np.median(agreement[nodes])) <= 0:
         return of_nodes(template)
-    regions, _ = ndimage.label(agreement > LEAST_AGREEMENT * usual)
+    regions, _ = scipy.ndimage.label(agreement > LEAST_AGREEMENT * usual)
     x, y = (
         np.array(np.nonzero(np.isin(regions, regions[nodes]) & (regions > 0))) + 0.5
     ) * cell - span
@@ -73,7 +71,7 @@ def _agreement(cells: Array, scenes: Scenes, blur: float) -> Array:
         place, looks, kept = cells[photo], scenes.appearance[photo].numpy(), inside[photo]
         sums = np.zeros((CELLS, CELLS, looks.shape[1] + 1), np.float32)
         np.add.at(sums, tuple(place[kept].T), np.column_stack([looks[kept], np.ones(kept.sum())]))
-        sums = ndimage.gaussian_filter(sums, (blur, blur, 0), mode="constant", truncate=2.5)
+        sums = scipy.ndimage.gaussian_filter(sums, (blur, blur, 0), mode="constant", truncate=2.5)
         count = sums[..., -1:]
         return np.asarray(sums[..., :-1] / (count + 0.2 * count.max() + 1e-9))
 
@@ -117,7 +115,8 @@ def region_corners(
     kept = (looks @ silhouette[:-1] + silhouette[-1] > 0) & (reach < FARTHEST)
     kept[parts] = True
     position, side = photo.position[kept], photo.radius[0]
-    region = connected_components(cdist(position, position) < NEIGHBOURS * side)[1]
+    beside = scipy.spatial.distance.cdist(position, position) < NEIGHBOURS * side
+    region = scipy.sparse.csgraph.connected_components(beside)[1]
     position = position[np.isin(region, region[kept.cumsum()[parts] - 1])]
     half = np.sqrt(3 * position.var(0) + side**2 / 4) + MARGIN * side
     return np.asarray(position.mean(0) + np.outer([-1, 1], half))

@@ -1,7 +1,7 @@
 """A sketch or a fitted model, as the place where learning begins."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
@@ -11,14 +11,16 @@ from pgmm.features.attributed import Extractor
 from pgmm.grammar.calibration import Calibration
 from pgmm.inference.grammar.own_program import own_values
 from pgmm.inference.grammar.pursuit.structure import Nodes, assemble
-from pgmm.inference.scene.posterior import SceneModel
 from pgmm.models.families.base import Parameters, prior_modes
 from pgmm.models.families.gaussians import symmetric_inverse
 from pgmm.models.grammar.grammar import Components, Earlier, Grammar
 from pgmm.models.grammar.scenes import as_double
-from pgmm.objects.candidates import Proposer
-from pgmm.objects.ownership import Ownership
-from pgmm.objects.strays import Strays
+
+if TYPE_CHECKING:  # detection with SIFT starts sooner without these
+    from pgmm.inference.scene.posterior import SceneModel
+    from pgmm.objects.candidates import Proposer
+    from pgmm.objects.ownership import Ownership
+    from pgmm.objects.strays import Strays
 
 
 class Calibrated(NamedTuple):
@@ -47,12 +49,12 @@ class Start:
     parameters: Parameters
     extractor: Extractor | None
     background: str | None
-    ownership: Ownership | None = None
+    ownership: "Ownership | None" = None
     parts: tuple[tuple[int, ...], ...] = ()
     label_map: LabelMap | None = None
-    strays: Strays | None = None
-    proposer: Proposer | None = None
-    scene: SceneModel | None = None
+    strays: "Strays | None" = None
+    proposer: "Proposer | None" = None
+    scene: "SceneModel | None" = None
     photos: float = 0
     calibrated: Calibrated | None = None
 

@@ -16,11 +16,10 @@ from pgmm.detection.label_map import Groups
 from pgmm.detection.records import DetectedObject, Detection, Part, Pose
 from pgmm.features.attributed import Box, Extractor, Features
 from pgmm.features.token_grid import unit
-from pgmm.grammar.arrays import ownership_arrays
 from pgmm.grammar.detector import Detector, Read, Request
 from pgmm.grammar.sampling import SIDE, draw_scenes
 from pgmm.grammar.starts import Start
-from pgmm.grammar.token_files import scene_arrays
+from pgmm.grammar.token_files import ownership_arrays, scene_arrays
 from pgmm.inference.grammar.em import LOWEST_SCORE, GrammarProblem
 from pgmm.inference.scene.posterior import SceneModel
 from pgmm.inference.scene.problem import SceneProblem

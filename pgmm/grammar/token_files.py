@@ -1,6 +1,7 @@
-"""The proposer and the scene program in a model's file, checked when they are read."""
+"""The ownership layer, the proposer and the scene program in a file, checked when read."""
 
 from collections.abc import Mapping
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,61 @@ from pgmm.inference.problem import isolated
 from pgmm.inference.scene.guide import Guide
 from pgmm.inference.scene.posterior import SceneModel
 from pgmm.io.codec import flatten, unflatten
-from pgmm.models.families.base import prior_modes
+from pgmm.models.families.base import Parameters, prior_modes
 from pgmm.models.families.priors import Priors
+from pgmm.models.ownership.programs import Anatomy
 from pgmm.models.scene.program import GROUP, Candidates, Known, scene_families
 from pgmm.objects.candidates import Proposer
 from pgmm.objects.crops import SIDES, CropClassifier
-from pgmm.objects.ownership import Ownership
+from pgmm.objects.ownership import GROUPS, Ownership
+from pgmm.objects.strays import Strays
 
 INDICES = "categories", "owned"  # of what is known
+GROUP_ARRAYS = "group_looks", "group_shares"
+PLAIN_ARRAYS = "origin", "salience", "looks", "usual"  # of an ownership layer
+
+
+def ownership_arrays(ownership: Ownership) -> dict[str, Array]:
+    """The ownership layer under the prefix ``ownership``."""
+    own = {name: getattr(ownership, name) for name in (*PLAIN_ARRAYS, *GROUP_ARRAYS)}
+    own |= {"words": ownership.words, "parts": ownership.parts}
+    return flatten("ownership", own)
+
+
+def ownership_from(arrays: Mapping[str, Array], categories: int, parts: int) -> Ownership:
+    """The reverse, for a grammar with so many categories and parts."""
+    sites: list[Parameters] = [
+        unflatten(f"ownership.{name}", arrays, lambda each: torch.tensor(each).float())
+        for name in ("words", "parts")
+    ]
+    origin, salience, looks, usual = (arrays[f"ownership.{name}"] for name in PLAIN_ARRAYS)
+    ownership, size = Ownership(origin, salience, sites[0], sites[1], looks, usual), len(origin)
+    groups, shape = [arrays[f"ownership.{name}"] for name in GROUP_ARRAYS], (len(looks), GROUPS)
+    if [own.shape for own in groups] != [(*shape, size), shape] or groups[1].max(1).min() <= 0:
+        raise ValueError("its groups do not fit its kinds")
+    ownership = replace(ownership, group_looks=groups[0], group_shares=groups[1])
+    expected = {site: v.shape for site, v in prior_modes(ownership.vocabulary.families).items()}
+    for site, value in prior_modes(Anatomy(parts, size).families).items():
+        expected[site] = torch.Size([categories, *value.shape])
+    values = sites[0] | sites[1]
+    if (
+        {site: value.shape for site, value in values.items()} != expected
+        or (origin.shape, looks.shape, usual.shape) != ((size,), (categories, size), (categories,))
+        or salience.shape not in ((size + 1,), (2, size + 1))
+        or ownership.vocabulary.categories != categories
+        or any(value.min() <= 0 for site, value in values.items() if site.endswith("probability"))
+    ):
+        raise ValueError("its ownership layer does not fit its grammar")
+    return ownership
+
+
+def strays_from(arrays: Mapping[str, Array], categories: int, parts: int) -> Strays:
+    """Rebuild what ``flatten("strays", ...)`` wrote."""
+    strays = Strays(**unflatten("strays", arrays))
+    shapes = {getattr(strays, each.name).shape for each in fields(strays)}
+    if shapes != {(categories, parts)} or min(strays.share.min(), strays.size_spread.min()) <= 0:
+        raise ValueError("its strays do not fit its grammar")
+    return strays
 
 
 def scene_arrays(proposer: Proposer, scene: SceneModel) -> dict[str, Array]:

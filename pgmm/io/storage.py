@@ -117,6 +117,8 @@ def read_file(path: PathName, *kinds: str) -> Content:
             raise InputError(f"{name}: holds a {found} file; give a {' or '.join(kinds)} file")
         check_memory(3 * os.fstat(file.fileno()).st_size, f"{name}: it", "use a larger machine")
         arrays, checksum = load(start + listing + file.read()), header.pop("checksum", None)
-        if checksum is not None and checksum != _checksum(json.dumps(header), arrays):
+        if checksum is None:
+            header.pop("listing", None)  # nothing vouches that it is true of the model
+        elif checksum != _checksum(json.dumps(header), arrays):
             raise InputError(f"{name}: damaged, as its checksum shows; use another copy of it")
         return migrate(header, arrays)

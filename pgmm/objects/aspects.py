@@ -70,6 +70,7 @@ class AspectSearch:
     def aspects(self, objects: Sequence[Blobs], count: int) -> list[Aspect]:
         """k-means on the objects' layouts, each of which may be mirrored, and perhaps turned."""
         position, log_size, seen = map(np.stack, zip(*map(_layout, objects), strict=True))
+        seen &= _moving_with_object(objects, seen)
         views = np.stack([position, -position.conj()][: 1 + self.mirrors], 1)
         fullest = np.argsort(-seen.sum(1), kind="stable")[: max(len(objects) // 2, count)]
         starts, trials = min(count, len(objects)), []
@@ -142,6 +143,17 @@ class _Regrouping:
         model = join_aspects(self.search.components, [aspects], self.search.mirrors)
         held = aspect_ratios(*model, self.held, self.search.settings.dp)
         return AspectEvidence(held, held[:0])
+
+
+def _moving_with_object(objects: Sequence[Blobs], seen: Array) -> Array:
+    """Which parts can be nodes.
+
+    The frame sets the place and size of one that it usually cuts, such as a portrait's shoulder.
+    But if it cuts half of them, the photos are cropped to the object, and it moves with that.
+    """
+    cut = seen & np.stack([each.cut()[each.largest()] for each in objects])
+    whole, shown = 2 * cut.sum(0) < seen.sum(0), seen.any(0)
+    return np.asarray(whole if 2 * whole.sum() > max(shown.sum(), 4) else shown)
 
 
 def _layout(blobs: Blobs) -> tuple[Array, Array, Array]:

@@ -89,6 +89,12 @@ class Blobs(NamedTuple):
         sizes = self.features.radius * np.eye(self.features.descriptor.shape[1])[:, self.parts]
         return np.where(sizes.any(1), sizes.argmax(1), -1)
 
+    def cut(self) -> Array:
+        """Which ones reach the frame's edge, and so may go on beyond it."""
+        inside = np.zeros(self.region.grid.shape, bool)
+        inside[1:-1, 1:-1] = True
+        return np.array([not inside.flat[own].all() for own in self.members])
+
     def without(self, taken: Array) -> "Blobs":
         """The others."""
         return self.only(np.setdiff1d(np.arange(len(self.members)), taken))

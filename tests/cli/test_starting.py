@@ -15,6 +15,14 @@ from pgmm.io.storage import read_file, write_file
 HEAVY = "torch", "pyro", "pandas", "numba", "sklearn"
 
 
+def imports_of(words):
+    line = [sys.executable, "-X", "importtime", "-m", "pgmm", *map(str, words)]
+    said = subprocess.run(line, capture_output=True, text=True, check=True)
+    imported = {each.rpartition("|")[2].strip() for each in said.stderr.splitlines()}
+    assert said.stdout and "typer" in imported
+    return imported
+
+
 def test_they_import_no_heavy_library(demo, tmp_path):
     pgmm.load(DATA / "hierarchical-format-2.pgmm").save(topics := tmp_path / "topics")
     found = tmp_path / "found.jsonl"
@@ -26,10 +34,12 @@ def test_they_import_no_heavy_library(demo, tmp_path):
         ("categories", demo.model),
         ("export", found, "-o", tmp_path / "set"),
     ):
-        line = [sys.executable, "-X", "importtime", "-m", "pgmm", *map(str, words)]
-        said = subprocess.run(line, capture_output=True, text=True, check=True)
-        imported = {each.rpartition("|")[2].strip() for each in said.stderr.splitlines()}
-        assert said.stdout and "typer" in imported and not imported & {*HEAVY}, words
+        assert not imports_of(words) & {*HEAVY}, words
+
+
+def test_detection_with_sift_imports_neither_pandas_nor_scikit_learn(demo):
+    words = "detect", demo.model, demo.folder / "test" / "001.jpg"
+    assert imports_of(words) & {*HEAVY} == {"torch", "pyro", "numba"}
 
 
 @pytest.mark.parametrize("name", [name for name in FILES if not name.startswith("result")])

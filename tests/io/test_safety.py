@@ -302,7 +302,7 @@ def test_a_stopped_detect_leaves_its_lines_or_else_the_old_file(done, tmp_path, 
         yield from [pgmm.Detection("photo")] * done
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(pgmm.GrammarModel, "iter_detect", stopping)
+    monkeypatch.setattr("pgmm.grammar.detector.Detector.scan", stopping)
     (old := tmp_path / "old").write_text("kept")
     for output in old, tmp_path / "new":
         assert run_command(

@@ -1,0 +1,15 @@
+from .answers import DiscretePosterior as DiscretePosterior
+from .conjugacy.conditionals import Evidence as Evidence
+from .grammar.pursuit.settings import Pursuit as Pursuit
+from .handlers.chain.all_steps import all_steps as all_steps
+from .handlers.chain.handler import ChainDP as ChainDP
+from .handlers.collapse.handler import Collapse as Collapse
+from .handlers.outer_stack import UnsupportedProgramError as UnsupportedProgramError
+from .methods.gibbs import Gibbs as Gibbs
+from .methods.nuts import NUTS as NUTS
+from .methods.point import EM as EM
+from .methods.point import MAP as MAP
+from .methods.point import GradientEM as GradientEM
+from .methods.variational import Variational as Variational
+from .problem import Problem as Problem
+from .problem import Result as Result
