@@ -180,8 +180,17 @@ class Experiments:
     @kept
     def mirrored(self, variant, category):
         positives = self.split(category)[1][: 2 * PAIRS]
-        flipped = [self.made("mirrored", p, lambda p: altered.read(p)[:, ::-1]) for p in positives]
+        flipped = [self.made("mirrored", p, _flipped) for p in positives]
         return {"objects_found": np.mean(self.plain(variant, category).predict(flipped) >= 0)}
+
+    @kept
+    def both_ways(self, variant, category):
+        """Every other photo is mirrored. Caltech-101 has flipped each category to face one way."""
+        *own, negatives = self.split(category)
+        for photos in own:
+            photos[::2] = [self.made("mirrored", p, _flipped) for p in photos[::2]]
+        model = self.model((variant, category, "both ways"), own[0], **VARIANTS[variant])
+        return self._figures(model, own[1], negatives)
 
     @kept
     def constant_guess(self, category):
@@ -273,6 +282,10 @@ class Experiments:
             "probabilities": [record.probability for record in records],
             "kinds": [record.objects[0].category if record.objects else -1 for record in records],
         }
+
+
+def _flipped(photo):
+    return altered.read(photo)[:, ::-1]
 
 
 def _best(model, photos):

@@ -17,6 +17,7 @@ from experiments import Experiments, NotRunError
 ACCURACY = "equal_error_accuracy"
 FEATURES = "sift", "dinov2"
 PEERS = "words", "neighbours"
+ASYMMETRIC = "chair", "grand_piano", "rooster", "stapler", "wheelchair"
 UNSEEDED = "neighbours", "constant"
 TITLES = {
     "sift": "SIFT",
@@ -138,12 +139,17 @@ def few(run):
         yield f"{name}, from ten photos", None, figure(run.few, name, 10)
 
 
+def both_ways(run):
+    for title, experiment in ("One way", run.category), ("Both ways", run.both_ways):
+        yield title, None, mean(figure(experiment, name) for name in ASYMMETRIC)
+
+
 def rotation(run):
     yield "Faces, rotated", 96.3, figure(run.turned, False)
     yield "Faces, rotated and scaled", 96.3, figure(run.turned, True)
 
 
-def noise(run, counts=(0, 50, 100)):
+def noise(run, counts=(0, 100)):
     for name, papers in TABLE_V.items():
         for count in counts:
             cell = figure(run.noisy, name, count) if count else accuracy_of(run, name)
@@ -196,6 +202,7 @@ TABLES = {
     "reliability": (reliability, FEATURES),
     "small": (small, FEATURES),
     "objects": (objects, FEATURES),
+    "both-ways": (both_ways, ("sift",)),
     "few": (few, FEATURES),
     "rotation": (rotation, FEATURES),
     "noise": (noise, FEATURES),

@@ -11,9 +11,11 @@ from measuring import apart
 
 PARTS = {
     "start": "speed_photos",
+    "demo": "speed_photos",
     "detection": "speed_photos",
     "learning": "speed_photos",
     "everyday": "speed_photos",
+    "discovery": "speed_photos",
     "many_photos": "speed_photos",
     "handler": "speed_handler",
     "chains": "speed_chains",

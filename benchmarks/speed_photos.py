@@ -68,6 +68,17 @@ def start(data):
         row(name, seconds, "`import torch, pyro`", peer)
 
 
+def demo(_):
+    with tempfile.TemporaryDirectory() as cache:
+        line, seconds = ("-m", "pgmm", "demo", "-o", Path(cache, "demo")), []
+        for _ in range(2):
+            shutil.rmtree(Path(cache, "features"), ignore_errors=True)
+            seconds.append(command(*line, PGMM_CACHE=cache)[0])
+        seconds.append(command(*line, PGMM_CACHE=cache)[0])
+    row("The first `pgmm demo`", seconds[0], "One with its kernels cached", seconds[1])
+    row("The same", seconds[0], "One with its features cached too", seconds[2])
+
+
 def detection(data):
     model = pgmm.GrammarModel().fit(faces(data)[:FACES])
     photos = [*map(read_photo, faces(data)[FACES : FACES + 100])]
@@ -129,6 +140,18 @@ def everyday(data):
         options = "--start", Path(cache, "model"), "--labels", Path(cache, "boxes.csv")
         again, peak = learn([learning], cache, *options, cached=True)
         row("Learning again, with 20 boxes", again, "The first run", seconds["learn"], peak)
+
+
+def discovery(data):
+    photos = sorted(data.glob("voc2007/*/*.jpg"))
+    with tempfile.TemporaryDirectory() as cache:
+        runs = []
+        for some in photos[::10], photos:
+            shutil.rmtree(Path(cache, "features"), ignore_errors=True)
+            output = Path(cache, str(len(some)))
+            runs.append(command("-m", "pgmm", "discover", *some, "-o", output, PGMM_CACHE=cache))
+    (few, peak), many = runs
+    row(f"`pgmm discover`, {len(photos)} photos", many[0], f"A tenth ({peak:.2f} GB)", few, many[1])
 
 
 def many_photos(data):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -78,6 +78,15 @@ class ShardedProblem(Problem):
         return torch.tensor(self.e_step(parameters).objective)
 
     def e_step(self, parameters: Parameters) -> EStep[None]:
+        at_start = all(value is self.start[site] for site, value in parameters.items())
+        return self._first_step if at_start else self._step(parameters)
+
+    @cached_property
+    def _first_step(self) -> EStep[None]:
+        """A run asks for it twice: to check its start, and to leave that."""
+        return self._step(self.start)
+
+    def _step(self, parameters: Parameters) -> EStep[None]:
         objective, total = 0.0, dict[str, Tensor]()
         sent = [None if parameters is self.start else parameters] * len(self._shards)
         for own, statistics in self._shards.map(_SceneShard.e_step, sent, pyro=True):

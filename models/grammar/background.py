@@ -1,5 +1,6 @@
 """The background node B: what features look like when they belong to no object."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
@@ -21,17 +23,24 @@ from pgmm.models.grammar.scenes import Scenes, as_double
 FEATURES_PER_COMPONENT = 1000
 FEATURES_PER_COMPONENT_AT_MOST = 2500
 VARIANCE_FLOOR = 0.02
-OWN_SHARE, OWN_COMPONENTS = 0.1, 6
+CONCENTRATIONS, CONCENTRATION_PHOTOS = (1, 1e5), 40  # where α is sought, and on how many
+STEPS = 3
 AT_ONCE = 4  # photos
 
 
 @dataclass(frozen=True, eq=False)
 class MixtureOfGaussians:
-    """A mixture of Gaussians. ``root`` holds the lower Cholesky factors of their precisions."""
+    """A mixture of Gaussians.
+
+    Attributes:
+        root: the lower Cholesky factors of their precisions.
+        concentration: if it holds a number α, each photo has weights θ ~ Dirichlet(α weight).
+    """
 
     weight: Tensor
     mean: Tensor
     root: Tensor
+    concentration: Tensor = field(default_factory=lambda: as_double([]))
 
     @classmethod
     def fit(
@@ -55,14 +64,64 @@ class MixtureOfGaussians:
 
     def log_prob(self, values: Tensor) -> Tensor:
         """Log densities of ``(items, dimensions)`` values, without a gradient."""
-        every = torch.arange(len(values))[None]
-        densities = gaussian_log_densities(values, every, self.mean, self.root)
-        return densities.add_(self.weight.log()[:, None]).logsumexp(0)
+        return self._by_component(values).add_(self.weight.log()[:, None]).logsumexp(0)
+
+    def log_prob_in_photos(self, values: Tensor, counts: Sequence[int]) -> Tensor:
+        """The same for the features of photos in turn, each given the others of its photo."""
+        if not len(self.concentration):
+            return self.log_prob(values)
+        densities = self._by_component(values)
+        highest, prior = densities.amax(0), (self.concentration * self.weight).numpy()
+        photos = densities.sub_(highest).exp_().split([*counts], 1)
+        return highest + as_double(np.hstack([_predicted(own.numpy(), prior) for own in photos]))
+
+    def with_concentration(self, pairs: Sequence[Sequence[Tensor]]) -> "MixtureOfGaussians":
+        """With the α under which one half of each photo's features best predicts the other."""
+        from scipy.optimize import minimize_scalar
+
+        halves = [[self._by_component(own).softmax(0).numpy() for own in pair] for pair in pairs]
+
+        def loss(log_alpha: float) -> float:
+            prior, total = np.exp(log_alpha) * self.weight.numpy(), 0.0
+            for seen, unseen in halves:
+                counts = _counts(seen, prior)[0]
+                total -= np.log(counts @ unseen / counts.sum()).sum()
+            return total
+
+        best = minimize_scalar(loss, bounds=np.log(CONCENTRATIONS), options={"xatol": 0.05})
+        return replace(self, concentration=as_double([best.x]).exp())
+
+    def _by_component(self, values: Tensor) -> Tensor:
+        return gaussian_log_densities(values, torch.arange(len(values))[None], self.mean, self.root)
+
+    def of_one_photo(self) -> "MixtureOfGaussians":
+        """With its weights θ declared in the running program, if photos have their own."""
+        if not len(self.concentration):
+            return self
+        weight = pyro.sample("clutter_weights", dist.Dirichlet(self.concentration * self.weight))
+        return MixtureOfGaussians(weight, self.mean, self.root)
 
     def distribution(self) -> dist.TorchDistribution:
         """The density as a Pyro distribution, to draw from."""
         parts = dist.MultivariateNormal(self.mean, precision_matrix=self.root @ self.root.mT)
         return dist.MixtureSameFamily(dist.Categorical(self.weight), parts)  # type: ignore[no-any-return]
+
+
+def _counts(densities: Array, prior: Array) -> tuple[Array, Array]:
+    """The Dirichlet posterior of a photo's θ, by a few steps of EM, and each feature's part in it.
+
+    That part, like ``densities``, is ``(components, features)``.
+    """
+    counts = prior
+    for _ in range(STEPS):
+        last, counts = counts, prior + counts * (densities @ (1 / (counts @ densities)))
+    return counts, last[:, None] * densities / (last @ densities)
+
+
+def _predicted(densities: Array, prior: Array) -> Array:
+    """The log density of each of a photo's features, with θ at its mean given the others."""
+    counts, own = _counts(densities, prior)
+    return np.asarray(np.log(((counts[:, None] - own) * densities).sum(0) / (counts.sum() - 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +137,14 @@ class UniformBox:
     def log_prob(self, values: Tensor) -> Tensor:
         """Log densities of ``(items, dimensions)`` values."""
         return -(self.high - self.low).log().sum().expand(len(values))
+
+    def log_prob_in_photos(self, values: Tensor, counts: Sequence[int]) -> Tensor:
+        """The same, since every photo has this density."""
+        return self.log_prob(values)
+
+    def of_one_photo(self) -> "UniformBox":
+        """Itself."""
+        return self
 
     def distribution(self) -> dist.TorchDistribution:
         """The density as a Pyro distribution, to draw from."""
@@ -158,33 +225,19 @@ class Background:
             MixtureOfGaussians(one, -3.4 * one[None], 2.5 * one[None, None]),
         )
 
-    def blended(
-        self,
-        photos: Sequence[Features],
-        seed: int,
-        variance_floor: float = 0.0,
-    ) -> "Background":
-        """With a small share of its appearance density fitted to the training photos.
+    def varying_like(self, photos: Sequence[Features]) -> "Background":
+        """With clutter that differs from photo to photo as much as it does among these.
 
-        Without it, a texture that is merely commoner there than in the background, such as level
-        edges in photos of aircraft, outscores the object's real parts.
+        Otherwise a photo of shelves or bricks would be full of features that are rare elsewhere,
+        and would gain from any node that is a little like them.
         """
-        assert isinstance(self.appearance, MixtureOfGaussians)
-        descriptors, random = (
-            np.concatenate([p.descriptor for p in photos]),
-            np.random.default_rng(seed),
-        )
-        some = random.permutation(len(descriptors))[
-            : OWN_COMPONENTS * FEATURES_PER_COMPONENT_AT_MOST
+        if not isinstance(self.appearance, MixtureOfGaussians) or len(self.appearance.weight) < 2:
+            return self
+        pairs = [  # left and right, since neighbours overlap and would give each other away
+            as_double(self.basis.project(p.descriptor[p.position[:, 0].argsort()])).tensor_split(2)
+            for p in photos[:: math.ceil(len(photos) / CONCENTRATION_PHOTOS)]
         ]
-        values = self.basis.project(descriptors[some]).astype(np.float32)
-        base, own = (
-            self.appearance,
-            MixtureOfGaussians.fit(values, OWN_COMPONENTS, seed, variance_floor),
-        )
-        weight = torch.cat([(1 - OWN_SHARE) * base.weight, OWN_SHARE * own.weight])
-        mean, root = torch.cat([base.mean, own.mean]), torch.cat([base.root, own.root])
-        return replace(self, appearance=MixtureOfGaussians(weight, mean, root))
+        return replace(self, appearance=self.appearance.with_concentration(pairs))
 
     def encode(self, photos: Sequence[Features]) -> Scenes:
         """Put features into the model's units and appearance space, as one padded batch."""
@@ -209,16 +262,17 @@ class Background:
                 )
             )
             real = rows.real.nonzero(as_tuple=True)
+            log_prob = partial(self.appearance.log_prob_in_photos, counts=rows.count.tolist())
             rows.position[real], rows.log_size[real] = torch.complex(*position.T), log_size
             rows.angle[real], rows.appearance[real] = angle, appearance
-            rows.appearance_background[real] = self.appearance.log_prob(appearance)
+            rows.appearance_background[real] = log_prob(appearance)
             rows.size_background[real] = self.size.log_prob(log_size[:, None])
             if self.mirror:
                 assert rows.mirrored_appearance is not None
                 assert rows.mirrored_background is not None
                 descriptors = self.mirror(np.concatenate([photo.descriptor for photo in own]))
                 rows.mirrored_appearance[real] = other = as_double(self.basis.project(descriptors))
-                rows.mirrored_background[real] = self.appearance.log_prob(other)
+                rows.mirrored_background[real] = log_prob(other)
 
         [*map_tasks(fill, [slice(n, n + AT_ONCE) for n in range(0, len(photos), AT_ONCE)])]
         return scenes

@@ -212,9 +212,10 @@ def draw_clutter_count(grammar: Grammar, parameters: Parameters) -> Tensor:
 
 
 def draw_clutter(grammar: Grammar, count: int) -> tuple[Placement, Tensor]:
-    """So many background features, with their looks."""
-    places, looks = draw_places("clutter", grammar, (count,)), grammar.components.background
-    return places, _draw_many("clutter_looks", looks.appearance.distribution(), count)
+    """So many background features of one photo, with their looks."""
+    places = draw_places("clutter", grammar, (count,))
+    looks = grammar.components.background.appearance
+    return places, _draw_many("clutter_looks", looks.of_one_photo().distribution(), count)
 
 
 def clutter_scenes(grammar: Grammar, photos: int, features: int) -> Scenes:

@@ -79,6 +79,11 @@ class Scenes:
         some = self._mapped(lambda c: c[rows[:, None], index[:-1]] if c.dim() > 1 else c[rows])
         return replace(some, count=count)
 
+    @property
+    def has_mirror(self) -> bool:
+        """Whether they hold the appearances that a mirror would show."""
+        return self.mirrored_appearance is not None
+
     def plain(self) -> "Scenes":
         """These scenes without the appearances that a mirror would show."""
         return replace(self, mirrored_appearance=None, mirrored_background=None)

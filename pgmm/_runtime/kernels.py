@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from filelock import FileLock
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
 
 from pgmm._runtime.cache import cache_folder
@@ -47,16 +48,19 @@ def compiled(function: Function, variant: str | None = "", options: Any = OPTION
             kernel: Any = numba.njit(cache=variant is not None, nogil=True, **options)(function)
         finally:
             config.CACHE_DIR = previous
-    if index := getattr(getattr(kernel, "_cache", None), "_cache_file", None):
-        lock = Path(kernel.stats.cache_path, "lock")
-        index.load, index.save = (partial(_locked, lock, use) for use in (index.load, index.save))
+    if variant is not None and hasattr(kernel, "stats"):  # it has none if numba is turned off
+        lock = Path(kernel.stats.cache_path, f"{function.__qualname__}.lock")
+        kernel.compile = partial(_locked, lock, kernel.compile)
     return cast(Function, kernel)
 
 
-def _locked(lock: Path, use: Callable[..., Any], *arguments: Any) -> Any:
-    """numba numbers a kernel's files without a lock, so two processes can take the same number."""
-    with FileLock(lock):
-        return use(*arguments)
+def _locked(lock: Path, compile_for: Callable[..., Any], *arguments: Any) -> Any:
+    """One process compiles a kernel, and any other waits for its file.
+
+    Two would also take the same number for that, since numba counts its files without a lock.
+    """
+    with global_compiler_lock, FileLock(lock):
+        return compile_for(*arguments)
 
 
 def compiled_inner(function: Function) -> Function:

@@ -11,11 +11,16 @@ from pgmm._runtime.errors import InputError
 
 @dataclass(frozen=True)
 class Resources:
-    """The arguments of :func:`using`, with the scheduler as a client."""
+    """The arguments of :func:`using`, with the scheduler as a client.
+
+    Attributes:
+        forks: whether this thread may fork. A new thread starts without that.
+    """
 
     jobs: int | None = None
     device: str = "cpu"
     client: Any = None
+    forks: bool = False
 
 
 _CURRENT: ContextVar[Resources | None] = ContextVar("resources", default=None)

@@ -1,4 +1,4 @@
-"""The one place that decides where work runs: on this machine's threads, or on a Dask cluster.
+"""The one place that decides where work runs: on this machine's cores, or on a Dask cluster.
 
 Callers say only how their work divides. What may travel to a worker must pickle, and can have a
 method ``portable()`` that gives a form of it which needs nothing of this machine.
@@ -8,11 +8,11 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
-from itertools import starmap
 from typing import Any, Generic, TypeVar
 
 from pgmm._runtime import cluster
 from pgmm._runtime.errors import whole_number
+from pgmm._runtime.forks import Forks, process_count
 from pgmm._runtime.resources import Resources, checked_device, current, in_force
 from pgmm._runtime.threads import runs_of, thread_map, with_own_threads
 
@@ -115,10 +115,11 @@ class Shared(Generic[Item]):
     def map(
         self, function: Callable[[Item, Any], Output], tasks: Iterable[Any]
     ) -> Iterator[Output]:
-        """``function(value, task)`` in order. Locally they run in turn, and may call Pyro."""
+        """``function(value, task)`` in order. They may call Pyro, and so are never threaded."""
         if self._remote:
             return cluster.anywhere(function, self._value, tasks)
-        return (function(self._value, task) for task in tasks)
+        tasks = [*tasks]
+        return Forks([self._value] * len(tasks), process_count(len(tasks))).map(function, tasks)
 
 
 class Resident(Generic[Item]):
@@ -127,6 +128,7 @@ class Resident(Generic[Item]):
     def __init__(self, pieces: Iterable[Item]) -> None:
         self._remote = current().client is not None
         self._pieces = cluster.place(map(portable, pieces)) if self._remote else [*pieces]
+        self._forks: Forks | None = None
 
     def __len__(self) -> int:
         return len(self._pieces)
@@ -137,5 +139,8 @@ class Resident(Generic[Item]):
         """``function(piece, its argument)`` in order. One that calls ``pyro`` is never threaded."""
         if self._remote:
             return cluster.on_placed(function, self._pieces, ((portable(a),) for a in arguments))
-        pairs = [*zip(self._pieces, arguments, strict=True)]
-        return starmap(function, pairs) if pyro else thread_map(lambda pair: function(*pair), pairs)
+        if not pyro:
+            pairs = [*zip(self._pieces, arguments, strict=True)]
+            return thread_map(lambda pair: function(*pair), pairs)
+        self._forks = self._forks or Forks(self._pieces, process_count(len(self)))
+        return self._forks.map(function, arguments)

@@ -1,5 +1,6 @@
 """Progress, warnings and errors on standard error, and results on standard output."""
 
+import os
 import re
 import sys
 import warnings
@@ -63,10 +64,12 @@ def reporting() -> Iterator["Progress"]:
         redirect_stdout=sys.stdout.isatty(),
         disable=not console.is_terminal,
     )
-    current = ""
+    current, process = "", os.getpid()
 
     def progress(stage: str, done: int, total: int | None) -> None:
         nonlocal current
+        if os.getpid() != process:  # a fork has no display of its own
+            return
         if stage != current:
             current = stage
             for task in display.task_ids:

@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import pgmm
+from pgmm._runtime.resources import Resources, in_force
 from pgmm.cli import cache, curation, datasets, diagnose, dyads, labels, learning, photos, report
 from pgmm.cli.common import (
     Json,
@@ -56,9 +57,12 @@ def demo(
 ) -> None:
     """Compose scenes, learn their object without labels, and find it in new scenes."""
     with reporting() as progress:
-        from pgmm.demo import run_demo
+        from pgmm.grammar.compiling import compiling_ahead
 
-        figures = run_demo(output, seed, progress)
+        with compiling_ahead(pgmm.models.ConditionalGeometry(rotation_invariant=True)):
+            from pgmm.demo import run_demo
+
+            figures = run_demo(output, seed, progress)
     print_figures(figures)
     note(f"Pictures of the parses are in {output / 'parses'}")
 
@@ -123,6 +127,7 @@ def main() -> None:
     # Collecting the libraries' objects takes a tenth of a short command, and most of its exit.
     gc.set_threshold(20_000, 10, 100)
     try:
-        app(prog_name="pgmm")
+        with in_force(Resources(forks=True)):
+            app(prog_name="pgmm")
     finally:
         gc.freeze()

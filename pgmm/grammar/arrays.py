@@ -44,5 +44,7 @@ def _is_density(density: MixtureOfGaussians | UniformBox | NoSize, dimensions: i
         density.mean.shape == (count, dimensions)
         and density.root.shape == (count, dimensions, dimensions)
         and bool((density.root.diagonal(0, 1, 2) > 0).all())
+        and density.concentration.shape in ((0,), (1,))
+        and bool((density.concentration > 0).all())
         and bool(density.weight.min() >= 0 < density.weight.max())
     )

@@ -49,9 +49,6 @@ def choose_background(
             name, density, generic.photos if generic else _scrambled(training, rng)
         )
 
-    def blended(density: Background) -> Background:
-        return density.blended(training, seed, config.appearance.variance_floor)
-
     def fit(photos: Sequence[Features]) -> Background:
         dimensions = config.appearance.dimensions
         density = Background.fit(
@@ -63,7 +60,7 @@ def choose_background(
             seed=seed,
             opposite=opposite,
         )
-        return density if photos is training else blended(density)
+        return density.varying_like(training)
 
     photos = training
     unsuited = generic and opposite is None and len(generic.density.basis.opposite)
@@ -81,7 +78,7 @@ def choose_background(
         return ChosenBackground(name, fit(photos), _scrambled(photos, rng))
     if not generic.suits(extractor):
         _warn("the built-in background has other extractor settings, so probabilities are rough")
-    density = blended(generic.density) if name == "generic" else fit(photos)
+    density = generic.density.varying_like(training) if name == "generic" else fit(photos)
     return ChosenBackground(name, density, generic.photos)
 
 

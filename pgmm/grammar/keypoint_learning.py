@@ -76,9 +76,9 @@ def initialise_on_keypoints(
     """Grow a structure by pursuit, from nothing or from the start that was given."""
     sample = encode_sample(photos, config, progress)
     density = sample.background.density
-    scenes, null = sample.scenes.plain(), sample.null.plain()
+    scenes, null = sample.scenes, sample.null
     if config.grows and isinstance(density.appearance, UniformBox):
-        scenes, null = _against_clutter(scenes, null, config.seed)
+        scenes, null = _against_clutter(scenes.plain(), null.plain(), config.seed)
     search = _search(scenes, config, density, config.seed, progress)
     grammar, parameters = _structure(search, null, config, len(photos))
     grammar = replace(grammar, mirrors=density.mirror is not None, mirror_cost=VIEW_COST)

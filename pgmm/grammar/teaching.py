@@ -12,7 +12,6 @@ import torch
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.progress import Progress
-from pgmm._runtime.work import map_tasks
 from pgmm.features.extraction import Source, extract_sources
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.grammar.configuration import Configuration
@@ -23,7 +22,8 @@ from pgmm.inference.scene.guide import Guide
 from pgmm.inference.scene.training import RATE, Example, Pool, train
 from pgmm.objects.candidates import Proposer
 from pgmm.objects.composing import composed
-from pgmm.objects.crops import CropClassifier, crop_side, described, drawn_crops
+from pgmm.objects.crops import CropClassifier, crop_side, drawn_crops
+from pgmm.objects.cutting import Cuts, cut
 from pgmm.objects.examples import (
     UNFOUND,
     LabelledPhoto,
@@ -206,19 +206,9 @@ class Teacher:
         wanted = math.ceil(share * _bounded(CROPS, boxes / share))
         crops = drawn_crops(photos, wanted * config.complete, self.random)
         examples, named = list[Example](), list[tuple[Array, int]]()
-
-        def cut(number: int) -> tuple[list[Example], list[tuple[Array, int]]]:
-            photo, own = photos[number], crops[number]
-            areas = [w._replace(flipped=w.flipped and config.mirror) for w in windows[number]]
-            pixels = pixels_of(photo.source, extractor) if areas or own else None
-            found = [*map_tasks(partial(photo.example, pixels, extractor, origin), areas)]
-            if pixels is None or not (own and isinstance(extractor, Dinov2)):
-                return found, []
-            describe = partial(described, extractor, crop_side(usual), pixels)
-            return found, [*map_tasks(lambda crop: (describe(crop[0]), crop[1]), own)]
-
-        numbers = range(len(photos))
-        for number, own in enumerate((map_tasks if len(photos) > FEW else map)(cut, numbers)):
+        areas = ([w._replace(flipped=w.flipped and config.mirror) for w in own] for own in windows)
+        orders = [*map(Cuts, photos, areas, crops)]
+        for number, own in enumerate(cut(orders, extractor, origin, crop_side(usual))):
             self.progress("Cutting examples", number, len(photos))
             examples, named = examples + own[0], named + own[1]
         return examples, named

@@ -4,7 +4,7 @@ Objects that are pasted side by side teach where one ends and the next begins, w
 the ownership layer shows. Mosaics teach small objects.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 from pgmm._runtime.arrays import Array
-from pgmm._runtime.work import map_tasks
+from pgmm._runtime.work import map_runs, map_tasks
 from pgmm.features.attributed import Extractor
 from pgmm.features.extractors.dinov2 import Dinov2
 from pgmm.features.token_grid import TokenGrid
@@ -29,6 +29,7 @@ SIZES = 0.13, 0.6  # of a pasted object's longer side, as a share of the scene's
 STEPS = 0.6, 1.1  # from one object of a row to the next, in their widths
 OCCLUDED, POST = 0.2, 0.15  # the share of pasted objects; that of their width which is hidden
 VISIBLE = 0.6  # the share of an object that must show, or it is ignored
+AT_ONCE = 8  # scenes, in a task of a cluster
 MOST_PHOTOS, KEPT_SIDE = 600, 320  # whose pixels are held
 
 
@@ -89,18 +90,29 @@ def composed(
     by_category: dict[int, list[_Piece]] = {}
     for piece in chain.from_iterable(map(_cut_outs, wholes, outlined)):
         by_category.setdefault(int(piece.categories[0]), []).append(piece)
+    grids = partial(_grid, ownership, extractor if pixels else None, salient)
+    paint = partial(_painted, wholes, [*by_category.values()], mirrors)
+    yield from map_runs(partial(_scenes, paint, grids), random.spawn(count), AT_ONCE)
 
-    def scene(random: np.random.Generator) -> LabelledPhoto:
-        canvas = _painted(wholes, [*by_category.values()], mirrors, random)
-        if isinstance(extractor, Dinov2) and pixels:
-            features = extractor.at(WINDOW**2)(canvas.picture)
-            grid = ownership.grid(features) if salient else None
-            return _as_photo(canvas, grid or TokenGrid.of(features, ownership.origin, False))
-        tokens, size = canvas.picture.reshape(WINDOW**2, -1), (WINDOW, WINDOW)
-        salience = tokens[:, -1].astype(np.float32)
-        return _as_photo(canvas, TokenGrid(tokens[:, :-1], salience, size, (0, 0, *size), size))
 
-    yield from map_tasks(scene, random.spawn(count))
+def _scenes(
+    paint: Callable[[np.random.Generator], _Canvas],
+    grid: Callable[[Array], TokenGrid],
+    randoms: Sequence[np.random.Generator],
+) -> Iterator[LabelledPhoto]:
+    return map_tasks(lambda own: _as_photo(canvas := paint(own), grid(canvas.picture)), randoms)
+
+
+def _grid(
+    ownership: Ownership, extractor: Extractor | None, salient: bool, picture: Array
+) -> TokenGrid:
+    """Without an extractor, the picture is of tokens and their salience already."""
+    if isinstance(extractor, Dinov2):
+        features = extractor.at(WINDOW**2)(picture)
+        grid = ownership.grid(features) if salient else None
+        return grid or TokenGrid.of(features, ownership.origin, False)
+    tokens, size = picture.reshape(WINDOW**2, -1), (WINDOW, WINDOW)
+    return TokenGrid(tokens[:, :-1], tokens[:, -1].astype(np.float32), size, (0, 0, *size), size)
 
 
 def _painted(

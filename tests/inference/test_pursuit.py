@@ -9,7 +9,7 @@ from synthetic import GEOMETRIES, planted, random_features, sampled_features
 
 from pgmm import InputError
 from pgmm.grammar.keypoint_learning import _against_clutter
-from pgmm.inference.grammar.pursuit.alignment import Alignment
+from pgmm.inference.grammar.pursuit.alignment import Alignment, pose_gains
 from pgmm.inference.grammar.pursuit.search import Search
 from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.grammar.pursuit.structure import StructureFit, _refitted
@@ -116,6 +116,26 @@ def test_stray_matches_neither_move_nor_widen_a_templates_node(share):
     clean, spoilt = refitted(layouts.position), refitted(layouts.position + strays)
     assert (spoilt.position - clean.position).abs().max() < 0.03
     assert (spoilt.position_spread / clean.position_spread).max() < 1.7
+
+
+def test_a_node_that_stays_with_the_frame_gains_nothing_from_the_pose():
+    [template] = planted([8], GEOMETRIES["upright"])[0].templates
+    layouts, matched = template.layouts(), torch.arange(8).repeat(64, 1)
+    moves = 0.5 * torch.randn(64, 1, dtype=torch.complex128) * (torch.arange(8) != 5)
+    scenes = replace(layouts, position=layouts.position + moves)
+    aligned = Alignment.of(template, scenes, matched, torch.ones(64, dtype=torch.bool), False)
+    gain, error = pose_gains(template, aligned, scenes, False)
+    assert gain[5] + error[5] < 0 and ((gain > 1.5) == (torch.arange(8) != 5)).all()
+
+
+def test_one_aspect_is_grown_from_objects_that_face_both_ways():
+    grammar, truth = planted([7], GEOMETRIES["upright"])
+    both = replace(grammar.components.background, mirror=lambda looks: looks[:, ::-1].copy())
+    grammar = replace(grammar.with_components(background=both), mirrors=True)
+    fit = pursue(grammar.components, sampled_features(grammar, truth, 120))
+    assert fit.grammar.chains.sizes == (7,)
+    assert 0.3 < fit.mirrored[fit.alignments[0].images].double().mean() < 0.7
+    assert fit.em.parameters["aspect_probability"][0] > truth["aspect_probability"][0] - 0.12
 
 
 def test_under_a_uniform_background_the_object_is_learnt_and_not_the_commonest_look():

@@ -47,6 +47,14 @@ def test_the_number_of_categories_can_be_chosen(wanted):
     assert fit(folder([12, 8, 6]), categories=wanted).n_categories_ == wanted
 
 
+@pytest.mark.parametrize(("rows", "columns", "nodes"), [([5], [0, 10], 4), ([12], [0, 10], 6)])
+def test_parts_that_the_frame_cuts_get_no_nodes_unless_it_crops_the_object(rows, columns, nodes):
+    random = np.random.default_rng(0)
+    places = [(random.choice(rows), random.choice(columns)) for _ in range(16)]
+    model = fit([scene(random, (0, row, column, column > 0)) for row, column in places])
+    assert model.grammar_.chains.sizes == (nodes,)
+
+
 @pytest.mark.parametrize("kind", [0, 1])
 def test_a_part_keeps_its_number_in_the_mirror_image(kind):
     places, flags = [], []

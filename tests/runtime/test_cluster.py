@@ -9,6 +9,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import token_scenes
 import torch
 from commands import lines, run_command
 from learnt import fit
@@ -99,6 +100,34 @@ def test_a_search_runs_on_the_workers_and_survives_the_loss_of_one(client, monke
         found = fit()
     assert killed and [trial.opening for trial in trials] == ["frame", "triplet"]
     torch.testing.assert_close(found.parameters_, fit().parameters_)
+
+
+@pytest.mark.filterwarnings("ignore:these features are unlike")
+def test_workers_compose_scenes_and_cut_windows_though_one_is_lost(client, monkeypatch):
+    cluster_map, sent = clusters.cluster_map, []
+
+    def spy(function, shared, items):
+        sent.append(shared.func.__name__)
+        results = cluster_map(function, shared, items)
+        yield next(results)
+        if sent.count("_scenes") == 1 and sent[-1] == "_scenes":
+            os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
+        yield from results
+
+    def taught():
+        random, pursuit = np.random.default_rng(0), pgmm.inference.Pursuit.for_tokens(max_nodes=6)
+        photos = [token_scenes.scene(random, (0, n % 9 + 1, n % 7 + 1, False)) for n in range(24)]
+        labels = [pgmm.Label(n, "cat", token_scenes.box(n % 9 + 1, n % 7 + 1)) for n in range(4)]
+        with token_scenes.briefly():
+            model = pgmm.GrammarModel(features=token_scenes.Grid(), pursuit=pursuit)
+            return model.fit(photos, labels=labels).parameters_
+
+    monkeypatch.setattr(clusters, "cluster_map", spy)
+    client.wait_for_workers(2, timeout=120)
+    with pgmm.using(scheduler=client):
+        found = taught()
+    assert {"_scenes", "_cut_run"} <= {*sent}
+    torch.testing.assert_close(found, taught())
 
 
 def test_workers_extract_and_detect_for_the_commands(client, demo, tmp_path):

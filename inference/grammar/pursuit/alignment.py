@@ -11,6 +11,7 @@ from pgmm.models.grammar.template import Template
 
 PRIOR_PHOTOS = 2.0  # the weight of the previous template in a new one
 LEAST_POSITION_SPREAD = 0.1  # in radii of the node
+GAIN_ERROR = 2.33  # the standard error, for one photo, of a sum of four log median deviations
 LEAST_SPREAD = 0.08  # of log size and angle
 
 
@@ -75,6 +76,32 @@ def estimate_template(examples: Iterable[Tensor], weight: Tensor, prior: Templat
         size_spread=of_size.sqrt().clamp(min=LEAST_SPREAD),
         angle_spread=of_angle.sqrt().clamp(min=LEAST_SPREAD),
     )
+
+
+def pose_gains(
+    template: Template, aligned: Alignment, scenes: Scenes, rotate: bool
+) -> tuple[Tensor, Tensor]:
+    """How much better the pose predicts each node's place than the frame does, and the error.
+
+    The gain is in nats a photo: the log ratio of two Laplace densities, one around a fixed place
+    in the frame, and one around where the other nodes' pose puts the node.
+    """
+    scenes, seen, gains = scenes.layouts()[aligned.images], aligned.matched >= 0, []
+    for node, own in enumerate(seen.T):
+        others = aligned.matched.index_fill(1, torch.tensor(node), -1)
+        centre, turn = template.poses(scenes, others, rotate)
+        place = scenes.position[own, aligned.matched[own, node]]
+        miss = place - (centre + turn * template.position[node])[own]
+        gains.append(_log_scatter(place) - _log_scatter(miss))
+    return torch.tensor(gains), GAIN_ERROR / seen.sum(0).sqrt()
+
+
+def _log_scatter(places: Tensor) -> float:
+    """The sum over x and y of the log median absolute deviation."""
+    if not len(places):
+        return 0.0
+    values = torch.view_as_real(places)
+    return float(((values - values.median(0).values).abs().median(0).values + 1e-9).log().sum())
 
 
 def separation(first: Template, second: Template) -> Tensor:

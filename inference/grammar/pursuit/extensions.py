@@ -52,9 +52,10 @@ def propose_nodes(fit: StructureFit, words: Words, spacing: float) -> tuple[Node
     free[photo, aligned.matched[photo, node]] = False
     rate, radius = fit.em.parameters["clutter_rate"], float(own.log_size.exp().mean())
     extent = float(own.position.abs().max()) + REACH * radius
-    setting = _Setting(fit.grammar.components, fit.scenes, aligned, free, own, rate)
+    setting = _Setting(fit.grammar.components, fit.faced, aligned, free, own, rate)
     side = min(math.ceil(2 * extent / (0.6 * radius)), GRID)
-    return _proposed(setting, words.of_images(aligned.images), spacing, extent, side)
+    words = words.faced(fit.mirrored).of_images(aligned.images)
+    return _proposed(setting, words, spacing, extent, side)
 
 
 def framed_nodes(components: Components, scenes: Scenes, words: Words, spacing: float) -> Nodes:

@@ -1,5 +1,6 @@
 """One aspect, from a few nodes: it is extended by AND for as long as the score rises."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from pgmm._runtime.progress import Progress, silent
 from pgmm.inference.grammar.em import grammar_posterior
-from pgmm.inference.grammar.pursuit.alignment import Alignment, separation
+from pgmm.inference.grammar.pursuit.alignment import Alignment, pose_gains, separation
 from pgmm.inference.grammar.pursuit.checkpoint import Checkpoint
 from pgmm.inference.grammar.pursuit.extensions import framed_nodes, propose_nodes
 from pgmm.inference.grammar.pursuit.ordering import chain_order
@@ -53,6 +54,10 @@ class Growth:
     history: list[Step] = field(default_factory=list)
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
+    @property
+    def _rotates(self) -> bool:
+        return self.components.geometry.rotation_invariant
+
     def on(self, images: Tensor) -> Self:
         """This search, restricted to some of the photos."""
         scenes, words = self.scenes[images], self.words.of_images(images)
@@ -70,10 +75,10 @@ class Growth:
         return max(grown, key=lambda fit: fit.score, default=None)
 
     def steady(self, fit: StructureFit) -> StructureFit:
-        """Without the nodes that wander, which are mostly on what lies around the object."""
-        [nodes] = fit.aspects
-        spread, radius = nodes.template.position_spread, nodes.template.log_size.exp()
-        kept = spread <= radius.maximum(self.settings.max_spread * spread.median())
+        """Without the nodes that hardly move with the pose, and so lie on what is around it."""
+        [nodes], [aligned] = fit.aspects, fit.alignments
+        gain, error = pose_gains(fit.grammar.templates[0], aligned, fit.faced, self._rotates)
+        kept = gain + error >= gain.median() - math.log(self.settings.max_spread)
         if len(nodes) < ENOUGH_TO_TRIM or kept.all() or kept.sum() < 3:
             return fit
         return self._fit([nodes[kept]], 0)
@@ -90,8 +95,7 @@ class Growth:
         if noted := note.read():
             joined = Nodes.from_tensors(noted[1])
             return [joined[first : first + 3] for first in range(0, len(joined), 3)]
-        rotate = self.components.geometry.rotation_invariant
-        proposals = propose_aspects(self.scenes, self.words, self.settings, rotate, SCREENED)
+        proposals = propose_aspects(self.scenes, self.words, self.settings, self._rotates, SCREENED)
         if not proposals:
             return []
         grammar, parameters = assemble(self.components, proposals)

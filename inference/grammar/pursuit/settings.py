@@ -23,8 +23,8 @@ class Pursuit:
         min_gain: the stopping rule: the score that an extension must gain, per photo.
         spacing: nodes are at least this many times the sum of their radii apart.
         max_shared: a node goes if it takes another's feature in a larger share of the photos.
-        max_spread: in the end a node goes if its place varies by more than its radius, and by this
-            many times what is usual in its aspect.
+        max_spread: in the end a node goes if, against the frame, the pose narrows its place this
+            many times less than is usual in its aspect.
         clusters: the most clusters of photos in which aspects are first sought; 1 is none.
         aspect_photos: the photos that each such cluster needs on average. A further aspect is
             sought once half as many have no object.

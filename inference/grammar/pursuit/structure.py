@@ -24,6 +24,7 @@ from pgmm.models.grammar.template import Template
 
 NUMBERS_PER_NODE = 6  # of the template, which centres the priors but is fitted to the same data
 OCCAM_WEIGHT = 0.4  # the full factor stops growth on a few dozen photos, while nodes still help
+MIRROR_COST = 3.0  # nats, during the search: little, since a few nodes gain little from any photo
 FOLDS = 5
 FREEDOM, REWEIGHTINGS = 4, 4
 T_SCALES = 1.17  # of such a Student-t, in the deviation of the Gaussian that it is fitted to
@@ -78,14 +79,17 @@ def node_penalty(photos: int) -> float:
 
 
 def assemble(
-    components: Components, aspects: Sequence[Nodes], null_offsets: tuple[float, ...] = ()
+    components: Components,
+    aspects: Sequence[Nodes],
+    null_offsets: tuple[float, ...] = (),
+    mirrors: bool = False,
 ) -> tuple[Grammar, Parameters]:
     """A grammar, with its geometry at the templates and its aspects equally likely.
 
     The sites that a user's program adds may depend on the structure, so they begin anew.
     """
     templates = tuple(aspect.template.normalised() for aspect in aspects)
-    grammar = Grammar(components, templates, null_offsets=null_offsets)
+    grammar = Grammar(components, templates, (), mirrors, MIRROR_COST * mirrors, null_offsets)
     nodes = Nodes.join(aspects)
     parameters = grammar.maximise() | grammar.appearance.pack(nodes.mean, nodes.precision)
     parameters["observed_probability"] = torch.stack([nodes.observed, 1 - nodes.observed], 1)
@@ -111,7 +115,7 @@ class StructureFit:
         null_offsets: tuple[float, ...] = (),
     ) -> "StructureFit":
         """Run up to ``steps`` of EM from the given aspects."""
-        grammar, start = assemble(components, aspects, null_offsets)
+        grammar, start = assemble(components, aspects, null_offsets, scenes.has_mirror)
         fit = fit_grammar(grammar, start, scenes, dp=dp, max_steps=steps, tolerance=EM_TOLERANCE)
         return cls(grammar, scenes, fit)
 
@@ -120,7 +124,8 @@ class StructureFit:
         cls, components: Components, tensors: Tensors, scenes: Scenes, dp: ChainDP
     ) -> "StructureFit":
         """The fit of a lone aspect again, by one E-step."""
-        grammar = Grammar(components, (taken_template(rest := dict(tensors)),))
+        template, mirrors = taken_template(rest := dict(tensors)), scenes.has_mirror
+        grammar = Grammar(components, (template,), (), mirrors, MIRROR_COST * mirrors)
         frozen = replace(dp, candidates=rest.pop("candidates"))
         return cls(grammar, scenes, fit_grammar(grammar, rest, scenes, dp=frozen, max_steps=0))
 
@@ -136,8 +141,18 @@ class StructureFit:
 
     @property
     def responsibility(self) -> Tensor:
-        """``(images, aspects + 1)`` posterior probabilities."""
-        return self.parses.expected.branch
+        """``(images, views, aspects)`` posterior probabilities."""
+        return torch.unflatten(self.parses.expected.branch[:, :-1], 1, (self.grammar.views, -1))
+
+    @cached_property
+    def mirrored(self) -> Tensor:
+        """The photos whose likeliest object is a mirror image."""
+        return self.responsibility.amax(2).argmax(1) == 1
+
+    @cached_property
+    def faced(self) -> Scenes:
+        """The scenes, with those flipped back."""
+        return self.scenes.faced(self.mirrored)
 
     @cached_property
     def score(self) -> float:
@@ -179,12 +194,13 @@ class StructureFit:
     @cached_property
     def alignments(self) -> list[Alignment]:
         """For each aspect, the photos that it explains best, in its own frame."""
-        weight, best = self.responsibility[:, :-1].max(1)
-        matched = self.parses.lattice.parse(best)
+        branch = self.responsibility.flatten(1).argmax(1)
+        matched, best = self.parses.lattice.parse(branch), branch % len(self.grammar.templates)
+        weight = self.responsibility.sum(1).amax(1)
         usable = (weight > 0.5) & ((matched >= 0).sum(1) >= 3)
         rotate = self.grammar.components.geometry.rotation_invariant
         return [
-            Alignment.of(template, self.scenes, matched, usable & (best == aspect), rotate)
+            Alignment.of(template, self.faced, matched, usable & (best == aspect), rotate)
             for aspect, template in enumerate(self.grammar.templates)
         ]
 

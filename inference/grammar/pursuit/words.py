@@ -1,7 +1,8 @@
 """The appearance vocabulary (equation 31)."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -25,6 +26,7 @@ class Words:
         pooled_covariance: the covariance within words.
         word: each feature's nearest word, ``(images, features)``.
         evidence: each feature's log ratio of its word's density to the background's.
+        mirrored: the same two for the photos' mirror images, if the scenes have them.
     """
 
     mean: Tensor
@@ -32,6 +34,7 @@ class Words:
     pooled_covariance: Tensor
     word: Tensor
     evidence: Tensor
+    mirrored: tuple[Tensor, ...] = ()
 
     @classmethod
     def learn(
@@ -55,8 +58,11 @@ class Words:
         def nearest(some: Tensor) -> Tensor:
             return torch.addmm(centres.square().sum(1), some.float(), centres.T, alpha=-2).argmin(1)
 
-        word = torch.cat([*map_tasks(nearest, looks.split(AT_ONCE))])
-        members = word.argsort().split(word.bincount(minlength=size).tolist())
+        def quantised(looks: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+            word = torch.cat([*map_tasks(nearest, looks.split(AT_ONCE))])
+            return word, word.argsort().split(word.bincount(minlength=size).tolist())
+
+        word, members = quantised(looks)
         statistics = torch.stack(
             [*map_tasks(lambda own: moments(looks[own], looks.new_ones(len(own))), members)]
         )
@@ -65,19 +71,39 @@ class Words:
         pooled = pooled + appearance.variance_floor * torch.eye(looks.shape[1])
         family = appearance.family(size, pooled)
         mean, precision = family.unpack(family.maximise(statistics))
-        evidence = -scenes.appearance_background[scenes.real]
         root = torch.linalg.cholesky(precision)
-        densities = map_tasks(
-            lambda n: gaussian_log_density(looks[members[n]], mean[n], root[n]), range(size)
-        )
-        evidence[torch.cat(members)] += torch.cat([*densities])
+
+        def described(
+            looks: Tensor, background: Tensor, word: Tensor, members: Sequence[Tensor]
+        ) -> tuple[Tensor, Tensor]:
+            densities = map_tasks(
+                lambda n: gaussian_log_density(looks[members[n]], mean[n], root[n]), range(size)
+            )
+            evidence = -background[scenes.real]
+            evidence[torch.cat([*members])] += torch.cat([*densities])
+            return padded(word, 0), padded(evidence, -torch.inf)
 
         def padded(values: Tensor, fill: float) -> Tensor:
             return values.new_full(scenes.real.shape, fill).masked_scatter(scenes.real, values)
 
-        return cls(mean, precision, pooled, padded(word, 0), padded(evidence, -torch.inf))
+        own = described(looks, scenes.appearance_background, word, members)
+        if scenes.mirrored_appearance is None or scenes.mirrored_background is None:
+            return cls(mean, precision, pooled, *own)
+        others = scenes.mirrored_appearance[scenes.real]
+        mirrored = described(others, scenes.mirrored_background, *quantised(others))
+        return cls(mean, precision, pooled, *own, mirrored)
 
     def of_images(self, images: Tensor) -> "Words":
         """This vocabulary, with the words of only some of the photos."""
-        own = self.word[images], self.evidence[images]
-        return Words(self.mean, self.precision, self.pooled_covariance, *own)
+        mirrored = tuple(column[images] for column in self.mirrored)
+        return replace(
+            self, word=self.word[images], evidence=self.evidence[images], mirrored=mirrored
+        )
+
+    def faced(self, mirrored: Tensor) -> "Words":
+        """The same as ``Scenes.faced``."""
+        if not mirrored.any():
+            return self
+        pairs = zip(self.mirrored, (self.word, self.evidence), strict=True)
+        word, evidence = (torch.where(mirrored[:, None], *pair) for pair in pairs)
+        return replace(self, word=word, evidence=evidence, mirrored=())
