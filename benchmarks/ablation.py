@@ -1,18 +1,15 @@
-"""From ``--preset paper`` to the defaults, one choice at a time."""
+"""From ``--preset paper`` to the defaults, in a few steps."""
 
 from itertools import accumulate
 from operator import or_
 
-from pgmm.models import ConditionalGeometry, GaussianAppearance
+from pgmm.models import ConditionalGeometry
 
 CHANGES = {
     "A generic background": {"preset": "paper", "background": "generic"},
-    "A conditional geometry, with sizes, and with missing nodes summed out": {
-        "geometry": ConditionalGeometry(rotation_invariant=True)
+    "An upright, conditional geometry, with sizes, and with missing nodes summed out": {
+        "geometry": ConditionalGeometry()
     },
-    "Upright": {"geometry": ConditionalGeometry()},
-    "40 dimensions": {"appearance": GaussianAppearance(signed=True)},
-    "Opposite contrasts pooled": {"appearance": GaussianAppearance()},
 }
 STEPS = dict(zip(CHANGES, accumulate(CHANGES.values(), or_), strict=True))
 """``GrammarModel``'s arguments after each change."""

@@ -57,6 +57,8 @@ class Pursuit:
                 "max_nodes must be 3 or more, and words and triplets 1 or more, "
                 f"not {self.max_nodes}, {self.words} and {self.triplets}"
             )
+        if not self.max_spread > 0:
+            raise InputError(f"max_spread must be above 0, not {self.max_spread}")
         if not self.openings or not {*self.openings} <= {*OPENINGS}:
             raise InputError(f"openings must be some of {OPENINGS}, not {self.openings!r}")
         for name in "clusters", "aspect_photos":
