@@ -101,7 +101,7 @@ class Forks:
             for number, argument in tasks:
                 with warnings.catch_warnings(record=True) as said:
                     try:
-                        outcome = function(self._pieces[number], argument), None
+                        outcome: Any = function(self._pieces[number], argument), None
                     except Exception as error:
                         outcome = None, error
                 pipe.send_bytes(pickle.dumps((*outcome, [each.message for each in said])))

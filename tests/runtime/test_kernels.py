@@ -1,6 +1,6 @@
 """The vector arithmetic under the kernels, against numpy and torch."""
 
-from concurrent.futures import ThreadPoolExecutor
+import sys
 from time import sleep
 
 import numba
@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 from numba.core.caching import IndexDataCacheFile
 
 from pgmm._runtime.kernels import compiled
+from pgmm._runtime.resources import Resources, in_force
 from pgmm._runtime.vector_kernel import atan2, cos, exp, loader, log, sin, spreader, store
+from pgmm._runtime.work import Shared
 from pgmm.models.families.gaussians import gaussian_log_densities, gaussian_log_density
 
 load, spread = loader(8), spreader(8)
@@ -57,13 +59,18 @@ def doubled(value):
     return 2 * value
 
 
-def test_kernels_that_are_saved_at_once_keep_their_own_files(tmp_path, monkeypatch):
-    """Each dispatcher stands for a process. Both read the index before either writes it."""
+def compiled_for(_, value):
+    (kernel := compiled(doubled))(value)
+    return sum(kernel.stats.cache_misses.values())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_processes_compile_a_kernel_once_and_keep_their_own_files(tmp_path, monkeypatch):
+    """Without the lock, all would read the index before any writes it."""
     monkeypatch.setenv("PGMM_CACHE", str(tmp_path))
     read = IndexDataCacheFile._load_index
-    monkeypatch.setattr(IndexDataCacheFile, "_load_index", lambda own: (read(own), sleep(0.1))[0])
-    indexes = {kind: compiled(doubled)._cache._cache_file for kind in ("int", "float")}
-    with ThreadPoolExecutor(2) as pool:
-        [*pool.map(lambda kind: indexes[kind].save(kind, f"code for {kind}"), indexes)]
-    later = compiled(doubled)._cache._cache_file
-    assert [*map(later.load, indexes)] == ["code for int", "code for float"]
+    monkeypatch.setattr(IndexDataCacheFile, "_load_index", lambda own: (read(own), sleep(0.3))[0])
+    with in_force(Resources(3, forks=True)):
+        assert sum(Shared(None).map(compiled_for, [1, 1.5, 1])) == 2
+    later = compiled(doubled)
+    assert (later(2), later(0.25)) == (4, 0.5) and not later.stats.cache_misses
