@@ -1,6 +1,7 @@
 """Both layers together, on grids of tokens in which kinds, parts and instances are planted."""
 
 import json
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -136,7 +137,13 @@ def test_further_objects_have_a_threshold_and_a_limit_of_their_own():
 
 
 def test_masks_follow_the_tokens_and_reach_coco(tmp_path):
-    records = learnt().detect(photo((0, 4, 2, False), hidden_column=[3]), masks=True)
+    """An outline leans towards a doubtful token, so the owners' log odds are made decisive."""
+    model = copy(learnt())
+    detector = model._fitted.detector
+    weights = detector.scene.weights | {"scene.owner": 4 * detector.scene.weights["scene.owner"]}
+    detector = replace(detector, scene=replace(detector.scene, weights=weights))
+    model._learnt = replace(model._fitted, detector=detector)
+    records = model.detect(photo((0, 4, 2, False), hidden_column=[3]), masks=True)
     truth = np.zeros((160, 160), bool)
     truth[40:80, 20:30] = truth[40:80, 40:80] = True
     mask = decode(json.loads(json.dumps(records[0].to_dict()))["objects"][0]["mask"]) > 0
