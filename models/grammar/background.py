@@ -23,6 +23,7 @@ from pgmm.models.grammar.scenes import Scenes, as_double
 FEATURES_PER_COMPONENT = 1000
 FEATURES_PER_COMPONENT_AT_MOST = 2500
 VARIANCE_FLOOR = 0.02
+OWN_SHARE, OWN_COMPONENTS, PHOTOS_PER_COMPONENT = 0.1, 6, 40
 CONCENTRATIONS, CONCENTRATION_PHOTOS = (1, 1e5), 40  # where α is sought, and on how many
 STEPS = 3
 AT_ONCE = 4  # photos
@@ -224,6 +225,24 @@ class Background:
             ),
             MixtureOfGaussians(one, -3.4 * one[None], 2.5 * one[None, None]),
         )
+
+    def blended(self, photos: Sequence[Features], seed: int, floor: float = 0.0) -> "Background":
+        """With a few more components, which are fitted to the training photos.
+
+        Without them, a texture that is commoner there than in the background, such as level edges
+        in photos of aircraft, outscores the object's real parts. A small folder gets none, since
+        they would learn its very features.
+        """
+        assert isinstance(base := self.appearance, MixtureOfGaussians)
+        if not (count := min(len(photos) // PHOTOS_PER_COMPONENT, OWN_COMPONENTS)):
+            return self
+        descriptors = np.concatenate([photo.descriptor for photo in photos])
+        order = np.random.default_rng(seed).permutation(len(descriptors))
+        values = self.basis.project(descriptors[order[: count * FEATURES_PER_COMPONENT_AT_MOST]])
+        own = MixtureOfGaussians.fit(values.astype(np.float32), count, seed, floor)
+        weight = torch.cat([(1 - OWN_SHARE) * base.weight, OWN_SHARE * own.weight])
+        mean, root = torch.cat([base.mean, own.mean]), torch.cat([base.root, own.root])
+        return replace(self, appearance=MixtureOfGaussians(weight, mean, root))
 
     def varying_like(self, photos: Sequence[Features]) -> "Background":
         """With clutter that differs from photo to photo as much as it does among these.

@@ -49,6 +49,10 @@ def choose_background(
             name, density, generic.photos if generic else _scrambled(training, rng)
         )
 
+    def adapted(density: Background) -> Background:
+        floor = config.appearance.variance_floor
+        return density.blended(training, seed, floor).varying_like(training)
+
     def fit(photos: Sequence[Features]) -> Background:
         dimensions = config.appearance.dimensions
         density = Background.fit(
@@ -60,7 +64,7 @@ def choose_background(
             seed=seed,
             opposite=opposite,
         )
-        return density.varying_like(training)
+        return density.varying_like(training) if photos is training else adapted(density)
 
     photos = training
     unsuited = generic and opposite is None and len(generic.density.basis.opposite)
@@ -78,7 +82,7 @@ def choose_background(
         return ChosenBackground(name, fit(photos), _scrambled(photos, rng))
     if not generic.suits(extractor):
         _warn("the built-in background has other extractor settings, so probabilities are rough")
-    density = generic.density.varying_like(training) if name == "generic" else fit(photos)
+    density = adapted(generic.density) if name == "generic" else fit(photos)
     return ChosenBackground(name, density, generic.photos)
 
 

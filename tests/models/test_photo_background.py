@@ -69,6 +69,13 @@ def test_photos_that_share_their_weights_get_a_high_concentration():
     assert background().varying_like(photos).appearance.concentration > 1000
 
 
+@pytest.mark.parametrize(("photos", "components"), [(39, 8), (80, 10)])
+def test_only_a_large_folder_adds_components_of_its_own(photos, components):
+    folder = [random_features(np.random.default_rng(n), 80, 8) for n in range(photos)]
+    weight = background().blended(folder, 0).appearance.weight
+    assert len(weight) == components and float(weight.sum()) == pytest.approx(1)
+
+
 def test_it_is_stored_and_a_file_without_it_has_the_same_weights_in_every_photo():
     arrays = flatten("background", background(5.0))
     assert background_from(arrays).appearance.concentration.tolist() == [5]

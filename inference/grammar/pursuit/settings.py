@@ -39,7 +39,7 @@ class Pursuit:
     min_gain: float = 0.3
     spacing: float = 0.7
     max_shared: float = 0.08
-    max_spread: float = 2.5
+    max_spread: float = 1.8
     clusters: int = 8
     aspect_photos: int = 40
     dp: ChainDP = BEAM_DP
