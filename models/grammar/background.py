@@ -233,7 +233,8 @@ class Background:
         in photos of aircraft, outscores the object's real parts. A small folder gets none, since
         they would learn its very features.
         """
-        assert isinstance(base := self.appearance, MixtureOfGaussians)
+        base = self.appearance
+        assert isinstance(base, MixtureOfGaussians)
         if not (count := min(len(photos) // PHOTOS_PER_COMPONENT, OWN_COMPONENTS)):
             return self
         descriptors = np.concatenate([photo.descriptor for photo in photos])

@@ -75,7 +75,7 @@ def test_complete_photos_come_back_with_their_own_boxes_and_stay_complete(tmp_pa
     print_discovery(run)
     said = capsys.readouterr().out
     assert "besides the 10 that you boxed" in said and "Precision     Recall" in said
-    assert "Best and worst parses" in pgmm.report(run.model, photos)
+    assert "Best and weakest parses" in pgmm.report(run.model, photos)
     check(discover(photos, folder))
     check(discover(photos, folder, labels=given[:2]))  # as the page saves them again
     partial = discover(photos, folder, complete=False)

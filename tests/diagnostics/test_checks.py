@@ -131,7 +131,7 @@ def test_a_model_that_cannot_be_checked_is_never_sound_and_its_advice_works(tmp_
     corpus(40).to_csv(table := tmp_path / "t.csv", index=False)
     fit = "dyads", "fit", table, "--text", "body", "-k", 4, *UNTUNED, "-o", tmp_path / "m"
     check = "diagnose", tmp_path / "m", table, "-o", tmp_path / "p.nc", "--draws", 8
-    run_command(*fit)
+    run_command(*fit, "--weighting", "tfidf")
     said = " ".join(run_command(*check, "--steps", 200).stdout.split())
     assert said.startswith("Not checked") and "Sound" not in said
     assert "--weighting counts" in said and "gibbs" not in said

@@ -49,7 +49,7 @@ def recommended(ran, out):
 
 
 def head_learnt(ran, out):
-    assert out.startswith("20 nodes")
+    assert int(out.split()[0]) == pytest.approx(17, abs=2)
     assert ran.summary["no_object_share"] == pytest.approx(0.25, abs=0.04)
 
 

@@ -28,6 +28,7 @@ LEAST_OBSERVED = 0.15
 LEAST_NODE_SHARE = 0.26  # of the most nodes: a seed that stops there has often found a texture
 ATTEMPTS = 2  # at a new aspect, if the first stays under that share
 ENOUGH_TO_TRIM = 10  # nodes; among fewer, a few wrong matches make a true part look unsteady
+WANDERING = 8.0  # times the usual spread: such a node has no place of its own
 MERGED = 0.6  # of the spacing: nodes that EM draws closer than this are one node
 TRIAL_STEPS = 2
 
@@ -79,6 +80,8 @@ class Growth:
         [nodes], [aligned] = fit.aspects, fit.alignments
         gain, error = pose_gains(fit.grammar.templates[0], aligned, fit.faced, self._rotates)
         kept = gain + error >= gain.median() - math.log(self.settings.max_spread)
+        spread, radius = nodes.template.position_spread, nodes.template.log_size.exp()
+        kept &= spread <= radius.maximum(WANDERING * spread.median())  # the frame may be the pose
         if len(nodes) < ENOUGH_TO_TRIM or kept.all() or kept.sum() < 3:
             return fit
         return self._fit([nodes[kept]], 0)
