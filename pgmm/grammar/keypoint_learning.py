@@ -134,7 +134,7 @@ def _checkpoint(
         or not {*map(type, parts)} <= {*BUILT_IN.values()}
     ):
         return Checkpoint()
-    settings = repr((VERSION, seed, config.pursuit, *parts))
+    settings = repr((VERSION, seed, config.pursuit, scenes.has_mirror, *parts))
     looks = scenes.appearance_background, scenes.size_background, components.part_covariance
     name = digest([settings, scenes.position, scenes.log_size, scenes.angle, *looks])
     return Checkpoint(Store(cache_folder() / "searches"), name)
