@@ -1,13 +1,14 @@
-"""The loops of the scale-saliency detector."""
+"""The loops of the scale-saliency detector. They make no arrays, and so are quick to compile."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from pgmm._runtime.arrays import Array
-from pgmm._runtime.kernels import compiled
+from pgmm._runtime.kernels import compiled_inner
 from pgmm._runtime.vector_kernel import absolute, any_below, filled, loader, log, store, total
 
 BINS = 16
-VOTES = 4  # a pixel shares this many votes between its two nearest bins
 COLUMNS = 8  # of the grid, whose histograms are summed together, in registers
 LANES = 16  # regions that a new one is compared with at once
 
@@ -15,17 +16,28 @@ load, load_regions = loader(BINS), loader(LANES)
 load_counts, load_columns = loader(BINS, whole=True), loader(COLUMNS * BINS, whole=True)
 
 
-@compiled
-def running_histograms(grey: Array, sums: Array) -> None:
+class Discs(NamedTuple):
+    """Concentric discs, as rows of pixels in flattened running histograms.
+
+    Attributes:
+        ends: ``(discs, rows, 2)``: where each row begins and ends, from the largest disc's corner.
+        lines: the number of rows in each disc.
+        votes: the sum of each disc's histogram.
+        step: from one row of centres to the next.
+    """
+
+    ends: Array
+    lines: Array
+    votes: Array
+    step: int
+
+
+@compiled_inner
+def running_histograms(grey: Array, votes: Array, sums: Array) -> None:
     """Put the histogram of a row's first n pixels at ``sums[row, n % stride, n // stride * BINS]``.
 
-    Counts wrap around, which leaves their differences right.
+    ``votes`` has each grey level's own. Counts wrap around, which leaves their differences right.
     """
-    votes = np.zeros((256, BINS), np.uint16)
-    for level in range(256):
-        low, share = divmod((level * (BINS - 1) * VOTES + 127) // 255, VOTES)
-        votes[level, low] += VOTES - share
-        votes[level, min(low + 1, BINS - 1)] += share
     (height, width), stride = grey.shape, sums.shape[1]
     for y in range(height):
         counts, phase, at = filled(load_counts(votes, (0, 0)), 0), 0, 0
@@ -36,40 +48,27 @@ def running_histograms(grey: Array, sums: Array) -> None:
             store(sums, (y, phase, at), counts)
 
 
-@compiled
+@compiled_inner
 def entropy_and_change(
-    sums: Array, half_widths: Array, wanted: Array, entropy: Array, change: Array
+    sums: Array, discs: Discs, wanted: Array, counts: Array, entropy: Array, change: Array
 ) -> None:
     """For each centre and disc: the histogram's entropy, and its L1 change from the last disc.
 
-    ``half_widths[disc, margin + dy]`` is the reach of a disc's row, or -1 outside the disc.
     ``wanted`` says how many discs each centre needs. The others are left as they are.
     Each row of ``sums`` has room for ``COLUMNS`` more, which are summed and never used.
+    ``counts`` is scratch space, ``(rows, discs, COLUMNS * BINS)``.
     """
-    discs, margin = len(half_widths), half_widths.shape[1] // 2
-    stride, length, flat = sums.shape[1], sums.shape[2], sums.ravel()
-    ends, lines = np.empty((discs, 2 * margin + 1, 2), np.int64), np.zeros(discs, np.int64)
-    votes = np.zeros(discs, np.float32)
-    for disc, line in np.argwhere(half_widths >= 0):
-        reach = half_widths[disc, line]
-        for side, x in enumerate((margin - reach, margin + reach + 1)):
-            ends[disc, lines[disc], side] = (
-                line * stride + x % stride
-            ) * length + x // stride * BINS
-        lines[disc] += 1
-        votes[disc] += (2 * reach + 1) * VOTES
-
-    rows, columns = wanted.shape
-    counts = np.zeros((rows, discs, COLUMNS * BINS), np.uint16)
+    (ends, lines, votes, step), (rows, columns) = discs, wanted.shape
     for first in range(0, columns, COLUMNS):  # down a narrow strip, whose sums stay in the cache
-        most = [wanted[row, first : first + COLUMNS].max() for row in range(rows)]
-        for disc in range(discs):
+        for disc in range(len(lines)):
             for row in range(rows):
-                corner = row * stride * stride * length + first * BINS
+                corner, needed = row * step + first * BINS, False
+                for column in range(first, min(first + COLUMNS, columns)):
+                    needed |= disc < wanted[row, column]
                 inside = filled(load_columns(counts, (0, 0, 0)), 0)
-                for line in range(lines[disc] if disc < most[row] else 0):
-                    inside += load_columns(flat, (corner + ends[disc, line, 1],))
-                    inside -= load_columns(flat, (corner + ends[disc, line, 0],))
+                for line in range(lines[disc] * needed):
+                    inside += load_columns(sums, (corner + ends[disc, line, 1],))
+                    inside -= load_columns(sums, (corner + ends[disc, line, 0],))
                 store(counts, (row, disc, 0), inside)
         for row in range(rows):
             for column in range(first, min(first + COLUMNS, columns)):
@@ -81,17 +80,20 @@ def entropy_and_change(
                     previous = shares
 
 
-@compiled
+@compiled_inner
 def peaks(
-    entropy: Array, change: Array, wanted: Array, rate: float, least: float
-) -> tuple[Array, Array, Array]:
-    """The discs whose entropy peaks over scale, as flat indices, and their saliency.
+    entropy: Array,
+    change: Array,
+    wanted: Array,
+    rate: float,
+    least: float,
+    out: tuple[Array, Array, Array],
+) -> int:
+    """Count the discs whose entropy peaks over scale.
 
-    Last comes the highest saliency at each centre.
+    ``out`` gets their flat indices, their saliency, and the highest saliency at each centre.
     """
-    rows, columns, discs = entropy.shape
-    places, values = np.empty(entropy.size, np.int64), np.empty(entropy.size, np.float32)
-    highest, count = np.zeros((rows, columns), np.float32), 0
+    (rows, columns, discs), (places, values, highest), count = entropy.shape, out, 0
     for row in range(rows):
         for column in range(columns):
             own, moved, best = entropy[row, column], change[row, column], np.float32(0)
@@ -102,14 +104,16 @@ def peaks(
                 places[count], values[count] = (row * columns + column) * discs + disc, saliency
                 best, count = max(best, saliency * np.float32(kept)), count + kept
             highest[row, column] = best
-    return places[:count], values[:count], highest
+    return count
 
 
-@compiled
-def suppress(x: Array, y: Array, radius: Array, overlap: float, count: int) -> Array:
-    """Take regions in order, passing over those close in place and scale to one already taken."""
-    kept, taken = np.empty(min(count, len(x)), np.int64), 0
-    regions = np.zeros((3, len(kept) + LANES))  # one without a radius is close to none
+@compiled_inner
+def suppress(x: Array, y: Array, radius: Array, overlap: float, regions: Array, kept: Array) -> int:
+    """Take regions in order into ``kept``, but none that is close in place and scale to an earlier.
+
+    ``regions`` is ``(3, len(kept) + LANES)`` zeros: one without a radius is close to none.
+    """
+    taken = 0
     for new in range(len(x)):
         for first in range(0, taken, LANES):
             across, down = load_regions(regions, (0, first)), load_regions(regions, (1, first))
@@ -121,6 +125,6 @@ def suppress(x: Array, y: Array, radius: Array, overlap: float, count: int) -> A
             regions[0, taken], regions[1, taken], regions[2, taken] = x[new], y[new], radius[new]
             kept[taken] = new
             taken += 1
-            if taken == count:
+            if taken == len(kept):
                 break
-    return kept[:taken]
+    return taken

@@ -1,9 +1,10 @@
 """A grammar of fixed structure as a problem. Its E-step runs the program under the DP handler."""
 
 import copy
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import torch
@@ -22,7 +23,7 @@ from pgmm.inference.sweep import sweep_of
 from pgmm.inference.updates import Options
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.grammar import Grammar
-from pgmm.models.grammar.programs import IMAGES
+from pgmm.models.grammar.programs import IMAGES, score_scenes
 from pgmm.models.grammar.scenes import Scenes
 from pgmm.models.protocol import Expectations
 
@@ -45,11 +46,16 @@ class Parses(NamedTuple):
 
 
 def grammar_posterior(
-    grammar: Grammar, parameters: Parameters, scenes: Scenes, dp: ChainDP
+    grammar: Grammar, parameters: Parameters, scenes: Scenes, dp: ChainDP, priors: bool = False
 ) -> NodePosterior:
-    """The posterior over aspects and correspondences."""
-    with torch.no_grad(), _checks(grammar):
+    """The posterior over aspects and correspondences.
+
+    It does not depend on the ``priors``, so the usual program declares them only on request.
+    """
+    program: Callable[..., None] = partial(score_scenes, parameters=parameters)
+    if priors or grammar.components.program:
         program = poutine.condition(program_of(grammar), parameters)
+    with torch.no_grad(), _checks(grammar):
         posterior = dp.posterior(program, grammar, scenes)
     if not isinstance(posterior, NodePosterior):
         raise UnsupportedProgramError(
@@ -78,14 +84,16 @@ class GrammarProblem(Problem):
     """Equation 18 for some scenes.
 
     The candidates are those that ``start`` chooses. They stay frozen, so that the objective is
-    one function of the parameters.
+    one function of the parameters. Without ``priors``, an E-step gives the log likelihood alone.
     """
 
     max_steps, tolerance, guide_steps, fitted = 200, 1e-3, 250, True
 
-    def __init__(self, grammar: Grammar, scenes: Scenes, start: Parameters, dp: ChainDP) -> None:
+    def __init__(
+        self, grammar: Grammar, scenes: Scenes, start: Parameters, dp: ChainDP, priors: bool = True
+    ) -> None:
         self.grammar, self.scenes, self.start, self._unfrozen = grammar, scenes, start, dp
-        self.families, self.units = grammar.families, len(scenes)
+        self.families, self.units, self._priors = grammar.families, len(scenes), priors
 
     def checked(self) -> Self:
         """Under a user's program, with only the families whose steps it leaves as they are."""
@@ -109,7 +117,7 @@ class GrammarProblem(Problem):
         choosing = parameters is self.start and "dp" not in vars(self)  # this run can freeze them
         dp = self._unfrozen if choosing else self.dp
         with poutine.block(), poutine.trace() as visible:
-            posterior = grammar_posterior(self.grammar, parameters, self.scenes, dp)
+            posterior = grammar_posterior(self.grammar, parameters, self.scenes, dp, self._priors)
         if choosing:
             self.dp = replace(dp, candidates=posterior.candidates)
         log_ratio, expected = posterior.expectations()

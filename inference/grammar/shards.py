@@ -14,42 +14,66 @@ from pgmm._runtime.errors import InputError
 from pgmm._runtime.work import Resident, portable
 from pgmm.inference.grammar.em import GrammarProblem
 from pgmm.inference.handlers.chain.handler import ChainDP
-from pgmm.inference.problem import EStep, Problem
+from pgmm.inference.problem import EStep, Problem, validation
 from pgmm.models.families.base import Parameters
 from pgmm.models.grammar.grammar import Grammar
 from pgmm.models.grammar.scenes import Scenes
 
 SHARD = 128  # photos
-KEPT = 5  # shards whose scenes stay in memory on one machine
+KEPT, KEPT_SPARSE = 5, 40  # shards whose scenes stay in memory on one machine
 
 
 @dataclass(eq=False)
 class _SceneShard:
-    """Its candidates follow from ``start``, so a worker that takes it over chooses the same."""
+    """Its candidates follow from ``start``, so a worker that takes it over chooses the same.
+
+    If ``sparse``, later steps leave out those that have no posterior at the start.
+    """
 
     grammar: Grammar
     read: Callable[[], Scenes]
     start: Parameters
     dp: ChainDP
+    sparse: bool
     keeps: bool
-    scenes: Scenes | None = None
+    chosen: tuple[Tensor, Tensor] | None = None
+    frozen: GrammarProblem | None = None
 
     def portable(self) -> "_SceneShard":
         bare = replace(self.grammar)  # without its caches
         return replace(self, grammar=bare, read=portable(self.read), keeps=True)
 
     def e_step(self, parameters: Parameters | None) -> tuple[float, dict[str, Tensor]]:
-        scenes = self.read() if self.scenes is None else self.scenes
-        problem = GrammarProblem(self.grammar, scenes, self.start, self.dp)
-        objective, statistics, _ = problem.e_step(parameters or self.start)
-        self.dp, self.scenes = problem.dp, scenes if self.keeps else None
-        return objective, statistics
+        """The log likelihood and the statistics, at the start unless other values are given."""
+        problem = self.frozen
+        if self.chosen is None:
+            step = self._problem(scenes := self.read(), self.dp).e_step(self.start)
+            expected = step.posterior.expected
+            self.chosen = expected.candidates, expected.correspondence > 0
+            problem = self._frozen(scenes)
+            if parameters is None:
+                return step.objective, step.statistics
+        step = (problem or self._frozen(self.read())).e_step(parameters or self.start)
+        return step.objective, step.statistics
+
+    def _frozen(self, scenes: Scenes) -> GrammarProblem:
+        assert self.chosen
+        scenes, candidates = (
+            scenes.listing(*self.chosen) if self.sparse else (scenes, self.chosen[0])
+        )
+        problem = self._problem(scenes, replace(self.dp, candidates=candidates))
+        self.frozen = problem if self.keeps else None
+        return problem
+
+    def _problem(self, scenes: Scenes, dp: ChainDP) -> GrammarProblem:
+        return GrammarProblem(self.grammar, scenes, self.start, dp, priors=False)
 
 
 class ShardedProblem(Problem):
     """Equation 18 for scenes that are read a shard at a time.
 
-    It serves EM, and gives that momentum. Each reader makes a shard's scenes.
+    It serves EM, and gives that momentum. Each reader makes a shard's scenes. A handler that
+    has a beam makes it Neal and Hinton's sparse EM, unless factors might read the other features.
     """
 
     max_steps, tolerance = GrammarProblem.max_steps, GrammarProblem.tolerance
@@ -67,8 +91,11 @@ class ShardedProblem(Problem):
         nodes = self._priors(start).nodes
         free = {site: transform_to(nodes[site]["fn"].support) for site in start}
         self.extrapolate = partial(_extrapolated, free)
+        sparse = dp.beam is not None and not grammar.components.factors
+        kept = KEPT_SPARSE if sparse else KEPT
         self._shards = Resident(
-            _SceneShard(grammar, read, start, dp, n < KEPT) for n, read in enumerate(readers)
+            _SceneShard(grammar, read, start, dp, sparse, n < kept)
+            for n, read in enumerate(readers)
         )
 
     def model(self) -> None:
@@ -87,7 +114,7 @@ class ShardedProblem(Problem):
         return self._step(self.start)
 
     def _step(self, parameters: Parameters) -> EStep[None]:
-        objective, total = 0.0, dict[str, Tensor]()
+        objective, total = float(self._priors(parameters).log_prob_sum()), dict[str, Tensor]()
         sent = [None if parameters is self.start else parameters] * len(self._shards)
         for own, statistics in self._shards.map(_SceneShard.e_step, sent, pyro=True):
             objective += own
@@ -96,13 +123,11 @@ class ShardedProblem(Problem):
                 total[family.name] = (
                     family.combine(total[family.name], more) if family.name in total else more
                 )
-        if repeats := len(self._shards) - 1:  # every shard's program has declared the priors
-            objective -= repeats * float(self._priors(parameters).log_prob_sum())
         return EStep(objective, total, None)
 
     def _priors(self, parameters: Parameters) -> Any:
         declared = poutine.condition(self.grammar.sample_parameters, parameters)
-        with poutine.block():
+        with poutine.block(), validation(bool(self.grammar.components.priors)):
             return poutine.trace(declared).get_trace()
 
 

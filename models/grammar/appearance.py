@@ -52,10 +52,11 @@ class Appearance(ABC):
     signed: bool = False
 
     def __post_init__(self) -> None:
-        if not all(
-            n >= 0 for n in (self.mean_strength, self.covariance_strength, self.variance_floor)
-        ):
-            raise InputError(f"the strengths and variance_floor must be 0 or more in {self}")
+        strengths = self.mean_strength, self.covariance_strength
+        if not (all(0 < each < math.inf for each in strengths) and self.variance_floor >= 0):
+            raise InputError(
+                f"the strengths must be finite and above 0, and variance_floor 0 or more, in {self}"
+            )
 
     def like(self, usual: "Appearance") -> Self:
         """With the other's values for the arguments that were left out."""

@@ -28,6 +28,7 @@ def score_scenes(
     *,
     factors: Mapping[str, Factor] | None = None,
     move_weights: Tensor | None = None,
+    parameters: Parameters | None = None,
 ) -> None:
     """Equation 15, divided by the density of the features' attributes as pure background.
 
@@ -35,10 +36,11 @@ def score_scenes(
     it stops at once, and so has a ratio of one. The distributions named below are the defaults.
     ``factors`` join the grammar's own, and may depend on sites that the caller has declared.
     So may ``move_weights``, which are added to the log odds of ``grammar.chains.moves``.
+    ``parameters`` are known values, which take the place of the grammar's own sites.
     """
     factors = {**grammar.components.factors, **checked_factors(factors or {})}
     components, chains, views = grammar.components, grammar.chains, grammar.views
-    parameters = grammar.sample_parameters()  # P(ω) P(Ω), section V-E
+    parameters = parameters or grammar.sample_parameters()  # P(ω) P(Ω), section V-E
 
     # Beside the object there are m ~ Poisson(Ω^B) background features: equation 4.
     clutter, rate = components.clutter, parameters["clutter_rate"]

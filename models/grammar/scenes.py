@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pgmm._runtime.arrays import Array
+from pgmm.models.protocol import IMPOSSIBLE
 
 
 def as_double(values: Array | Tensor | float | list[float]) -> Tensor:
@@ -24,7 +25,7 @@ class Scenes:
     depends on where a frame lies or how large it is.
 
     Attributes:
-        count: the number of real features N_τ, ``(images,)``. The rest are padding.
+        count: the number of real features N_τ, ``(images,)``. Any more are padding.
         position: x + iy, with y downwards.
         log_size: log radius.
         angle: orientation in radians.
@@ -113,6 +114,22 @@ class Scenes:
         return self._mapped(
             lambda c: torch.cat([c, torch.zeros_like(c[:, :1])], 1) if c.dim() > 1 else c
         )
+
+    def listing(self, candidates: Tensor, kept: Tensor) -> tuple["Scenes", Tensor]:
+        """These scenes with only the ``kept`` ones of ``candidates``, and those numbered anew.
+
+        Both are ``(images, nodes, slots)``. The counts stay, since the other features are still
+        background. One last feature stands for them all, and no node can take it.
+        """
+        images, slots = torch.arange(len(self))[:, None], candidates.flatten(1)
+        used = torch.zeros_like(self.real).scatter_add(1, slots, kept.flatten(1))
+        last = max(int(used.sum(1).max()), 1)
+        order = used.argsort(dim=1, descending=True, stable=True)[:, :last]
+        some = self._mapped(lambda c: c[images, order] if c.dim() > 1 else c).widened()
+        for density in some.appearance_background, some.mirrored_background:
+            if density is not None:
+                density[:, -1] = -IMPOSSIBLE
+        return some, torch.where(kept, (used.cumsum(1) - 1).gather(1, slots).view_as(kept), last)
 
     @property
     def width(self) -> int:

@@ -19,6 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz", "arcp"}}
+OPTIONS["no_cfunc_wrapper"] = True  # no kernel is passed to another as a value
 INNER = OPTIONS | {"_nrt": False}  # for code that makes no array, and so counts no references
 INLINE: Any = INNER | {"forceinline": True}
 
@@ -69,8 +70,8 @@ def compiled_inner(function: Function) -> Function:
 
 
 def compiled_with_caller(function: Function) -> Function:
-    """The same for one that differs in each variant of its caller, and is cached only there."""
-    return compiled(function, None, INNER)
+    """The same for one that only kernels call. It is cached only with its caller."""
+    return compiled(function, None, INNER | {"no_cpython_wrapper": True})
 
 
 def compiled_as(code: Callable[..., Any]) -> Callable[[Function], Function]:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from pyro import poutine
 
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, PgmmWarning
@@ -26,7 +25,6 @@ from pgmm.grammar.keypoint_detector import NONE, KeypointDetector
 from pgmm.grammar.outlines import DIRECTIONS
 from pgmm.inference.grammar.own_program import with_own_sites
 from pgmm.inference.handlers.chain.handler import ChainDP
-from pgmm.inference.problem import validation
 from pgmm.io.codec import flatten, unflatten
 from pgmm.io.migrations import Arrays, Content, Header
 from pgmm.io.prior_files import describe_priors, restore_priors
@@ -250,8 +248,6 @@ def _check_values(grammar: Grammar, parameters: dict[str, torch.Tensor]) -> None
             torch.linalg.cholesky(value)
         elif site.endswith(("_probability", "_rate")) and (value.min() < 0 or not value.any()):
             raise ValueError(f"its {site} is not positive")
-    with poutine.block(), validation(False):  # some settings make no prior
-        poutine.condition(grammar.sample_parameters, parameters)()
 
 
 def _describe(component: Any) -> dict[str, Any]:

@@ -66,12 +66,14 @@ def _agreement(cells: Array, scenes: Scenes, blur: float) -> Array:
     total = np.zeros((CELLS, CELLS, scenes.appearance.shape[-1]), np.float32)
     squares = np.zeros((CELLS, CELLS))
     inside = scenes.real.numpy() & ((cells >= 0) & (cells < CELLS)).all(-1)
+    identity = np.eye(CELLS, dtype=np.float32)  # a product with a matrix is quicker than a filter
+    weights = scipy.ndimage.gaussian_filter1d(identity, blur, mode="constant", truncate=2.5)
 
     def smoothed(photo: int) -> Array:
         place, looks, kept = cells[photo], scenes.appearance[photo].numpy(), inside[photo]
         sums = np.zeros((CELLS, CELLS, looks.shape[1] + 1), np.float32)
         np.add.at(sums, tuple(place[kept].T), np.column_stack([looks[kept], np.ones(kept.sum())]))
-        sums = scipy.ndimage.gaussian_filter(sums, (blur, blur, 0), mode="constant", truncate=2.5)
+        sums = weights @ (weights @ sums.reshape(CELLS, -1)).reshape(sums.shape)
         count = sums[..., -1:]
         return np.asarray(sums[..., :-1] / (count + 0.2 * count.max() + 1e-9))
 

@@ -12,7 +12,7 @@ from stored import DATA, FILES
 import pgmm
 from pgmm.io.storage import read_file, write_file
 
-HEAVY = "torch", "pyro", "pandas", "numba", "sklearn"
+HEAVY = "torch", "pyro", "pandas", "numba", "sklearn", "sympy"
 
 
 def imports_of(words):
@@ -37,7 +37,7 @@ def test_they_import_no_heavy_library(demo, tmp_path):
         assert not imports_of(words) & {*HEAVY}, words
 
 
-def test_detection_with_sift_imports_neither_pandas_nor_scikit_learn(demo):
+def test_detection_with_sift_imports_only_the_heavy_libraries_that_it_uses(demo):
     words = "detect", demo.model, demo.folder / "test" / "001.jpg"
     assert imports_of(words) & {*HEAVY} == {"torch", "pyro", "numba"}
 

@@ -130,6 +130,13 @@ def test_a_clone_keeps_the_fit_of_its_start():
     assert model.fit(data_for("grammar")).grammar_.chains.sizes == (4,)
 
 
+@pytest.mark.parametrize("value", [0.0, -1.0, float("inf"), float("nan")])
+@pytest.mark.parametrize("name", ["mean_strength", "covariance_strength"])
+def test_an_appearance_refuses_a_strength_that_makes_no_prior(name, value):
+    with pytest.raises(pgmm.InputError, match="finite and above 0"):
+        StudentTAppearance(**{name: value})
+
+
 def test_an_appearance_takes_the_features_own_defaults_for_what_is_left_out():
     def chosen(features, **given):
         model = clone(pgmm.GrammarModel(features=features, appearance=StudentTAppearance(**given)))

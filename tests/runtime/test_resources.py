@@ -2,6 +2,7 @@
 
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -134,6 +135,46 @@ def test_shards_that_are_read_again_add_up_to_the_whole_e_step(appearance, monke
         assert step.objective == pytest.approx(true.objective)
         torch.testing.assert_close(*(grammar.maximise(s.statistics) for s in (step, true)))
     assert reads == [0, 2, 4, 2, 4]
+
+
+@pytest.mark.parametrize("mirrors", [False, True])
+@pytest.mark.parametrize("pose", GEOMETRIES)
+def test_sparse_shards_begin_at_the_whole_e_step_and_never_exceed_it(pose, mirrors, monkeypatch):
+    monkeypatch.setattr(shards, "KEPT_SPARSE", 1)
+    grammar, start = random_grammar([4, 3], GEOMETRIES[pose])
+    grammar, dp = replace(grammar, mirrors=mirrors), ChainDP(tolerance=1e-6, beam=50.0)
+    scenes, reads = random_scenes(grammar, [42, 9, 40, 3, 1]), []
+    readers = [lambda n=n: reads.append(n) or scenes[n : n + 2] for n in (0, 2, 4)]
+    whole = GrammarProblem(grammar, scenes, start, dp)
+    sharded, taken_over = (shards.ShardedProblem(grammar, readers, 5, start, dp) for _ in range(2))
+    sharded.e_step(start)
+    step, true = sharded.e_step({k: v.clone() for k, v in start.items()}), whole.e_step(start)
+    assert reads == [0, 2, 4, 2, 4]
+    assert step.objective == pytest.approx(true.objective, abs=1e-3)
+    torch.testing.assert_close(step.statistics, true.statistics, atol=1e-2, rtol=1e-3)
+    later = grammar.maximise(true.statistics)
+    objective = sharded.e_step(later).objective
+    assert true.objective < objective <= whole.e_step(later).objective + 1e-6
+    assert taken_over.e_step(later).objective == objective
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_listed_features_score_as_they_did_among_all(seed):
+    grammar, start = random_grammar([4, 3], GEOMETRIES["upright"])
+    scenes, random = random_scenes(grammar, [30, 2, 14, 3]), torch.Generator().manual_seed(seed)
+    candidates = torch.rand(4, 7, 30, generator=random).argsort()[..., :4]
+    kept = torch.rand(candidates.shape, generator=random) < seed / 4
+    kept &= candidates < scenes.count[:, None, None]
+    padded = scenes.widened(), candidates.masked_fill(~kept, scenes.width)
+    listed = scenes.listing(candidates, kept)
+    used = (len(own[mask].unique()) for own, mask in zip(candidates, kept, strict=True))
+    assert listed[0].width == 1 + max(1, *used)
+    step, true = (
+        GrammarProblem(grammar, own, start, ChainDP(candidates=frozen)).e_step(start)
+        for own, frozen in (listed, padded)
+    )
+    assert step.objective == pytest.approx(true.objective)
+    torch.testing.assert_close(step.statistics, true.statistics)
 
 
 def test_beyond_a_sample_features_stay_on_disk_and_all_are_fitted(demo, monkeypatch):

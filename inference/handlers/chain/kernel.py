@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgmm._runtime.arrays import Array
-from pgmm._runtime.kernels import compiled, compiled_inner, compiled_with_caller
+from pgmm._runtime.kernels import INNER, compiled, compiled_with_caller
 from pgmm._runtime.vector_kernel import any_below, exp, filled, if_below, log, store
 from pgmm.inference.handlers.chain.formula_kernel import (
     LANES,
@@ -57,6 +57,7 @@ class Inputs(NamedTuple):
 
     A path ends where it lies more than ``beam`` below the best one that reaches the same node.
     ``tag`` names the formulas. Unless it ``measures``, they are empty, and Q gets no gradient.
+    That gradient is symmetric, and only its lower triangle is filled.
     """
 
     graph: Graph
@@ -77,7 +78,8 @@ class Work(NamedTuple):
     """One thread's scratch space. Messages and flows are ``(edges, b, c)``.
 
     ``frames`` holds what the formulas keep of each edge, ``(edges, entries, b, c)``.
-    ``floors`` holds the least message that goes on from each node.
+    ``floors`` holds the least message that goes on from each node. ``finals`` and ``ends`` are
+    the messages and the flows again, as one column each, and ``choice`` has the branches' totals.
     """
 
     messages: Array
@@ -87,9 +89,32 @@ class Work(NamedTuple):
     terms: Array
     origins: Array
     y: Array
+    finals: Array
+    ends: Array
+    choice: Array
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "Work":
+        """Space for these inputs. It is made here, since numba is slow to compile that."""
+        graph, (_, nodes, candidates) = inputs.graph, inputs.weights.unary.shape
+        edges, padded = len(graph.edges), inputs.discs.shape[3]
+        rows = np.diff(graph.first_clique).max(initial=1) * candidates
+        messages, flows = np.empty((2, edges, candidates, padded))
+        return cls(
+            messages=messages,
+            flows=flows,
+            frames=np.empty((edges, inputs.edge_size, candidates, padded)),
+            floors=np.empty(nodes),
+            terms=np.zeros((rows, padded)),
+            origins=np.empty((rows, 2), np.int64),
+            y=np.empty((inputs.weights.form.shape[1], LANES)),
+            finals=messages.reshape(-1, 1),
+            ends=flows.reshape(-1, 1),
+            choice=np.empty((inputs.weights.prior.shape[1], 1)),
+        )
 
 
-@compiled_inner
+@compiled_with_caller
 def apart(terms: Any, discs: Array, other: Any, i: Any, node: int, k: int) -> Any:
     """The terms of a node's candidates from k on, but impossible where they overlap the other."""
     dx = load(discs, (node, 0, k)) - discs[other, 0, i]
@@ -141,7 +166,7 @@ def fill_terms(inputs: Inputs, work: Work, image: int, edge: int, j: int) -> int
     return rows
 
 
-@compiled_inner
+@compiled_with_caller
 def combine_lanes(terms: Array, rows: int, k: int, semiring: int, cut: float) -> Any:
     """Some columns' maxima, or their log sums without the terms more than ``cut`` below those."""
     best = filled(load(terms, (0, k)), IMPOSSIBLE)
@@ -158,7 +183,7 @@ def combine_lanes(terms: Array, rows: int, k: int, semiring: int, cut: float) ->
     return best + log(if_below(total, 1.0, 1.0, total))
 
 
-@compiled_inner
+@compiled_with_caller
 def combine(terms: Array, rows: int, semiring: int, cut: float) -> float:
     """Reduce a single column of terms by the semiring."""
     best = IMPOSSIBLE
@@ -173,7 +198,7 @@ def combine(terms: Array, rows: int, semiring: int, cut: float) -> float:
     return best + math.log(total)
 
 
-@compiled_inner
+@compiled_with_caller
 def share(terms: Array, rows: int, column: int, semiring: int, cut: float, uniform: float) -> None:
     """Replace a column by the gradient of its combination: a softmax, or a single one."""
     top = 0
@@ -205,11 +230,13 @@ def forward(inputs: Inputs, work: Work, image: int, edge: int) -> None:
     tag, at = inputs.tag, inputs.attributes[image]
     best = IMPOSSIBLE
     for j in range(candidates):
+        if weights.unary[image, b, j] < DEAD:
+            messages[edge, j] = IMPOSSIBLE
+            continue
         for k in range(0, candidates, LANES):
             pair = edge_of(tag, one_match(tag, at, b, j), many_matches(tag, at, c, k))
             for entry, values in enumerate(pair):
                 store(work.frames, (edge, entry, j, k), values)
-    for j in range(candidates):
         rows = fill_terms(inputs, work, image, edge, j)
         for k in range(0, candidates, LANES):
             combined = combine_lanes(work.terms, rows, k, inputs.semiring, cut)
@@ -278,13 +305,15 @@ def backward(
                     gradient.clique_table[image, t, i, j, k] += mass
                 if inputs.measures:
                     measure(inputs, work, image, edge, t, (i, j, k))
-                    for p in range(len(y)):
-                        for r in range(len(y)):
-                            moments[t, p, r] += mass * y[p, 0] * y[r, 0]
+                    for p in range(np.uintp(len(y))):
+                        weighted, sums = mass * y[p, 0], moments[np.uintp(t), p]
+                        for r in range(p + np.uintp(1) if weighted else np.uintp(0)):
+                            sums[r] += weighted * y[r, 0]
 
 
 def run(
     inputs: Inputs,
+    work: Work,
     start: int,
     stop: int,
     totals: Array,
@@ -294,23 +323,9 @@ def run(
 ) -> None:
     """Solve some images. Unless ``upstream`` is empty, add each one's gradient, scaled by it."""
     graph, weights, semiring = inputs.graph, inputs.weights, inputs.semiring
-    edges, candidates, branches = len(graph.edges), weights.unary.shape[2], by_branch.shape[1]
-    widest = 1
-    for edge in range(edges):
-        widest = max(widest, graph.first_clique[edge + 1] - graph.first_clique[edge])
-    padded = inputs.discs.shape[3]
-    work = Work(
-        np.empty((edges, candidates, padded)),
-        np.empty((edges, candidates, padded)),
-        np.empty((edges, inputs.edge_size, candidates, padded)),
-        np.empty(weights.unary.shape[1]),
-        np.zeros((widest * candidates, padded)),
-        np.empty((widest * candidates, 2), np.int64),
-        np.empty((weights.form.shape[1], LANES)),
-    )
-    area, cut = candidates * padded, -math.log(inputs.tolerance)
-    messages, ends = work.messages.reshape(-1, 1), work.flows.reshape(-1, 1)
-    choice = np.empty((branches, 1))
+    messages, ends, choice, branches = work.finals, work.ends, work.choice, len(work.choice)
+    area, cut = work.flows.shape[1] * work.flows.shape[2], -math.log(inputs.tolerance)
+    column = np.intp(0)  # a literal would have ``share`` compiled twice
     for image in range(start, stop):
         work.floors[:] = DEAD
         for branch in range(branches):
@@ -326,14 +341,14 @@ def run(
         totals[image] = combine(choice, branches, semiring, cut)
         if not len(upstream) or totals[image] < DEAD:
             continue
-        share(choice, branches, 0, semiring, cut, inputs.uniform[image, -1])
+        share(choice, branches, column, semiring, cut, inputs.uniform[image, -1])
         for branch in range(branches):
             first, last = graph.first_edge[branch], graph.first_edge[branch + 1]
             gradient.prior[image, branch] = upstream[image] * choice[branch, 0]
             if last == first or choice[branch, 0] == 0:
                 continue
             draw = inputs.uniform[image, -2]
-            share(ends[first * area :], (last - first) * area, 0, semiring, cut, draw)
+            share(ends[first * area :], (last - first) * area, column, semiring, cut, draw)
             for state in range(first * area, last * area):
                 if ends[state, 0]:
                     ends[state, 0] *= choice[branch, 0]
@@ -345,4 +360,4 @@ def run(
 @cache
 def run_for(variant: str | None) -> Callable[..., None]:
     """``run``, compiled and cached for the formulas of this variant."""
-    return compiled(run, variant)
+    return compiled(run, variant, INNER)

@@ -112,12 +112,14 @@ def _run(
 
     def task(start: int) -> kernel.LogWeights:
         own = gradient._replace(**{name: np.zeros_like(getattr(weights, name)) for name in shared})
-        run(inputs, start, min(start + size, images), total, by_branch, upstream, own)
+        stop, work = min(start + size, images), kernel.Work.of(inputs)
+        run(inputs, work, start, stop, total, by_branch, upstream, own)
         return own
 
     for own in map_tasks(task, range(0, images, size)):
         for name in shared:
             getattr(gradient, name)[...] += getattr(own, name)
+    gradient.form[...] += np.tril(gradient.form, -1).swapaxes(1, 2)
     return total, by_branch, gradient
 
 
