@@ -80,8 +80,15 @@ def detect(
             check_output(coco, [model, *photos, *filter(None, [output])])
         records = []
         with open_lines(output, [model, *photos], growing=True) as lines, own_threads():
-            limits = min_probability, max_objects, min_further
-            found = learnt.detector.scan(photos, learnt.extractor, *limits, masks, progress)
+            found = learnt.detector.scan(
+                photos,
+                learnt.extractor,
+                min_probability=min_probability,
+                max_objects=max_objects,
+                min_further=min_further,
+                masks=masks,
+                progress=progress,
+            )
             for number, record in enumerate(found, 1):
                 print(found_line(record, number, len(photos)), end="", file=lines, flush=True)
                 if gallery:

@@ -8,14 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from pgmm._runtime.errors import InputError
-from pgmm._runtime.files import replacing
 from pgmm.curation.store import Binding, Category, Photo, Step, Store, StoredLabel, rounded
 from pgmm.detection.label_map import is_unnamed
-from pgmm.io.folders import settle
-from pgmm.io.storage import writing
+from pgmm.io.folders import acquired, settle
+from pgmm.io.storage import write_bytes, writing
 from pgmm.labels.files import LabelFile, naming
 from pgmm.labels.label import plain_name
 
@@ -29,14 +26,7 @@ def holding(folder: Path) -> Iterator[None]:
     if not os.access(folder, os.W_OK):
         yield
         return
-    try:
-        with writing(folder):
-            held = FileLock(folder / ".pgmm-labels.lock", timeout=PATIENCE).acquire()
-    except InputError as error:
-        if isinstance(error.__cause__, Timeout):
-            raise InputError(f"{folder}: another pgmm is writing it; wait for that") from None
-        raise
-    with held:
+    with acquired(folder / ".pgmm-labels.lock", folder, PATIENCE):
         with writing(folder):
             settle(folder)
         yield
@@ -65,17 +55,12 @@ def keep_format_1(folder: Path) -> None:
     if (folder / LABELS).exists() and read_store(folder) is None:
         content = (folder / LABELS).read_bytes()
         name = f"labels-format-1-{hashlib.sha256(content).hexdigest()[:8]}.json"
-        with writing(folder), replacing(folder / name) as temporary:
-            temporary.write_bytes(content)
+        write_bytes(folder / name, content)
 
 
 def write_store(path: Path, store: Store) -> None:
     """Once this returns it is on the disk. Until then the old file is whole."""
-    text = json.dumps(_content(store), allow_nan=False)
-    with writing(path), replacing(path) as temporary, temporary.open("w") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
+    write_bytes(path, json.dumps(_content(store), allow_nan=False).encode())
 
 
 def _set(**fields: Any) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from torch import Tensor
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.errors import InputError, whole_number
 from pgmm._runtime.locks import exclusive
-from pgmm._runtime.progress import Progress
+from pgmm._runtime.progress import Progress, silent
 from pgmm._runtime.threads import runs_of
 from pgmm._runtime.work import map_runs
 from pgmm.detection.label_map import Groups, LabelMap
@@ -197,11 +197,12 @@ class Detector(ABC):
         self,
         images: Images,
         extractor: Extractor,
+        *,
         min_probability: float,
         max_objects: int | None,
         min_further: float,
-        masks: bool,
-        progress: Progress,
+        masks: bool = False,
+        progress: Progress = silent,
     ) -> Iterator[Detection]:
         """The records of ``GrammarModel.detect``, in order. Workers take a batch each."""
         for name, least in ("min_probability", min_probability), ("min_further", min_further):

@@ -315,8 +315,16 @@ class GrammarModel(BaseEstimator):  # type: ignore[misc]
         progress: Progress = silent,
     ) -> Iterator[Detection]:
         """The records of :meth:`detect`, as they become ready."""
-        learnt, limits = self._fitted, (min_probability, max_objects, min_further)
-        yield from learnt.detector.scan(images, learnt.extractor, *limits, masks, progress)
+        learnt = self._fitted
+        yield from learnt.detector.scan(
+            images,
+            learnt.extractor,
+            min_probability=min_probability,
+            max_objects=max_objects,
+            min_further=min_further,
+            masks=masks,
+            progress=progress,
+        )
 
     def predict(self, images: Images) -> Array:
         """The category of each image's best object, or -1 for none."""

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from pgmm._runtime.progress import silent
 from pgmm.detection.label_map import DROPPED, LabelMap
 from pgmm.features.attributed import Extractor
 from pgmm.features.photo_set import PhotoSet
@@ -19,7 +18,10 @@ def named_like(start: Detector, new: Detector, extractor: Extractor, photos: Pho
     some = photos.sample(VOTERS, 0).read()
     votes: dict[int, Counter[str | int | None]] = defaultdict(Counter)
     plain = (replace(each, edited=None) for each in (start, new))
-    records = (each.scan(some, extractor, 0, 1, 1, False, silent) for each in plain)
+    records = (
+        each.scan(some, extractor, min_probability=0, max_objects=1, min_further=1)
+        for each in plain
+    )
     for before, after in zip(*records, strict=True):
         if after.probability >= 0.5 and after.objects:
             known = before.probability >= 0.5 and before.objects

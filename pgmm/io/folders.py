@@ -11,7 +11,7 @@ import errno
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -22,20 +22,24 @@ from pgmm.io.storage import writing
 STAGE, COMMITTED = ".pgmm-stage", ".committed"
 
 
-@contextmanager
-def locked(lock: Path, what: Path) -> Iterator[None]:
-    """Refuse at once if another process holds this lock file. A process that dies frees it."""
+def acquired(lock: Path, what: Path, patience: float) -> AbstractContextManager[object]:
+    """This lock file, unless another process holds it for so many seconds, and stays alive."""
     try:
         with writing(what):
             lock.parent.mkdir(parents=True, exist_ok=True)
-            held = FileLock(lock, timeout=0).acquire()
+            return FileLock(lock, timeout=patience).acquire()
     except InputError as error:
         if not isinstance(error.__cause__, Timeout):
             raise
         raise InputError(
             f"{what}: another pgmm is changing it; wait for that to end, and run this again"
         ) from None
-    with held:
+
+
+@contextmanager
+def locked(lock: Path, what: Path) -> Iterator[None]:
+    """Refuse at once if another process holds this lock file, and remove it afterwards."""
+    with acquired(lock, what, 0):
         try:
             yield
         finally:

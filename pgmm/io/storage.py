@@ -66,6 +66,11 @@ def write_file(
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     content = save(arrays, {"pgmm": f'{text[:-1]}, "checksum": {_checksum(text, arrays)}}}'})
     check_writable(path)
+    write_bytes(path, content)
+
+
+def write_bytes(path: PathName, content: bytes) -> None:
+    """Once this returns they are on the disk. Until then any old file is whole."""
     with writing(path), replacing(Path(path)) as temporary, temporary.open("wb") as file:
         file.write(content)
         file.flush()
