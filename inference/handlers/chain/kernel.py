@@ -325,7 +325,7 @@ def run(
     graph, weights, semiring = inputs.graph, inputs.weights, inputs.semiring
     messages, ends, choice, branches = work.finals, work.ends, work.choice, len(work.choice)
     area, cut = work.flows.shape[1] * work.flows.shape[2], -math.log(inputs.tolerance)
-    column = np.intp(0)  # a literal would have ``share`` compiled twice
+    column: Any = np.intp(0)  # a literal would have ``share`` compiled twice
     for image in range(start, stop):
         work.floors[:] = DEAD
         for branch in range(branches):
