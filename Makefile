@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+SERIAL := OMP_NUM_THREADS=1 $(BIN)/pytest
+# xdist would leave the files with the fewest tests to the end, and those are the longest.
+PYTEST := $(SERIAL) --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # The install compiles no bytecode, so let each module's first import keep its own.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -27,7 +29,7 @@ test-slow: install
 test-arviz-1: install
 	$(BIN)/python -m pip install --quiet --upgrade --ignore-requires-python --no-deps --target .venv/arviz-1 "arviz>=1.3,<1.4" "arviz-base>=1.3,<1.4" "arviz-stats>=1.3,<1.4" "arviz-plots>=1.3,<1.4"
 	PYTHONPATH=.venv/arviz-1 $(BIN)/python -c "import arviz; assert arviz.__version__[0] == '1'"
-	PYTHONPATH=.venv/arviz-1 $(PYTEST) tests/diagnostics
+	PYTHONPATH=.venv/arviz-1 $(SERIAL) tests/diagnostics
 
 test-floors:
 	tests/floors.sh
