@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from caltech import CATEGORIES, argument_parser, split
+from measuring import print_means
 
 import pgmm
 from pgmm.detection.evaluation import classification
@@ -27,6 +28,18 @@ def scores(
     return photo_scores(view_scores(model.grammar_, model.parameters_, posterior).flatten(1))
 
 
+def figures(model, positives, negatives, counts):
+    scores(model, positives[:2], 2)  # compiles the kernels
+    for count, beam in [*((n, None) for n in counts), (CANDIDATES, Pursuit().dp.beam)]:
+        start, kept = time.perf_counter(), f"{count}, with the beam" if beam else count
+        groups = [scores(model, each, count, beam) for each in (positives, negatives)]
+        seconds = time.perf_counter() - start
+        found = classification(*([pgmm.Detection("", score=s) for s in own] for own in groups))
+        yield f"{kept} | score of positives", groups[0].mean()
+        yield f"{kept} | accuracy", 100 * found["equal_error_accuracy"]
+        yield f"{kept} | ms a photo", 1000 * seconds / (len(positives) + len(negatives))
+
+
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("folder", type=Path)
@@ -34,30 +47,19 @@ def main() -> None:
     parser.add_argument(
         "--unpruned", type=int, default=0, help="faces to score unpruned; minutes each"
     )
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     options = parser.parse_args()
-    print("| Category | Candidates | Mean score of positives | Accuracy | ms a photo |")
-    print("|---|---|---|---|---|")
-    footnote = ""
+    print("| Category | Candidates | Figure | Mean | By seed |")
     for category in CATEGORIES:
-        model = pgmm.load(options.folder / "models" / f"sift-{category}-0.pgmm")
-        positives, negatives = map(model.scenes, split(options.data, category, False)[1:])
-        scores(model, positives[:2], 2)
-        for count, beam in [
-            *((n, None) for n in options.candidates),
-            (CANDIDATES, Pursuit().dp.beam),
-        ]:
-            start = time.perf_counter()
-            groups = [scores(model, each, count, beam) for each in (positives, negatives)]
-            each = 1000 * (time.perf_counter() - start) / (len(positives) + len(negatives))
-            figures = classification(*([pgmm.Detection("", score=s) for s in g] for g in groups))
-            accuracy = 100 * figures["equal_error_accuracy"]
-            kept = f"{count}, with the beam" if beam else count
-            print(f"| {category} | {kept} | {groups[0].mean():.1f} | {accuracy:.1f} | {each:.1f} |")
+        measured, groups = [], split(options.data, category, False)[1:]
+        for seed in options.seeds:
+            model = pgmm.load(options.folder / "models" / f"sift-{category}-{seed}.pgmm")
+            measured += figures(model, *map(model.scenes, groups), options.candidates)
+        print_means(measured, category)
         if category == "Faces" and options.unpruned:
-            few = positives[: options.unpruned]
+            few = model.scenes(groups[0][: options.unpruned])
             pruned, whole = scores(model, few, CANDIDATES), scores(model, few, None)
-            footnote = f"First faces: {pruned.round(1)} pruned, {whole.round(1)} unpruned"
-    print(footnote)
+            print(f"First faces: {pruned.round(1)} pruned, {whole.round(1)} unpruned")
 
 
 if __name__ == "__main__":
