@@ -51,9 +51,8 @@ def salient_regions(
     radius = radii[disc] * 2 ** ((rise - fall) / (rise + fall) / (2 * DISCS_PER_OCTAVE))
     x, y = column * STRIDE + 0.5, row * STRIDE + 0.5
     kept = np.empty(min(count, found), np.int64)
-    kept = kept[
-        : kernel.suppress(x, y, radius, overlap, np.zeros((3, len(kept) + kernel.LANES)), kept)
-    ]
+    regions = np.zeros((3, len(kept) + kernel.LANES))
+    kept = kept[: kernel.suppress(x, y, radius, overlap, regions, kept)]
     return np.stack([x[kept], y[kept]], axis=1), radius[kept]
 
 

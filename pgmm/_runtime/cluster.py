@@ -108,13 +108,16 @@ def on_placed(
 def anywhere(
     function: Callable[..., Output], placed: Any, items: Iterable[Any]
 ) -> Iterator[Output]:
-    """``function(value, item)`` for one placed value. The tasks are long, so it moves to them."""
+    """``function(value, item)`` for one placed value. The tasks are long, so it moves to them.
+
+    The last task begins soonest, on the worker that has the value, so give the longest last.
+    """
     homes = cycle(workers() or [None])
     futures = [
         _task(function, placed, (item,), workers=home, allow_other_workers=bool(home))
-        for item, home in zip(items, homes, strict=False)
+        for item, home in zip([*items][::-1], homes, strict=False)
     ]
-    return map(_result, futures)
+    return map(_result, futures[::-1])
 
 
 def cluster_map(
