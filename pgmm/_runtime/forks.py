@@ -1,7 +1,8 @@
 """Work in copies of this process, for tasks that call Pyro, whose handler stack is global.
 
 A fork starts at once and shares its parent's data. But it hangs on any lock that another thread
-held at that moment, so only the command forks, since it knows all its threads.
+held at that moment, so only the command forks, since it knows all its threads. Once torch sees a
+GPU, autograd starts threads for it, and refuses to run in a fork even on the CPU.
 """
 
 import os
@@ -23,9 +24,20 @@ from pgmm._runtime.resources import current, in_force
 from pgmm._runtime.threads import job_count
 
 
+def hide_gpus() -> None:
+    """Let a command that needs no GPU fork. Call it before torch looks for one."""
+    if current().forks:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def _sees_a_gpu() -> bool:
+    torch: Any = sys.modules.get("torch")
+    return bool(torch and (torch.cuda.is_available() or torch.xpu.is_available()))
+
+
 def process_count(tasks: int) -> int:
     """How many processes, this one included, may share so many tasks."""
-    allowed = current().forks and sys.platform == "linux" and current().device == "cpu"
+    allowed = current().forks and sys.platform == "linux" and not _sees_a_gpu()
     return max(min(job_count(), tasks), 1) if allowed else 1
 
 

@@ -27,6 +27,14 @@ class InferenceName(StrEnum):
     NUTS = "nuts"
 
 
+def _device(name: str) -> str:
+    from pgmm._runtime.forks import hide_gpus
+
+    if name == "cpu":
+        hide_gpus()
+    return name
+
+
 FORMATS = "COCO, VOC, YOLO, CVAT, LabelMe, Open Images or CSV"
 
 Images = Annotated[list[str], Argument(help="Photos, or folders that are searched recursively.")]
@@ -41,7 +49,9 @@ Encoding = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Jobs = Annotated[int | None, Option(min=1, help="The threads to use; by default one a core.")]
-Device = Annotated[str, Option(metavar="cpu|cuda", help="Where the heavy sums are taken.")]
+Device = Annotated[
+    str, Option(metavar="cpu|cuda", callback=_device, help="For DINOv2, the guide and dyadic sums.")
+]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers share the work.")
 ]

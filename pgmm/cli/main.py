@@ -57,8 +57,10 @@ def demo(
 ) -> None:
     """Compose scenes, learn their object without labels, and find it in new scenes."""
     with reporting() as progress:
+        from pgmm._runtime.forks import hide_gpus
         from pgmm.grammar.compiling import compiling_ahead
 
+        hide_gpus()
         with compiling_ahead(pgmm.models.ConditionalGeometry(rotation_invariant=True)):
             from pgmm.demo import run_demo
 
