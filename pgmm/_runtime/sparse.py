@@ -1,6 +1,5 @@
 """A sparse table, cut into runs of rows. Every sum over its non-zeros is a map over these."""
 
-import warnings
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +17,7 @@ from pgmm._runtime.work import Resident, division
 Output = TypeVar("Output")
 
 FEWEST_PAIRS, MOST_SHARDS = 40_000, 16  # the first in a shard, for it to be worth a thread
+CHUNK = 2**25  # entries of pairs × classes that a GPU holds at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,15 +35,12 @@ class Shard:
         """Each pair's row, from 0."""
         return torch.repeat_interleave(self.starts.diff())
 
-    @cached_property
-    def matrix(self) -> Tensor:
-        """The shard's counts as a sparse tensor."""
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            shape = len(self.starts) - 1, self.columns
-            return torch.sparse_csr_tensor(
-                self.starts, self.y, self.count, shape, check_invariants=True
-            )
+    def chunks(self, width: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """Runs of pairs with their rows and columns, if a GPU holds so many numbers for each."""
+        size = max(CHUNK // width, 1)
+        for first in range(0, len(self.y), size):
+            pairs = slice(first, first + size)
+            yield pairs, self.x[pairs], self.y[pairs]
 
     def copy_on(self, device: str) -> "Shard":
         """A copy on a device, which shares no memory with the whole table."""
@@ -65,7 +62,7 @@ class Shard:
             self._copies[device] = self.copy_on(device)
         out = torch.zeros_like(task.out, device=device)
         result = task.function(self._copies[device], out, *_moved(arguments, device))
-        return out.cpu(), _moved(result, "cpu")
+        return task.out.copy_(out) if task.out.is_cpu else out.cpu(), _moved(result, "cpu")
 
 
 class _Task(NamedTuple):
@@ -146,4 +143,11 @@ def _product(shard: Shard, out: Tensor, values: Tensor) -> None:
         tensors = shard.starts, shard.y, shard.count.to(values), values, out
         add_product(*(each.numpy() for each in tensors))
     else:
-        out += shard.matrix.to(values.dtype) @ values
+        count = shard.count.to(values)
+        for pairs, x, y in shard.chunks(values.shape[1]):
+            add_rows(out, x, values[y].mul_(count[pairs, None]))
+
+
+def add_rows(table: Tensor, rows: Tensor, values: Tensor) -> None:
+    """``index_add_`` in a fixed order. A GPU's own takes any order, so a seed would not repeat."""
+    table.index_put_((rows,), values, accumulate=True)

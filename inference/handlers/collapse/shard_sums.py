@@ -1,7 +1,6 @@
 """What each shard contributes to an E-step: by the kernels, or on a GPU in plain torch."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -10,11 +9,9 @@ from torch import Tensor
 from pgmm._runtime.arrays import Array
 from pgmm._runtime.elementwise import by_rows
 from pgmm._runtime.resources import current
-from pgmm._runtime.sparse import Shard
+from pgmm._runtime.sparse import Shard, add_rows
 from pgmm.inference.handlers.collapse import kernel, single_kernel
 from pgmm.inference.handlers.collapse.kernel import LANES
-
-CHUNK = 2**25  # entries of pairs × classes that a GPU holds at once
 
 
 def arrays(*tensors: Tensor) -> list[Array]:
@@ -33,8 +30,6 @@ def scaled_log(values: Tensor, factor: float) -> Tensor:
 
 def scale_by_ratio(gradient: Tensor, powers: Tensor, values: Tensor) -> Tensor:
     """From the gradient for ``powers`` to that for ``values``, less a factor β. It is in place."""
-    if current().device != "cpu":
-        return gradient.mul_(torch.where(values > 0, powers / values, 0))
     flat = [each.reshape(-1) for each in arrays(gradient, powers, values)]
     by_rows(lambda some: kernel.scale_by_ratio(*(each[some] for each in flat)), gradient.numel())
     return gradient
@@ -49,10 +44,10 @@ def pair_statistics(
     if current().device == "cpu":
         kernel.row_gradients(*arrays(left, right, shard.starts, shard.y, count, sums, gradient))
     else:
-        for pairs, x, y in _chunks(shard, left):
+        for pairs, x, y in shard.chunks(left.shape[1]):
             items = right[y]
             sums[pairs] = (left[x] * items).sum(1)
-            gradient.index_add_(0, x, items.mul_((count[pairs] / sums[pairs])[:, None]))
+            add_rows(gradient, x, items.mul_((count[pairs] / sums[pairs])[:, None]))
     if not scored or not len(sums):
         return 0.0, 0.0, 0.0
     logs = scaled_log(sums, 1)
@@ -66,8 +61,8 @@ def path_sums(shard: Shard, out: Tensor, levels: Tensor, items: Tensor) -> None:
     if current().device == "cpu":
         kernel.path_sums(*arrays(levels, items, shard.starts, shard.y, count, out))
     else:
-        for pairs, x, y in _chunks(shard, levels):
-            out.index_add_(0, x, count[pairs, None] * _mixed(levels[x], items[y], depth).log())
+        for pairs, x, y in shard.chunks(levels.shape[1]):
+            add_rows(out, x, count[pairs, None] * _mixed(levels[x], items[y], depth).log())
 
 
 def path_gradients(
@@ -80,20 +75,13 @@ def path_gradients(
         kernel.path_gradients(*arrays(*inputs, of_levels, of_items))
         return of_items
     depth = levels.shape[1] // weight.shape[1]
-    for pairs, x, y in _chunks(shard, levels):
+    for pairs, x, y in shard.chunks(levels.shape[1]):
         share = count[pairs, None] * weight[x] / _mixed(levels[x], items[y], depth)
         share = share.view(len(x), -1, 1, LANES).expand(-1, -1, depth, -1).flatten(1)
-        of_levels.index_add_(0, x, share * items[y])
-        of_items.index_add_(0, y, share * levels[x])
+        add_rows(of_levels, x, share * items[y])
+        add_rows(of_items, y, share * levels[x])
     return of_items
 
 
 def _mixed(levels: Tensor, items: Tensor, depth: int) -> Tensor:
     return (levels * items).view(len(levels), -1, depth, LANES).sum(2).flatten(1)
-
-
-def _chunks(shard: Shard, table: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    size = max(CHUNK // table.shape[1], 1)
-    for first in range(0, len(shard.y), size):
-        pairs = slice(first, first + size)
-        yield pairs, shard.x[pairs], shard.y[pairs]
