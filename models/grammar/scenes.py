@@ -105,10 +105,6 @@ class Scenes:
         """Without the appearance vectors, which are most of what selecting images would copy."""
         return replace(self.plain(), appearance=self.appearance[..., :0])
 
-    def to(self, device: str) -> "Scenes":
-        """These scenes on a device."""
-        return self._mapped(lambda column: column.to(device))
-
     def widened(self) -> "Scenes":
         """These scenes with one more feature of padding."""
         return self._mapped(

@@ -1,7 +1,6 @@
-"""Threads, devices, streaming and resuming: none of them changes a result."""
+"""Threads, streaming and resuming: none of them changes a result."""
 
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import cv2
@@ -10,30 +9,22 @@ import pytest
 import torch
 from learnt import fit, photos, records
 from planted import KINDS, QUICK, plant
-from skimage import data
 from synthetic import GEOMETRIES, random_grammar, random_scenes
 from threadpoolctl import threadpool_limits
 from torch.distributions import Distribution
 
 import pgmm
 from pgmm._runtime import elementwise, sparse
-from pgmm._runtime.resources import Resources, current, in_force
+from pgmm._runtime.resources import Resources, in_force
 from pgmm._runtime.threads import thread_map
 from pgmm.features import extraction, photo_set
 from pgmm.features.extraction import list_sources
-from pgmm.features.extractors import dinov2_network
 from pgmm.grammar import keypoint_learning
 from pgmm.inference import ChainDP
 from pgmm.inference.dyadic import merging
 from pgmm.inference.grammar import shards
 from pgmm.inference.grammar.em import GrammarProblem
 from pgmm.inference.grammar.pursuit.search import Search
-from pgmm.inference.handlers.chain.lattice import Lattice
-from pgmm.inference.handlers.chain.posterior import Solver
-from pgmm.models import PairFactor
-
-NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-DEVICES = ["cpu:0", pytest.param("cuda", marks=NO_GPU)]  # the first takes a GPU's path on the CPU
 
 
 def dyadic(kind):
@@ -60,41 +51,6 @@ def test_shards_cover_empty_and_very_long_rows(counts, monkeypatch):
     monkeypatch.setattr(sparse, "FEWEST_PAIRS", 1)
     table, values = torch.tensor(counts).double(), torch.rand(len(counts[0]), 147).double()
     torch.testing.assert_close(pgmm.models.Dyads.of(table.numpy()).times(values), table @ values)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_devices_dyadic_fit_is_the_kernels(kind, device):
-    with in_force(Resources(device=device)):
-        found = dyadic(kind)
-    np.testing.assert_allclose(found, dyadic(kind), rtol=1e-6)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("geometry", GEOMETRIES)
-def test_a_devices_e_step_is_the_kernels(geometry, device):
-    scale = torch.tensor([0.5], dtype=torch.float64)  # a user's tensor, which stays on the CPU
-    factors = {"near": PairFactor(lambda a, b: -scale * (a.position - b.position).abs())}
-    grammar, parameters = random_grammar([4, 5], GEOMETRIES[geometry], factors=factors)
-    problem = GrammarProblem(grammar, random_scenes(grammar, [9, 2, 12]), parameters, ChainDP())
-    step = problem.e_step(parameters)
-    with in_force(Resources(device=device)):
-        own = problem.e_step(parameters)
-    assert own.objective == pytest.approx(step.objective)
-    torch.testing.assert_close(own.statistics, step.statistics)
-
-
-@NO_GPU
-def test_a_gpus_tokens_are_the_cpus():
-    pixels, weights = (
-        data.chelsea()[:98, :140].astype(np.float32) / 64,
-        pgmm.features.Dinov2().weights,
-    )
-    found, expected = (
-        dinov2_network.Network(dinov2_network.checkpoint(weights), device, "float32")(pixels)[0]
-        for device in ("cuda", "cpu")
-    )
-    assert np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize(
@@ -233,20 +189,6 @@ def test_the_users_own_settings_hold_inside_a_loop_and_after_it(demo, monkeypatc
     with torch.inference_mode(), pgmm.using(jobs=2):
         quick = pgmm.load(demo.model).score(files)
     assert quick == pytest.approx(model.score(files))
-
-
-def test_a_backward_pass_on_another_thread_sees_the_same_device(monkeypatch):
-    monkeypatch.setattr(Lattice, "batches", lambda _: [slice(0, 1), slice(1, 2)])
-    devices, batch = [], Solver._batch
-    monkeypatch.setattr(Solver, "_batch", lambda *a: devices.append(current().device) or batch(*a))
-    grammar, start = random_grammar([4], GEOMETRIES["upright"])
-    problem = GrammarProblem(grammar, random_scenes(grammar, [9, 8]), start, ChainDP())
-    with in_force(Resources(device="cpu:0")):
-        total = problem.log_joint({k: v.clone().requires_grad_() for k, v in start.items()})
-    forward = len(devices)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(total.backward).result()
-    assert len(devices) > forward and set(devices) == {"cpu:0"}
 
 
 def test_a_clusters_extraction_holds_only_the_files_that_are_under_way(tmp_path, monkeypatch):

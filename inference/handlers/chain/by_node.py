@@ -151,7 +151,7 @@ def by_node(
     candidates: Tensor | None = None,
 ) -> NodePosterior:
     """Evaluate the factors on each node's candidates. If ``fused``, formulas go to the kernel."""
-    chain, quadratic = found.chain, found.quadratic
+    chain, quadratic, device = found.chain, found.quadratic, solver.device
     candidates = recording.candidates if candidates is None else candidates
     assert candidates is not None
     (moves, graph), count = MoveIndex.of(chain), chain.count[:, None, None]
@@ -179,8 +179,9 @@ def by_node(
         closing=torch.where(moves.closable, log_probs[moves.stop], IMPOSSIBLE),
         form=quadratic.form if quadratic else no_form(len(moves.clique)),
         fused=in_kernel,
-        tables=FactorTables(tabled, graph, candidates, measured) if has_tables else None,
+        tables=FactorTables(tabled, graph, candidates, measured, device) if has_tables else None,
         beam=torch.inf if beam is None or has_tables else beam,
+        device=device,
     )
     again = partial(by_node, recording, found, solver, fused, beam)
     return NodePosterior(lattice, solver, recording, chain, moves, switch_branch, candidates, again)

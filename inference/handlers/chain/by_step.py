@@ -74,5 +74,6 @@ def by_step(recording: Recording, solver: Solver, compiled: bool) -> StepPosteri
         form=no_form(len(last)),
         tables=lambda *_: (pairs, triplets),
         stored=True,
+        device=solver.device,
     )
     return StepPosterior(lattice, solver, recording)

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgmm._runtime.resources import current
 from pgmm.inference.handlers.chain import first_order_kernel as kernel
 from pgmm.inference.handlers.chain.lattice import Lattice, Semiring, Totals
 from pgmm.inference.handlers.chain.torch_backend import REDUCTIONS
@@ -42,7 +41,7 @@ class FirstOrder:
         if self.compiled:
             last = _Passes.apply(unary, pairs, which, semiring)  # type: ignore[no-untyped-call]
         else:
-            last, *later = unary.to(device := current().device).unbind(1)
+            last, *later = unary.to(device := lattice.device).unbind(1)
             pairs = pairs.to(device)
             for own, table in zip(later, which.to(device).T[1:], strict=True):
                 last = reduce((pairs[table] + last[:, None]).mT) + own

@@ -56,7 +56,7 @@ class ChainDP:
     Attributes:
         candidates: how many features each node keeps, ``None`` for all, or those of an earlier
             posterior to freeze them. Pruning gives a lower bound on the likelihood.
-        backend: the fused numba kernel, or plain torch, which a GPU always uses.
+        backend: the fused numba kernel, or plain torch, which alone can use a GPU.
         tolerance: the kernel drops terms whose share of a sum is below this.
         beam: the kernel drops a path that is this many nats behind another at the same node, which
             also gives a lower bound. It is not used beside factors on pairs or triplets.
@@ -126,11 +126,12 @@ class ChainMessenger(Messenger):
         settings, recording = self.settings, self.recording
         if not recording.variables:
             raise UnsupportedProgramError("the program has no enumerated site that is free")
-        backend = settings.backend if current().device == "cpu" else "torch"
-        solver = Solver(BACKENDS[backend], settings.tolerance)
+        compiled = settings.backend == "kernel"
+        device = "cpu" if compiled else current().device
+        solver = Solver(BACKENDS[settings.backend], settings.tolerance, device)
         if not recording.stretches and (chain := declared(recording)):
-            return by_node(recording, chain, solver, backend == "kernel", settings.beam)
-        return by_step(recording, solver, compiled=backend == "kernel")
+            return by_node(recording, chain, solver, compiled, settings.beam)
+        return by_step(recording, solver, compiled=compiled)
 
     def _pyro_sample(self, msg: Any) -> None:
         if site_is_subsample(msg):

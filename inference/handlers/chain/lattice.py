@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from pgmm._runtime.arrays import Array
-from pgmm._runtime.resources import current
 from pgmm.models.protocol import Formulas, Measurement
 
 TABLE_BUDGET, ON_A_GPU = 2**21, 8  # entries of triplet tables that are held at once; a multiple
@@ -103,6 +102,7 @@ class Lattice:
         fused: its measurement, if the kernel takes that.
         stored: whether the tables exist already, so that batches would save nothing.
         beam: how far below the best path to a node the kernel still follows another.
+        device: where the torch backend works on it.
     """
 
     graph: Graph
@@ -116,6 +116,7 @@ class Lattice:
     tables: Tables | None = None
     stored: bool = False
     beam: float = np.inf
+    device: str = "cpu"
 
     DIFFERENTIABLE = ("prior", "unary", "weight", "closing", "form")
 
@@ -124,7 +125,7 @@ class Lattice:
         images, _, candidates = self.unary.shape
         size = images
         if self.tables is not None and not self.stored:
-            budget = TABLE_BUDGET * (1 if current().device == "cpu" else ON_A_GPU)
+            budget = TABLE_BUDGET * (1 if self.device == "cpu" else ON_A_GPU)
             size = max(budget // (len(self.weight) * candidates**3), 2)
         return (slice(start, start + size) for start in range(0, images, size))
 

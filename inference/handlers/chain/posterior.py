@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -28,6 +27,7 @@ class Solver:
 
     backend: Backend
     tolerance: float
+    device: str
 
     def _batch(self, lattice: Lattice, images: slice, semiring: Semiring) -> Totals:
         return self.backend(*lattice.select(images), semiring, self.tolerance)
@@ -37,10 +37,7 @@ class Solver:
         batches = list(lattice.batches())
         if len(batches) > 1 and torch.is_grad_enabled() and not is_drawing():
             again = partial(checkpoint, use_reentrant=False, preserve_rng_state=False)
-            parts = [  # a GPU's backward pass has its own thread, which must see the same device
-                again(copy_context().run, self._batch, lattice, images, Semiring.SUM)
-                for images in batches
-            ]
+            parts = [again(self._batch, lattice, images, Semiring.SUM) for images in batches]
         else:
             parts = [self._batch(lattice, images, summing()) for images in batches]
         return Totals(*(torch.cat(column) for column in zip(*parts, strict=True)))

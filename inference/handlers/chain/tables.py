@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pgmm._runtime.resources import current
 from pgmm.inference.handlers.chain.declaration import Declared
 from pgmm.inference.handlers.chain.lattice import Fused, Graph
 from pgmm.models.protocol import START
@@ -23,10 +22,11 @@ class FactorTables:
     graph: Graph
     candidates: Tensor
     measured: Fused | None
+    device: str
 
     def __call__(self, some: slice, form: Tensor) -> tuple[Tensor | None, Tensor | None]:
         cliques, edges = torch.from_numpy(self.graph.cliques), torch.from_numpy(self.graph.edges)
-        found, device, opens = self.found, current().device, cliques[:, 0] == START
+        found, device, opens = self.found, self.device, cliques[:, 0] == START
         images, _, width = self.candidates[some].shape
 
         edge_table = None
@@ -53,7 +53,7 @@ class FactorTables:
         which = which.view(-1, *[1] * arity)
         if measured is None:
             return factor.value(factor.measure(*self._parts(some, rows)), form[which])
-        attributes = measured.attributes[some].to(device := current().device).movedim(2, 0)
+        attributes = measured.attributes[some].to(device := self.device).movedim(2, 0)
         matches = (
             measured.formulas.match(*_along(attributes[:, :, row], axis, arity))
             for axis, row in enumerate(rows.T)

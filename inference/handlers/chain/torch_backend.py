@@ -1,4 +1,4 @@
-"""The recursion of equation 22 in plain torch on the current device, with autograd."""
+"""The recursion of equation 22 in plain torch on the lattice's device, with autograd."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pgmm._runtime.resources import current
 from pgmm.inference.handlers.chain.lattice import Lattice, Semiring, Totals
 from pgmm.models.protocol import IMPOSSIBLE
 
@@ -35,7 +34,7 @@ def solve(
     tolerance: float,
 ) -> Totals:
     """Combine all paths. Nothing is dropped here, whatever the ``tolerance``."""
-    graph, reduce, device = lattice.graph, REDUCTIONS[semiring], current().device
+    graph, reduce, device = lattice.graph, REDUCTIONS[semiring], lattice.device
     moved: dict[str, Any] = {
         k: v.to(device) for k, v in vars(lattice).items() if isinstance(v, Tensor)
     }
