@@ -30,9 +30,10 @@ class Proposals(NamedTuple):
     rough: Tensor
 
 
-def cell_centres(rows: int, columns: int) -> Tensor:
+def cell_centres(rows: int, columns: int, *, device: torch.device | None = None) -> Tensor:
     """x and y of each token, row after row."""
-    return torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1) + 0.5
+    sides = (torch.arange(side, device=device) for side in (rows, columns))
+    return torch.cartesian_prod(*sides).flip(1) + 0.5
 
 
 class _Block(nn.Module):
@@ -84,11 +85,13 @@ class Guide(nn.Module):
         In training only the ``(windows, some)`` tokens that are ``asked`` answer, to save time,
         and the inputs are multiplied by a ``dropout`` mask.
         """
-        places, tokens = cell_centres(*grids.shape[1:3]), grids.flatten(1, 2)
+        (windows, rows, columns, _), device = grids.shape, grids.device
+        places, tokens = cell_centres(rows, columns, device=device), grids.flatten(1, 2)
         scaled = grids * (dropout * grids.shape[-1] ** 0.5)
         every = self.blocks(self.embed(scaled)).flatten(1, 2)
-        asked = torch.arange(len(places)).expand(len(grids), -1) if asked is None else asked
-        own = torch.arange(len(grids))[:, None], asked
+        if asked is None:
+            asked = torch.arange(len(places), device=device).expand(windows, -1)
+        own = torch.arange(windows, device=device)[:, None], asked
         channels, place = every[own], places[asked]
 
         query, key = (
@@ -103,7 +106,7 @@ class Guide(nn.Module):
         attention = logits.addcmul(likeness, cosines[own][:, None]).softmax(3)
 
         votes = self.classify(scaled.flatten(1, 2)) / 4
-        powers = torch.cat([places, places**2], 1).expand(len(grids), -1, -1)
+        powers = torch.cat([places, places**2], 1).expand(windows, -1, -1)
         attended = attention.flatten(1, 2) @ torch.cat([powers, votes], 2)
         attended = attended.unflatten(1, (HEADS, -1)).transpose(1, 2)
         mean, square = attended[..., :2], attended[..., 2:4]
@@ -171,7 +174,8 @@ def extents(masks: Tensor) -> Tensor:
 def reach_of(middle: Tensor, half: Tensor, shape: torch.Size) -> Tensor:
     """How far each token lies from the middle of each box, in that box's half sides."""
     x, y = (
-        (torch.arange(side) + 0.5 - middle[..., [axis]]).abs() / half[..., [axis]].clamp(min=0.7)
+        (torch.arange(side, device=half.device) + 0.5 - middle[..., axis, None]).abs()
+        / half[..., axis, None].clamp(min=0.7)
         for axis, side in enumerate(reversed(shape))
     )
     return x[..., None, :].maximum(y[..., None]).flatten(-2)

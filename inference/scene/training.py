@@ -13,6 +13,8 @@ from pyro.infer import SVI, Trace_ELBO
 from torch import Tensor
 from torch.nn import functional
 
+from pgmm._runtime.cuda_graphs import GraphedGradient
+from pgmm._runtime.resources import current
 from pgmm._runtime.work import map_tasks
 from pgmm.inference.problem import isolated
 from pgmm.inference.scene.boxes import generalised_iou, iou
@@ -81,28 +83,35 @@ class Pool(NamedTuple):
     mirrors: bool = False
 
 
-def log_likelihood(guide: Guide, batch: Example, random: np.random.Generator) -> Tensor:
-    """For each object: generalised IoU, Dice, the class, and a focal loss towards the IoU reached.
-
-    It is an unbiased estimate from a sample of the tokens, those that weigh most coming oftenest.
-    """
+def sample(batch: Example, random: np.random.Generator) -> tuple[Tensor, ...]:
+    """The arguments of ``log_likelihood``. The tokens that weigh most are asked most often."""
     chance = batch.share + batch.weight * ASKED / batch.weight.shape[1] / 8 + 1e-9
     chance = chance / chance.sum(1, keepdim=True)
     marks = (torch.arange(ASKED) + torch.tensor(random.random((len(chance), 1)))) / ASKED
     asked = torch.searchsorted(chance.cumsum(1), marks.float()).clamp(max=chance.shape[1] - 1)
     own = torch.arange(len(chance))[:, None], asked
     noise = np.frombuffer(random.bytes(batch.tokens.numel()), np.uint8) >= 256 * DROPOUT
-    dropout = torch.from_numpy(noise).view(batch.tokens.shape) / (1 - DROPOUT)
-    objectness, boxes, classes, masks, rough = guide(batch.tokens.float(), asked, dropout)
+    kept = torch.from_numpy(noise).view(batch.tokens.shape)
+    return asked, chance[own], kept, batch.tokens, *(x[own] for x in batch[1:-1]), batch.owners
 
-    true, categories, centrality, share, weight, outline = (each[own] for each in batch[1:-1])
+
+def log_likelihood(
+    guide: Guide, asked: Tensor, chance: Tensor, kept: Tensor, *example: Tensor
+) -> Tensor:
+    """For each object: generalised IoU, Dice, the class, and a focal loss towards the IoU reached.
+
+    It is an unbiased estimate from the tokens that were ``asked``, each by its ``chance``.
+    Dropout spares the inputs that are ``kept``.
+    """
+    tokens, true, categories, centrality, share, weight, outline, owners = example
+    objectness, boxes, classes, masks, rough = guide(tokens.float(), asked, kept / (1 - DROPOUT))
     target = centrality.sqrt() * iou(boxes.detach(), true)
     entropy = functional.binary_cross_entropy_with_logits(objectness, target, reduction="none")
     focal = weight * (objectness.sigmoid() - target).square() * entropy
     named = functional.cross_entropy(classes.mT, categories, reduction="none")
     fits = generalised_iou(rough, true) + generalised_iou(boxes, true)
-    fits = fits + _dice(masks.sigmoid(), true, outline, batch.owners)
-    loss: Tensor = (focal + share * (4 * (1 - fits / 3) + named / 2)) / (ASKED * chance[own])
+    fits = fits + _dice(masks.sigmoid(), true, outline, owners)
+    loss: Tensor = (focal + share * (4 * (1 - fits / 3) + named / 2)) / (ASKED * chance)
     return -loss.sum()
 
 
@@ -130,10 +139,13 @@ def train(
 ) -> None:
     """Take one cycle of the learning rate, from the guide's present weights.
 
-    A step has two halves, each of one shape and on a thread of its own. The ``pools`` take turns.
+    A step has two halves, each of one shape, and on the CPU each on a thread of its own.
+    The ``pools`` take turns.
     """
     random, weights = np.random.default_rng(seed), [*guide.parameters()]
     turns = cycle([(*pool, _by_shape(pool.examples)) for pool in pools if pool.examples])
+    device = current().device
+    on_gpu = None if device == "cpu" else GraphedGradient(log_likelihood, guide, device)
 
     def half() -> tuple[Example, np.random.Generator]:
         pool, mirrors, by_shape = next(turns)
@@ -143,13 +155,15 @@ def train(
         return Example(*map(torch.stack, zip(*chosen, strict=True))), random.spawn(1)[0]
 
     def gradient(task: tuple[Example, np.random.Generator]) -> tuple[Tensor, ...]:
-        return torch.autograd.grad(log_likelihood(guide, *task), weights)
+        if on_gpu:
+            return on_gpu(*sample(*task))
+        return torch.autograd.grad(log_likelihood(guide, *sample(*task)), weights)
 
     def model() -> None:
         pyro.module("guide", guide)
         halves = half(), half()
         boxes = sum(batch.share.sum() for batch, _ in halves).clamp(min=1)  # type: ignore[union-attr]
-        pairs = zip(weights, *map_tasks(gradient, halves), strict=True)
+        pairs = zip(weights, *(map if on_gpu else map_tasks)(gradient, halves), strict=True)
         # A surrogate that has the log likelihood's gradient.
         pyro.factor(
             "boxes", sum((own * (first + second)).sum() for own, first, second in pairs) / boxes

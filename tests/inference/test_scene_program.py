@@ -17,7 +17,7 @@ from pgmm.features.extractors.dinov2 import _by_tiles
 from pgmm.inference.scene.boxes import distinct, generalised_iou, iou
 from pgmm.inference.scene.guide import WINDOW, Guide, cell_centres, extents
 from pgmm.inference.scene.posterior import SceneModel, matches
-from pgmm.inference.scene.training import Example, log_likelihood
+from pgmm.inference.scene.training import Example, log_likelihood, sample
 from pgmm.models.families.base import prior_modes
 from pgmm.models.scene.program import Candidates, Known, scene_families, score_candidates
 
@@ -157,9 +157,9 @@ def test_the_loss_on_sampled_tokens_is_on_average_that_on_all(monkeypatch):
     example = Example.of(tokens, boxes, torch.arange(2), torch.rand(252), owners_in(boxes, 14, 18))
     batch = Example(*(each[None] for each in example))
     guide = Guide(8, 2).requires_grad_(False)
-    sampled = np.mean([log_likelihood(guide, batch, random) for _ in range(50)])
+    sampled = np.mean([log_likelihood(guide, *sample(batch, random)) for _ in range(50)])
     monkeypatch.setattr("pgmm.inference.scene.training.ASKED", 8000)
-    assert sampled == pytest.approx(float(log_likelihood(guide, batch, random)), rel=0.02)
+    assert sampled == pytest.approx(float(log_likelihood(guide, *sample(batch, random))), rel=0.02)
 
 
 sides = st.tuples(*[st.floats(0, 9)] * 2, *[st.floats(10, 19)] * 2)
