@@ -71,6 +71,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=RUNS, default=[*RUNS])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--validate", action="store_true", help="score other learning photos")
+    parser.add_argument("--device", default="cpu")
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", pgmm.PgmmWarning)
@@ -78,7 +79,8 @@ def main():
     for name in given.only:
         measured, picture = [], given.work / f"{name}-worst.png"
         for seed in given.seeds:
-            measured += figures(*RUNS[name](given.data, seed, given.validate), seed, picture)
+            with pgmm.using(device=given.device):
+                measured += figures(*RUNS[name](given.data, seed, given.validate), seed, picture)
         print_means(measured, name)
 
 

@@ -26,7 +26,11 @@ PARTS = {
     "pair_jobs": "speed_tables",
     "cluster": "speed_cluster",
     "search": "speed_cluster",
+    "gpu_photos": "speed_gpu",
+    "gpu_chains": "speed_gpu",
+    "gpu_pairs": "speed_gpu",
 }
+USUAL = [part for part, module in PARTS.items() if module != "speed_gpu"]
 
 
 def run(part, data):
@@ -35,8 +39,8 @@ def run(part, data):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds caltech101, voc2007 and cranfield")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=[*PARTS])
+    parser.add_argument("data", type=Path, help="holds the sets that docs/speed.md names")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=USUAL)
     options = parser.parse_args()
     print(f"| Task | Seconds | Peer | Its seconds | Ratio | Peak GB |\n{'|---' * 6}|", flush=True)
     for part in options.only:
