@@ -45,15 +45,14 @@ class _SceneShard:
 
     def e_step(self, parameters: Parameters | None) -> tuple[float, dict[str, Tensor]]:
         """The log likelihood and the statistics, at the start unless other values are given."""
-        problem = self.frozen
         if self.chosen is None:
             step = self._problem(scenes := self.read(), self.dp).e_step(self.start)
             expected = step.posterior.expected
             self.chosen = expected.candidates, expected.correspondence > 0
-            problem = self._frozen(scenes)
+            self.frozen = self._frozen(scenes) if self.keeps else None
             if parameters is None:
                 return step.objective, step.statistics
-        step = (problem or self._frozen(self.read())).e_step(parameters or self.start)
+        step = (self.frozen or self._frozen(self.read())).e_step(parameters or self.start)
         return step.objective, step.statistics
 
     def _frozen(self, scenes: Scenes) -> GrammarProblem:
@@ -61,9 +60,7 @@ class _SceneShard:
         scenes, candidates = (
             scenes.listing(*self.chosen) if self.sparse else (scenes, self.chosen[0])
         )
-        problem = self._problem(scenes, replace(self.dp, candidates=candidates))
-        self.frozen = problem if self.keeps else None
-        return problem
+        return self._problem(scenes, replace(self.dp, candidates=candidates))
 
     def _problem(self, scenes: Scenes, dp: ChainDP) -> GrammarProblem:
         return GrammarProblem(self.grammar, scenes, self.start, dp, priors=False)
@@ -88,7 +85,7 @@ class ShardedProblem(Problem):
     ) -> None:
         self.grammar, self.start = grammar, start
         self.families, self.units = grammar.families, photos
-        nodes = self._priors(start).nodes
+        nodes = self._prior_trace(start).nodes
         free = {site: transform_to(nodes[site]["fn"].support) for site in start}
         self.extrapolate = partial(_extrapolated, free)
         sparse = dp.beam is not None and not grammar.components.factors
@@ -114,7 +111,7 @@ class ShardedProblem(Problem):
         return self._step(self.start)
 
     def _step(self, parameters: Parameters) -> EStep[None]:
-        objective, total = float(self._priors(parameters).log_prob_sum()), dict[str, Tensor]()
+        objective, total = float(self._prior_trace(parameters).log_prob_sum()), dict[str, Tensor]()
         sent = [None if parameters is self.start else parameters] * len(self._shards)
         for own, statistics in self._shards.map(_SceneShard.e_step, sent, pyro=True):
             objective += own
@@ -125,7 +122,7 @@ class ShardedProblem(Problem):
                 )
         return EStep(objective, total, None)
 
-    def _priors(self, parameters: Parameters) -> Any:
+    def _prior_trace(self, parameters: Parameters) -> Any:
         declared = poutine.condition(self.grammar.sample_parameters, parameters)
         with poutine.block(), validation(bool(self.grammar.components.priors)):
             return poutine.trace(declared).get_trace()
