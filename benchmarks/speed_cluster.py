@@ -14,8 +14,8 @@ from pgmm._runtime import cluster as clusters
 from pgmm._runtime.threads import own_threads
 from pgmm.inference.dyadic.em import DyadicProblem
 from pgmm.inference.grammar.pursuit.search import Search
+from pgmm.inference.grammar.pursuit.settings import Pursuit
 from pgmm.inference.grammar.shards import SHARD, ShardedProblem
-from pgmm.inference.handlers.chain.handler import ChainDP
 from pgmm.models import Dyads
 
 WORKERS = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
@@ -43,9 +43,9 @@ def of_grammar(data):
     model = pgmm.GrammarModel().fit(photos)
     shards = [model.scenes(photos[first : first + SHARD]) for first in range(0, FACES, SHARD)]
     readers, start = [partial(_same, shard) for shard in shards], model.parameters_
-    return lambda: partial(
-        ShardedProblem(model.grammar_, readers, FACES, start, ChainDP()).expect, {**start}
-    )
+    later = {site: value.clone() for site, value in start.items()}  # the start's step is cached
+    problem = partial(ShardedProblem, model.grammar_, readers, FACES, start, Pursuit().dp)
+    return lambda: partial(problem().e_step, later)
 
 
 def _same(scenes):
@@ -57,7 +57,7 @@ def of_table():
     start = {site: value.float() for site, value in model.parameters_.items()}
     dyads = Dyads.of(table, start["y_given_aspect"].dtype)
     return lambda: partial(
-        DyadicProblem(model.program_, dyads, start, model.handler_).expect, start
+        DyadicProblem(model.program_, dyads, start, model.handler_).e_step, start
     )
 
 
