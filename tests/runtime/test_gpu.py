@@ -12,7 +12,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from planted import KINDS, QUICK, plant
+from planted import KINDS, QUICK, fitted_conditional
 from pyro.infer import Trace_ELBO, TraceEnum_ELBO
 from skimage import data
 from synthetic import GEOMETRIES, random_grammar, random_scenes
@@ -36,17 +36,13 @@ DEVICES = ["cpu:0", pytest.param("cuda", marks=GPU)]  # the first takes a GPU's 
 SHAPES = (14, 18), (16, 16), (14, 18), (3, 30), (16, 16)
 
 
-def dyadic(kind):
-    return KINDS[kind](3, **QUICK).fit(plant(kind).train).conditional().to_numpy()
-
-
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_dyadic_fit_is_the_kernels_and_repeats(kind, device, monkeypatch):
     monkeypatch.setattr(sparse, "CHUNK", 4000)
     with in_force(Resources(device=device)):
-        found, again = dyadic(kind), dyadic(kind)
-    np.testing.assert_allclose(found, dyadic(kind), rtol=1e-6)
+        found, again = fitted_conditional(kind), fitted_conditional(kind)
+    np.testing.assert_allclose(found, fitted_conditional(kind), rtol=1e-6)
     np.testing.assert_array_equal(again, found)
 
 

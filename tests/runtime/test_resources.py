@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from learnt import fit, photos, records
-from planted import KINDS, QUICK, plant
+from planted import KINDS, fitted_conditional
 from synthetic import GEOMETRIES, random_grammar, random_scenes
 from threadpoolctl import threadpool_limits
 from torch.distributions import Distribution
@@ -27,20 +27,16 @@ from pgmm.inference.grammar.em import GrammarProblem
 from pgmm.inference.grammar.pursuit.search import Search
 
 
-def dyadic(kind):
-    return KINDS[kind](3, **QUICK).fit(plant(kind).train).conditional().to_numpy()
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_dyadic_fit_is_the_same_on_any_threads_and_in_any_shards(kind, monkeypatch):
-    whole = dyadic(kind)
+    whole = fitted_conditional(kind)
     monkeypatch.setattr(sparse, "FEWEST_PAIRS", 100)
     for module in elementwise, merging:
         monkeypatch.setattr(module, "PIECE", 60)
     with pgmm.using(jobs=1):
-        alone = dyadic(kind)
+        alone = fitted_conditional(kind)
     with pgmm.using(jobs=3):
-        np.testing.assert_array_equal(dyadic(kind), alone)
+        np.testing.assert_array_equal(fitted_conditional(kind), alone)
     np.testing.assert_allclose(alone, whole, rtol=1e-7)
 
 
@@ -185,7 +181,7 @@ def test_the_users_own_settings_hold_inside_a_loop_and_after_it(demo, monkeypatc
         before = settings()
         for results in model.iter_detect(files), pgmm.features.extract(files, model.features):
             assert {settings() for _ in results} == {before}
-        assert dyadic("aspect").any() and settings() == before
+        assert fitted_conditional("aspect").any() and settings() == before
     with torch.inference_mode(), pgmm.using(jobs=2):
         quick = pgmm.load(demo.model).score(files)
     assert quick == pytest.approx(model.score(files))

@@ -40,3 +40,8 @@ def plant(kind="one-sided", classes=3, rows=60, columns=40, length=60, seed=0):
 def as_pairs(counts, x="d{:02}", y="w{:02}"):
     """The non-zeros as (x, y, count), with labels that sort as the positions do."""
     return [(x.format(i), y.format(j), int(n)) for (i, j), n in np.ndenumerate(counts) if n]
+
+
+def fitted_conditional(kind):
+    """P(y|x) from a quick fit to this kind's planted table."""
+    return KINDS[kind](3, **QUICK).fit(plant(kind).train).conditional().to_numpy()
