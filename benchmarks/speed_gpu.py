@@ -1,6 +1,5 @@
 """The parts of speed.py that need a GPU. The peer is the same machine's CPU, on the same jobs."""
 
-import shutil
 import tempfile
 from functools import partial
 from itertools import product
@@ -42,9 +41,9 @@ def of_photos(data):
     raccoons, (chess, boxed, _) = sets.raccoons(data), complete.RUNS["chess-3"](data, 0, False)
     labels = [each for photo in boxed for each in complete.labels_of(chess, photo)]
     model, train, guide = pgmm.GrammarModel(features="dinov2"), teaching.train, []
-    cache = Path(tempfile.mkdtemp())
     with (
-        patch.object(cached, "cache_folder", lambda: cache),
+        tempfile.TemporaryDirectory() as cache,
+        patch.object(cached, "cache_folder", lambda: Path(cache)),
         patch.object(teaching, "train", lambda *given: guide.append(timed(train, *given)[1])),
     ):
         [*extract(boxed, Dinov2())]  # loads the network
@@ -54,7 +53,6 @@ def of_photos(data):
         yield "Its guide", sum(guide)
         yield "Detecting in 40 others", timed(model.detect, chess.test)[1]
         yield "Learning the raccoons", timed(model.fit, raccoons.learn)[1]
-    shutil.rmtree(cache)
 
 
 def gpu_photos(data):
